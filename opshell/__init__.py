@@ -1,0 +1,22 @@
+"""A live PyTorch-style dispatcher: define ops, attach kernels, trace calls, export a backend."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opshell.errors import OpshellError
+
+if TYPE_CHECKING:
+    from opshell.session import Session
+
+__all__ = ["OpshellError", "Session"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # `opshell lint` imports this package too, and must not pay for numpy.
+    if name == "Session":
+        from opshell.session import Session
+
+        return Session
+    raise AttributeError(f"module 'opshell' has no attribute {name!r}")

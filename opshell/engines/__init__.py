@@ -1,0 +1,1 @@
+"""The dispatchers that a session can hold, behind one protocol."""

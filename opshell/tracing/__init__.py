@@ -1,0 +1,1 @@
+"""Turning hops into traces, the same way for both engines."""

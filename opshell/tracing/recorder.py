@@ -1,0 +1,172 @@
+"""Collects the hops that an engine reports, and takes the tracer's own cost out of their times."""
+
+from __future__ import annotations
+
+import linecache
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+from opshell.errors import Place
+from opshell.records import Hop, Site, Total, Trace
+
+MAX_HOPS = 1_000_000
+_PROGRESS_EVERY = 4096
+
+# A hop in the making is a list, the cheapest thing to build while the traced code waits.
+Frame = list[Any]
+_PROBE, _SNAPSHOT, _CALLER, _CHILDREN, _PARENT, _ENTERED, _STARTED, _HIDDEN, _INNER, _TOTAL, _ERROR = range(11)
+
+
+class Probe:
+    """One site's running totals. An engine makes one for each site and recorder, and keeps it."""
+
+    __slots__ = ("calls", "describe", "self_ns", "site", "total_ns")
+
+    def __init__(self, site: Site, describe: Callable[[Any], tuple[str, ...]]) -> None:
+        self.site = site
+        self.describe = describe
+        self.calls = self.total_ns = self.self_ns = 0
+
+
+class Lane:
+    """The hops of one thread. `top` is the running hop, or None outside all hops."""
+
+    __slots__ = ("recorder", "roots", "thread", "top")
+
+    def __init__(self, recorder: Recorder, thread: str) -> None:
+        self.recorder = recorder
+        self.thread = thread
+        self.roots: list[Frame] = []
+        self.top: Frame | None = None
+
+    def begin(self, probe: Probe, entered_ns: int, snapshot: Any, caller: tuple[str, int] | None = None) -> Frame:
+        """Start a hop just before its kernel runs. `entered_ns` is when the tracer took over."""
+        recorder, parent = self.recorder, self.top
+        self.top = frame = [probe, snapshot, caller, None, parent, entered_ns, 0, 0, 0, 0, None]
+        recorder.count = count = recorder.count + 1
+        if count <= recorder.max_hops:
+            if parent is None:
+                self.roots.append(frame)
+            elif parent[_CHILDREN] is None:
+                parent[_CHILDREN] = [frame]
+            else:
+                parent[_CHILDREN].append(frame)
+        if not count % _PROGRESS_EVERY and recorder.progress:
+            recorder.progress(count)
+        frame[_STARTED] = perf_counter_ns()
+        return frame
+
+    def end(self, frame: Frame, error: BaseException | None = None) -> None:
+        """Finish a hop as soon as its kernel returns or raises."""
+        elapsed = perf_counter_ns() - frame[_STARTED]
+        inner = frame[_INNER]
+        total = elapsed - frame[_HIDDEN] - self.recorder.cost_inside_ns
+        frame[_TOTAL] = total = total if total > inner else inner
+        probe = frame[_PROBE]
+        probe.calls += 1
+        probe.total_ns += total
+        probe.self_ns += total - inner
+        if error is not None:
+            frame[_ERROR] = self.recorder.failure(error)
+        self.top = parent = frame[_PARENT]
+        frame[_PARENT] = None
+        if parent is not None:
+            parent[_INNER] += total
+            parent[_HIDDEN] += perf_counter_ns() - frame[_ENTERED] - total + self.recorder.cost_outside_ns
+
+
+class Recorder:
+    """One trace in the making. With `max_hops=0` it keeps only totals, in constant memory."""
+
+    def __init__(self, max_hops: int = MAX_HOPS, progress: Callable[[int], None] | None = None) -> None:
+        self.max_hops = max_hops
+        self.progress = progress
+        self.count = 0
+        # What a hop costs that the clock readings cannot see, in its own time and in its parent's. Engines measure it.
+        self.cost_inside_ns = self.cost_outside_ns = 0
+        self._probes: list[Probe] = []
+        self._lanes: list[Lane] = []
+        self._local = threading.local()
+        self._notes: dict[str, None] = {}
+        self._home = threading.current_thread()
+        self._last_failure: tuple[BaseException | None, str] = (None, "")
+
+    def probe(self, site: Site, describe: Callable[[Any], tuple[str, ...]]) -> Probe:
+        """`describe` turns a hop's snapshot of its arguments into their summaries, once the trace is over."""
+        self._probes.append(Probe(site, describe))
+        return self._probes[-1]
+
+    def lane(self) -> Lane:
+        """The calling thread's lane."""
+        lane: Lane | None = getattr(self._local, "lane", None)
+        if lane is None:
+            thread = threading.current_thread()
+            lane = self._local.lane = Lane(self, "" if thread is self._home else thread.name)
+            self._lanes.append(lane)
+        return lane
+
+    def note(self, line: str) -> None:
+        self._notes[line] = None
+
+    def failure(self, error: BaseException) -> tuple[str, bool]:
+        """An exception's summary, and whether this is the first hop that it leaves."""
+        last_error, last_summary = self._last_failure
+        if error is last_error:
+            return last_summary, False
+        first_line = str(error).partition("\n")[0]
+        summary = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+        self._last_failure = (error, summary)
+        return summary, True
+
+    def finish(self) -> Trace:
+        if 0 < self.max_hops < self.count:
+            self.note(f"reached the cap of {self.max_hops:,} hops: the last {self.count - self.max_hops:,} are not shown")
+        self._last_failure = (None, "")
+        return Trace(_build(self._lanes), self._totals(), self.count, tuple(self._notes))
+
+    def _totals(self) -> list[Total]:
+        sums: dict[tuple[str, str, str | None], tuple[int, int, int]] = {}
+        for probe in self._probes:
+            if probe.calls:
+                row = (probe.site.op, probe.site.key, probe.site.served_from)
+                calls, total_ns, self_ns = sums.get(row, (0, 0, 0))
+                sums[row] = (calls + probe.calls, total_ns + probe.total_ns, self_ns + probe.self_ns)
+        return sorted((Total(*row, *numbers) for row, numbers in sums.items()), key=lambda total: -total.self_ns)
+
+
+def _build(lanes: list[Lane]) -> list[Hop]:
+    """Freeze the frames into hops. No recursion: a runaway kernel's trace is as deep as Python's stack."""
+    roots = sorted(((frame, lane.thread) for lane in lanes for frame in lane.roots), key=lambda r: r[0][_STARTED])
+    origin = roots[0][0][_STARTED] if roots else 0
+    places: dict[tuple[str, int], Place] = {}
+    summaries: dict[tuple[str, ...], tuple[str, ...]] = {}
+    hops: list[Hop] = []
+    pending = [(frame, thread, hops) for frame, thread in reversed(roots)]
+    while pending:
+        frame, thread, siblings = pending.pop()
+        probe, snapshot, caller, frames, _, _, started, _, inner, total, failure = frame
+        if caller is not None and caller not in places:
+            places[caller] = Place(*caller, text=linecache.getline(*caller).strip())
+        arguments = probe.describe(snapshot)
+        children: list[Hop] = []
+        error, raised = failure or ("", False)
+        total = max(total, inner)  # a hop of another thread may still be running
+        siblings.append(
+            Hop(
+                probe.site,
+                summaries.setdefault(arguments, arguments),
+                started - origin,
+                total,
+                total - inner,
+                children if frames else (),
+                error,
+                raised,
+                places.get(caller),
+                thread,
+            )
+        )
+        if frames:
+            pending.extend((child, thread, children) for child in reversed(frames))
+    return hops

@@ -1,0 +1,1 @@
+"""Bundled plugins. They use only what any other plugin can."""
