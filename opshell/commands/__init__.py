@@ -1,0 +1,1 @@
+"""The commands. Each is a function `run(workspace, invocation)` that returns a record and prints nothing."""

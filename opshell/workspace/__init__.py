@@ -1,0 +1,1 @@
+"""A session's state, and the changes that commands make to it."""
