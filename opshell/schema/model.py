@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+# PyTorch compares schemas by what a call carries, and all of these travel as plain integers.
+_INTEGER_KINDS = frozenset({"SymInt", "DeviceIndex", "ScalarType", "Layout", "MemoryFormat", "ConstQuantizerPtr"})
 
 
 class Alias(NamedTuple):
@@ -12,6 +15,12 @@ class Alias(NamedTuple):
     before_set: frozenset[str]
     after_set: frozenset[str]
     is_write: bool
+
+    def __str__(self) -> str:
+        if not self.before_set:
+            return "!" if self.is_write else ""
+        after = f" -> {_join_set(self.after_set)}" if self.after_set != self.before_set else ""
+        return f"({_join_set(self.before_set)}{'!' if self.is_write else ''}{after})"
 
 
 class Type(NamedTuple):
@@ -22,8 +31,19 @@ class Type(NamedTuple):
     size: int | None = None  # the 2 of `int[2]`
     alias: Alias | None = None  # on the level where it was written: `Tensor(a)[]` has it on the element
 
+    def __str__(self) -> str:
+        alias = str(self.alias) if self.alias else ""
+        if self.kind == "Optional":
+            return f"{self.elements[0]}?"
+        if self.kind == "List":
+            return f"{self.elements[0]}[{'' if self.size is None else self.size}]{alias}"
+        elements = ", ".join(map(str, self.elements))
+        if self.kind == "Tuple":
+            return f"({elements})"
+        return f"{self.kind}({elements}){alias}" if elements else self.kind + alias
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Argument:
     """An argument, or a return; only a return may have an empty name."""
 
@@ -31,7 +51,23 @@ class Argument:
     type: Type
     kwarg_only: bool = False
     default_value: Any = None  # as PyTorch gives it: [3, 3] for `int[2] size=3`, the number for `Mean` or `long`
-    default_text: str | None = field(default=None, compare=False)  # as written; None when there is no default
+    default_text: str | None = None  # as written; None when there is no default
+
+    def __str__(self) -> str:
+        text = f"{self.type} {self.name}" if self.name else str(self.type)
+        return text if self.default_text is None else f"{text}={self.default_text}"
+
+    def __eq__(self, other: object) -> bool:
+        """As in PyTorch: `1.0` equals `1.` but not `1`, and `SymInt` equals `int`. Compare `str()` to tell them apart."""
+        return self._identity() == other._identity() if isinstance(other, Argument) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        value = self.default_value
+        default = (self.has_default_value(), type(value), tuple(value) if isinstance(value, list) else value)
+        return self.name, _as_carried(self.type), self.kwarg_only, default
 
     def has_default_value(self) -> bool:
         return self.default_text is not None
@@ -63,6 +99,9 @@ class Schema:
     is_vararg: bool = False
     is_varret: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.full_name}({self._arguments_text()}) -> {self._returns_text()}"
+
     @property
     def full_name(self) -> str:
         return f"{self.name}.{self.overload_name}" if self.overload_name else self.name
@@ -70,3 +109,26 @@ class Schema:
     @property
     def is_mutable(self) -> bool:
         return any(argument.is_write for argument in self.arguments)
+
+    def _arguments_text(self) -> str:
+        parts = [str(argument) for argument in self.arguments if not argument.kwarg_only]
+        if keywords := [str(argument) for argument in self.arguments if argument.kwarg_only]:
+            parts += ["*", *keywords]
+        return ", ".join([*parts, "..."] if self.is_vararg else parts)
+
+    def _returns_text(self) -> str:
+        parts = [str(result) for result in self.returns] + ["..."] * self.is_varret
+        # A lone tuple keeps its outer brackets, or it would read as several results.
+        if len(parts) == 1 and not parts[0].startswith("("):
+            return parts[0]
+        return f"({', '.join(parts)})"
+
+
+def _join_set(names: frozenset[str]) -> str:
+    """The wildcard comes last, because PyTorch reads no name after it."""
+    return "|".join(sorted(names, key=lambda name: (name == "*", name)))
+
+
+def _as_carried(type_: Type) -> Type:
+    kind = "int" if type_.kind in _INTEGER_KINDS else type_.kind
+    return Type(kind, tuple(map(_as_carried, type_.elements)), type_.size, type_.alias)
