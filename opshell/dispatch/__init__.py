@@ -1,0 +1,1 @@
+"""The dispatcher: keys, precedence, operators, libraries. It knows nothing of numpy."""
