@@ -6,27 +6,24 @@ import math
 import re
 from typing import Any
 
-from opshell.schema.model import Type
+from opshell.schema.model import INTEGER_KINDS, Type
 from opshell.schema.tokens import Tokens
 
 # The numbers of c10::ScalarType, under each name that PyTorch has for them.
-SCALAR_TYPES = {
-    **{"uint8": 0, "int8": 1, "int16": 2, "short": 2, "int32": 3, "int": 3, "int64": 4, "long": 4},
-    **{"float16": 5, "half": 5, "float32": 6, "float": 6, "float64": 7, "double": 7, "bool": 11, "bfloat16": 15},
-    **{"complex32": 8, "chalf": 8, "complex64": 9, "cfloat": 9, "complex128": 10, "cdouble": 10},
-    **{"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16, "quint2x4": 17},
-    **{"bits1x8": 18, "bits2x4": 19, "bits4x2": 20, "bits8": 21, "bits16": 22},
-    **{"float8_e5m2": 23, "float8_e4m3fn": 24, "float8_e5m2fnuz": 25, "float8_e4m3fnuz": 26},
-    **{"uint16": 27, "uint32": 28, "uint64": 29, "bit": 30, "float8_e8m0fnu": 44, "float4_e2m1fn_x2": 45},
-    **{f"uint{bits}": 29 + bits for bits in range(1, 8)},
-    **{f"int{bits}": 36 + bits for bits in range(1, 8)},
-}
-_CONSTANTS = {
-    **{"True": True, "False": False, "None": None},
-    **{"float": 6, "complex": 9, "long": 4, "strided": 0, "Mean": 1, "contiguous_format": 0},
-}
-_INTEGER_KINDS = ("int", "SymInt", "DeviceIndex", "ScalarType", "Layout", "MemoryFormat", "ConstQuantizerPtr")
-_LIST_ELEMENTS = dict.fromkeys(_INTEGER_KINDS, int) | {"float": float, "complex": complex, "bool": bool}
+SCALAR_TYPES = (
+    {"uint8": 0, "int8": 1, "int16": 2, "short": 2, "int32": 3, "int": 3, "int64": 4, "long": 4}
+    | {"float16": 5, "half": 5, "float32": 6, "float": 6, "float64": 7, "double": 7, "bool": 11, "bfloat16": 15}
+    | {"complex32": 8, "chalf": 8, "complex64": 9, "cfloat": 9, "complex128": 10, "cdouble": 10}
+    | {"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16, "quint2x4": 17}
+    | {"bits1x8": 18, "bits2x4": 19, "bits4x2": 20, "bits8": 21, "bits16": 22}
+    | {"float8_e5m2": 23, "float8_e4m3fn": 24, "float8_e5m2fnuz": 25, "float8_e4m3fnuz": 26}
+    | {"uint16": 27, "uint32": 28, "uint64": 29, "bit": 30, "float8_e8m0fnu": 44, "float4_e2m1fn_x2": 45}
+    | {f"uint{bits}": 29 + bits for bits in range(1, 8)}
+    | {f"int{bits}": 36 + bits for bits in range(1, 8)}
+)
+_ENUM_NAMES = {"float": 6, "complex": 9, "long": 4, "strided": 0, "Mean": 1, "contiguous_format": 0}
+_CONSTANTS = {"True": True, "False": False, "None": None, **_ENUM_NAMES}
+_LIST_ELEMENTS = dict.fromkeys(INTEGER_KINDS, int) | {"float": float, "complex": complex, "bool": bool}
 _ESCAPES = {
     "a": "\a",
     "b": "\b",

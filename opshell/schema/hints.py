@@ -1,4 +1,4 @@
-"""Hints for the slips that people make in schemas, most of them habits from C++ or Python. Imported only on an error."""
+"""Hints for slips in schemas, most of them habits from C++ or Python. Imported only on an error."""
 
 from __future__ import annotations
 

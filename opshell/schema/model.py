@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 # PyTorch compares schemas by what a call carries, and all of these travel as plain integers.
-_INTEGER_KINDS = frozenset({"SymInt", "DeviceIndex", "ScalarType", "Layout", "MemoryFormat", "ConstQuantizerPtr"})
+INTEGER_KINDS = frozenset({"int", "SymInt", "DeviceIndex", "ScalarType", "Layout", "MemoryFormat", "ConstQuantizerPtr"})
 
 
 class Alias(NamedTuple):
@@ -58,7 +58,7 @@ class Argument:
         return text if self.default_text is None else f"{text}={self.default_text}"
 
     def __eq__(self, other: object) -> bool:
-        """As in PyTorch: `1.0` equals `1.` but not `1`, and `SymInt` equals `int`. Compare `str()` to tell them apart."""
+        """As in PyTorch: `1.0` equals `1.` but not `1`, and `SymInt` equals `int`. `str()` tells them apart."""
         return self._identity() == other._identity() if isinstance(other, Argument) else NotImplemented
 
     def __hash__(self) -> int:
@@ -130,5 +130,5 @@ def _join_set(names: frozenset[str]) -> str:
 
 
 def _as_carried(type_: Type) -> Type:
-    kind = "int" if type_.kind in _INTEGER_KINDS else type_.kind
+    kind = "int" if type_.kind in INTEGER_KINDS else type_.kind
     return Type(kind, tuple(map(_as_carried, type_.elements)), type_.size, type_.alias)

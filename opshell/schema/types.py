@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opshell.schema.model import Alias, Type
+from opshell.schema.model import INTEGER_KINDS, Alias, Type
 from opshell.schema.tokens import Tokens
 
 MAX_NESTING = 32
@@ -15,10 +15,7 @@ SIMPLE_KINDS = (
 )
 _SIMPLE_TYPES = {kind: Type(kind) for kind in SIMPLE_KINDS} | {"None": Type("NoneType")}
 _ELEMENT_COUNTS = {"Future": 1, "Await": 1, "RRef": 1, "Dict": 2, "Union": None}
-_KEY_KINDS = frozenset(
-    {"str", "int", "SymInt", "float", "complex", "bool", "Tensor", "Device", "Any"}
-    | {"DeviceIndex", "ScalarType", "Layout", "MemoryFormat", "ConstQuantizerPtr"}
-)
+_KEY_KINDS = INTEGER_KINDS | {"str", "float", "complex", "bool", "Tensor", "Device", "Any"}
 _BARE_WRITE = Alias(frozenset(), frozenset(), is_write=True)
 
 

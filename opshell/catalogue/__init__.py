@@ -1,0 +1,17 @@
+"""The facts about every ATen op: its schema, PyTorch's kernels for it, its tags and its group."""
+
+from __future__ import annotations
+
+import os
+
+from opshell.catalogue.facts import Group, OpFacts
+from opshell.catalogue.table import Catalogue, bundled
+
+__all__ = ["Catalogue", "Group", "OpFacts", "bundled", "from_native_functions"]
+
+
+def from_native_functions(path: str | os.PathLike[str]) -> Catalogue:
+    """The catalogue of another PyTorch version, from its `native_functions.yaml`."""
+    from opshell.catalogue.native_functions import derive_catalogue
+
+    return derive_catalogue(os.fspath(path))
