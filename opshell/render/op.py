@@ -1,0 +1,36 @@
+"""An op's schema, and what is registered for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opshell.records import OpDescription
+from opshell.render import drawing
+from opshell.render.lines import Line, columns, wrap
+from opshell.render.sources import source_line
+
+
+def schema_line(schema: str) -> Line:
+    name, parenthesis, rest = schema.partition("(")
+    return [(name, "op"), (parenthesis + rest, "")]
+
+
+def description_rows(description: OpDescription) -> Iterator[list[Line]]:
+    yield [[("defined", "dim")], source_line(description.source)]
+    if description.tags:
+        yield [[("tags", "dim")], [(", ".join(description.tags), "")]]
+    if not description.registrations:
+        yield [[("kernels", "dim")], [("none", "mark")]]
+    seen: set[str] = set()
+    for registration in description.registrations:
+        source = source_line(registration.source, registration.fallthrough)
+        if registration.key in seen:
+            source = [*source, (" (shadowed)", "dim")]
+        yield [[("" if seen else "kernels", "dim")], [(registration.key, "key")], source]
+        seen.add(registration.key)
+
+
+@drawing(OpDescription)
+def draw_description(description: OpDescription, width: int | None) -> Iterator[Line]:
+    yield from wrap(schema_line(description.schema), width, 4)
+    yield from columns(description_rows(description), (), width, 2)

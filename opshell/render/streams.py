@@ -1,0 +1,98 @@
+"""A session's output on standard output and standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
+from typing import TYPE_CHECKING, TextIO
+
+from opshell.render import draw, json_text
+from opshell.render.lines import Line, text_of
+
+if TYPE_CHECKING:
+    from opshell.errors import OpshellError
+    from opshell.workspace.output import ErrorReport
+
+_LINES_A_WRITE = 500
+_ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*Xv@>########.")
+
+
+class Streams:
+    """Looks the streams up at each write, so that redirecting them works. Colour and wrapping need a terminal."""
+
+    def record(self, record: object, *, json: bool = False) -> None:
+        if json:
+            _write(sys.stdout, json_text(record) + "\n")
+        else:
+            _show(sys.stdout, record)
+
+    show = record
+
+    def value(self, value: object) -> None:
+        _write(sys.stdout, repr(value) + "\n")
+
+    def notice(self, text: str) -> None:
+        from opshell.render.messages import Notice
+
+        _report(Notice(text))
+
+    def warning(self, text: str, hint: str = "") -> None:
+        from opshell.render.messages import Caution
+
+        _report(Caution(text, hint))
+
+    def error(self, report: ErrorReport | OpshellError) -> None:
+        _report(report)
+
+    def progress(self, label: str = "hops", total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
+        if _terminal_width(sys.stderr) is None or os.environ.get("TERM") == "dumb":
+            return nullcontext(lambda done: None)
+        from opshell.render.progress import showing_progress
+
+        return showing_progress(label, total)
+
+
+def _report(record: object) -> None:
+    """Results go first, so that both streams keep their order in one file. A failure to write them comes up later."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except (OSError, ValueError):
+        pass
+    _show(sys.stderr, record)
+
+
+def _show(stream: TextIO | None, record: object) -> None:
+    width = _terminal_width(stream)
+    lines = draw(record, width)
+    as_text = _plain
+    if width is not None and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        from opshell.render.styled import as_ansi as as_text
+    while batch := list(islice(lines, _LINES_A_WRITE)):
+        _write(stream, as_text(batch))
+
+
+def _plain(lines: Iterable[Line]) -> str:
+    return "".join([text_of(line) + "\n" for line in lines])
+
+
+def _terminal_width(stream: TextIO | None) -> int | None:
+    try:
+        if stream is None or not stream.isatty():
+            return None
+        return max(os.get_terminal_size(stream.fileno()).columns or 80, 20)
+    except (AttributeError, OSError, ValueError):
+        return None
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:
+        return
+    try:
+        stream.write(text)
+    except UnicodeEncodeError as error:
+        encoding = getattr(stream, "encoding", None) or error.encoding
+        stream.write(text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,226 @@
+"""A trace as a tree of hops, as totals, and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from opshell.records import Hop, Site, Total, Trace
+from opshell.render import EncodedJson, drawing, json_form
+from opshell.render.hops import (
+    Row,
+    arguments_cell,
+    caller_cell,
+    failure,
+    name_cell,
+    op_name,
+    origin_cell,
+    times_cell,
+    times_heading,
+    walk,
+)
+from opshell.render.lines import GAP, Line, clip, columns, count, joined, pad, width_of, wrap
+from opshell.render.sources import source_json
+from opshell.render.times import SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
+from opshell.tracing.filters import select
+from opshell.tracing.folding import HopNode, Node, fold
+from opshell.views import TraceView
+
+_LONGEST_LINE = 240  # where there is no terminal to say
+_ROOMY = 110
+_ROWS_MEASURED = 500
+_WIDEST_NAME = 56
+
+
+class Layout(NamedTuple):
+    """How hops are set in the room that there is. Columns have a width of 0 when they are not aligned."""
+
+    width: int
+    short: bool  # leave out `aten::`, and shorten alias keys
+    bar_cells: int
+    longest_ns: int
+    name: int = 0
+    key: int = 0
+    origin: int = 0
+
+    @property
+    def margin(self) -> int:
+        return 2 * TIME_WIDTH + self.bar_cells + 3
+
+    @property
+    def deepest(self) -> int:
+        return max(min((self.width - self.margin - 36) // 2, 24), 3)
+
+
+def lay_out(nodes: Sequence[Node], width: int | None) -> Layout:
+    """Align as many of the columns as fit."""
+    short = width is not None and width < _ROOMY
+    longest_ns = max((node.total_ns for node in nodes), default=0)
+    layout = Layout(width or _LONGEST_LINE, short, 5 if short else 10, longest_ns)
+    name, key, origin = len("op"), len("key"), len("kernel")
+    for row in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
+        if isinstance(row.node, HopNode):
+            name = max(name, min(len(row.guide) + width_of(name_cell(row.node, short)), _WIDEST_NAME))
+            key = max(key, len(row.node.hop.site.key))
+            origin = max(origin, width_of(origin_cell(row.node.hop.site, short)))
+    if layout.margin + name + key + origin + 2 * len(GAP) > layout.width:
+        return layout
+    return layout._replace(name=name, key=key, origin=origin)
+
+
+def heading(layout: Layout) -> Line:
+    names = ["op".ljust(layout.name), "key".ljust(layout.key), "kernel".ljust(layout.origin), "arguments"]
+    line = [*times_heading(layout.bar_cells), (" " + GAP.join(names), "dim")]
+    return line if width_of(line) <= layout.width else [*line[:-1], (" " + GAP.join(names[:-1]).rstrip(), "dim")]
+
+
+def node_line(node: Node, guide: Line, layout: Layout) -> Line:
+    """A row up to its arguments."""
+    times = [*times_cell(node, layout.longest_ns, layout.bar_cells), (" ", "")]
+    name = guide + name_cell(node, layout.short)
+    if not isinstance(node, HopNode):
+        return times + name
+    site = node.hop.site
+    key = [(site.key.ljust(layout.key), "key")]
+    return times + joined([pad(name, layout.name), key, pad(origin_cell(site, layout.short), layout.origin)])
+
+
+def _row_lines(row: Row, layout: Layout) -> Iterator[Line]:
+    line = node_line(row.node, [(row.guide, "guide")], layout)
+    below = [(" " * layout.margin, ""), (row.guide_below, "guide")]
+    arguments = arguments_cell(row.node) if isinstance(row.node, HopNode) else []
+    room = layout.width - width_of(line) - len(GAP)
+    if not arguments or width_of(arguments) <= room or room > layout.width // 3:
+        yield joined([line, arguments])
+    else:
+        yield line
+        yield below + [(text, "dim") for text, _ in arguments]
+    if error := failure(row.node):
+        yield [*below, ("✗ raised ", "error"), (error, "")]
+
+
+def _tree(hops: Sequence[Hop], width: int | None) -> Iterator[Line]:
+    nodes = fold(hops)
+    layout = lay_out(nodes, width)
+    yield heading(layout)
+    margin = (" " * layout.margin, "")
+    caller, thread = None, ""
+    for row in walk(nodes, layout.deepest):
+        if isinstance(row.node, HopNode):
+            hop = row.node.hop
+            stem = (row.guide.replace("├", "│").replace("└", "│"), "guide")
+            if hop.thread != thread:
+                thread = hop.thread
+                yield clip([margin, stem, (f"thread {thread or 'main'}", "mark")], layout.width)
+            if hop.caller is not None and hop.caller != caller:
+                caller = hop.caller
+                yield clip([margin, stem, *caller_cell(caller)], layout.width)
+        for line in _row_lines(row, layout):
+            yield clip(line, layout.width)
+
+
+def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
+    short = width is not None and width < _ROOMY
+    cells = 5 if short else 10
+    whole_ns = sum(total.self_ns for total in totals) or 1
+    longest_ns = max(total.self_ns for total in totals)
+    times = f"{'self':>{TIME_WIDTH}} {'total':>{TIME_WIDTH}} {'':{cells + 5}}"
+    calls_width = max(len(SUMMARY_HEADING), *(len(f"{total.calls:,}") for total in totals))
+    rows: list[list[Line]] = [[[(name, "dim")] for name in (times, SUMMARY_HEADING, "op", "key", "from")]]
+    for total in totals:
+        share = (f" {total.self_ns / whole_ns:4.0%} ", "dim")
+        bar = time_bar(total.self_ns, longest_ns, cells)
+        rows.append(
+            [
+                [time_cell(total.self_ns), (" ", ""), time_cell(total.total_ns, "dim"), share, bar],
+                [(f"{total.calls:{calls_width},}", "")],
+                clip([(op_name(total.op, short), "op")], width and max(width // 3, 12)),
+                [(total.key, "key")],
+                [] if total.served_from == total.key else [(total.served_from or "no kernel", "dim")],
+            ]
+        )
+    return (clip(line, width) for line in columns(rows))
+
+
+def _footer(view: TraceView, shown: Trace, width: int | None) -> Iterator[Line]:
+    trace = view.trace
+    if not trace.count:
+        yield [("no hops: nothing went through the dispatcher", "dim")]
+    elif view.op and not shown.totals:
+        yield [(f"none of the {count(trace.count, 'hop')} matches {view.op}", "dim")]
+    else:
+        whole_ns = sum(total.self_ns for total in trace.totals)
+        matching = f"; {sum(total.calls for total in shown.totals):,} of {view.op}" if view.op else ""
+        name = f"trace {view.number}: " if view.number else ""
+        yield [(f"{name}{count(trace.count, 'hop')}{matching}, in all {duration(whole_ns)}", "dim")]
+    for note in trace.notes:
+        yield from wrap([("note", "warning"), (f": {note}", "")], width, 6)
+
+
+@drawing(TraceView)
+def draw_view(view: TraceView, width: int | None) -> Iterator[Line]:
+    shown = _selected(view)
+    body: Iterator[Line] = iter(())
+    if shown.hops:
+        body = _tree(shown.hops, width)
+    elif shown.totals and (view.summary or not view.trace.hops):
+        body = _summary(shown.totals, width)
+    return chain(body, _footer(view, shown, width))
+
+
+def _selected(view: TraceView) -> Trace:
+    return select(view.trace._replace(hops=()) if view.summary else view.trace, view.op, view.depth)
+
+
+@drawing(Trace)
+def draw_trace(trace: Trace, width: int | None) -> Iterator[Line]:
+    return draw_view(TraceView(trace), width)
+
+
+@json_form(TraceView)
+def view_json(view: TraceView) -> object:
+    trace = _selected(view)
+    totals = [
+        {"op": op, "key": key, "from": served_from, "calls": calls, "total_ns": total_ns, "self_ns": self_ns}
+        for op, key, served_from, calls, total_ns, self_ns in sorted(trace.totals, key=lambda total: str(total[:3]))
+    ]
+    rest = json.dumps({"totals": totals, "count": trace.count, "notes": trace.notes})
+    return EncodedJson(f'{{"hops": [{"".join(_hop_pieces(trace.hops))}], {rest[1:]}')
+
+
+@json_form(Trace)
+def trace_json(trace: Trace) -> object:
+    return view_json(TraceView(trace))
+
+
+def _hop_pieces(roots: Sequence[Hop]) -> Iterator[str]:
+    """Hops as JSON, piece by piece: the json module would recurse, and a runaway kernel's trace is deep."""
+    sites: dict[int, str] = {}
+    pending = [enumerate(roots)]
+    while pending:
+        for number, hop in pending[-1]:
+            site = sites.get(id(hop.site)) or sites.setdefault(id(hop.site), _site_fields(hop.site))
+            yield f'{", " if number else ""}{{{site}, {_hop_fields(hop)}, "children": ['
+            pending.append(enumerate(hop.children))
+            break
+        else:
+            pending.pop()
+            yield "]}" if pending else ""
+
+
+def _site_fields(site: Site) -> str:
+    fields = {"op": site.op, "key": site.key, "keys": site.keys, "from": site.served_from}
+    return json.dumps({**fields, "source": source_json(site.source), "inferred": site.inferred})[1:-1]
+
+
+def _hop_fields(hop: Hop) -> str:
+    fields: dict[str, object] = {"arguments": hop.arguments, "total_ns": hop.total_ns, "self_ns": hop.self_ns}
+    if hop.error:
+        fields |= {"error": hop.error, "raised": hop.raised}
+    if hop.caller:
+        fields["caller"] = {"file": hop.caller.file, "line": hop.caller.line, "text": hop.caller.text}
+    if hop.thread:
+        fields["thread"] = hop.thread
+    return json.dumps(fields)[1:-1]
