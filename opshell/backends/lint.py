@@ -1,0 +1,49 @@
+"""Every problem of a backend yaml.
+
+An error is a fault in any dialect, and torchgen refuses the file for it. A warning is either a vendor's trait, and then
+says that torchgen would refuse it, or a doubt about a file that torchgen accepts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from opshell.backends.codes import REFUSED_WARNINGS
+from opshell.backends.lint_form import encoding_problems, form_problems
+from opshell.backends.lint_ops import op_problems
+from opshell.backends.model import BackendYaml
+from opshell.backends.reader import parse_backend_yaml
+from opshell.backends.tree import YamlError
+from opshell.files import TextFile
+from opshell.records import Problem
+
+if TYPE_CHECKING:
+    from opshell.catalogue import Catalogue
+
+
+def lint(doc: BackendYaml, catalogue: Catalogue, *, strict: bool = False) -> list[Problem]:
+    """The problems in the order of the file. `strict` adds those that lie in how it is saved, not in what it says."""
+    problems = [*form_problems(doc, catalogue), *op_problems(doc, catalogue)]
+    if strict:
+        problems += encoding_problems(doc)
+    return _in_file_order(problems)
+
+
+def lint_text(source: TextFile, path: str, catalogue: Catalogue, *, strict: bool = False) -> list[Problem]:
+    try:
+        doc = parse_backend_yaml(source, path)
+    except YamlError as error:
+        return [Problem(error.code, "error", error.message, error.hint, place=error.place)]
+    return lint(doc, catalogue, strict=strict)
+
+
+def refusals(doc: BackendYaml, catalogue: Catalogue) -> list[Problem]:
+    """The problems for which torchgen refuses the file."""
+    problems = lint(doc, catalogue, strict=True)
+    return [problem for problem in problems if problem.severity == "error" or problem.code in REFUSED_WARNINGS]
+
+
+def _in_file_order(problems: Iterable[Problem]) -> list[Problem]:
+    unique = dict.fromkeys(problems)  # an aliased list is checked once for each of its uses
+    return sorted(unique, key=lambda problem: (problem.place.line, problem.place.column) if problem.place else (0, 0))

@@ -1,0 +1,91 @@
+"""`opshell lint`: every problem of some backend yaml files."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from opshell.backends.lint import lint_text
+from opshell.cli.parser import Parser
+from opshell.errors import OpshellError
+from opshell.files import TextFile, read_text, write_atomically
+from opshell.records import Problem
+from opshell.render.streams import Streams
+from opshell.views import Problems
+
+if TYPE_CHECKING:
+    from opshell.catalogue import Catalogue
+    from opshell.cli.options import Options
+
+
+def _parser() -> Parser:
+    parser = Parser("lint", "Report every problem of a backend yaml. `opshell -c 'help CODE'` explains a code.")
+    parser.add_argument("files", nargs="+", metavar="YAML")
+    parser.add_argument("--json", action="store_true", help="print the problems of all files as one JSON document")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too, and so on all torchgen refuses")
+    parser.add_argument("--fix", action="store_true", help="make the safe changes, and report what is left")
+    parser.add_argument("--diff", action="store_true", help="only show the changes that --fix would make")
+    return parser
+
+
+def main(argv: list[str], options: Options) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    catalogue, out = options.catalogue(), Streams()
+    found: list[Problem] = []
+    status = 0
+    for path in arguments.files:
+        try:
+            source = read_text(path)
+            if arguments.diff:
+                # With --json, standard output holds nothing else.
+                stream = sys.stderr if arguments.json else sys.stdout
+                stream.write(_diff(source, _fixed(source, path, catalogue), path))
+            elif arguments.fix:
+                source = _fix_in_place(source, path, catalogue, out)
+        except OpshellError as error:
+            out.error(error)
+            status = max(status, error.exit_code)
+            continue
+        problems = lint_text(source, path, catalogue, strict=arguments.strict)
+        found += problems
+        if arguments.diff and not arguments.json:
+            out.notice(_summary(path, problems))
+        elif not arguments.json:
+            out.show(Problems(problems, path))
+    if arguments.json:
+        out.show(Problems(found), json=True)
+    failed = any(arguments.strict or problem.severity == "error" for problem in found)
+    return max(status, int(failed))
+
+
+def _summary(path: str, problems: list[Problem]) -> str:
+    errors = sum(problem.severity == "error" for problem in problems)
+    return f"{path} was not changed; errors: {errors}, warnings: {len(problems) - errors}"
+
+
+def _fixed(source: TextFile, path: str, catalogue: Catalogue) -> TextFile:
+    from opshell.backends.fix import fixed
+    from opshell.backends.reader import parse_backend_yaml
+    from opshell.backends.tree import YamlError
+
+    try:
+        return fixed(parse_backend_yaml(source, path), catalogue).source
+    except YamlError:
+        return source  # lint reports it
+
+
+def _fix_in_place(source: TextFile, path: str, catalogue: Catalogue, out: Streams) -> TextFile:
+    changed = _fixed(source, path, catalogue)
+    if changed.text != source.text:
+        write_atomically(path, changed.encode(changed.text))
+        lines = sum(old != new for old, new in zip(source.text.splitlines(), changed.text.splitlines(), strict=False))
+        out.notice(f"fixed {path}: changed {lines} line{'' if lines == 1 else 's'}")
+    return changed
+
+
+def _diff(before: TextFile, after: TextFile, path: str) -> str:
+    import difflib
+
+    old, new = before.text.splitlines(keepends=True), after.text.splitlines(keepends=True)
+    lines = difflib.unified_diff(old, new, path, path)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
