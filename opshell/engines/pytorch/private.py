@@ -5,7 +5,9 @@ The other modules take `torch` from here too, so that a missing PyTorch is repor
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -67,6 +69,10 @@ set_missing_kernel_callback = _need("_C._dispatch_set_report_error_callback")
 open_library = _need("_C._dispatch_library")
 
 
+# By number, since PyTorch cannot parse the names of some of its keys.
+KEYS = {key_name(key): key for key in map(DispatchKey, reversed(range(256))) if "UNKNOWN" not in key_name(key)}
+
+
 def key_names(keys: Any) -> tuple[str, ...]:
     """The members of a key set, highest priority first."""
     members = repr(keys).removeprefix("DispatchKeySet(").removesuffix(")")
@@ -111,3 +117,181 @@ def allowing_numbers(call: Callable[[], Any]) -> Any:
     finally:
         _pending.box = None
     return box[1]
+
+
+# Libraries and handles
+defined_in_python = _need("library._defs")
+_refresh_packet = _need("_ops._refresh_packet")
+_find_overload = _need("_C._get_operation_overload")
+_schemas_named = _need("_C._jit_get_schemas_for_operator")
+_CALLABLE_PARTS = ("_op", "_op_dk", "_handle")
+
+
+def replace_open_library(opener: Callable[..., Any]) -> None:
+    """Every `torch.library.Library` made from now on registers through what `opener` returns."""
+    torch._C._dispatch_library = opener
+
+
+def dispatcher_handle(op: Any) -> Any:
+    """An overload's C++ side, whose `redispatch_boxed(keys, *args, **kwargs)` reserves no keyword."""
+    return op._handle
+
+
+def overloads_of(name: str) -> list[str]:
+    """The full names of the overloads of `ns::name` that the dispatcher has; TorchScript knows more."""
+    names = []
+    for schema in _schemas_named(name) if "::" in name else ():
+        with contextlib.suppress(RuntimeError):
+            find_op(name, schema.overload_name)
+            names.append(f"{name}.{schema.overload_name}".rstrip("."))
+    return list(dict.fromkeys(names))
+
+
+def definition_place(op: str) -> str:
+    """As the dumps word it: `registered at FILE:LINE`."""
+    name, _, overload_name = op.partition(".")
+    return str(find_op(name, overload_name).debug())
+
+
+def tags_of(op: str) -> tuple[str, ...]:
+    name, _, overload_name = op.partition(".")
+    found = _find_overload(name, overload_name)
+    return tuple(tag.name for tag in found[2]) if found else ()
+
+
+def python_meta_kernel(op: str) -> Any:
+    """The Meta kernel that PyTorch itself registered from Python, or None."""
+    name, _, overload_name = op.partition(".")
+    packet = cached_packet(name)
+    handle = vars(packet).get(overload_name or "default") if packet is not None else None
+    return handle.py_kernels.get(DispatchKey.Meta) if isinstance(handle, OpOverload) else None
+
+
+def cached_packet(name: str) -> Any:
+    """The packet that `torch.ops` holds for `ns::name` just now, or None."""
+    namespace, _, base = name.partition("::")
+    return vars(getattr(torch.ops, namespace)).get(base)
+
+
+def cache_packet(name: str, packet: Any) -> None:
+    """Make `torch.ops` give this packet for `ns::name`, or with None look the name up afresh."""
+    namespace, _, base = name.partition("::")
+    _cache_attribute(getattr(torch.ops, namespace), base, packet)
+
+
+def _cache_attribute(holder: Any, name: str, value: Any) -> None:
+    vars(holder).pop(name, None)
+    if name in holder._dir:
+        holder._dir.remove(name)
+    if value is not None:
+        setattr(holder, name, value)
+        holder._dir.append(name)
+
+
+def take_overload(packet: Any, overload_name: str) -> Any:
+    """Make a packet forget an overload. Returns it, or None if it was never looked up."""
+    op = vars(packet).get(overload_name)
+    if not isinstance(op, OpOverload):
+        return None
+    _cache_attribute(packet, overload_name, None)
+    return op
+
+
+def disarm_overload(op: Any, refusal: Callable[[int], Any]) -> None:
+    """Replace an overload's pointers into C++ with what `refusal` makes from its hash."""
+    vars(op).update(dict.fromkeys(_CALLABLE_PARTS, refusal(hash(op))))
+
+
+def rearm_overload(op: Any) -> None:
+    """Point a disarmed overload at the op that now has its name."""
+    fresh = overload(op.name())
+    vars(op).update({part: getattr(fresh, part) for part in _CALLABLE_PARTS})
+
+
+def disarm_packet(packet: Any, refusal: Callable[[int], Any]) -> None:
+    packet._op, packet._overload_names = refusal(hash(packet)), []
+
+
+def refresh_packet(packet: Any) -> bool:
+    """Point a packet at the overloads that its name has now. False when there are none."""
+    try:
+        _refresh_packet(packet)
+    except (AssertionError, RuntimeError):
+        return False
+    return True
+
+
+# Memory and the PrivateUse1 device
+borrow_storage = _need("_C._construct_storage_from_data_pointer")  # (address, device, bytes); owns nothing
+device_tensor = _need("_C._acc.create_empty_tensor")  # (shape, dtype); has no memory yet
+set_conj = _need("_C._set_conj")
+set_neg = _need("_C._set_neg")
+private_device_name = _need("_C._get_privateuse1_backend_name")
+_swap_memory = _need("UntypedStorage._swap_data_ptr_")
+_set_up_device = _need("utils.backend_registration._setup_privateuseone_for_python_backend")
+_format_values = _need("_tensor_str._tensor_str")
+
+
+def repoint_storage(storage: Any, address: int, size: int) -> None:
+    """Give a storage other memory, so that all its views follow."""
+    # PyTorch swaps only between storages of one size, or with an empty one.
+    _swap_memory(storage, borrow_storage(0, storage.device, 0))
+    _swap_memory(storage, borrow_storage(address, storage.device, size))
+
+
+def set_up_device(name: str, module: Any) -> None:
+    """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
+    _set_up_device(name, module)
+
+
+def print_from_cpu(device_type: str) -> None:
+    """Formatting a tensor takes a dozen ops, which a new device lacks."""
+
+    def format_values(tensor: Any, indent: int) -> Any:
+        return _format_values(tensor.cpu() if tensor.device.type == device_type else tensor, indent)
+
+    torch._tensor_str._tensor_str = format_values
+
+
+# Tracing
+has_torch_function = _need("_C._has_torch_function_unary")
+set_key_included = _need("_C._dispatch_tls_set_dispatch_key_included")
+is_key_included = _need("_C._dispatch_tls_is_dispatch_key_included")
+every_key = _need("_C._dispatch_keyset_full")
+key_for_device = _need("_C._dispatch_key_for_device")
+mkldnn_layout = _need("_mkldnn")
+is_grad_wrapper = _need("_C._functorch.is_gradtrackingtensor")
+next_node_number = _need("_C._autograd._get_sequence_nr")
+node_number = operator.methodcaller("_sequence_nr")
+backward_pass_id = _need("_C._current_graph_task_id")
+_running_transforms = _need("_C._functorch.get_interpreter_stack")
+_set_code_strategy = _need("_C._dynamo.eval_frame.set_code_exec_strategy")
+_skip = _need("_C._dynamo.eval_frame._FrameAction.SKIP")
+_skip_with_callees = _need("_C._dynamo.eval_frame._FrameExecStrategy")(_skip, _skip)
+
+
+def _need_place(path: str) -> tuple[Any, str]:
+    owner, _, name = path.rpartition(".")
+    _need(path)
+    return _need(owner), name
+
+
+# What a trace replaces while it runs, each as its owner and its name.
+HANDLER_LOOKUP = _need_place("_ops.OpOverload._get_dispatch")
+HANDLER_CACHE = (OpOverload, "_dispatch_cache")
+COMPILER_STATE = _need_place("_guards._TLS")
+RUN_BACKWARD = _need_place("autograd._engine_run_backward")
+LIBRARY_RESET = _need_place("_C._DispatchModule.reset")
+LIBRARY_ADDITIONS = [_need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl", "fallback")]
+raw_impl = _need("_C._DispatchModule.impl")
+raw_reset = _need("_C._DispatchModule.reset")
+
+
+def is_differentiating() -> bool:
+    """Whether this thread is inside `torch.func.grad`, `jvp` or a relative of theirs."""
+    return any(transform.key().name in ("Grad", "Jvp") for transform in _running_transforms() or ())
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
+    _set_code_strategy(function.__code__, _skip_with_callees)

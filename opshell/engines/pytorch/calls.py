@@ -1,0 +1,71 @@
+"""The kernel that each thread is running, and how to go on from there."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from opshell.engines.pytorch import private
+from opshell.errors import NoKernelError, OpRuntimeError
+
+# Python's own limit comes first unless the user has raised it, and knows nothing of the C++ frames in between.
+MAX_DEPTH = 400
+
+_NUMBERS = (int, float, complex)
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[tuple[str, Any]] = []  # each op with its key set, the innermost last
+
+
+_running = _Running()
+
+
+def enter(op: str, keys: Any) -> list[tuple[str, Any]]:
+    """Note that a kernel starts. The caller pops the list when it ends."""
+    calls = _running.calls
+    if len(calls) >= MAX_DEPTH:
+        raise RecursionError(f"kernels are nested {MAX_DEPTH} deep, and the last is one of {op}")
+    calls.append((op, keys))
+    return calls
+
+
+def redispatchable(op: str, function: Callable[..., Any], with_keys: bool) -> Callable[..., Any]:
+    """A Library's kernel, or with an empty `op` its fallback, called as before but free to use `redispatch`."""
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        calls = enter(op or args[0].name(), keys)
+        try:
+            return function(keys, *args, **kwargs) if with_keys else function(*args, **kwargs)
+        finally:
+            calls.pop()
+
+    return kernel
+
+
+def redispatch(*args: Any, **kwargs: Any) -> Any:
+    """Go on with the current call below the key whose kernel is running."""
+    if not _running.calls:
+        raise OpRuntimeError("redispatch works only inside a kernel")
+    op, keys = _running.calls[-1]
+    key = _highest(keys)
+    below = keys & private.keys_below(key)
+    if _highest(below) == private.DispatchKey.Undefined:
+        raise NoKernelError(
+            f"{op} cannot redispatch from {private.key_name(key)}: the call has no key below it",
+            hint="a backend's kernel works out the result itself",
+        )
+    return call_boxed(private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
+
+
+def call_boxed(kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a `redispatch_boxed` or a `call_boxed` with a kernel's arguments, among which numbers stand for Tensors."""
+    if any(isinstance(value, _NUMBERS) for value in (*args, *kwargs.values())):
+        return private.allowing_numbers(lambda: kernel(keys, *args, **kwargs))
+    return kernel(keys, *args, **kwargs)
+
+
+def _highest(keys: Any) -> Any:
+    return keys.remove(private.DispatchKey.PythonDispatcher).highestPriorityTypeId()

@@ -1,0 +1,136 @@
+"""Makes PrivateUse1 a device on numpy memory."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from opshell.engines.pytorch import memory, missing, private, registry
+from opshell.engines.pytorch.device_kernels import KERNELS
+from opshell.engines.pytorch.private import torch
+from opshell.errors import CommandError, UnsupportedError
+from opshell.records import Source
+
+KEY = "PrivateUse1"
+UNNAMED = "privateuseone"
+
+# PyTorch gives these a kernel for every backend that only raises, so they would never reach a fallback.
+HANDED_TO_FALLBACK = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
+
+
+def is_taken_by_extension() -> bool:
+    return memory.device is None and (private.private_device_name() != UNNAMED or hasattr(torch, UNNAMED))
+
+
+def check_name(name: str) -> None:
+    """Refuse now what PyTorch would refuse half way, since none of its setup can be undone."""
+    if memory.device is not None or is_taken_by_extension():
+        current = private.private_device_name()
+        if name != current:
+            raise UnsupportedError(
+                f"PyTorch names its PrivateUse1 device once a process, and it is already called {current}",
+                hint=f"use `backend {current}`, or start opshell again",
+            )
+    elif not re.fullmatch("[a-z][a-z_]*", name):
+        raise CommandError(f"PyTorch cannot call a device {name}: it allows only letters and underscores")
+    elif _is_device_type(name) and name != UNNAMED:
+        raise CommandError(f"PyTorch has a device type {name} of its own", hint="choose another name")
+    elif (taken := _clash(name)) is not None:
+        raise CommandError(
+            f"PyTorch cannot call a device {name}, since it needs {taken} for it", hint="choose another name"
+        )
+
+
+def _is_device_type(name: str) -> bool:
+    return name in ("opengl", "opencl", "ideep", "mkldnn", "vulkan", "fpga", "metal", "ort", "msnpu")
+
+
+def _clash(name: str) -> str | None:
+    classes = (
+        torch.Tensor,
+        torch.nn.Module,
+        torch.UntypedStorage,
+        torch.TypedStorage,
+        torch.nn.utils.rnn.PackedSequence,
+    )
+    for holder in (torch, *classes):
+        for attribute in (name,) if holder is torch else (name, f"is_{name}"):
+            if hasattr(holder, attribute):
+                return f"{holder.__name__}.{attribute}"
+    return None
+
+
+def set_up(name: str) -> None:
+    """The part that lasts for the whole process."""
+    # The autograd engine starts its device threads at the first backward pass, and fails on a device that comes
+    # later. Without them it runs the device's part on the calling thread, where Ctrl-C and the tracer reach it too.
+    torch.autograd.set_multithreading_enabled(False)
+    if memory.device is None:
+        private.set_up_device(name, _device_module(name))
+        memory.device = torch.device(name, 0)
+        private.print_from_cpu(name)
+        _allocate_storages()
+
+
+def kernels() -> list[registry.Attachment]:
+    """The device's built-in kernels, not yet added."""
+    built_in = Source("builtin", label="numpy device")
+    handing_over = Source("builtin", label="hands over to the fallback")
+    return [
+        *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
+        *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in HANDED_TO_FALLBACK),
+    ]
+
+
+def _hand_over(op: str) -> Callable[..., Any]:
+    def kernel(keys: Any, /, *args: Any) -> Any:
+        fallbacks = registry.attachments("").get(KEY)
+        if not fallbacks or fallbacks[-1].registration.fallthrough:
+            raise missing.error(op, KEY)
+        return fallbacks[-1].function(keys, private.overload(op), *args)
+
+    return kernel
+
+
+def _allocate_storages() -> None:
+    """A device written in Python has no allocator, and PyTorch crashes where it asks one for a storage."""
+    stock_new, stock_empty_like = torch.UntypedStorage.__new__, torch.UntypedStorage.new
+
+    def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        device = kwargs.get("device")
+        if device is None or torch.device(device).type != memory.device.type:
+            return stock_new(cls, *args, **kwargs)
+        on_cpu = stock_new(cls, *args, **(kwargs | {"device": "cpu"}))
+        storage = memory.device_storage(on_cpu.nbytes())
+        if args and not isinstance(args[0], int):
+            memory.bytes_of(storage)[:] = memory.bytes_of(on_cpu)
+        return storage
+
+    def empty_like(storage: Any) -> Any:
+        return memory.device_storage(0) if storage.device == memory.device else stock_empty_like(storage)
+
+    torch.UntypedStorage.__new__, torch.UntypedStorage.new = staticmethod(new), empty_like
+
+
+def _device_module(name: str) -> ModuleType:
+    """`torch.NAME`. Random numbers come from the CPU's generator, so that a seed gives the CPU's results."""
+    module = ModuleType(f"torch.{name}", "A device on numpy memory, made by opshell.")
+    vars(module).update(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        set_device=lambda device: None,
+        device=lambda device: contextlib.nullcontext(),
+        synchronize=lambda device=None: None,
+        _is_in_bad_fork=lambda: False,
+        manual_seed=torch.default_generator.manual_seed,
+        manual_seed_all=torch.default_generator.manual_seed,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+    )
+    return module

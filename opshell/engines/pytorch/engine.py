@@ -1,0 +1,236 @@
+"""The engine protocol on the installed PyTorch's dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal
+
+from opshell.dispatch import keys as key_table
+from opshell.engines.protocol import Backend, Kernel, Undo
+from opshell.engines.pytorch import device, kernels, libraries, missing, private, registry, tables
+from opshell.engines.pytorch.cpu_fallback import cpu_fallback
+from opshell.engines.pytorch.names import session_names
+from opshell.engines.pytorch.private import torch
+from opshell.errors import CommandError, OpRuntimeError, UnsupportedError
+from opshell.records import Call, OpDescription, Registration, Source, Table
+from opshell.schema import Schema
+
+if TYPE_CHECKING:
+    from opshell.catalogue import Catalogue
+    from opshell.tracing.recorder import Recorder
+
+
+class PyTorchEngine:
+    """PyTorch has one dispatcher for the process, so engines in one process see each other's changes."""
+
+    name: Literal["embedded", "pytorch"] = "pytorch"
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self._started = registry.next_serial()
+        self._device_name: str | None = None
+        registry.watch()
+
+    # Looking
+
+    def names(self) -> dict[str, Any]:
+        return session_names()
+
+    def op_names(self) -> Collection[str]:
+        return dict.fromkeys(tables.op_names()).keys()
+
+    def overloads(self, name: str) -> Sequence[str]:
+        return private.overloads_of(name)
+
+    def schema(self, op: str) -> Schema:
+        return tables.schema(op)
+
+    def handle(self, op: str) -> Any:
+        tables.real_schema(op)
+        return private.overload(op)
+
+    def describe(self, op: str) -> OpDescription:
+        return tables.describe(op)
+
+    def table(self, op: str) -> Table:
+        return tables.table(op)
+
+    def own_ops(self) -> Sequence[str]:
+        definitions = sorted(registry.definitions.values(), key=lambda definition: definition.serial)
+        return [definition.op for definition in definitions if self._is_own(definition)]
+
+    def own_kernels(self) -> Sequence[Registration]:
+        attachments = sorted(registry.all_attachments(), key=lambda attachment: attachment.serial)
+        return [attachment.registration for attachment in attachments if self._is_own(attachment)]
+
+    def _is_own(self, entry: registry.Entry) -> bool:
+        return entry.serial > self._started and entry.source.origin not in ("builtin", "pytorch")
+
+    def keys_of(self, value: object) -> tuple[str, ...] | None:
+        if isinstance(value, torch.Tensor):
+            return private.key_names(private.tensor_keys(value))
+        return private.key_names(value) if isinstance(value, private.DispatchKeySet) else None
+
+    def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return private.key_names(private.included_keys()), private.key_names(private.excluded_keys())
+
+    # Changing
+
+    def define(self, schema: Schema, source: Source) -> Undo:
+        op = schema.full_name
+        _check_definable(schema)
+        definition = registry.Definition(op, str(schema), source, schema=schema)
+        try:
+            definition.add()
+        except RuntimeError as error:
+            raise OpRuntimeError(f"PyTorch cannot define {op}: {_first_line(error)}") from None
+
+        def undo() -> None:
+            if definition.present:
+                _take_away(definition)
+
+        return undo
+
+    def impl(self, op: str, key: str, kernel: Kernel) -> Undo:
+        _check_key(key)
+        return _attach(registry.Attachment(op, key, kernels.adapt(op, key, kernel), kernel.source))
+
+    def fallback(self, key: str, kernel: Kernel) -> Undo:
+        _check_key(key)
+        if key in key_table.ALIAS_KEYS:
+            raise CommandError(f"{key} is an alias key, and a fallback needs a runtime key")
+        if key not in registry.attachments("") and private.has_fallback(private.KEYS[key]):
+            raise UnsupportedError(
+                f"PyTorch has a fallback of its own for {key}, and allows no second",
+                hint=f"attach kernels op by op with `impl OP {key}`, or use the free key TESTING_ONLY_GenericMode",
+            )
+        return _attach(registry.Attachment("", key, kernels.adapt_fallback(key, kernel), kernel.source))
+
+    def cpu_fallback(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return cpu_fallback(op, *args, **kwargs)
+
+    def remove_kernel(self, op: str, key: str) -> Undo:
+        what = f"kernel of {op} for {key}" if op else f"fallback for {key}"
+        registered = tables.registrations(op) if op else tables.fallbacks()
+        newest = next((registration for registration in registered if registration.key == key), None)
+        if newest is None:
+            raise CommandError(f"there is no {what}")
+        if newest.source.origin == "pytorch":
+            raise UnsupportedError(
+                f"the {what} belongs to PyTorch or an extension, and can be shadowed but not removed"
+            )
+        attachment = registry.attachments(op)[key][-1]
+        attachment.drop()
+        return attachment.add
+
+    def remove_op(self, op: str) -> Undo:
+        tables.real_schema(op)
+        definition = registry.definitions.get(op)
+        if definition is None or definition.source.origin == "pytorch":
+            raise UnsupportedError(f"{op} belongs to PyTorch or an extension, and cannot be removed or defined again")
+        taken = _take_away(definition)
+
+        def undo() -> None:
+            for entry in taken:
+                entry.add()
+
+        return undo
+
+    def recording_changes(self) -> AbstractContextManager[list[Undo]]:
+        return libraries.recording()
+
+    # Backends
+
+    def add_backend(self, name: str) -> tuple[Backend, Undo]:
+        key = key_table.find_key(name)
+        if key is None or key == device.KEY:
+            unnamed = private.private_device_name()
+            return self._add_device(unnamed if key else name.lower())
+        backend = self.find_backend(key)
+        if backend is None:
+            raise CommandError(f"{key} is a dispatch key, but no device's", hint="choose another name")
+        try:
+            if key not in ("CPU", "Meta"):
+                torch.empty(0, device=backend.name)
+        except (AssertionError, ImportError, RuntimeError):
+            raise UnsupportedError(
+                f"this PyTorch has no usable {backend.name} device, and only the embedded engine simulates one"
+            ) from None
+        return backend, lambda: None
+
+    def _add_device(self, name: str) -> tuple[Backend, Undo]:
+        device.check_name(name)
+        built_in: list[registry.Attachment] = []
+        previous_name = self._device_name
+        if previous_name is None and not device.is_taken_by_extension():
+            device.set_up(name)
+            for op in tables.op_names():
+                missing.shorten(op)
+            built_in = device.kernels()
+        for attachment in built_in:
+            attachment.add()
+        self._device_name = name
+
+        def undo() -> None:
+            for attachment in built_in:
+                attachment.drop()
+            self._device_name = previous_name
+
+        return Backend(name, device.KEY, key_table.autograd_key(device.KEY)), undo
+
+    def find_backend(self, name: str) -> Backend | None:
+        own_name = self._device_name or (private.private_device_name() if device.is_taken_by_extension() else None)
+        key = device.KEY if name.lower() == own_name else key_table.find_key(name)
+        if key is None or key not in key_table.BACKENDS:
+            return None
+        device_name = own_name if own_name and key == device.KEY else key_table.device_name(key)
+        return Backend(device_name, key, key_table.autograd_key(key))
+
+    # Tracing
+
+    def tracing(self, recorder: Recorder) -> AbstractContextManager[None]:
+        from opshell.engines.pytorch.tracing import tracing
+
+        return tracing(recorder)
+
+    def watching_calls(self) -> AbstractContextManager[list[Call]]:
+        from opshell.engines.pytorch.tracing import watching_calls
+
+        return watching_calls()
+
+
+def _attach(attachment: registry.Attachment) -> Undo:
+    try:
+        attachment.add()
+    except RuntimeError as error:
+        raise OpRuntimeError(f"PyTorch refuses this kernel for {attachment.key}: {_first_line(error)}") from None
+    return attachment.drop
+
+
+def _take_away(definition: registry.Definition) -> list[registry.Entry]:
+    """Drop an op and its kernels, and give them in the order in which they can be added again."""
+    stacks = registry.attachments(definition.op).values()
+    entries: list[registry.Entry] = [definition, *(attachment for stack in stacks for attachment in stack)]
+    for entry in reversed(entries):
+        entry.drop()
+    return entries
+
+
+def _check_key(key: str) -> None:
+    if key == "Undefined":
+        raise CommandError("Undefined takes no kernel", hint="CompositeExplicitAutograd serves calls without a key")
+    if key == "PythonDispatcher":
+        raise UnsupportedError("on PyTorch, the key PythonDispatcher is where the tracer sits, and takes no kernel")
+    if key not in private.KEYS:
+        raise CommandError(f"PyTorch {torch.__version__} has no key {key}")
+
+
+def _check_definable(schema: Schema) -> None:
+    op = schema.full_name
+    if op in private.overloads_of(schema.name):
+        raise OpRuntimeError(f"{op} is already defined")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

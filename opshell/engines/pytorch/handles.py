@@ -1,0 +1,88 @@
+"""Keeps `torch.ops` handles safe while ops come and go.
+
+A handle holds bare pointers into the dispatcher, so after its op is removed it calls whatever took that memory. The
+dispatcher in turn holds a bare pointer to the handle. So handles are disarmed in place, and then kept for good.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NoReturn
+
+from opshell.engines.pytorch import private
+from opshell.errors import OpRuntimeError
+
+_packets: dict[str, list[Any]] = {}  # by `ns::name`: the armed ones, which `torch.ops` may have dropped meanwhile
+_disarmed: list[Any] = []
+
+
+class _Refusal:
+    """Stands where a handle had its C++ function."""
+
+    def __init__(self, op: str, old_hash: int) -> None:
+        self.op = op
+        self.old_hash = old_hash  # a handle hashes as its function does, and may be a key of somebody's dict
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise OpRuntimeError(
+            f"{self.op} was removed after this handle to it was taken",
+            hint="if it has been defined again, look it up again",
+        )
+
+    redispatch_boxed = schema = debug = __call__
+
+    def __hash__(self) -> int:
+        return self.old_hash
+
+
+def remember(op: str) -> list[Any]:
+    """The packets of an op's name. Call it before `torch.ops` drops one, or that one could never be disarmed."""
+    name = op.partition(".")[0]
+    packets = _packets.setdefault(name, [])
+    current = private.cached_packet(name)
+    if current is not None and not any(current is packet for packet in packets):
+        packets.append(current)
+    return packets
+
+
+class Handles:
+    """The handles to one definition. They raise while it is away, and work again if that is undone."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+        self.name, _, overload_name = op.partition(".")
+        self.overload_name = overload_name or "default"
+        self._overloads: list[Any] = []
+        self._packets: list[Any] = []
+
+    def arm(self) -> None:
+        """Call once the dispatcher has the schema."""
+        packets = remember(self.op)
+        packets += self._packets
+        self._packets = []
+        for packet in packets:
+            private.refresh_packet(packet)
+        if packets and private.cached_packet(self.name) is None:
+            private.cache_packet(self.name, packets[0])
+        for overload in self._overloads:
+            private.rearm_overload(overload)
+
+    def disarm(self) -> None:
+        """Call as soon as the dispatcher has dropped the schema."""
+        packets = remember(self.op)
+        refusal = partial(_Refusal, self.op)
+        for overload in self._overloads:
+            private.disarm_overload(overload, refusal)
+        for packet in list(packets):
+            overload = private.take_overload(packet, self.overload_name)
+            if overload is not None:
+                private.disarm_overload(overload, refusal)
+                self._overloads.append(overload)
+                _disarmed.append(overload)
+            if not private.refresh_packet(packet):
+                private.disarm_packet(packet, refusal)
+                private.cache_packet(self.name, None)
+                packets.remove(packet)
+                self._packets.append(packet)
+        if not packets:
+            del _packets[self.name]

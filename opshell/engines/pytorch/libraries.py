@@ -1,0 +1,130 @@
+"""What stands behind each `torch.library.Library`, so that the registry sees its registrations come and go."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import opshell
+from opshell.engines.protocol import Undo
+from opshell.engines.pytorch import calls, handles, private, registry
+from opshell.engines.pytorch.private import torch
+from opshell.errors import OpRuntimeError
+from opshell.records import Origin, Source
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_GO_BETWEENS = (
+    _TORCH + "library.py",
+    _TORCH + "_library" + os.sep,
+    os.path.dirname(opshell.__file__) + os.sep,
+    contextlib.__file__,
+)
+
+_recordings: list[list[Undo]] = []
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Undo]]:
+    """Collect an undo for each registration that the user's code makes meanwhile."""
+    undos: list[Undo] = []
+    _recordings.append(undos)
+    try:
+        yield undos
+    finally:
+        _recordings.pop()
+
+
+class WatchedLibrary:
+    """Has the methods of the C++ library object that it replaces."""
+
+    def __init__(self, kind: str, namespace: str, key: str, file: str = "", line: int = 0) -> None:
+        self._real = private.open_library(kind, namespace, key, file, line)  # checks them, and owns a DEF namespace
+        self._kind = kind
+        self._namespace = namespace
+        self._entries: list[registry.Entry] = []
+        self._defined: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def define(self, text: str, alias_analysis: str = "", tags: tuple[Any, ...] = ()) -> Any:
+        schema = private.parse_schema(text)
+        op = self._full_name(f"{schema.name}.{schema.overload_name}".rstrip("."))
+        if self._kind == "IMPL" or op is None:
+            return self._real.define(text, alias_analysis, tags)  # PyTorch words the refusal
+        self._add(registry.Definition(op, text, _source(), (alias_analysis, tags)))
+        self._defined.append(op)
+        return schema.name
+
+    def impl(self, name: str, key: Any, function: Callable[..., Any], with_keys: bool = False) -> None:
+        op = self._full_name(name.partition("(")[0].strip())
+        if op is None:
+            self._real.impl(name, key, function, with_keys)
+        else:
+            self._attach(op, _key_name(key), function, with_keys)
+
+    def fallback(self, key: Any, function: Callable[..., Any], with_keys: bool = False) -> None:
+        name = _key_name(key)
+        if name in registry.attachments(""):
+            raise OpRuntimeError(f"{name} has a fallback already, and a Library cannot give it a second")
+        self._attach("", name, function, with_keys)
+
+    def reset(self) -> None:
+        entries, self._entries = self._entries, []
+        for entry in reversed(entries):
+            entry.destroyed = True
+            entry.drop()
+        for op in self._defined:
+            handles.remember(op)  # Library is about to drop the packet, with any overloads that others defined
+        self._real.reset()
+
+    def _full_name(self, name: str) -> str | None:
+        """None for a name of another namespace."""
+        namespace, _, rest = name.rpartition("::")
+        return f"{self._namespace}::{rest}" if namespace in ("", self._namespace) else None
+
+    def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
+        source = _source(function)
+        if source.origin != "pytorch" and function is not torch.library.fallthrough_kernel:
+            function, with_keys = calls.redispatchable(op, function, with_keys), True
+        self._add(registry.Attachment(op, key, function, source, with_keys))
+
+    def _add(self, entry: registry.Entry) -> None:
+        entry.add()
+        self._entries.append(entry)
+        if _recordings and entry.source.origin != "pytorch":
+            _recordings[-1].append(entry.drop)
+
+
+def _key_name(key: Any) -> str:
+    name: str = private.key_name(private.parse_key(key) if isinstance(key, str) else key)
+    return "CompositeImplicitAutograd" if name == "Undefined" else name  # PyTorch's other name for it is CatchAll
+
+
+def _source(function: Callable[..., Any] | None = None) -> Source:
+    """The line that asked for a registration, however many of PyTorch's helpers it went through."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_GO_BETWEENS):
+        frame = frame.f_back
+    if function is torch.library.fallthrough_kernel:
+        function = None
+    label = getattr(function, "__name__", "")
+    return Source(_origin(frame), frame.f_code.co_filename, frame.f_lineno, label, function)
+
+
+def _origin(frame: FrameType) -> Origin:
+    """What PyTorch registers, or an installed package while it is imported, is not the session's own."""
+    file = frame.f_code.co_filename
+    if file.startswith(_TORCH):
+        return "pytorch"
+    if "site-packages" in file or "dist-packages" in file:
+        caller: FrameType | None = frame
+        while caller is not None and "-packages" in caller.f_code.co_filename:
+            if caller.f_code.co_name == "<module>":
+                return "pytorch"
+            caller = caller.f_back
+    return "user"

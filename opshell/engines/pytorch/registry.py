@@ -1,0 +1,188 @@
+"""The registrations that opshell made or saw being made. Like PyTorch's dispatcher, there is one for the process.
+
+PyTorch unregisters only a whole library at a time, so here each registration has a library of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from bisect import insort
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from opshell.engines.pytorch import private
+from opshell.engines.pytorch.handles import Handles
+from opshell.engines.pytorch.private import torch
+from opshell.records import Registration, Source
+from opshell.schema import Schema
+
+Event = Literal["defined", "undefining", "kernels"]
+
+# Told of each change, with the op's name; the name is empty for a fallback. "undefining" comes before the schema goes.
+observers: list[Callable[[Event, str], None]] = []
+
+definitions: dict[str, Definition] = {}
+_stacks: dict[str, dict[str, list[Attachment]]] = {}  # by op and key, oldest first
+_serials = itertools.count()
+
+
+def next_serial() -> int:
+    return next(_serials)
+
+
+def watch() -> None:
+    """See what every `torch.library.Library` made from now on registers."""
+    from opshell.engines.pytorch.libraries import WatchedLibrary
+
+    private.replace_open_library(WatchedLibrary)
+
+
+def attachments(op: str) -> dict[str, list[Attachment]]:
+    """An op's kernels by key, oldest first; with an empty name, the fallbacks."""
+    return _stacks.get(op, {})
+
+
+def all_attachments() -> Iterator[Attachment]:
+    return (attachment for by_key in list(_stacks.values()) for stack in by_key.values() for attachment in stack)
+
+
+def _notify(event: Event, op: str) -> None:
+    for observer in tuple(observers):
+        observer(event, op)
+
+
+class Entry:
+    """A registration that can be taken away and put back. Both do nothing when there is nothing to do."""
+
+    def __init__(self, op: str, source: Source) -> None:
+        self.op = op
+        self.source = source
+        self.serial = next_serial()
+        self.present = False
+        self.destroyed = False  # its Library is gone, so no undo brings it back
+        self._library: Any = None
+
+    def add(self) -> None:
+        raise NotImplementedError
+
+    def drop(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def registered_as(self) -> tuple[str, int]:
+        """The file and line that PyTorch is told, in a form that survives its dumps."""
+        return self.source.file.encode(errors="replace").decode().replace("\n", " "), self.source.line
+
+    def _open(self, kind: str, namespace: str) -> Any:
+        return private.open_library(kind, namespace, "", *self.registered_as)
+
+    def _close(self) -> None:
+        library, self._library = self._library, None
+        if library is not None:
+            library.reset()
+
+
+class Definition(Entry):
+    """`schema` is the schema as the user wrote it, when it came from a command."""
+
+    def __init__(
+        self, op: str, text: str, source: Source, options: tuple[Any, ...] = ("", ()), schema: Schema | None = None
+    ) -> None:
+        super().__init__(op, source)
+        self.text = text
+        self.schema = schema
+        self._options = options  # alias analysis and tags
+        self._handles = Handles(op)
+
+    def add(self) -> None:
+        if self.present or self.destroyed:
+            return
+        library = self._open("FRAGMENT", self.op.partition("::")[0])
+        library.define(self.text, *self._options)
+        self._library, self.present = library, True
+        definitions[self.op] = self
+        private.defined_in_python.add(self.op)
+        self._handles.arm()
+        _notify("defined", self.op)
+
+    def drop(self) -> None:
+        if not self.present:
+            return
+        _notify("undefining", self.op)
+        self.present = False
+        del definitions[self.op]
+        private.defined_in_python.discard(self.op)
+        self._close()
+        self._handles.disarm()
+
+
+class Attachment(Entry):
+    """A kernel, or with an empty `op` a fallback. `function` is called as PyTorch calls it."""
+
+    def __init__(self, op: str, key: str, function: Callable[..., Any], source: Source, with_keys: bool = True) -> None:
+        super().__init__(op, source)
+        self.key = key
+        self.function = function
+        self.with_keys = with_keys
+
+    @property
+    def registration(self) -> Registration:
+        return Registration(self.op, self.key, self.source, self.function is torch.library.fallthrough_kernel)
+
+    def add(self) -> None:
+        if self.present or self.destroyed:
+            return
+        stack = _stacks.setdefault(self.op, {}).setdefault(self.key, [])
+        insort(stack, self, key=lambda attachment: attachment.serial)
+        self.present = True
+        try:
+            _reinstall(stack, stack.index(self))
+        except BaseException:
+            self.drop()
+            raise
+        _notify("kernels", self.op)
+
+    def drop(self) -> None:
+        if not self.present:
+            return
+        stack = _stacks[self.op][self.key]
+        stack.remove(self)
+        self.present = False
+        self._close()
+        # Under a dispatch mode or a tensor subclass, PyTorch calls the Python function that the key was given last,
+        # even one that has been removed. So the one that now serves the key is given to it again.
+        if stack:
+            _reinstall(stack, len(stack) - 1)
+        else:
+            self._forget_key()
+        _notify("kernels", self.op)
+
+    def _forget_key(self) -> None:
+        del _stacks[self.op][self.key]
+        if not _stacks[self.op]:
+            del _stacks[self.op]
+        if self.key == "Meta" and (original := private.python_meta_kernel(self.op)) is not None:
+            reminder = Attachment(self.op, self.key, original, self.source, with_keys=False)
+            reminder._install()
+            reminder._close()
+
+    def _install(self) -> None:
+        key = private.KEYS[self.key]
+        library = self._open("IMPL", self.op.partition("::")[0] or "_")
+        if self.op:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                library.impl(self.op, key, self.function, self.with_keys)
+        else:
+            library.fallback(key, self.function, self.with_keys)
+        self._library = library
+
+
+def _reinstall(stack: list[Attachment], start: int) -> None:
+    """Register a stack again from `start` up. A key holds one fallback at a time, so of those only the newest."""
+    is_fallback = not stack[0].op
+    for attachment in stack if is_fallback else stack[start:]:
+        attachment._close()
+    for attachment in stack[-1:] if is_fallback else stack[start:]:
+        attachment._install()

@@ -1,0 +1,109 @@
+"""Ops' schemas, registrations and tables, read from the dispatcher's own dumps and joined with the registry."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from opshell.dispatch.precedence import build_table, candidates
+from opshell.engines.pytorch import private, registry
+from opshell.errors import UnknownOpError
+from opshell.records import OpDescription, Registration, Source, Table
+from opshell.schema import Schema, parse_schema
+from opshell.suggest import did_you_mean, nearest_ops
+
+_KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :: .*\[ (?P<flags>[a-z ]*)\]")
+_FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[backend fallback\]")
+_PLACE = re.compile(r"registered at (?P<file>.*):(?P<line>\d+)")
+_BUILD_FOLDER = re.compile(r"^.*/pytorch/(?=(aten|build|c10|torch)/.*\.(cpp|cu|mm|h)$)")
+
+
+def op_names() -> list[str]:
+    return [name for name in private.all_op_names() if name != private.TRAMPOLINE]
+
+
+def real_schema(op: str) -> Any:
+    try:
+        return private.schema_of(op)
+    except RuntimeError:
+        raise UnknownOpError(f"there is no op {op}", hint=did_you_mean(nearest_ops(op, op_names()))) from None
+
+
+def schema(op: str) -> Schema:
+    definition = registry.definitions.get(op)
+    if definition is not None and definition.schema is not None:
+        return definition.schema
+    return _parsed(str(real_schema(op)))
+
+
+_parsed = functools.lru_cache(maxsize=8192)(parse_schema)
+
+
+def table(op: str) -> Table:
+    fallbacks.cache_clear()  # an extension may have brought one from C++
+    return build_table(op, str(schema(op)), registrations(op), fallbacks())
+
+
+def describe(op: str) -> OpDescription:
+    text = str(schema(op))
+    definition = registry.definitions.get(op)
+    source = definition.source if definition else _source(private.definition_place(op))
+    return OpDescription(op, text, source, private.tags_of(op), tuple(registrations(op)))
+
+
+def serving(op: str, key: str) -> tuple[str | None, Source | None]:
+    """One entry of the table, as where it is served from and the kernel's source."""
+    newest = {registration.key: registration for registration in reversed(registrations(op))}
+    fallback = next((fallback for fallback in fallbacks() if fallback.key == key), None)
+    served_from = next(candidates(key, newest, fallback is not None), None)
+    winner = fallback if served_from == "fallback" else newest.get(served_from or "")
+    return served_from, winner.source if winner else None
+
+
+def registrations(op: str) -> list[Registration]:
+    """The newest first within a key."""
+    known = {key: list(stack) for key, stack in registry.attachments(op).items()}
+    found = []
+    for dumped in _read(op, _KERNEL, private.dump(op)):
+        stack = known.get(dumped.key)
+        is_known = stack and (stack[-1].registered_as == dumped.source[1:3])
+        found.append(stack.pop().registration if stack and is_known else dumped)
+    return found
+
+
+@functools.cache
+def fallbacks() -> tuple[Registration, ...]:
+    """The newest first within a key. PyTorch shows them only in the table of an op, so one is defined for a moment."""
+    library = private.open_library("FRAGMENT", "opshell", "", private.HIDDEN_FILE, 0)
+    library.define("without_kernels() -> ()", "", ())
+    text = private.dump_table("opshell::without_kernels")
+    library.reset()
+    known = registry.attachments("")
+    own = [attachment.registration for stack in known.values() for attachment in reversed(stack)]
+    return (*own, *(dumped for dumped in _read("", _FALLBACK, text) if dumped.key not in known))
+
+
+def _forget_fallbacks(event: registry.Event, op: str) -> None:
+    if not op:
+        fallbacks.cache_clear()
+
+
+registry.observers.append(_forget_fallbacks)
+
+
+def _read(op: str, pattern: re.Pattern[str], dump: str) -> Iterable[Registration]:
+    for line in dump.split("\n"):
+        match = pattern.fullmatch(line)
+        if match and private.HIDDEN_FILE not in match["place"]:
+            yield Registration(op, match["key"], _source(match["place"]), "fallthrough" in (match["flags"] or ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _source(place: str) -> Source:
+    match = _PLACE.fullmatch(place)
+    if match is None:
+        return Source("pytorch", label=place)
+    # The folder in which the wheel was built means nothing here; the rest is a path in PyTorch's source tree.
+    return Source("pytorch", _BUILD_FOLDER.sub("", match["file"]), int(match["line"]))
