@@ -94,22 +94,24 @@ def _mentions_symint(type_: Type) -> bool:
 
 
 def encode(facts: OpFacts) -> str:
-    """Everything but the name, as tab-separated fields."""
+    """One line of tab-separated fields, the name first."""
     lists = (facts.keys, facts.runtime_keys, facts.fallthrough_keys, facts.tags, facts.flags)
     return "\t".join(
         [
+            facts.name,
             facts.kind,
             *(" ".join(sorted(words)) for words in lists),
             ",".join(map(_shorten, facts.group or ())),
             _shorten(facts.functional),
             _shorten(facts.view_copy),
-            facts.schema_text.removeprefix(facts.name),
+            facts.schema_text.removeprefix(facts.name) + "\n",
         ]
     )
 
 
-def decode(name: str, row: str) -> OpFacts:
-    kind, keys, runtime_keys, fallthrough_keys, tags, flags, group, functional, view_copy, rest = row.split("\t", 9)
+def decode(row: str) -> OpFacts:
+    fields = row.removesuffix("\n").split("\t", 10)
+    name, kind, keys, runtime_keys, fallthrough_keys, tags, flags, group, functional, view_copy, rest = fields
     return OpFacts(
         name,
         name + rest,

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from opshell.catalogue.facts import OpFacts, decode, encode
+from opshell.catalogue.facts import NAMESPACE, OpFacts, decode, encode
 from opshell.errors import UnknownOpError
 
 BUNDLED_PATH = os.path.join(os.path.dirname(__file__), "data", "aten.tsv")
@@ -16,25 +16,27 @@ BUNDLED_PATH = os.path.join(os.path.dirname(__file__), "data", "aten.tsv")
 class Catalogue:
     """The ATen ops of one PyTorch version, by full name (`aten::add.Tensor`). It never changes."""
 
-    def __init__(self, version: str, rows: dict[str, str]) -> None:
+    def __init__(self, version: str, rows: dict[str, str], methods: Iterable[str]) -> None:
         """The rows are sorted by name without overload; overloads stand in the order that a call tries them."""
         self.version = version
         self._rows = rows
         self._names = tuple(rows)
+        self._methods = frozenset(methods)
         self._decoded: dict[str, OpFacts] = {}
 
     @classmethod
     def of(cls, version: str, ops: Iterable[OpFacts]) -> Catalogue:
-        return cls(version, {op.name: encode(op) for op in sorted(ops, key=lambda op: _packet(op.name))})
+        ordered = sorted(ops, key=lambda op: _packet(op.name))
+        methods = (_packet(op.name).removeprefix(NAMESPACE) for op in ordered if op.is_method)
+        return cls(version, {op.name: encode(op) for op in ordered}, methods)
 
     @classmethod
-    def from_text(cls, text: str) -> Catalogue:
-        _credit, version, *lines = text.rstrip("\n").split("\n")
-        return cls(version, dict([line.split("\t", 1) for line in lines]))
+    def from_lines(cls, lines: Iterator[str]) -> Catalogue:
+        _credit, version, methods = next(lines), next(lines), next(lines)
+        return cls(version.strip(), {row[: row.index("\t")]: row for row in lines}, methods.split())
 
     def to_text(self, credit: str) -> str:
-        lines = [f"# {credit}", self.version, *(f"{name}\t{row}" for name, row in self._rows.items())]
-        return "\n".join(lines) + "\n"
+        return "".join([f"# {credit}\n{self.version}\n", " ".join(sorted(self._methods)), "\n", *self._rows.values()])
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -55,7 +57,7 @@ class Catalogue:
     def get(self, name: str) -> OpFacts | None:
         facts = self._decoded.get(name)
         if facts is None and name in self._rows:
-            facts = self._decoded[name] = decode(name, self._rows[name])
+            facts = self._decoded[name] = decode(self._rows[name])
         return facts
 
     def names(self) -> tuple[str, ...]:
@@ -64,6 +66,10 @@ class Catalogue:
     def native_names(self) -> tuple[str, ...]:
         """The ops that torchgen knows, and so a backend yaml may list."""
         return tuple(name for name, row in self._rows.items() if "not_native" not in row or self[name].native)
+
+    def method_names(self) -> frozenset[str]:
+        """The names, such as `add_`, that tensors have as methods."""
+        return self._methods
 
     def overloads(self, packet: str) -> tuple[str, ...]:
         """The full names of `aten::add`'s overloads, in the order that `torch.ops.aten.add` tries them."""
@@ -85,7 +91,7 @@ class Catalogue:
 def bundled() -> Catalogue:
     """The catalogue of the PyTorch version whose rules opshell follows."""
     with open(BUNDLED_PATH, encoding="utf-8") as file:
-        return Catalogue.from_text(file.read())
+        return Catalogue.from_lines(file)
 
 
 def _packet(name: str) -> str:
