@@ -135,7 +135,8 @@ _LOOKING = (
         "keys",
         "the dispatch keys, or those of a tensor",
         (Parameter("EXPR", "python", optional=True),),
-        (_JSON,),
+        (_JSON, Flag("--all", "list the keys of every backend")),
+        details="EXPR is a tensor, a key set, or the name of an alias key.",
         example="keys ones(2)",
     ),
     Command(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from opshell.records import OpDescription, Site, Table, Trace
+from opshell.records import OpDescription
 
 
 class Failed(NamedTuple):
@@ -34,11 +34,6 @@ class OpSheet(NamedTuple):
 
 class Shown(NamedTuple):
     sheets: tuple[OpSheet, ...]
-
-
-class TableView(NamedTuple):
-    table: Table  # JSON has all of it
-    keys: tuple[str, ...]  # the rows to draw, highest priority first
 
 
 class KeyRow(NamedTuple):
@@ -92,34 +87,3 @@ class Timing(NamedTuple):
 class Bench(NamedTuple):
     call: str
     timings: tuple[Timing, ...]
-
-
-class TraceView(NamedTuple):
-    """A trace, and how it was asked for. The filters hold for text and JSON alike."""
-
-    trace: Trace
-    call: str = ""  # the traced code
-    number: int = 0  # among the kept traces, from 1; 0 when it is not kept
-    summary: bool = False
-    op: str = ""  # a glob: only hops of these ops
-    depth: int | None = None  # 1 leaves the outermost hops
-    chrome: str = ""  # the file that the session writes it to
-
-
-class HopChange(NamedTuple):
-    """One hop of two aligned traces. `changed` is the same op and key, served by another kernel."""
-
-    change: Literal["same", "changed", "added", "removed"]
-    depth: int  # from 0
-    before: Site | None
-    after: Site | None
-    before_ns: int | None  # total time
-    after_ns: int | None
-
-
-class Comparison(NamedTuple):
-    before: TraceView
-    after: TraceView
-    hops: tuple[HopChange, ...]  # in the order of the tree
-    before_ns: int
-    after_ns: int

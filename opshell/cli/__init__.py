@@ -1,0 +1,71 @@
+"""The command line. A subcommand is `main(argv, options)` in the module of its name, imported when it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from opshell.cli.options import parse_command_line
+
+INTERRUPTED = 130
+_OUTPUT_FAULTS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_streams()
+    try:
+        code = _run(sys.argv[1:] if argv is None else list(argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return INTERRUPTED
+    except OSError as error:
+        _drop_output()
+        _say(f"error: cannot write the output: {error.strerror}")
+        return 1
+    return code
+
+
+def _run(argv: list[str]) -> int:
+    try:
+        module, arguments, options = parse_command_line(argv)
+        return int(import_module(f"opshell.cli.{module}").main(arguments, options))
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        _say(str(stop.code))
+        return 1
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _OUTPUT_FAULTS and error.filename is None:
+            raise
+        from opshell.render.streams import Streams
+        from opshell.session.reports import report
+
+        described = report(error)
+        Streams().error(described)
+        return described.exit_code
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed before opshell started
+            setattr(sys, name, io.StringIO())
+        elif isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_output() -> None:
+    """Python flushes once more as it exits, and would complain again."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr)

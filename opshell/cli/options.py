@@ -1,0 +1,100 @@
+"""The options before the subcommand. They are read by hand: importing argparse would cost more than all the rest."""
+
+from __future__ import annotations
+
+import gc
+from typing import TYPE_CHECKING, NamedTuple
+
+from opshell.errors import UsageError
+from opshell.suggest import did_you_mean, nearest
+
+if TYPE_CHECKING:
+    from opshell.catalogue import Catalogue
+    from opshell.session import Session
+
+SUBCOMMANDS = {
+    "demo": ("", "a short tour: define, impl, trace, export"),
+    "run": ("[-i] FILE [ARG…]", "run an .ops script, or a .py file with the session's names"),
+    "test": ("[--update] PATH…", "run each X.ops and compare its output with X.out"),
+    "tui": ("[FILE]", "the full-screen workbench"),
+    "lint": ("YAML…", "every problem of a backend yaml"),
+    "stubs": ("-s YAML -o DIR", "C++ stubs for a backend yaml"),
+    "trace": ("PROGRAM.py [ARG…]", "trace an unchanged PyTorch program"),
+    "coverage": ("YAML [PROGRAM.py [ARG…]]", "what a backend covers: of ATen, or of what a program calls"),
+}
+OPTIONS = {
+    "-c": ("TEXT", "run TEXT as a script"),
+    "--torch": ("", "use the installed PyTorch's dispatcher"),
+    "--load": ("NAME", "load a plugin, a script or a yaml first; may be repeated"),
+    "--native-functions": ("FILE", "take ATen from another version's native_functions.yaml"),
+    "--version": ("", "print the version"),
+    "--help": ("", "print this help; after a subcommand, that subcommand's"),
+}
+_SPELLINGS = {"-h": "--help", "help": "--help", "-V": "--version", "--native_functions": "--native-functions"}
+
+
+class Options(NamedTuple):
+    torch: bool = False
+    load: tuple[str, ...] = ()
+    native_functions: str | None = None
+
+    def catalogue(self) -> Catalogue:
+        from opshell.catalogue import bundled, from_native_functions
+
+        return bundled() if self.native_functions is None else from_native_functions(self.native_functions)
+
+    def session(self) -> Session:
+        # Imports make much that lives for ever, and looking for garbage in it is a good part of the start-up time.
+        gc.disable()
+        try:
+            from opshell.session import Session
+
+            session = Session(torch=self.torch, native_functions=self.native_functions)
+            gc.freeze()
+        finally:
+            gc.enable()
+        for what in self.load:
+            session.load(what)
+        return session
+
+
+def parse_command_line(argv: list[str]) -> tuple[str, list[str], Options]:
+    """The module to run, its arguments, and the options."""
+    options, rest = Options(), list(argv)
+    script: list[str] = []
+    while rest:
+        word = rest.pop(0)
+        if word in SUBCOMMANDS and not script:
+            return word, rest, options
+        name, equals, value = word.partition("=")
+        name = _SPELLINGS.get(name, name)
+        if name not in OPTIONS:
+            raise _unknown(word, after_script=bool(script))
+        if OPTIONS[name][0] and not equals:
+            if not rest:
+                raise UsageError(f"{name} needs {OPTIONS[name][0]}")
+            value = rest.pop(0)
+        elif equals and not OPTIONS[name][0]:
+            raise UsageError(f"{name} takes no value")
+        if name in ("--help", "--version"):
+            return "about", [name], options
+        if name == "-c":
+            script.append(value)
+        elif name == "--torch":
+            options = options._replace(torch=True)
+        elif name == "--load":
+            options = options._replace(load=(*options.load, value))
+        else:
+            options = options._replace(native_functions=value)
+    return "shell", script, options
+
+
+def _unknown(word: str, after_script: bool) -> UsageError:
+    fallback = "`opshell --help` lists them"
+    if word.startswith("-"):
+        return UsageError(f"there is no option {word}", hint=did_you_mean(nearest(word, OPTIONS, 1)) or fallback)
+    if after_script:
+        return UsageError(f"-c takes one argument, and {word} follows it", hint="put the whole script in quotes")
+    if word.endswith((".ops", ".py")):
+        return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell run {word}`?")
+    return UsageError(f"there is no subcommand {word}", hint=did_you_mean(nearest(word, SUBCOMMANDS, 2)) or fallback)

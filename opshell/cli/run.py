@@ -1,0 +1,38 @@
+"""`opshell run`."""
+
+from __future__ import annotations
+
+import argparse
+
+from opshell.cli.options import Options
+from opshell.cli.parser import Parser
+from opshell.cli.shell import read_input
+from opshell.files import read_text
+
+
+def main(argv: list[str], options: Options) -> int:
+    parser = Parser("run", "Run an .ops script, or a .py file as plain Python with the session's names.")
+    parser.add_argument("-i", "--interactive", action="store_true", help="then stay in the REPL, after an error too")
+    parser.add_argument("program", metavar="FILE [ARG…]", nargs=argparse.REMAINDER, help="the file, and its sys.argv")
+    arguments = parser.parse_args(argv)
+    program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not program:
+        parser.error("run needs FILE")
+    file, *file_arguments = program
+    if not arguments.interactive:
+        options.session().run_file(file, file_arguments)
+        return 0
+
+    from opshell.session.reports import report
+
+    read_text(file)  # a file that cannot be read is a wrong call, and leaves nothing to look at
+    session = options.session()
+    try:
+        session.run_file(file, file_arguments)
+    except SystemExit:
+        pass
+    except KeyboardInterrupt:
+        session.output.notice("interrupted")
+    except Exception as error:
+        session.output.error(report(error))
+    return read_input(session)

@@ -1,0 +1,31 @@
+"""`opshell` with no subcommand: the text of -c, a script on standard input, or the REPL."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from opshell.files import MAX_FILE_BYTES, decode
+
+if TYPE_CHECKING:
+    from opshell.cli.options import Options
+    from opshell.session import Session
+
+
+def main(argv: list[str], options: Options) -> int:
+    session = options.session()
+    if not argv:
+        return read_input(session)
+    session.run("\n".join(argv), "<command>")
+    return 0
+
+
+def read_input(session: Session) -> int:
+    if sys.stdin is None:
+        return 0
+    if sys.stdin.isatty():
+        from opshell.repl import run_repl
+
+        return run_repl(session) or 0
+    session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
+    return 0

@@ -1,0 +1,80 @@
+"""`bench CALL`"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import statistics
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+from opshell.commands.invocation import Invocation
+from opshell.commands.results import Bench, Timing
+from opshell.dispatch.precedence import ALIASES, EXPLICIT
+from opshell.errors import Place
+from opshell.records import Total
+from opshell.tracing.recorder import Recorder
+from opshell.workspace.snippets import Snippet
+from opshell.workspace.state import Workspace
+
+_BATCH_SECONDS = 0.01
+_TOTAL_SECONDS = 1.0
+_FEWEST_BATCHES, _MOST_BATCHES = 3, 21
+_TRACED_BATCHES, _MOST_TRACED_CALLS = 3, 200
+
+
+class _Discard(io.TextIOBase):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def run(workspace: Workspace, invocation: Invocation) -> Bench:
+    code = invocation.required_code
+    call = workspace.prepare(code)
+    workspace.keep_result(call())  # the first call pays for what is set up once
+    return Bench(code.title, (measure(workspace, call),))
+
+
+def measure(workspace: Workspace, call: Callable[[], Any], label: str = "") -> Timing:
+    """Time a call that has run once already. What it prints meanwhile is dropped."""
+    nothing = workspace.prepare(Snippet("None", Place("<bench>", 1)))
+    overhead_ns = min(timeit.repeat(nothing, number=200, repeat=5)) / 200 * 1e9
+    with contextlib.redirect_stdout(_Discard()):
+        calls, seconds = _batch_size(call)
+        batches = max(_FEWEST_BATCHES, min(_MOST_BATCHES, int(_TOTAL_SECONDS / seconds)))
+        samples = timeit.repeat(call, number=calls, repeat=batches)
+        times_ns = [max(sample / calls * 1e9 - overhead_ns, 0.0) for sample in samples]
+        median_ns = statistics.median(times_ns)
+        timing = Timing(label, median_ns, min(times_ns), statistics.stdev(times_ns), batches, calls)
+        return _with_split(workspace, call, timing)
+
+
+def _batch_size(call: Callable[[], Any]) -> tuple[int, float]:
+    calls = 1
+    while (seconds := timeit.timeit(call, number=calls)) < _BATCH_SECONDS:
+        calls *= 4 if seconds < _BATCH_SECONDS / 8 else 2
+    return calls, seconds
+
+
+def _with_split(workspace: Workspace, call: Callable[[], Any], timing: Timing) -> Timing:
+    """Kernel time is the self time of the hops that compute. All the rest of the call counts as dispatch."""
+    calls = min(timing.calls, _MOST_TRACED_CALLS)
+    traces = []
+    for _ in range(_TRACED_BATCHES if timing.calls > 1 else 1):
+        recorder = Recorder(max_hops=0)
+        with workspace.engine.tracing(recorder):
+            timeit.timeit(call, number=calls)
+        traces.append(recorder.finish())
+    trace = min(traces, key=lambda trace: sum(total.self_ns for total in trace.totals))
+    if not trace.count:
+        return timing
+    traced_ns = sum(total.self_ns for total in trace.totals) / calls
+    computing_ns = sum(total.self_ns for total in trace.totals if _computes(total)) / calls
+    # Where tracing slowed the hops down, their shares still hold.
+    kernel_ns = computing_ns * min(timing.median_ns / traced_ns, 1) if traced_ns else 0.0
+    return timing._replace(dispatch_ns=timing.median_ns - kernel_ns, kernel_ns=kernel_ns, hops=trace.count // calls)
+
+
+def _computes(total: Total) -> bool:
+    return total.key in ALIASES[EXPLICIT] or (total.served_from or "").startswith("Composite")

@@ -1,0 +1,103 @@
+"""`define SCHEMA`"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from opshell.commands.invocation import Invocation
+from opshell.engines.protocol import Kernel
+from opshell.errors import CommandError, Place, SchemaError
+from opshell.records import Registration, Source
+from opshell.schema import Schema, parse_schema
+from opshell.workspace import registering, signatures
+from opshell.workspace.snippets import Snippet
+from opshell.workspace.state import Workspace
+
+
+def run(workspace: Workspace, invocation: Invocation) -> None:
+    schema = _parse(invocation.required_code)
+    if "::" not in schema.name:
+        schema = dataclasses.replace(schema, name=f"user::{schema.name}")
+    source = Source(workspace.origin, invocation.place.file, invocation.place.line)
+    if schema.full_name in workspace.engine.overloads(schema.name):
+        _replace(workspace, schema, source)
+    else:
+        registering.define(workspace, schema, source)
+        workspace.notice(f"defined {schema.full_name}{_how_to_call(workspace, schema)}")
+    workspace.last_op = schema.full_name
+
+
+def _parse(code: Snippet) -> Schema:
+    text = code.text
+    if len(text) > 1 and text[0] == text.rstrip()[-1] and text[0] in "'\"":
+        text = " " + text.rstrip()[1:-1]  # pasted from Python with its quotes; the space keeps the columns
+    try:
+        return parse_schema(text)
+    except SchemaError as error:
+        error.place = _in_script(error.place, code.place)
+        raise
+
+
+def _in_script(inner: Place | None, start: Place) -> Place:
+    if inner is None:
+        return start
+    if inner.line > 1:
+        return inner._replace(file=start.file, line=start.line + inner.line - 1)
+    return start._replace(column=start.column + max(inner.column, 1) - 1, width=inner.width)
+
+
+def _how_to_call(workspace: Workspace, schema: Schema) -> str:
+    library, _, name = schema.name.partition("::")
+    owner, bound = workspace.bound_names.get(name, ("", None))
+    if owner == schema.name and workspace.namespace.get(name) is bound:
+        return ""
+    return f"; the name {name} is taken, so call it as ops.{library}.{name}"
+
+
+def _replace(workspace: Workspace, schema: Schema, source: Source) -> None:
+    engine, op = workspace.engine, schema.full_name
+    if op not in engine.own_ops():
+        raise CommandError(
+            f"{op} was not defined in this session, so it cannot be defined again",
+            hint="`impl` gives it other kernels; for an op of your own, leave the namespace out",
+        )
+    if str(engine.schema(op)) == str(schema):
+        workspace.on_undo(lambda: None)  # so that `undo` takes this line back, and not the one before it
+        workspace.notice(f"redefined {op} as it was; its kernels stay")
+        return
+    oldest_first = engine.describe(op).registrations[::-1]
+    registering.remove_op(workspace, op)
+    registering.define(workspace, schema, source)
+    kept, dropped = [], []
+    for registration in oldest_first:
+        kernel = _refitted(workspace, registration, schema)
+        if kernel is None:
+            dropped.append(registration)
+        else:
+            registering.attach(workspace, op, registration.key, kernel)
+            kept.append(registration)
+    workspace.notice(f"redefined {op}" + (f"; kept its kernels at {_keys(kept)}" if kept else ""))
+    if dropped:
+        workspace.warn(
+            f"dropped the kernels of {op} at {_keys(dropped)}, which were written for the old schema",
+            "attach new ones with `impl`; `undo` brings the old definition back",
+        )
+
+
+def _refitted(workspace: Workspace, registration: Registration, schema: Schema) -> Kernel | None:
+    """The kernel for the new schema. How `Library` calls its kernels is not known here, so those are dropped."""
+    source = registration.source
+    if registration.fallthrough:
+        return Kernel(None, "tensors", source)
+    for attached_key, kernel in reversed(workspace.kernels.get(registration.op, [])):
+        if attached_key == registration.key and kernel.source == source and source.function is not None:
+            try:
+                return kernel._replace(function=signatures.fit(source.function, schema))
+            except TypeError:
+                return None
+    return None
+
+
+def _keys(registrations: Sequence[Registration]) -> str:
+    return ", ".join(dict.fromkeys(registration.key for registration in registrations))

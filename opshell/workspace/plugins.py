@@ -1,0 +1,76 @@
+"""Finding plugins, and running their `setup`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from opshell.errors import CommandError, UsageError
+from opshell.files import read_text
+from opshell.suggest import did_you_mean, nearest
+from opshell.workspace.snippets import remember_source
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from opshell.workspace.state import Workspace
+
+GROUP = "opshell.backends"
+
+
+def installed() -> dict[str, EntryPoint]:
+    """The plugins that packages announce. None of them is imported."""
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name)}
+
+
+def load_named(workspace: Workspace, name: str) -> None:
+    entries = installed()
+    if name not in entries:
+        hint = did_you_mean(nearest(name, entries)) or "`plugins` lists them; a file ends in .py, .ops or .yaml"
+        raise CommandError(f"there is no plugin {name}", hint=hint)
+    _set_up(workspace, name, entries[name].load)
+    workspace.assign("plugins", (*workspace.plugins, name))
+
+
+def load_file(workspace: Workspace, path: str) -> None:
+    text = read_text(path).text.replace("\r\n", "\n")
+    workspace.running_files.append(path)
+    try:
+        _set_up(workspace, path, lambda: _import(path, text))
+    finally:
+        workspace.running_files.pop()
+    workspace.assign("plugins", tuple(dict.fromkeys((*workspace.plugins, path))))
+
+
+def _import(path: str, text: str) -> ModuleType:
+    # Its own name could hide a real module's, as `logging.py` would.
+    module = ModuleType("opshell_plugin_" + os.path.splitext(os.path.basename(path))[0])
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    remember_source(path, text)
+    exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _set_up(workspace: Workspace, name: str, find: Callable[[], Any]) -> None:
+    previous, workspace.origin = workspace.origin, "plugin"
+    try:
+        found = find()
+        setup = getattr(found, "setup", None) if isinstance(found, ModuleType) else found
+        if callable(setup):
+            setup(workspace.host)
+    except (Exception, SystemExit) as error:
+        cause = error.message if isinstance(error, CommandError | UsageError) else f"{type(error).__name__}: {error}"
+        first_line = cause.partition("\n")[0]
+        raise CommandError(f"the plugin {name} failed, and was rolled back: {first_line}") from error
+    finally:
+        workspace.origin = previous
+    if not callable(setup):
+        raise CommandError(
+            f"{name} is no plugin: it has no function setup(session)", hint="`opshell run FILE.py` runs plain Python"
+        )

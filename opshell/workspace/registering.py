@@ -1,0 +1,154 @@
+"""Defining ops and attaching kernels, each step with its way back."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from opshell.dispatch.keys import has_memory
+from opshell.dispatch.precedence import IMPLICIT
+from opshell.engines.protocol import Kernel
+from opshell.errors import CommandError, Place
+from opshell.records import Registration, Source
+from opshell.workspace import signatures
+from opshell.workspace.groups import keeping_group_served
+from opshell.workspace.lookup import short_name
+
+if TYPE_CHECKING:
+    from opshell.schema import Schema
+    from opshell.workspace.state import Workspace
+
+
+def define(workspace: Workspace, schema: Schema, source: Source) -> None:
+    with _keeping_name_bound(workspace, schema.name):
+        workspace.on_undo(workspace.engine.define(schema, source))
+
+
+def remove_op(workspace: Workspace, op: str) -> None:
+    with _keeping_name_bound(workspace, op):
+        workspace.on_undo(workspace.engine.remove_op(op))
+
+
+def bind_name(workspace: Workspace, op: str) -> bool:
+    """Let the op's bare name call it, if that name is free. The name goes when its last overload does."""
+    qualified = op.partition(".")[0]
+    library, _, name = qualified.partition("::")
+    namespace = workspace.namespace
+    owner, bound = workspace.bound_names.get(name, ("", None))
+    if owner == qualified:
+        del workspace.bound_names[name]
+        if namespace.get(name) is bound:
+            del namespace[name]
+    is_taken = name in namespace or hasattr(builtins, name) or keyword.iskeyword(name)
+    if is_taken or not workspace.engine.overloads(qualified):
+        return False
+    namespace[name] = getattr(getattr(workspace.engine_names["ops"], library), name)
+    workspace.bound_names[name] = (qualified, namespace[name])
+    return True
+
+
+@contextmanager
+def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
+    def rebind() -> None:
+        bind_name(workspace, op)
+
+    workspace.on_undo(rebind)
+    yield
+    rebind()
+
+
+def attach(workspace: Workspace, op: str, key: str, kernel: Kernel) -> list[str]:
+    """Attach a kernel. Gives the other ops of its group that are served by derived kernels now."""
+    with keeping_group_served(workspace, op, key) as derived:
+        workspace.on_undo(workspace.engine.impl(op, key, kernel))
+    attached = workspace.kernels.setdefault(op, [])
+    attached.append((key, kernel))
+    workspace.on_undo(lambda: attached.__delitem__(-1))
+    return derived
+
+
+def detach(workspace: Workspace, op: str, key: str) -> None:
+    with keeping_group_served(workspace, op, key):
+        workspace.on_undo(workspace.engine.remove_kernel(op, key))
+
+
+def source_of(workspace: Workspace, function: Callable[..., Any] | None, place: Place) -> Source:
+    if function is workspace.engine_names["fallthrough_kernel"]:
+        function = None
+    name = "fallthrough" if function is None else getattr(function, "__name__", type(function).__name__)
+    return Source(workspace.origin, place.file, place.line, str(name).strip("<>"), function)
+
+
+def implement(workspace: Workspace, op: str, keys: Sequence[str], source: Source, *, tensors: bool = False) -> None:
+    """What `impl` does. A source without a function is a fallthrough."""
+    function = None if source.function is None else _fitted(source.function, workspace.engine.schema(op))
+    for key in dict.fromkeys(keys):
+        registrations = workspace.engine.describe(op).registrations
+        composite_keys = _autograd_keys_from_composite(workspace, op, registrations)
+        kernel = Kernel(function, "arrays" if has_memory(key) and not tensors else "tensors", source)
+        derived = attach(workspace, op, key, kernel)
+        previous = next((registration for registration in registrations if registration.key == key), None)
+        workspace.notice(_attached_notice(op, key, source, previous, derived))
+        if composite_keys:
+            _warn_of_lost_autograd(workspace, op, key, composite_keys)
+
+
+def set_fallback(workspace: Workspace, key: str, source: Source) -> None:
+    """What `fallback` does. A source without a function is a fallthrough."""
+    if source.function is not None and not signatures.takes_an_op(source.function):
+        raise CommandError(
+            "this fallback cannot take an op and its arguments", hint="write lambda op, *args, **kwargs: …"
+        )
+    workspace.on_undo(workspace.engine.fallback(key, Kernel(source.function, "boxed", source)))
+
+
+def set_cpu_fallback(workspace: Workspace, key: str, place: Place) -> None:
+    if not has_memory(key) or key == "CPU":
+        raise CommandError(f"the CPU fallback is for another device with memory, and {key} is none")
+    source = Source(workspace.origin, place.file, place.line, "cpu fallback")
+    workspace.on_undo(workspace.engine.fallback(key, Kernel(workspace.engine.cpu_fallback, "boxed", source)))
+
+
+def describe_source(source: Source) -> str:
+    if source.origin in ("user", "plugin") and source.file:
+        return f"from {Place(source.file, source.line)}"
+    return {"builtin": "built in", "pytorch": "PyTorch's own"}.get(source.origin, source.origin)
+
+
+def _fitted(function: Callable[..., Any], schema: Schema) -> Callable[..., Any]:
+    try:
+        return signatures.fit(function, schema)
+    except TypeError as error:
+        raise CommandError(
+            f"this kernel cannot take the arguments of {schema}: {error}",
+            hint=f"a kernel gets every argument: lambda {signatures.parameter_list(schema)}: …",
+        ) from None
+
+
+def _attached_notice(op: str, key: str, source: Source, previous: Registration | None, derived: list[str]) -> str:
+    what = "fallthrough" if source.function is None else "kernel"
+    text = f"attached a {what} to {op} at {key}"
+    if previous is not None:
+        text = f"replaced the kernel of {op} at {key} ({describe_source(previous.source)})"
+    return f"{text}; it also serves {' and '.join(map(short_name, derived))}" if derived else text
+
+
+def _autograd_keys_from_composite(workspace: Workspace, op: str, registrations: Sequence[Registration]) -> list[str]:
+    if all(registration.key != IMPLICIT for registration in registrations):
+        return []
+    entries = workspace.engine.table(op).entries
+    return [key for key, entry in entries.items() if key.startswith("Autograd") and entry.served_from == IMPLICIT]
+
+
+def _warn_of_lost_autograd(workspace: Workspace, op: str, key: str, composite_keys: list[str]) -> None:
+    entries = workspace.engine.table(op).entries
+    lost = [name for name in composite_keys if entries[name].served_from in (None, "fallback", "ambiguous")]
+    if lost:
+        autograd_key = lost[0] if len(lost) == 1 else "Autograd"
+        workspace.warn(
+            f"{op} is composite, and a {key} kernel takes its autograd away: {autograd_key} no longer decomposes it",
+            f"give it a kernel at {autograd_key} too, or `undo` and implement the ops that it decomposes into",
+        )
