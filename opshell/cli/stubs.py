@@ -1,0 +1,94 @@
+"""`opshell stubs`: C++ for a backend yaml, with the flags of `python -m torchgen.gen_backend_stubs`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from opshell.backends.lint import refusals
+from opshell.backends.reader import read_backend_yaml
+from opshell.backends.stubs import output
+from opshell.backends.stubs.plan import Plan, make_plan
+from opshell.cli.parser import Parser
+from opshell.errors import OpshellError, Place, UsageError
+from opshell.files import read_text
+from opshell.records import Problem
+from opshell.render.streams import Streams
+
+if TYPE_CHECKING:
+    from opshell.cli.options import Options
+
+# torchgen refuses a file for these, though what it asks for is clear.
+_HARMLESS = ("no-wrapper", "deep-namespace", "empty-section", "encoding")
+
+
+def _parser() -> Parser:
+    parser = Parser("stubs", "Write the C++ declarations and registrations of a backend yaml's kernels.")
+    add = parser.add_argument
+    add("-s", "--source-yaml", "--source_yaml", required=True, metavar="YAML", help="the backend yaml")
+    add("-o", "--output-dir", "--output_dir", required=True, metavar="DIR", help="the folder to write to")
+    add("--dry-run", "--dry_run", nargs="?", const=True, type=_truth, metavar="BOOL", help="check, and write nothing")
+    add("--impl-path", "--impl_path", metavar="FILE", help="fail unless this C++ file defines every kernel")
+    add("--project", action="store_true", help="add kernels to fill in, a device runtime, a Makefile and a loader")
+    return parser
+
+
+def _truth(text: str) -> bool:
+    return text.lower() not in ("", "0", "false", "no", "off")
+
+
+def main(argv: list[str], options: Options) -> int:
+    arguments = _parser().parse_args(argv)
+    if not arguments.output_dir:
+        raise UsageError("the output folder has no name", hint="write `-o .` for the working directory")
+    doc, catalogue, out = read_backend_yaml(arguments.source_yaml), options.catalogue(), Streams()
+    if problems := [problem for problem in refusals(doc, catalogue) if problem.code not in _HARMLESS]:
+        return _refuse(problems, out)
+    plan = make_plan(doc, catalogue)
+    if arguments.project:
+        _require_device(plan, doc.place_of("backend"))
+    elif not plan.backend.kernels:
+        out.warning("wrote nothing, as the yaml lists no ops under `supported`", "--project starts a backend with none")
+        return 0
+    if arguments.impl_path is not None and (problems := _definition_problems(plan, arguments.impl_path)):
+        return _refuse(problems, out)
+    _bring_up_to_date(plan, arguments, out)
+    return 0
+
+
+def _refuse(problems: Sequence[Problem], out: Streams) -> int:
+    for problem in problems:
+        out.error(OpshellError(problem.message, hint=problem.hint, place=problem.place))
+    out.notice("wrote no stubs")
+    return 1
+
+
+def _require_device(plan: Plan, place: Place) -> None:
+    from opshell.backends.stubs.project import DEVICE_KEYS
+
+    if plan.backend.key not in DEVICE_KEYS:
+        message = f"--project makes a device, and {plan.backend.key} is not the key of one"
+        raise OpshellError(message, hint="use `backend: PrivateUse1`", place=place)
+
+
+def _definition_problems(plan: Plan, path: str) -> list[Problem]:
+    from opshell.backends.stubs.definitions import definition_problems
+
+    return list(definition_problems(plan, read_text(path).text, path))
+
+
+def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace, out: Streams) -> None:
+    folder = arguments.output_dir
+    prepared = output.prepare(plan, folder, as_project=arguments.project)
+    if not arguments.dry_run:
+        output.write(prepared, folder)
+    for name in prepared.changed:
+        out.notice(f"{'would write' if arguments.dry_run else 'wrote'} {os.path.join(folder, name)}")
+    if prepared.unchanged:
+        out.notice(f"left as they are: {', '.join(prepared.unchanged)}")
+    for warning in prepared.warnings:
+        out.warning(warning)
+    if "Makefile" in prepared.changed and not arguments.dry_run:
+        out.notice(f"build it with `make -j` in {folder}; then `from loader import device` gives PyTorch the device")
