@@ -37,6 +37,7 @@ _ABOUT = {
     "Sparse": "sparse tensors",
     "Quantized": "quantized tensors",
     "Mkldnn": "oneDNN's layout",
+    "Metal": "",
     "Meta": "shapes without memory",
 }
 

@@ -40,9 +40,18 @@ def run(workspace: Workspace, invocation: Invocation) -> object:
         elif path.lower().endswith(".py"):
             plugins.load_file(workspace, path)
         else:
-            workspace.host.run_file(path)
+            _run_script(workspace, path)
     workspace.notice(f"loaded {what}")
     return None
+
+
+def _run_script(workspace: Workspace, path: str) -> None:
+    try:
+        workspace.host.run_file(path)
+    except BaseException:
+        if os.path.isfile(path):
+            workspace.notice(f"{os.path.basename(path)} stopped, and its changes are rolled back")
+        raise
 
 
 def _refuse_cycle(workspace: Workspace, path: str) -> None:

@@ -17,7 +17,7 @@ class Parameter(NamedTuple):
     repeated: bool = False
 
     def __str__(self) -> str:
-        text = self.name + ("[,KEY…]" if self.kind == "keys" else "…" if self.repeated else "")
+        text = self.name + ("…" if self.repeated else "[,KEY…]" if self.kind == "keys" else "")
         return f"[{text}]" if self.optional else text
 
 
@@ -187,7 +187,7 @@ _CALLING = (
         "which hops differ between two traces, and by how much time",
         (Parameter("BEFORE", "number", optional=True), Parameter("AFTER", "number", optional=True)),
         (_JSON,),
-        details="Traces are numbered from 1. Without numbers it compares the last two; with one, that one and the last.",
+        details="Traces count from 1. Without numbers it compares the last two; with one, that one and the last.",
         example="compare 1 3",
         replayed=False,
     ),

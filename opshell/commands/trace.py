@@ -37,10 +37,18 @@ def run(workspace: Workspace, invocation: Invocation) -> TraceView | Failed:
         call=code.title,
         number=workspace.traces[-1].number + 1 if workspace.traces else 1,
     )
-    workspace.traces[:] = [*workspace.traces, view][-KEPT_TRACES:]
+    _keep(workspace.traces, view)
     if invocation.has("--chrome"):
         _write_chrome(workspace, view, invocation.word("--chrome"))
     return view if failure is None else Failed(view, failure)
+
+
+def _keep(traces: list[TraceView], view: TraceView) -> None:
+    """The oldest traces make room. The last two always stay, to be compared."""
+    traces.append(view)
+    del traces[:-KEPT_TRACES]
+    while len(traces) > 2 and sum(kept.trace.count for kept in traces if kept.trace.hops) > MAX_HOPS:
+        del traces[0]
 
 
 def _write_chrome(workspace: Workspace, view: TraceView, path: str) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from opshell.errors import CommandError, Place
 from opshell.files import read_text
 from opshell.session import statements
-from opshell.session.splitter import normalize, split
+from opshell.session.splitter import normalize, pasted_output, split
 from opshell.workspace.history import Entry, quoted
 from opshell.workspace.snippets import remember_source
 from opshell.workspace.state import Workspace
@@ -73,6 +73,8 @@ class Session:
         """Run a script up to its first error, which is raised. Gives the last statement's value or record."""
         file = name or f"<input {next(_input_numbers)}>"
         remember_source(file, normalize(text))
+        if skipped := pasted_output(text):
+            self.output.notice(f"left out {skipped} pasted line{'s' * (skipped > 1)} of old output")
         result = None
         for statement in split(text):
             with self._running(statement.text):

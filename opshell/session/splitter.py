@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from typing import NamedTuple
 
 from opshell.commands.registry import COMMANDS
+from opshell.session.lines import is_blank, logical_line
 
-_FIRST_WORD = re.compile(r"(%?)([A-Za-z_]\w*)(?:[ \t]+|$)")
+_FIRST_WORD = re.compile(r"(%?)([A-Za-z_]\w*)(?:[ \t]+|(?=:?[ \t]*(?:#|$)))")
 _ASSIGNMENT = re.compile(r"(?:[-+*/%@&|^]|//|\*\*|>>|<<)?=(?!=)")
 _CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
-_PROMPT = re.compile(r"(?:>>>|\.\.\.)(?: |$)")
-_OUTSIDE_STRING = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]""")
+_PROMPT = re.compile(r">>>(?: |$)")
+_CONTINUATION = re.compile(r"\.\.\.(?: |$)")
 
 
 class Statement(NamedTuple):
@@ -23,39 +25,76 @@ class Statement(NamedTuple):
     unfinished: bool = False  # the text ends inside brackets or a string, or after a backslash
 
 
-class _Line(NamedTuple):
-    """A logical line: as many physical ones as its brackets, strings and backslashes join."""
-
-    end: int  # the index after its last physical line
-    last_character: str  # comments left out
-    unfinished: bool
-
-
 def normalize(text: str) -> str:
     """Plain line ends, no byte order mark, no pasted prompts and no common indent. Lines keep their numbers."""
-    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    first = next((line for line in lines if not _is_blank(line)), "")
-    indent = first[: len(first) - len(first.lstrip(" \t"))]
-    if indent:
-        lines = [line.removeprefix(indent) for line in lines]
-    if first.lstrip().startswith(">>>"):
-        # A pasted transcript: its lines without a prompt are old output.
-        return "\n".join(line[4:] if _PROMPT.match(line) else "" for line in lines)
+    lines = _plain_lines(text)
     if ">>>" in text:
-        _strip_stray_prompts(lines)
+        _strip_prompts(lines)
     return "\n".join(lines)
 
 
-def _strip_stray_prompts(lines: list[str]) -> None:
-    index, pasted = 0, False
+def pasted_output(text: str) -> int:
+    """How many lines `normalize` takes for the old output in a pasted transcript, and leaves out."""
+    return _strip_prompts(_plain_lines(text)) if ">>>" in text else 0
+
+
+def _plain_lines(text: str) -> list[str]:
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    first = _first_line(lines)
+    indent = first[: len(first) - len(first.lstrip(" \t"))]
+    return [line.removeprefix(indent) for line in lines] if indent else lines
+
+
+def _first_line(lines: list[str]) -> str:
+    return next((line for line in lines if not is_blank(line)), "")
+
+
+def _strip_prompts(lines: list[str]) -> int:
+    """Prompts inside strings stay. Gives the number of lines of old output, which are made empty."""
+    is_transcript = _PROMPT.match(_first_line(lines))
+    index = dropped = 0
     while index < len(lines):
-        pasted = lines[index].startswith(">>> ")
-        following = index
-        while pasted and following < len(lines):
-            lines[following] = lines[following][4:]
-            following += 1
-            pasted = following < len(lines) and lines[following][:4] in ("... ", "...")
-        index = _logical_line(lines, index).end
+        start = index
+        if _PROMPT.match(lines[index]):
+            while index == start or (index < len(lines) and _CONTINUATION.match(lines[index])):
+                lines[index] = lines[index][4:]
+                index += 1
+        line = logical_line(lines, start)
+        awaits_block = line.last_character == ":" and index <= line.end
+        was_prompted, index = index > start, max(index, line.end)
+        if is_transcript and was_prompted and not awaits_block:
+            dropped += _drop_output(lines, index)
+    return dropped
+
+
+def _drop_output(lines: list[str], index: int) -> int:
+    """Make the paragraphs up to the next prompt empty, but stop at one that is code."""
+    dropped = 0
+    while index < len(lines) and not _PROMPT.match(lines[index]):
+        end = index + 1
+        while end < len(lines) and lines[end].strip() and not _PROMPT.match(lines[end]):
+            end += 1
+        paragraph = lines[index:end]
+        if _first_line(paragraph):
+            if _is_code(paragraph):
+                break
+            dropped += sum(not is_blank(line) for line in paragraph)
+            lines[index:end] = [""] * len(paragraph)
+        index = end
+    return dropped
+
+
+def _is_code(lines: list[str]) -> bool:
+    """A printed value such as `tensor([1.])` reads as an expression too, so only other statements tell."""
+    tells = False
+    for statement in _statements(lines):
+        try:
+            nodes = [] if statement.command else ast.parse(statement.text).body
+        except (SyntaxError, ValueError):
+            return False
+        is_value = bool(nodes) and all(isinstance(node, ast.Expr) for node in nodes)
+        tells = tells or not is_value or statement.text.startswith("print(")
+    return tells
 
 
 def command_name(line: str) -> str | None:
@@ -69,11 +108,14 @@ def command_name(line: str) -> str | None:
 
 
 def split(text: str) -> list[Statement]:
-    lines = normalize(text).split("\n")
+    return _statements(normalize(text).split("\n"))
+
+
+def _statements(lines: list[str]) -> list[Statement]:
     statements = []
     index = 0
     while index < len(lines):
-        if _is_blank(lines[index]):
+        if is_blank(lines[index]):
             index += 1
         else:
             statements.append(_statement(lines, index))
@@ -95,12 +137,12 @@ def is_complete(text: str) -> bool:
 
 def _statement(lines: list[str], start: int) -> Statement:
     command = command_name(lines[start])
-    header = last = _logical_line(lines, start, plain=_takes_no_code(command))
+    header = last = logical_line(lines, start, plain=_takes_no_code(command))
     opens_block = header.last_character == ":"
     decorated = lines[start].startswith("@")
     while True:
         index = last.end
-        while index < len(lines) and _is_blank(lines[index]):
+        while index < len(lines) and is_blank(lines[index]):
             index += 1
         if index == len(lines):
             break
@@ -108,7 +150,7 @@ def _statement(lines: list[str], start: int) -> Statement:
         if not (line[0] in " \t" or decorated or (command is None and _CLAUSE.match(line))):
             break
         decorated = decorated and line.startswith("@")
-        last = _logical_line(lines, index)
+        last = logical_line(lines, index)
         opens_block = opens_block or (command is None and last.last_character == ":")
     text = "\n".join(lines[start : last.end])
     return Statement(text, start + 1, command, header.end - start, opens_block, last.unfinished)
@@ -118,64 +160,3 @@ def _takes_no_code(command: str | None) -> bool:
     """Brackets and quotes in a file's name or a pattern do not carry a command on to the next line."""
     known = COMMANDS.get(command or "")
     return known is not None and all(parameter.kind not in ("python", "schema") for parameter in known.parameters)
-
-
-def _logical_line(lines: list[str], index: int, plain: bool = False) -> _Line:
-    if plain:
-        return _Line(index + 1, "", False)
-    depth, quote, last_character = 0, "", ""
-    while index < len(lines):
-        code, depth, quote = _scan(lines[index], depth, quote)
-        index += 1
-        last_character = code.rstrip()[-1:] or last_character
-        continued = code.endswith("\\")
-        if len(quote) == 1 and not continued:
-            return _Line(index, last_character, False)  # a string with no end: Python will say so
-        if depth <= 0 and not quote and not continued:
-            return _Line(index, last_character, False)
-    return _Line(index, last_character, True)
-
-
-def _scan(line: str, depth: int, quote: str) -> tuple[str, int, str]:
-    """The line without its comment, and the depth of brackets and the open quote at its end."""
-    position = 0
-    while True:
-        if quote:
-            position = _string_end(line, position, quote)
-            if position < 0:
-                return line, depth, quote
-            quote = ""
-        match = _OUTSIDE_STRING.search(line, position)
-        if match is None:
-            return line, depth, quote
-        token, position = match[0], match.end()
-        if token == "#":
-            return line[: match.start()], depth, quote
-        if token in "([{":
-            depth += 1
-        elif token in ")]}":
-            depth -= 1
-        else:
-            quote = token
-
-
-def _string_end(line: str, position: int, quote: str) -> int:
-    """The position after the closing quote, or -1."""
-    while (found := line.find(quote, position)) >= 0:
-        before = line[position:found]
-        if (len(before) - len(before.rstrip("\\"))) % 2 == 0:
-            return found + len(quote)
-        position = found + 1
-    return -1
-
-
-def without_comments(text: str) -> str:
-    code_lines, depth, quote = [], 0, ""
-    for line in text.split("\n"):
-        code, depth, quote = _scan(line, depth, quote)
-        code_lines.append(code)
-    return "\n".join(code_lines).rstrip()
-
-
-def _is_blank(line: str) -> bool:
-    return line.lstrip()[:1] in ("", "#")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.commands.registry import COMMANDS
 from opshell.errors import CommandError, OpshellError, Place
-from opshell.session.splitter import Statement, without_comments
+from opshell.session.lines import without_comments
+from opshell.session.splitter import Statement
 from opshell.workspace import snippets
 from opshell.workspace.history import Entry
 from opshell.workspace.snippets import Snippet

@@ -12,7 +12,7 @@ from opshell.dispatch.keys import has_memory
 from opshell.dispatch.precedence import IMPLICIT
 from opshell.engines.protocol import Kernel
 from opshell.errors import CommandError, Place
-from opshell.records import Registration, Source
+from opshell.records import Registration, Source, TableEntry
 from opshell.workspace import signatures
 from opshell.workspace.groups import keeping_group_served
 from opshell.workspace.lookup import short_name
@@ -143,9 +143,15 @@ def _autograd_keys_from_composite(workspace: Workspace, op: str, registrations: 
     return [key for key, entry in entries.items() if key.startswith("Autograd") and entry.served_from == IMPLICIT]
 
 
+def _has_autograd(entry: TableEntry) -> bool:
+    """A built-in formula that takes over does not count: it needs backward kernels that the backend lacks."""
+    is_authored = entry.source is not None and entry.source.origin in ("user", "plugin")
+    return entry.served_from == IMPLICIT or (is_authored and entry.served_from != "fallback")
+
+
 def _warn_of_lost_autograd(workspace: Workspace, op: str, key: str, composite_keys: list[str]) -> None:
     entries = workspace.engine.table(op).entries
-    lost = [name for name in composite_keys if entries[name].served_from in (None, "fallback", "ambiguous")]
+    lost = [name for name in composite_keys if not _has_autograd(entries[name])]
     if lost:
         autograd_key = lost[0] if len(lost) == 1 else "Autograd"
         workspace.warn(
