@@ -282,7 +282,18 @@ HANDLER_CACHE = (OpOverload, "_dispatch_cache")
 COMPILER_STATE = _need_place("_guards._TLS")
 RUN_BACKWARD = _need_place("autograd._engine_run_backward")
 LIBRARY_RESET = _need_place("_C._DispatchModule.reset")
-LIBRARY_ADDITIONS = [_need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl", "fallback")]
+LIBRARY_ADDITIONS = [_need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl")]
+LIBRARY_FALLBACK = _need_place("_C._DispatchModule.fallback")
+JIT_TRACERS = [
+    _need_place(f"_C.{name}")
+    for name in (
+        "_create_graph_by_tracing",
+        "_create_function_from_trace",
+        "_create_function_from_trace_with_dict",
+        "ScriptModule._create_method_from_trace",
+        "ScriptModule._create_method_from_trace_with_dict",
+    )
+]
 raw_impl = _need("_C._DispatchModule.impl")
 raw_reset = _need("_C._DispatchModule.reset")
 

@@ -1,0 +1,44 @@
+"""Finding the user's line behind an outermost call."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+import opshell
+
+# The call was made by one of PyTorch's own modules as it was being imported, as the compiler's are on first use.
+PYTORCH_IMPORT = ("", 0)
+
+_USER, _LIBRARY, _IMPORTER = range(3)
+_OWN_FOLDER = os.path.dirname(opshell.__file__) + os.sep
+_PASSED_OVER = ("torch", "contextlib", "copy", "threading")
+_kinds: dict[str, int] = {}
+
+
+def find_caller() -> tuple[str, int] | None:
+    """The innermost line that is neither PyTorch's nor opshell's. Autograd's own threads have none."""
+    try:
+        frame: FrameType | None = sys._getframe(2)  # past this function and the hook
+    except ValueError:
+        return None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        kind = _kinds.get(file)
+        if kind is None:
+            kind = _kinds[file] = _kind_of(file, frame)
+        if kind == _USER:
+            return file, frame.f_lineno
+        if kind == _IMPORTER:
+            return PYTORCH_IMPORT
+        frame = frame.f_back
+    return None
+
+
+def _kind_of(file: str, frame: FrameType) -> int:
+    if file.startswith("<frozen importlib"):
+        return _IMPORTER
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_generated = file.startswith("<eval_with_key>") or ":codegen(" in file
+    return _LIBRARY if package in _PASSED_OVER or is_generated or file.startswith(_OWN_FOLDER) else _USER

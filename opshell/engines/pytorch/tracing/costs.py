@@ -1,0 +1,34 @@
+"""What a hop costs in C++, on the way into a hook and out of it, where the hook's clock cannot see it."""
+
+from __future__ import annotations
+
+import functools
+
+from opshell.engines.pytorch import private
+from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hooks, unobserved
+from opshell.engines.pytorch.tracing.tracer import Tracer
+from opshell.tracing.recorder import Recorder
+
+_CALLS = 40
+
+
+@functools.cache
+def hop_costs() -> tuple[int, int]:
+    """Nanoseconds in the hop's own time, and in its parent's. Timed on two hops whose kernels do next to nothing."""
+    recorder = Recorder()
+    hooks = Hooks(Tracer(recorder).hook)
+    included = private.DispatchKeySet(private.DispatchKey.AutogradCPU).add(HOOK_KEY)
+    with unobserved():
+        tensor = torch.empty(1, device="cpu")
+        try:
+            hooks.add(["aten::is_same_size"])
+            with private.ForceKeys(included, private.DispatchKeySet(private.DispatchKey.Python)):
+                for _ in range(_CALLS):
+                    torch.is_same_size(tensor, tensor)
+        finally:
+            hooks.remove_all()
+    calls = [hop for hop in recorder.finish().hops if hop.children]
+    inside = min((hop.children[0].total_ns for hop in calls), default=0)
+    both = min((hop.self_ns for hop in calls), default=0)
+    return inside, max(both - inside, 0)

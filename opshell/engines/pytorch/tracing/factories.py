@@ -1,0 +1,25 @@
+"""The backend that BackendSelect picks. For an op without tensors, no hook sees the hop that follows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.engines.pytorch import private
+from opshell.engines.pytorch.private import torch
+
+_LAYOUT_PREFIXES = {torch.strided: "", torch.sparse_coo: "Sparse", private.mkldnn_layout: "Mkldnn"}
+_QUANTIZED = frozenset((torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4))
+
+
+def selects_backend(schema: Any) -> bool:
+    return {"dtype", "layout", "device"} <= {argument.name for argument in schema.arguments if argument.kwarg_only}
+
+
+def selected_backend(options: dict[str, Any]) -> str:
+    """The key for a call's `dtype`, `layout` and `device`."""
+    device, layout = options.get("device"), options.get("layout")
+    backend = "CPU" if device is None else private.key_for_device(device.type)
+    prefix = "" if layout is None else _LAYOUT_PREFIXES.get(layout, "SparseCsr")
+    if not prefix and options.get("dtype") in _QUANTIZED:
+        prefix = "Quantized"
+    return f"{prefix}{backend}"

@@ -1,0 +1,74 @@
+"""The kernels at PythonDispatcher: one for each op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opshell.engines.pytorch import private
+
+# Called with the key set and then the op's arguments.
+Hook = Callable[..., Any]
+
+HOOK_KEY = private.DispatchKey.PythonDispatcher
+
+
+class Hooks:
+    """Registered hooks. They belong to one library for each namespace, and so leave a namespace at a time."""
+
+    def __init__(self, make_hook: Callable[[str], Hook]) -> None:
+        self._make_hook = make_hook
+        self._namespaces: dict[str, tuple[Any, list[str]]] = {}
+
+    def add(self, ops: Iterable[str]) -> None:
+        for op in ops:
+            namespace = op.partition("::")[0]
+            if namespace not in self._namespaces:
+                self._namespaces[namespace] = (private.open_library("IMPL", namespace, "", private.HIDDEN_FILE, 0), [])
+            library, hooked = self._namespaces[namespace]
+            private.raw_impl(library, op, HOOK_KEY, self._make_hook(op), True)
+            hooked.append(op)
+
+    def has(self, op: str) -> bool:
+        namespace = op.partition("::")[0]
+        return namespace in self._namespaces and op in self._namespaces[namespace][1]
+
+    def remove_all(self) -> None:
+        for namespace in list(self._namespaces):
+            self._remove(namespace)
+
+    def remove_orphans(self) -> None:
+        """A hook keeps a removed op's entry alive, and in it PyTorch's pointer to a freed Python object."""
+        defined = set(private.all_op_names())
+        for namespace, (_, hooked) in list(self._namespaces.items()):
+            if not defined.issuperset(hooked):
+                self._remove(namespace)
+                self.add(op for op in hooked if op in defined)
+
+    def references(self) -> list[object]:
+        """What keeps the hooks' C++ objects alive. Another thread may be inside one, waiting for the GIL."""
+        return [private.computed_kernel(op, HOOK_KEY) for _, hooked in self._namespaces.values() for op in hooked]
+
+    def _remove(self, namespace: str) -> None:
+        if namespace in self._namespaces:  # a library's finalizer can get here first
+            private.raw_reset(self._namespaces[namespace][0])
+            del self._namespaces[namespace]
+
+
+def run_untraced(call: Hook, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a kernel so that no hop below it meets a hook."""
+    with private.DisablePythonDispatcher():
+        return call(keys.remove(HOOK_KEY), *args, **kwargs)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For the tracer's own tensor work, which no hook, mode, transform or autograd is to see."""
+    nothing = private.DispatchKeySet(private.DispatchKey.Undefined)
+    above_backends = private.every_key() - private.keys_below(private.DispatchKey.Python)
+    with (
+        private.DisableTorchFunction(),
+        private.ForceKeys(nothing.add(private.DispatchKey.BackendSelect), above_backends.add(HOOK_KEY)),
+    ):
+        yield

@@ -1,0 +1,11 @@
+"""What a trace says when it leaves something out."""
+
+CHILD_PROCESSES = "not traced: child processes, such as a DataLoader's workers"
+COMPILER = "the compiler's own calls are folded away (torch.compile, torch.export); kernels that it fuses make no hops"
+JIT_TRACE = "not traced: the calls that torch.jit.trace records"
+LAUNCH_TIMES = "times on {} are launch times: its kernels run later, on the device"
+OLDER_THREADS = "not traced: threads that were already running ({})"
+PYTHON_DISPATCHER = "not traced: calls under PyTorch's own Python dispatcher (make_fx, fake tensors)"
+SUBCLASS_CONSTRUCTOR = "not traced: the calls inside Tensor.__new__ of a subclass"
+THREADS_DURING_PAUSE = "not traced: the calls of other threads while PyTorch's compiler was at work"
+TRANSFORM = "not traced under torch.func.grad and jvp: the backward pass, and the inside of calls with a Python number"

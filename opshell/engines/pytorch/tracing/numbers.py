@@ -1,0 +1,98 @@
+"""Numbers in the place of tensors.
+
+C++ passes the 1 of `x + 1` as a tensor marked as a wrapped number, which takes no part in type promotion. A hook gets
+it as a plain number, and must hand on a marked tensor again.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.tracing.hooks import Hook, unobserved
+
+NUMBER_TYPES = frozenset((bool, int, float, complex))
+_CACHE_SIZE = 512
+_cache: dict[tuple[str, bool], Any] = {}
+
+
+def wrapped(number: complex) -> Any:
+    """The tensor that C++ would make for this number."""
+    identity = (repr(number), torch.is_inference_mode_enabled())  # 1 equals 1.0, and 0.0 equals -0.0
+    tensor = _cache.get(identity)
+    if tensor is None:
+        tensor = _newly_wrapped(number)
+        if len(_cache) >= _CACHE_SIZE:
+            _cache.clear()
+        _cache[identity] = tensor
+    return tensor
+
+
+def _newly_wrapped(number: complex) -> Any:
+    with unobserved():
+        # `mul` wraps any number that it gets, and returns its `out`: Python's one way to such a tensor.
+        return torch.mul(number, number, out=number).fill_(number)
+
+
+def _rewrap(value: Any) -> Any:
+    if type(value) is list:
+        return [_rewrap(item) for item in value]
+    return wrapped(value) if type(value) in NUMBER_TYPES else value
+
+
+def _is_number(value: Any) -> bool:
+    if type(value) is list:
+        return not NUMBER_TYPES.isdisjoint(map(type, value))
+    return type(value) in NUMBER_TYPES
+
+
+class TensorSlots:
+    """Where one op takes and returns tensors."""
+
+    def __init__(self, schema: Any) -> None:
+        slots = [(index, argument) for index, argument in enumerate(schema.arguments) if "Tensor" in str(argument.type)]
+        self._positions = [index for index, argument in slots if not argument.kwarg_only]
+        self._keywords = [argument.name for _, argument in slots if argument.kwarg_only and not argument.is_out]
+        self._written = {index for index, argument in slots if argument.is_write}
+        self._results = ["Tensor" in str(result.type) for result in schema.returns]
+        self.empty = not slots
+        # Most ops have only single tensors that are always passed, and a hook checks those without a call.
+        self.simple = tuple(
+            index
+            for index, argument in slots
+            if str(argument.type) == "Tensor" and not argument.kwarg_only and not argument.has_default_value()
+        )
+        self.all_simple = len(self.simple) == len(self._positions) and not self._keywords
+
+    def hold_numbers(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        for index in self._positions:
+            if index < len(args) and _is_number(args[index]):
+                return True
+        return any(_is_number(kwargs.get(name)) for name in self._keywords)
+
+    def wrap_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        positional = list(args)
+        for index in self._positions:
+            if index < len(args):
+                is_written = index in self._written and type(args[index]) in NUMBER_TYPES
+                positional[index] = _newly_wrapped(args[index]) if is_written else _rewrap(args[index])
+        if self._keywords:
+            kwargs = {name: _rewrap(value) if name in self._keywords else value for name, value in kwargs.items()}
+        return tuple(positional), kwargs
+
+    def wrapping_results(self, call: Hook) -> Hook:
+        """An op such as `to` can return its argument, which then turns into a number once more."""
+        are_tensors = self._results
+
+        def call_and_wrap(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = call(*args, **kwargs)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            if len(are_tensors) > 1:
+                pairs = zip(result, are_tensors, strict=True)
+                return tuple(_rewrap(value) if is_tensor else value for value, is_tensor in pairs)
+            return _rewrap(result) if are_tensors == [True] else result
+
+        return call_and_wrap

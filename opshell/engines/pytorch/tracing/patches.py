@@ -1,0 +1,36 @@
+"""Replacing an attribute for a while."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+_ABSENT = object()
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
+    """If the traced code puts its own replacement on top, that one stays."""
+    previous = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if vars(owner).get(name) is value:
+            if previous is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, previous)
+
+
+def wrapped_by(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Send calls of a function or method to `wrapper(original, *args, **kwargs)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return replaced(owner, name, staticmethod(replacement) if name == "__new__" else replacement)

@@ -1,0 +1,104 @@
+"""What a trace keeps of a hop's arguments: enough to describe them later, and never a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.engines.pytorch import private
+from opshell.engines.pytorch.private import has_torch_function, torch
+from opshell.tracing.summaries import tensor_summary
+
+_MAX_ITEMS = 6
+_MAX_TEXT = 40
+_MAX_LABELS = 4096
+_PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
+_KEPT_AS_IS = frozenset(
+    (bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+)
+
+
+class _Label(str):
+    """A finished summary, as opposed to a string argument."""
+
+    __slots__ = ()
+
+
+class _TensorLabels(dict[tuple[Any, Any, Any], _Label]):
+    """Summaries by dtype, shape and device. A model has few, so a million hops share them."""
+
+    def __missing__(self, traits: tuple[Any, Any, Any]) -> _Label:
+        if len(self) >= _MAX_LABELS:
+            self.clear()
+        label = self[traits] = _tensor_label(*traits)
+        return label
+
+
+_labels = _TensorLabels()
+
+
+def take_snapshot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The positional arguments, and then a dict if there are keyword arguments."""
+    snapshot: tuple[Any, ...] = ()
+    for value in args:
+        kind = type(value)
+        if kind in _PLAIN_TENSORS and not has_torch_function(value):
+            try:
+                value = _labels[value.dtype, value.shape, value.device]
+            except (RuntimeError, TypeError):  # a nested tensor has no shape, and a symbolic shape no hash
+                value = _keep(value)
+        elif kind not in _KEPT_AS_IS:
+            value = _keep(value)
+        snapshot += (value,)
+    if kwargs:
+        snapshot += ({name: _keep(value) for name, value in kwargs.items()},)
+    return snapshot
+
+
+def describe_snapshot(snapshot: tuple[Any, ...]) -> tuple[str, ...]:
+    if snapshot and type(snapshot[-1]) is dict:
+        keywords = (f"{name}={_describe(value)}" for name, value in snapshot[-1].items())
+        return (*map(_describe, snapshot[:-1]), *keywords)
+    return tuple(map(_describe, snapshot))
+
+
+def summarize(value: Any) -> str:
+    return _describe(_keep(value))
+
+
+def _keep(value: Any) -> Any:
+    kind = type(value)
+    if kind in _KEPT_AS_IS:
+        return value
+    if kind is list or kind is tuple:
+        if len(value) > _MAX_ITEMS:
+            return (*take_snapshot(tuple(value[: _MAX_ITEMS - 1]), {}), _Label(f"… {len(value)} in all"))
+        return take_snapshot(tuple(value), {})
+    if issubclass(kind, torch.Tensor):
+        return _look_closely(value)
+    return _Label(kind.__name__)
+
+
+def _look_closely(tensor: Any) -> _Label:
+    """Reading even a dtype is a call that `__torch_function__` would see."""
+    with private.DisableTorchFunction(), private.DisablePythonDispatcher():
+        try:
+            shape = tensor.shape
+        except (RuntimeError, TypeError):
+            shape = ("…",)
+        return _tensor_label(tensor.dtype, shape, tensor.device)
+
+
+def _tensor_label(dtype: Any, shape: Any, device: Any) -> _Label:
+    place = str(device) if device.index else device.type
+    return _Label(tensor_summary(str(dtype).removeprefix("torch."), shape, place))
+
+
+def _describe(value: Any) -> str:
+    kind = type(value)
+    if kind is _Label:
+        return str(value)
+    if kind is tuple:
+        return f"[{', '.join(map(_describe, value))}]"
+    if kind is str:
+        return repr(value if len(value) <= _MAX_TEXT else value[:_MAX_TEXT] + "…")
+    return str(value).removeprefix("torch.")
