@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from opshell.engines.pytorch import private
+from opshell.engines.pytorch import private, registry
 from opshell.errors import NoKernelError, OpRuntimeError
 
 # Python's own limit comes first unless the user has raised it, and knows nothing of the C++ frames in between.
 MAX_DEPTH = 400
 
 _NUMBERS = (int, float, complex)
+_slots: dict[str, list[tuple[int, str]]] = {}
 
 
 class _Running(threading.local):
@@ -57,14 +59,46 @@ def redispatch(*args: Any, **kwargs: Any) -> Any:
             f"{op} cannot redispatch from {private.key_name(key)}: the call has no key below it",
             hint="a backend's kernel works out the result itself",
         )
-    return call_boxed(private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
+    return call_boxed(op, private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
 
 
-def call_boxed(kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_boxed(op: str, kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a `redispatch_boxed` or a `call_boxed` with a kernel's arguments, among which numbers stand for Tensors."""
-    if any(isinstance(value, _NUMBERS) for value in (*args, *kwargs.values())):
+    if _has_numbers(op, args, kwargs):
         return private.allowing_numbers(lambda: kernel(keys, *args, **kwargs))
     return kernel(keys, *args, **kwargs)
+
+
+def handle(op: str) -> Any:
+    """The op's overload. One of ATen takes the numbers back that its kernels get for Tensors."""
+    overload = private.overload(op)
+    if op.startswith("aten::") and op not in registry.definitions:
+        private.take_numbers(overload, functools.partial(_has_numbers, op))
+    return overload
+
+
+def _has_numbers(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    for index, name in _tensor_slots(op):
+        value = args[index] if index < len(args) else kwargs.get(name)
+        if isinstance(value, _NUMBERS) or (isinstance(value, list) and any(isinstance(v, _NUMBERS) for v in value)):
+            return True
+    return False
+
+
+def _tensor_slots(op: str) -> list[tuple[int, str]]:
+    """The position and name of each argument that takes Tensors."""
+    if op not in _slots:
+        arguments = enumerate(private.schema_of(op).arguments)
+        _slots[op] = [(index, argument.name) for index, argument in arguments if "Tensor" in str(argument.type)]
+    return _slots[op]
+
+
+def _forget_slots(event: registry.Event, op: str) -> None:
+    if event == "undefining":
+        _slots.pop(op, None)
+
+
+registry.observers.append(_forget_slots)
 
 
 def _highest(keys: Any) -> Any:

@@ -23,7 +23,7 @@ def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     if private.included_keys().has(private.DispatchKey.PythonDispatcher):
         keys = keys.add(private.DispatchKey.PythonDispatcher)
     kernel = private.dispatcher_handle(op).redispatch_boxed
-    return run_on_cpu(name, lambda args, kwargs: calls.call_boxed(kernel, keys, args, kwargs), args, kwargs)
+    return run_on_cpu(name, lambda args, kwargs: calls.call_boxed(name, kernel, keys, args, kwargs), args, kwargs)
 
 
 def run_on_cpu(op: str, kernel: Callable[[Any, Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -84,10 +84,11 @@ class _Visit:
         """Give each tensor the shape, and if need be the memory, that the kernel gave its stand-in."""
         for tensor, stand_in in self._pairs:
             storage, cpu_storage = tensor.untyped_storage(), stand_in.untyped_storage()
-            if cpu_storage.nbytes() and cpu_storage.data_ptr() != storage.data_ptr():
-                memory.grow(storage, cpu_storage.nbytes())
+            moved = cpu_storage.nbytes() and cpu_storage.data_ptr() != storage.data_ptr()
+            if moved:
+                storage = memory.grow(storage, cpu_storage.nbytes())
                 memory.bytes_of(storage)[: cpu_storage.nbytes()] = memory.bytes_of(cpu_storage)
-            if _geometry(stand_in) != _geometry(tensor):
+            if moved or _geometry(stand_in) != _geometry(tensor):
                 memory.place(tensor, storage, *_geometry(stand_in))
 
     def to_device(self, value: Any) -> Any:

@@ -73,6 +73,7 @@ def set_up(name: str) -> None:
         memory.device = torch.device(name, 0)
         private.print_from_cpu(name)
         _allocate_storages()
+        _copy_pending_views()
 
 
 def kernels() -> list[registry.Attachment]:
@@ -82,6 +83,7 @@ def kernels() -> list[registry.Attachment]:
     return [
         *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
         *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in HANDED_TO_FALLBACK),
+        registry.Attachment("", f"Autocast{KEY}", torch.library.fallthrough_kernel, built_in),
     ]
 
 
@@ -93,6 +95,13 @@ def _hand_over(op: str) -> Callable[..., Any]:
         return fallbacks[-1].function(keys, private.overload(op), *args)
 
     return kernel
+
+
+def _copy_pending_views() -> None:
+    """Resolving a conjugate or negative view copies it, so a copy that resolved first would recur until it crashed."""
+    for key in ("Conjugate", "Negative"):
+        source = Source("pytorch", label="a device's copy resolves the view")  # so that `remove` refuses it
+        registry.Attachment("aten::_copy_from", key, torch.library.fallthrough_kernel, source).add()
 
 
 def _allocate_storages() -> None:

@@ -19,7 +19,6 @@ _ON_CPU = (
 )
 
 _META_KEYS = private.DispatchKeySet(private.DispatchKey.Meta)
-_copy = memory.stock_kernel("copy_")
 # A meta tensor is made first, so that PyTorch itself judges sizes, strides and memory formats.
 _meta_empty = memory.stock_kernel("empty.memory_format", "Meta")
 _meta_empty_strided = memory.stock_kernel("empty_strided", "Meta")
@@ -42,7 +41,7 @@ def _empty_strided(
 
 
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
-    run_on_cpu("aten::copy_", lambda args, _: calls.call_boxed(_copy, memory.CPU_KEYS, args, {}), (target, source), {})
+    _copy(target, source)
     return target
 
 
@@ -67,7 +66,7 @@ def _set_storage(tensor: Any, storage: Any, offset: int, size: Sequence[int], st
     else:
         stride = _meta_empty(_META_KEYS, size, device="meta").stride()
     if elements := memory.span(size, stride):
-        memory.grow(storage, (offset + elements) * tensor.itemsize)
+        storage = memory.grow(storage, (offset + elements) * tensor.itemsize)
     return memory.place(tensor, storage, offset, size, stride)
 
 
@@ -92,10 +91,12 @@ def _on_cpu(name: str) -> Callable[..., Any]:
     kernel = memory.stock_kernel(name)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return calls.call_boxed(kernel, memory.CPU_KEYS, args, kwargs)
+        return calls.call_boxed(f"aten::{name}", kernel, memory.CPU_KEYS, args, kwargs)
 
     return lambda *args, **kwargs: run_on_cpu(f"aten::{name}", call, args, kwargs)
 
+
+_copy = _on_cpu("copy_")
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "empty.memory_format": _empty,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from opshell.dispatch import keys as key_table
 from opshell.engines.protocol import Backend, Kernel, Undo
-from opshell.engines.pytorch import device, kernels, libraries, missing, private, registry, tables
+from opshell.engines.pytorch import calls, device, kernels, libraries, missing, private, registry, tables
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
@@ -48,7 +48,7 @@ class PyTorchEngine:
 
     def handle(self, op: str) -> Any:
         tables.real_schema(op)
-        return private.overload(op)
+        return calls.handle(op)
 
     def describe(self, op: str) -> OpDescription:
         return tables.describe(op)
@@ -228,8 +228,10 @@ def _check_key(key: str) -> None:
 
 def _check_definable(schema: Schema) -> None:
     op = schema.full_name
-    if op in private.overloads_of(schema.name):
+    if op in private.overloads_of(schema.name, with_script=True):
         raise OpRuntimeError(f"{op} is already defined")
+    if (attribute := private.hiding_attribute(op)) is not None:
+        raise CommandError(f"PyTorch could not call {op}, since {attribute} is something else", hint="rename it")
 
 
 def _first_line(error: Exception) -> str:

@@ -10,11 +10,13 @@ import numpy as np
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, private, tables
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.results import Misfit, fit_results
-from opshell.errors import OpRuntimeError
-from opshell.records import Source
+from opshell.engines.pytorch.promises import promise_of
+from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
+from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.schema import Argument, Schema
 from opshell.schema.defaults import SCALAR_TYPES
+
+_FALLTHROUGH: Callable[..., Any] = torch.library.fallthrough_kernel
 
 # What a default stands for, where schemas give it as a number.
 _ENUMS: dict[str, dict[int, Any]] = {
@@ -59,8 +61,8 @@ def _default(argument: Argument) -> Any:
 class _Arrays:
     """One call's tensors as arrays, and the way back."""
 
-    def __init__(self, on_cpu: bool) -> None:
-        self._on_cpu = on_cpu
+    def __init__(self, device: Any) -> None:
+        self._device = device  # that of the results
         self._pairs: list[tuple[memory.Array, Any]] = []
 
     def unwrap(self, value: Any) -> Any:
@@ -80,65 +82,90 @@ class _Arrays:
         """None when the value can be no tensor."""
         if not isinstance(value, np.ndarray | np.generic) or memory.torch_dtype(value.dtype) is None:
             return None
-        for array, tensor in self._pairs:
+        pairs = [(array, tensor) for array, tensor in self._pairs if tensor.device == self._device]
+        for array, tensor in pairs:
             if array is value and array.shape == tensor.shape:
                 return tensor
-        storages = [tensor.untyped_storage() for _, tensor in self._pairs]
-        return memory.tensor_of(np.asarray(value), storages, self._on_cpu)
+        storages = [tensor.untyped_storage() for _, tensor in pairs]
+        return memory.tensor_of(np.asarray(value), storages, on_cpu=self._device == memory.CPU)
+
+    def release(self) -> None:
+        windows = [memory.window_of(array) for array, _ in self._pairs]
+        self._pairs.clear()
+        for window in filter(None, windows):
+            memory.pin_if_kept(window)
 
 
 def adapt(op: str, key: str, kernel: Kernel) -> Callable[..., Any]:
     """The function to register for one op. It takes the key set first."""
-    function = kernel.function
-    if function is None:
-        return torch.library.fallthrough_kernel  # type: ignore[no-any-return]
-    signature = _Signature(tables.schema(op))
-
-    def run(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return _run(op, key, kernel, signature, keys, args, kwargs)
-
-    return run
+    if kernel.function is None:
+        return _FALLTHROUGH
+    return _Runner(op, key, kernel.function, kernel).run
 
 
 def adapt_fallback(key: str, kernel: Kernel) -> Callable[..., Any]:
     """The function to register for every op. It takes the key set and the op first."""
-    if kernel.function is None:
-        return torch.library.fallthrough_kernel  # type: ignore[no-any-return]
-    signatures: dict[Any, _Signature] = {}  # by handle, since a name may be defined again with another schema
+    function = kernel.function
+    if function is None:
+        return _FALLTHROUGH
+    runners: dict[Any, _Runner] = {}  # by handle, since a name may be defined again with another schema
 
     def run(keys: Any, handle: Any, /, *args: Any, **kwargs: Any) -> Any:
-        op = handle.name()
-        if handle not in signatures:
-            signatures[handle] = _Signature(tables.schema(op))
-        return _run(op, key, kernel, signatures[handle], keys, args, kwargs)
+        if handle not in runners:
+            runners[handle] = _Runner(handle.name(), key, function, kernel)
+        return runners[handle].run(keys, *args, **kwargs)
 
     return run
 
 
-def _run(
-    op: str, key: str, kernel: Kernel, signature: _Signature, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    assert kernel.function is not None
-    args, kwargs = signature.complete(args, kwargs)
-    given = args
-    wrap = None
-    if kernel.style == "arrays":
-        arrays = _Arrays(on_cpu=key == "CPU")
-        args, kwargs, wrap = arrays.unwrap(args), arrays.unwrap(kwargs), arrays.wrap
-    elif kernel.style == "boxed":
-        args = (private.overload(op), *args)
-    running = calls.enter(op, keys)
-    try:
-        result = kernel.function(*args, **kwargs)
-    finally:
-        running.pop()
-    try:
-        return fit_results(signature.schema, given, result, wrap)
-    except Misfit as misfit:
-        raise OpRuntimeError(f"{op}: {_naming(kernel.source, key)} {misfit}", hint=misfit.hint) from None
+class _Runner:
+    """Calls one kernel for one op."""
 
+    def __init__(self, op: str, key: str, function: Callable[..., Any], kernel: Kernel) -> None:
+        self._op, self._key, self._function, self._kernel = op, key, function, kernel
+        self._signature = _Signature(tables.schema(op))
+        self._promise = promise_of(op, key)
 
-def _naming(source: Source, key: str) -> str:
-    label = f" {source.label}" if source.label else ""
-    place = f" ({source.file}:{source.line})" if source.file else ""
-    return f"the {key} kernel{label}{place}"
+    def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self._signature.complete(args, kwargs)
+        running = calls.enter(self._op, keys)
+        try:
+            if self._kernel.style == "arrays":
+                result = self._run_on_arrays(args, kwargs)
+            else:
+                leading = (calls.handle(self._op),) if self._kernel.style == "boxed" else ()
+                result = self._fit(self._function(*leading, *args, **kwargs), None)
+        finally:
+            running.pop()
+        if self._promise is not None and (broken := self._promise(args, kwargs, result)):
+            raise self._error(broken, "PyTorch's own kernels rely on that, and would crash")
+        return result
+
+    def _run_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arrays = _Arrays(self._result_device(kwargs.get("device")))
+        result = self._fit(self._function(*arrays.unwrap(args), **arrays.unwrap(kwargs)), arrays.wrap)
+        arrays.release()
+        return result
+
+    def _result_device(self, asked: Any) -> Any:
+        """The key's device, unless an op of ATen is asked for another, as `_to_copy` is."""
+        is_asked = isinstance(asked, torch.device) and self._op.startswith("aten::")
+        key = private.key_for_device(asked.type) if is_asked else self._key
+        device = {"CPU": memory.CPU, "PrivateUse1": memory.device}.get(key)
+        if device is None:
+            raise UnsupportedError(
+                f"{self._op} has a kernel for arrays, and numpy cannot reach the memory of {key}",
+                hint="attach the kernel with `impl --tensors`",
+            )
+        return device
+
+    def _fit(self, result: Any, wrap: Wrap) -> Any:
+        try:
+            return fit_results(self._signature.schema, result, wrap)
+        except Misfit as misfit:
+            raise self._error(str(misfit), misfit.hint) from None
+
+    def _error(self, fault: str, hint: str) -> OpRuntimeError:
+        source = self._kernel.source
+        place = f"at {source.file}:{source.line}" if source.file else source.label or source.origin
+        return OpRuntimeError(f"the {self._key} kernel of {self._op} ({place}) {fault}", hint=hint)

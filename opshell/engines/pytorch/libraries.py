@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -69,7 +70,7 @@ class WatchedLibrary:
 
     def fallback(self, key: Any, function: Callable[..., Any], with_keys: bool = False) -> None:
         name = _key_name(key)
-        if name in registry.attachments(""):
+        if any(other.source.origin != "builtin" for other in registry.attachments("").get(name, ())):
             raise OpRuntimeError(f"{name} has a fallback already, and a Library cannot give it a second")
         self._attach("", name, function, with_keys)
 
@@ -97,7 +98,25 @@ class WatchedLibrary:
         entry.add()
         self._entries.append(entry)
         if _recordings and entry.source.origin != "pytorch":
-            _recordings[-1].append(entry.drop)
+            _recordings[-1].append(_keeping_library(entry))
+
+
+def _keeping_library(entry: registry.Entry) -> Undo:
+    """An undo that holds on to the Library, so that one made in a plugin's `setup` outlives that call."""
+    callers = (
+        frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()) if _is_go_between(frame)
+    )
+    kept = [caller for caller in callers if isinstance(caller, torch.library.Library)]
+
+    def undo() -> None:
+        entry.drop()
+        kept.clear()
+
+    return undo
+
+
+def _is_go_between(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_GO_BETWEENS)
 
 
 def _key_name(key: Any) -> str:
@@ -108,7 +127,7 @@ def _key_name(key: Any) -> str:
 def _source(function: Callable[..., Any] | None = None) -> Source:
     """The line that asked for a registration, however many of PyTorch's helpers it went through."""
     frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_GO_BETWEENS):
+    while frame.f_back is not None and _is_go_between(frame):
         frame = frame.f_back
     if function is torch.library.fallthrough_kernel:
         function = None
@@ -127,4 +146,4 @@ def _origin(frame: FrameType) -> Origin:
             if caller.f_code.co_name == "<module>":
                 return "pytorch"
             caller = caller.f_back
-    return "user"
+    return "plugin" if _recordings else "user"

@@ -7,6 +7,7 @@ Nothing here goes through the dispatcher: it would show in traces, and reach the
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ Array = np.ndarray[Any, Any]
 
 CPU = torch.device("cpu")
 CPU_KEYS = private.DispatchKeySet(private.DispatchKey.CPU)
+_NO_KEYS = private.DispatchKeySet(private.DispatchKey.Undefined)
 device: Any = None  # the numpy device, once it is set up
 _ALIGNMENT = 64  # PyTorch's own; vectorised kernels may round differently on another
 
@@ -62,14 +64,33 @@ def device_storage(size: int) -> Any:
     return storage
 
 
-def grow(storage: Any, size: int) -> None:
-    """Make a device storage hold at least this many bytes. Its views go on sharing it."""
-    if size > storage.nbytes():
-        block = _Block(size)
-        old = bytes_of(storage)
-        block.bytes[: old.size] = old
-        private.repoint_storage(storage, block.address, size)
-        storage.block = block
+def grow(storage: Any, size: int) -> Any:
+    """A device storage of at least this many bytes: the same one wherever possible, so that its views follow."""
+    if size <= storage.nbytes():
+        return storage
+    if not private.can_repoint_storage:
+        if storage.nbytes():
+            raise UnsupportedError(f"PyTorch {torch.__version__} cannot enlarge a tensor on {device} that holds data")
+        return device_storage(size)
+    block, old = _Block(size), bytes_of(storage)
+    block.bytes[: old.size] = old
+    private.repoint_storage(storage, block.address, size)
+    storage.block = block
+    return storage
+
+
+def pin_if_kept(window: weakref.ref[Any]) -> None:
+    """Forbid resizing a CPU storage whose array a kernel has kept: that array would be left on freed memory."""
+    kept = window()
+    if kept is not None and kept.storage.resizable():
+        with private.DisableTorchFunction(), private.ForceKeys(_NO_KEYS, private.every_key() - CPU_KEYS):
+            view_of(kept.storage, torch.uint8, 0, (0,), (1,)).numpy()
+
+
+def window_of(array: Array) -> weakref.ref[Any] | None:
+    """What an array of `array_of` and all its views keep alive, if it lies on memory that PyTorch owns."""
+    window = getattr(array.base, "base", None)
+    return weakref.ref(window) if isinstance(window, _Window) else None
 
 
 def is_on_device(tensor: Any) -> bool:

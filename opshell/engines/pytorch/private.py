@@ -21,7 +21,7 @@ except ModuleNotFoundError as error:
         raise
     raise UsageError('this needs PyTorch, which is not installed: run pip install "opshell[torch]"') from None
 
-TESTED_VERSIONS = ("2.13.0",)
+TESTED_VERSIONS = ("2.10.0", "2.13.0")
 
 # Registrations that give this as their file are opshell's plumbing, and appear in no table.
 HIDDEN_FILE = "<opshell plumbing>"
@@ -60,6 +60,7 @@ find_op = _need("_C._dispatch_find_schema_or_throw")
 parse_schema = _need("_C.parse_schema")
 dump = _need("_C._dispatch_dump")
 dump_table = _need("_C._dispatch_dump_table")
+has_kernel = _need("_C._dispatch_has_kernel_for_dispatch_key")
 has_fallback = _need("_C._dispatch_has_backend_fallback")
 has_computed_kernel = _need("_C._dispatch_has_computed_kernel_for_dispatch_key")
 computed_kernel = _need("_C._dispatch_get_computed_kernel_for_dispatch_key")  # has .call_boxed(keys, *args, **kwargs)
@@ -106,6 +107,8 @@ def _run_pending() -> None:
 _trampoline_library = open_library("FRAGMENT", "prims", "", HIDDEN_FILE, 0)
 _trampoline_library.define(f"{TRAMPOLINE}() -> ()", "", ())
 _trampoline_library.impl(TRAMPOLINE, "CompositeExplicitAutograd", _run_pending, False)
+_takes_numbers = _need("_C._should_allow_numbers_as_tensors")
+_call_boxed = _need("_C._dispatch_call_boxed")
 _enter_trampoline = _need("ops.prims._opshell_allow_numbers.default._op_dk")
 
 
@@ -119,8 +122,34 @@ def allowing_numbers(call: Callable[[], Any]) -> Any:
     return box[1]
 
 
+class _TakingNumbers:
+    """Stands where an overload had its C++ function."""
+
+    def __init__(self, op: Any, has_numbers: Callable[..., bool]) -> None:
+        self._function, self._handle, self._has_numbers = op._op, op._handle, has_numbers
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._has_numbers(args, kwargs):
+            return allowing_numbers(lambda: _call_boxed(self._handle, *args, **kwargs))
+        return self._function(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+
+def take_numbers(op: Any, has_numbers: Callable[..., bool]) -> None:
+    """Make calling an overload take numbers for Tensors, as only add, mul and a few more do."""
+    if not isinstance(op._op, _TakingNumbers) and not _takes_numbers(op._opname):
+        op._op = _TakingNumbers(op, has_numbers)
+
+
 # Libraries and handles
 defined_in_python = _need("library._defs")
+_Namespace = _need("_ops._OpNamespace")
+_Packet = _need("_ops.OpOverloadPacket")
 _refresh_packet = _need("_ops._refresh_packet")
 _find_overload = _need("_C._get_operation_overload")
 _schemas_named = _need("_C._jit_get_schemas_for_operator")
@@ -137,12 +166,13 @@ def dispatcher_handle(op: Any) -> Any:
     return op._handle
 
 
-def overloads_of(name: str) -> list[str]:
-    """The full names of the overloads of `ns::name` that the dispatcher has; TorchScript knows more."""
+def overloads_of(name: str, with_script: bool = False) -> list[str]:
+    """The full names of the overloads of `ns::name` that the dispatcher has, and if asked those of TorchScript."""
     names = []
     for schema in _schemas_named(name) if "::" in name else ():
         with contextlib.suppress(RuntimeError):
-            find_op(name, schema.overload_name)
+            if not with_script:
+                find_op(name, schema.overload_name)
             names.append(f"{name}.{schema.overload_name}".rstrip("."))
     return list(dict.fromkeys(names))
 
@@ -167,10 +197,25 @@ def python_meta_kernel(op: str) -> Any:
     return handle.py_kernels.get(DispatchKey.Meta) if isinstance(handle, OpOverload) else None
 
 
+def hiding_attribute(op: str) -> str | None:
+    """The attribute, if any, that `torch.ops` has for a purpose of its own where it would put this op."""
+    namespace, _, rest = op.partition("::")
+    name, _, overload_name = rest.partition(".")
+    holder = getattr(torch.ops, namespace)
+    if not isinstance(holder, _Namespace):
+        return f"torch.ops.{namespace}"
+    if hasattr(_Namespace, name) or name in vars(_Namespace(namespace)):
+        return f"torch.ops.{namespace}.{name}"
+    if hasattr(_Packet, overload_name) or overload_name in ("_op", "_dir", "_overload_names", "_qualified_op_name"):
+        return f"torch.ops.{namespace}.{rest}"
+    return None
+
+
 def cached_packet(name: str) -> Any:
     """The packet that `torch.ops` holds for `ns::name` just now, or None."""
     namespace, _, base = name.partition("::")
-    return vars(getattr(torch.ops, namespace)).get(base)
+    packet = vars(getattr(torch.ops, namespace)).get(base)
+    return packet if isinstance(packet, _Packet) else None
 
 
 def cache_packet(name: str, packet: Any) -> None:
@@ -227,7 +272,8 @@ device_tensor = _need("_C._acc.create_empty_tensor")  # (shape, dtype); has no m
 set_conj = _need("_C._set_conj")
 set_neg = _need("_C._set_neg")
 private_device_name = _need("_C._get_privateuse1_backend_name")
-_swap_memory = _need("UntypedStorage._swap_data_ptr_")
+_swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
+can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
 _set_up_device = _need("utils.backend_registration._setup_privateuseone_for_python_backend")
 _format_values = _need("_tensor_str._tensor_str")
 

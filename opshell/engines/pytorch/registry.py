@@ -5,10 +5,11 @@ PyTorch unregisters only a whole library at a time, so here each registration ha
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import warnings
 from bisect import insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 from opshell.engines.pytorch import private
@@ -104,6 +105,8 @@ class Definition(Entry):
         definitions[self.op] = self
         private.defined_in_python.add(self.op)
         self._handles.arm()
+        for key in attachments(""):
+            _remind_of_fallback([self.op], key)
         _notify("defined", self.op)
 
     def drop(self) -> None:
@@ -141,6 +144,8 @@ class Attachment(Entry):
         except BaseException:
             self.drop()
             raise
+        if not self.op and not self.registration.fallthrough:
+            _remind_of_fallback(private.all_op_names(), self.key)
         _notify("kernels", self.op)
 
     def drop(self) -> None:
@@ -150,10 +155,8 @@ class Attachment(Entry):
         stack.remove(self)
         self.present = False
         self._close()
-        # Under a dispatch mode or a tensor subclass, PyTorch calls the Python function that the key was given last,
-        # even one that has been removed. So the one that now serves the key is given to it again.
         if stack:
-            _reinstall(stack, len(stack) - 1)
+            _reinstall(stack, len(stack) - 1)  # see Note [the function given last]
         else:
             self._forget_key()
         _notify("kernels", self.op)
@@ -163,16 +166,15 @@ class Attachment(Entry):
         if not _stacks[self.op]:
             del _stacks[self.op]
         if self.key == "Meta" and (original := private.python_meta_kernel(self.op)) is not None:
-            reminder = Attachment(self.op, self.key, original, self.source, with_keys=False)
-            reminder._install()
-            reminder._close()
+            _remind([self.op], self.key, original)
+        elif self.op and self.key in attachments(""):
+            _remind_of_fallback([self.op], self.key)
 
     def _install(self) -> None:
         key = private.KEYS[self.key]
         library = self._open("IMPL", self.op.partition("::")[0] or "_")
         if self.op:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            with _overriding_quietly():
                 library.impl(self.op, key, self.function, self.with_keys)
         else:
             library.fallback(key, self.function, self.with_keys)
@@ -186,3 +188,35 @@ def _reinstall(stack: list[Attachment], start: int) -> None:
         attachment._close()
     for attachment in stack[-1:] if is_fallback else stack[start:]:
         attachment._install()
+
+
+@contextlib.contextmanager
+def _overriding_quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        yield
+
+
+# Note [the function given last]
+# While a dispatch mode is active, or an argument is a tensor subclass, PyTorch does not call the Python kernel that
+# its table holds. It calls the function that this op and key were given last, even one that has been removed since;
+# and for a fallback, which was given to no op, it fails an internal assertion. Registering the right function and
+# removing it at once puts that right, and leaves the table as it was.
+
+
+def _remind(ops: Iterable[str], key: str, function: Callable[..., Any]) -> None:
+    with _overriding_quietly():
+        for namespace, members in itertools.groupby(sorted(ops), lambda op: op.partition("::")[0]):
+            library = private.open_library("IMPL", namespace, "", private.HIDDEN_FILE, 0)
+            try:
+                for op in members:
+                    library.impl(op, private.KEYS[key], function, False)
+            finally:
+                library.reset()
+
+
+def _remind_of_fallback(ops: Iterable[str], key: str) -> None:
+    def newest_fallback(*args: Any, **kwargs: Any) -> Any:
+        return attachments("")[key][-1].function(*args, **kwargs)
+
+    _remind([op for op in ops if not private.has_kernel(op, private.KEYS[key])], key, newest_fallback)

@@ -36,7 +36,7 @@ class Misfit(Exception):
         self.hint = hint
 
 
-def fit_results(schema: Schema, args: tuple[Any, ...], result: Any, wrap: Wrap) -> Any:
+def fit_results(schema: Schema, result: Any, wrap: Wrap) -> Any:
     returns = schema.returns
     if len(returns) == 1:
         return _fit(returns[0].type, result, wrap)
@@ -46,10 +46,9 @@ def fit_results(schema: Schema, args: tuple[Any, ...], result: Any, wrap: Wrap) 
         return None
     if not isinstance(result, tuple | list) or len(result) != len(returns):
         raise Misfit(f"returned {_kind_of(result)}, but the schema has {len(returns)} results")
-    # ATen's ops leave out the gradients that nobody asked for.
-    may_lack = schema.name.startswith("aten::")
+    # Backward ops leave out the gradients that nobody asked for.
     return tuple(
-        None if may_lack and value is None and each.type.kind == "Tensor" else _fit(each.type, value, wrap)
+        None if value is None and each.type.kind == "Tensor" else _fit(each.type, value, wrap)
         for each, value in zip(returns, result, strict=True)
     )
 

@@ -42,7 +42,7 @@ _parsed = functools.lru_cache(maxsize=8192)(parse_schema)
 
 
 def table(op: str) -> Table:
-    fallbacks.cache_clear()  # an extension may have brought one from C++
+    forget()  # an extension may have brought one from C++
     return build_table(op, str(schema(op)), registrations(op), fallbacks())
 
 
@@ -85,9 +85,14 @@ def fallbacks() -> tuple[Registration, ...]:
     return (*own, *(dumped for dumped in _read("", _FALLBACK, text) if dumped.key not in known))
 
 
+def forget() -> None:
+    """Drop what is cached, after a change that the registry has not seen."""
+    fallbacks.cache_clear()
+
+
 def _forget_fallbacks(event: registry.Event, op: str) -> None:
     if not op:
-        fallbacks.cache_clear()
+        forget()
 
 
 registry.observers.append(_forget_fallbacks)

@@ -1,0 +1,85 @@
+"""What PyTorch's C++ takes for granted about the ops that give it memory.
+
+Its kernels write into such results without looking, so a kernel that returns too little would crash the process.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opshell.engines.pytorch.private import torch
+
+# Takes a call's arguments and its result. Gives the end of a sentence about the kernel, or no text when all is well.
+Promise = Callable[[tuple[Any, ...], dict[str, Any], Any], str]
+
+
+def _compare(result: Any, shape: Any, dtype: Any, memory_format: Any = None) -> str:
+    if tuple(result.shape) != tuple(shape):
+        return f"gave the shape {list(result.shape)} where {list(shape)} was asked for"
+    if result.dtype != dtype:
+        return f"gave {result.dtype} where {dtype} was asked for"
+    if memory_format not in (None, torch.preserve_format) and not result.is_contiguous(memory_format=memory_format):
+        return f"gave a tensor that is not laid out as {memory_format}"
+    return ""
+
+
+def _sized(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    dtype = kwargs["dtype"] or torch.get_default_dtype()
+    return _compare(result, args[0], dtype, kwargs.get("memory_format") or torch.contiguous_format)
+
+
+def _filled(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    return _compare(result, args[0], kwargs["dtype"] or result.dtype, torch.contiguous_format)
+
+
+def _strided(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    fault = _compare(result, args[0], kwargs["dtype"] or torch.get_default_dtype())
+    matter = [axis for axis, size in enumerate(args[0]) if size > 1 and result.numel()]
+    if not fault and any(result.stride(axis) != args[1][axis] for axis in matter):
+        return f"gave the strides {list(result.stride())} where {list(args[1])} were asked for"
+    return fault
+
+
+def _like_self(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    if not isinstance(args[0], torch.Tensor):
+        return ""
+    return _compare(result, args[0].shape, kwargs.get("dtype") or args[0].dtype, kwargs.get("memory_format"))
+
+
+def _converted(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    device = kwargs["device"]
+    if device is not None and result.device.type != device.type:
+        return f"gave a tensor on {result.device} where {device} was asked for"
+    return _like_self(args, kwargs, result)
+
+
+def _new(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    return _compare(result, args[1], kwargs["dtype"] or args[0].dtype, torch.contiguous_format)
+
+
+def _resized(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    return _compare(args[0], args[1], args[0].dtype)
+
+
+def _resized_as(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    return _compare(args[0], args[1].shape, args[0].dtype)
+
+
+_PROMISES: dict[str, Promise] = {
+    **dict.fromkeys(("empty.memory_format", "zeros", "ones"), _sized),
+    **dict.fromkeys(("clone", "contiguous", "empty_like", "zeros_like", "ones_like", "full_like"), _like_self),
+    **dict.fromkeys(("new_empty", "new_zeros", "new_ones", "new_full"), _new),
+    "full": _filled,
+    "empty_strided": _strided,
+    "_to_copy": _converted,
+    "resize_": _resized,
+    "resize_as_": _resized_as,
+}
+
+
+def promise_of(op: str, key: str) -> Promise | None:
+    """None on Meta and on the numpy device, whose memory C++ reaches only through a copy to the CPU."""
+    namespace, _, name = op.partition("::")
+    is_elsewhere = key.endswith(("Meta", "PrivateUse1")) and name != "_to_copy"
+    return _PROMISES.get(name) if namespace == "aten" and not is_elsewhere else None
