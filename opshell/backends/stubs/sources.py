@@ -21,7 +21,8 @@ def file_name(registration: Registration) -> str:
 def registration_file(plan: Plan, registration: Registration) -> str:
     kernels = [kernel for kernel in registration.kernels if not kernel.op.is_registered_by_hand]
     wrappers = [kernel_wrapper(kernel, plan) for kernel in kernels]
-    wrappers += [derived_wrapper(op, functional) for op, functional in registration.derived]
+    at_autograd_key = registration is plan.autograd
+    wrappers += [derived_wrapper(*pair, at_autograd_key=at_autograd_key) for pair in registration.derived]
     lines = [f'  m.impl("{op.name.removeprefix("aten::")}", TORCH_FN({wrapper_name(op)}));' for op in registration.ops]
     return fill(
         "Register.cpp",

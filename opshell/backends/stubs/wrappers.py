@@ -11,6 +11,8 @@ from opshell.schema import Argument
 
 # An out= factory has no such arguments, and makes what its out tensor is.
 _OPTIONS_OF_OUT = {"dtype": "{}.scalar_type()", "layout": "{}.layout()", "device": "{}.device()"}
+# PyTorch's facts ask for a device check on these, which would refuse every copy to or from the CPU.
+_BETWEEN_DEVICES = ("aten::_copy_from", "aten::_copy_from_and_resize")
 
 
 def wrapper_name(op: OpFacts) -> str:
@@ -29,16 +31,17 @@ def kernel_wrapper(kernel: Kernel, plan: Plan) -> str:
     return function(signature(op, wrapper_name(op), symint=True), statements)
 
 
-def derived_wrapper(op: OpFacts, functional: OpFacts) -> str:
+def derived_wrapper(op: OpFacts, functional: OpFacts, *, at_autograd_key: bool) -> str:
     """Computes with the functional op, and copies each of its results into the argument that `op` writes it to."""
     by_alias = {argument.alias_info: argument for argument in op.schema.arguments if argument.is_write}
     targets = [by_alias.get(result.alias_info) for result in op.schema.returns]
     targets += forms.written_but_not_returned(op.schema)
     values = [f"::std::get<{index}>(computed)" for index in range(len(targets))] if len(targets) > 1 else ["computed"]
-    statements = [f"auto computed = {wrapper_name(functional)}({', '.join(_functional_arguments(op, functional))});"]
+    arguments = ", ".join(_functional_arguments(op, functional, at_autograd_key))
+    statements = [f"auto computed = {wrapper_name(functional)}({arguments});"]
     for target, value in zip(targets, values, strict=False):
         if target:
-            statements += _copy_back(value, target)
+            statements += _copy_back(value, target, at_autograd_key)
     results = [target.name if target else value for target, value in zip(targets, values, strict=False)]
     results = results[: len(op.schema.returns)]
     if results:
@@ -47,23 +50,28 @@ def derived_wrapper(op: OpFacts, functional: OpFacts) -> str:
     return function(signature(op, wrapper_name(op), symint=True), statements)
 
 
-def _functional_arguments(op: OpFacts, functional: OpFacts) -> Iterator[str]:
-    own = {argument.name for argument in op.schema.arguments}
-    for argument in functional.schema.arguments:
-        if argument.name in own:
-            yield argument.name
-        else:
+def _functional_arguments(op: OpFacts, functional: OpFacts, at_autograd_key: bool) -> Iterator[str]:
+    own = {argument.name: argument for argument in op.schema.arguments}
+    for name in (argument.name for argument in functional.schema.arguments):
+        if name not in own:
             out = next(argument.name for argument in op.schema.arguments if argument.is_write)
-            yield _OPTIONS_OF_OUT.get(argument.name, "::std::nullopt").format(out)
+            yield _OPTIONS_OF_OUT.get(name, "::std::nullopt").format(out)
+        elif at_autograd_key and own[name].is_write and own[name].type.kind == "Tensor":
+            yield f"{name}.clone()"  # the backward pass may need the value that is about to be overwritten
+        else:
+            yield name
 
 
-def _copy_back(value: str, target: Argument) -> list[str]:
-    copy = "at::_copy_from_and_resize" if target.is_out else "at::_copy_from"
+def _copy_back(value: str, target: Argument, at_autograd_key: bool) -> list[str]:
+    if target.is_out:
+        copy = "at::_copy_from_and_resize({0}, {1});"
+    else:
+        copy = "{1}.copy_({0});" if at_autograd_key else "at::_copy_from({0}, {1});"  # only copy_ has a gradient
     if shape(target.type) != "Tensor[]":
-        return [f"{copy}({value}, {target.name});"]
+        return [copy.format(value, target.name)]
     return [
         f'TORCH_CHECK({value}.size() == {target.name}.size(), "{target.name} has the wrong number of tensors");',
-        f"for (size_t i = 0; i < {target.name}.size(); ++i) {copy}({value}[i], {target.name}[i]);",
+        f"for (size_t i = 0; i < {target.name}.size(); ++i) " + copy.format(f"{value}[i]", f"{target.name}[i]"),
     ]
 
 
@@ -74,7 +82,7 @@ def _placed_tensors(op: OpFacts) -> list[str]:
 
 
 def _device_check(op: OpFacts) -> Iterator[str]:
-    if op.needs_device_check and (names := _placed_tensors(op)):
+    if op.needs_device_check and op.name not in _BETWEEN_DEVICES and (names := _placed_tensors(op)):
         yield "::std::optional<c10::Device> common_device;"
         for name in names:
             yield f'c10::impl::check_and_update_common_device(common_device, {name}, "{op.name}", "{name}");'
