@@ -58,6 +58,11 @@ class Lane:
         frame[_STARTED] = perf_counter_ns()
         return frame
 
+    def discount(self, nanoseconds: int) -> None:
+        """Leave out of the running hop time that was not its kernel's."""
+        if self.top is not None:
+            self.top[_HIDDEN] += nanoseconds
+
     def end(self, frame: Frame, error: BaseException | None = None) -> None:
         """Finish a hop as soon as its kernel returns or raises."""
         elapsed = perf_counter_ns() - frame[_STARTED]
@@ -122,7 +127,9 @@ class Recorder:
 
     def finish(self) -> Trace:
         if 0 < self.max_hops < self.count:
-            self.note(f"reached the cap of {self.max_hops:,} hops: the last {self.count - self.max_hops:,} are not shown")
+            self.note(
+                f"reached the cap of {self.max_hops:,} hops: the last {self.count - self.max_hops:,} are not shown"
+            )
         self._last_failure = (None, "")
         return Trace(_build(self._lanes), self._totals(), self.count, tuple(self._notes))
 

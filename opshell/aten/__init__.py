@@ -1,0 +1,1 @@
+"""ATen on numpy: the built-in kernels, and how they become registrations."""

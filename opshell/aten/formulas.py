@@ -1,0 +1,66 @@
+"""How to write an ATen op's derivative: `derivative("mul.Tensor", self=lambda grad, other: grad * other, …)`.
+
+A formula asks for what it needs by naming its parameters, and only that is saved for the backward pass:
+
+    grad                    the gradient of the first result; then no other result is differentiable
+    grads                   or those of all results (of a list's members), with zeros where there was none
+    NAME                    an argument, as it was before an in-place op wrote it
+    NAME_shape, NAME_dtype  just those of a tensor argument, which keeps no memory alive; lists for a list
+    NAME_layout             likewise its size, strides and offset
+    result, result0, …      what the op returned
+    needed                  in a joint formula, which of its arguments want a gradient
+    aten                    the session's ops
+
+A formula may return a broadcast gradient, or one of another dtype: it is summed and cast to fit. None means zero.
+An in-place op takes its functional twin's formulas. Formulas call ops, so they can be differentiated in turn.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from opshell.aten import derivatives
+from opshell.aten.rules import Function
+
+
+class Formula(NamedTuple):
+    arguments: tuple[str, ...]  # whose gradients it gives
+    function: Callable[..., Any]
+    is_joint: bool = False  # it returns a sequence, with one gradient for each
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        code = self.function.__code__
+        return code.co_varnames[: code.co_argcount]
+
+
+_FORMULAS: dict[str, list[Formula]] = {}
+
+
+def derivative(*names: str, **formulas: Callable[..., Any]) -> None:
+    """One formula for each differentiable argument. With none, the ops' results never require a gradient."""
+    for name in names:
+        known = _FORMULAS.setdefault(f"aten::{name}", [])
+        known += [Formula((argument,), function) for argument, function in formulas.items()]
+
+
+def joint_derivative(*names: str, of: tuple[str, ...]) -> Callable[[Function], Function]:
+    """One formula for several arguments, where a backward op computes their gradients together."""
+
+    def add(function: Function) -> Function:
+        for name in names:
+            _FORMULAS.setdefault(f"aten::{name}", []).append(Formula(of, function, is_joint=True))
+        return function
+
+    return add
+
+
+@cache
+def all_formulas() -> dict[str, list[Formula]]:
+    for module in pkgutil.iter_modules(derivatives.__path__):
+        importlib.import_module(f"{derivatives.__name__}.{module.name}")
+    return _FORMULAS

@@ -1,0 +1,70 @@
+"""Random tensors. They come from numpy's generator, so a seed gives other numbers than it does in PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opshell.aten.kernels.creation import allocate, empty_like
+from opshell.aten.kernels.memory import require_writable
+from opshell.aten.rules import Aten, composite, primitive
+from opshell.errors import OpRuntimeError
+from opshell.tensor.runtime import Runtime
+from opshell.tensor.tensor import Tensor
+
+
+def _has_room_for_fractions(tensor: Tensor, name: str) -> bool:
+    if not tensor.is_floating_point():
+        raise OpRuntimeError(f"{name} fills floating point tensors, and this one is {tensor.dtype}")
+    require_writable(tensor)
+    return not tensor.is_meta
+
+
+@primitive("uniform_")
+def uniform_(runtime: Runtime, self: Tensor, low: float, high: float, generator: object) -> Tensor:
+    if low > high:
+        raise OpRuntimeError(f"uniform_ cannot draw from {low} up to {high}")
+    if _has_room_for_fractions(self, "uniform_"):
+        values = runtime.random.uniform(low, high, self.shape).astype(self._array.dtype)
+        self._array[...] = np.where(values < high, values, low)  # rounding may have reached the open end
+    return self
+
+
+@primitive("normal_")
+def normal_(runtime: Runtime, self: Tensor, mean: float, std: float, generator: object) -> Tensor:
+    if std < 0:
+        raise OpRuntimeError(f"a standard deviation cannot be {std}")
+    if _has_room_for_fractions(self, "normal_"):
+        self._array[...] = runtime.random.normal(mean, std, self.shape)
+    return self
+
+
+@composite("uniform")
+def uniform(aten: Aten, self: Tensor, low: float, high: float, generator: object) -> Any:
+    return aten.uniform_.default(aten.empty_like.default(self), low, high)
+
+
+@composite("normal_functional")
+def normal(aten: Aten, self: Tensor, mean: float, std: float, generator: object) -> Any:
+    return aten.normal_.default(aten.empty_like.default(self), mean, std)
+
+
+@composite("rand")
+def rand(aten: Aten, size: list[int], *options: Any) -> Any:
+    return aten.uniform_.default(allocate(aten, size, *options))
+
+
+@composite("randn")
+def randn(aten: Aten, size: list[int], *options: Any) -> Any:
+    return aten.normal_.default(allocate(aten, size, *options))
+
+
+@composite("rand_like")
+def rand_like(aten: Aten, self: Tensor, *options: Any) -> Any:
+    return aten.uniform_.default(empty_like(aten, self, *options))
+
+
+@composite("randn_like")
+def randn_like(aten: Aten, self: Tensor, *options: Any) -> Any:
+    return aten.normal_.default(empty_like(aten, self, *options))

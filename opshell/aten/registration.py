@@ -1,0 +1,93 @@
+"""Which keys an ATen op's rule is registered to, following what PyTorch registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from opshell.aten import variants
+from opshell.aten.rules import Rule, find_rule
+from opshell.catalogue import Catalogue, OpFacts
+from opshell.dispatch.kernels import source_of
+from opshell.dispatch.keys import BACKENDS
+from opshell.dispatch.operator import Kernel, Operator, Route, leaf
+from opshell.dispatch.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
+from opshell.records import Source
+from opshell.tensor.array_kernels import NUMPY_ERRORS, QUIET, as_arrays, as_refusal, built_in_array_kernel, tensors_in
+from opshell.tensor.dtypes import Array
+from opshell.tensor.geometry import contiguous_strides, dense_strides_like
+from opshell.tensor.runtime import runtime_of
+
+
+def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
+    rule = find_rule(facts.name)
+    if rule is not None:
+        return _from_rule(facts, rule)
+    functional = catalogue[facts.functional] if facts.functional and facts.kind in ("inplace", "out") else None
+    rule = functional and find_rule(functional.name)
+    if functional is None or rule is None or "inplace_view" in facts.tags:
+        return {}
+    key = _composite_key(facts)
+    if key is not None:
+        return {key: variants.through_dispatcher(functional.name)}
+    kernels = _from_rule(functional, rule)
+    if _composite_key(functional) in kernels:
+        return dict.fromkeys(("CPU", "Meta"), variants.through_dispatcher(functional.name))
+    return {key: variants.from_kernel(functional.name, kernel) for key, kernel in kernels.items()}
+
+
+def _composite_key(facts: OpFacts) -> str | None:
+    # PyTorch also gives each structured op a NonFunctional composite that calls its out= form. Here a missing
+    # kernel is better reported under the functional name, the one that belongs in a backend's yaml.
+    keys = (IMPLICIT, EXPLICIT) if facts.structured else (IMPLICIT, EXPLICIT, NON_FUNCTIONAL)
+    return next((key for key in keys if key in facts.keys), None)
+
+
+def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
+    source = source_of(getattr(rule.function, "__wrapped__", rule.function))
+    composite_key = _composite_key(facts)
+    if rule.style == "composite":
+        kernel = Kernel(lambda op, keys: partial(rule.function, runtime_of(op).aten), source)
+        return dict.fromkeys([composite_key] if composite_key else ["CPU", "Meta"], kernel)
+    if rule.style == "primitive":
+        kernel = Kernel(lambda op, keys: leaf(partial(rule.function, runtime_of(op))), source)
+        if not rule.everywhere:
+            return {"CPU": kernel, "Meta": kernel}
+        return dict.fromkeys([composite_key] if composite_key in (IMPLICIT, EXPLICIT) else BACKENDS, kernel)
+    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], built_in_array_kernel(rule.function, source))
+    if rule.meta is not None:
+        kernels["Meta"] = _meta_kernel(rule.meta, source._replace(label="shape rule"), "pointwise" in facts.tags)
+    return kernels
+
+
+def _meta_kernel(shape_rule: Callable[..., Any], source: Source, keeps_layout: bool) -> Kernel:
+    def link(op: Operator, keys: int) -> Route:
+        runtime = runtime_of(op)
+
+        def allocate(result: Any, values: tuple[Any, ...]) -> Any:
+            if isinstance(result, list | tuple):
+                return type(result)([allocate(item, values) for item in result])
+            if not hasattr(result, "__array_interface__"):
+                return result
+            if op.schema.is_mutable and (written := _owner(result, values)) is not None:
+                return written
+            model = next((t for t in tensors_in(values) if t.shape == result.shape), None) if keeps_layout else None
+            stride = (
+                contiguous_strides(result.shape) if model is None else dense_strides_like(model.shape, model.stride())
+            )
+            return runtime.allocate(result.shape, stride, result.dtype, runtime.meta)
+
+        def route(*values: Any) -> Any:
+            try:
+                return allocate(QUIET.copy().run(shape_rule, *as_arrays(values)), values)
+            except NUMPY_ERRORS as error:
+                raise as_refusal(op, error) from None
+
+        return leaf(route)
+
+    return Kernel(link, source)
+
+
+def _owner(array: Array, values: tuple[Any, ...]) -> Any:
+    return next((tensor for tensor in tensors_in(values) if tensor._array is array), None)

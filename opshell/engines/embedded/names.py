@@ -1,0 +1,100 @@
+"""The names that an embedded session starts with."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opshell.dispatch.kernels import fallthrough_kernel, redispatch
+from opshell.dispatch.keys import BITS
+from opshell.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, keys_below, parse_key, runtime_name
+from opshell.dispatch.library import Library
+from opshell.dispatch.threads import KeyGuard
+from opshell.errors import OpTypeError
+from opshell.schema import parse_schema
+from opshell.tensor import dtypes
+from opshell.tensor.runtime import Runtime
+from opshell.tensor.tensor import Tensor
+
+# Functions `(runtime, …)` of the same name in these modules, which are imported at the first call.
+_ON_DEMAND = {
+    "no_grad": "opshell.layers.grad_mode",
+    "enable_grad": "opshell.layers.grad_mode",
+    "inference_mode": "opshell.layers.grad_mode",
+    "autocast": "opshell.layers.autocast",
+    "register_autograd": "opshell.layers.custom_ops",
+    "register_fake": "opshell.layers.custom_ops",
+    "custom_op": "opshell.layers.custom_ops",
+    "functionalize": "opshell.layers.functionalize.transform",
+    "register_functional_op": "opshell.layers.functionalize.twins",
+    "capture": "opshell.graph.capture",
+    "static": "opshell.graph.static",
+    "register_native": "opshell.graph.native",
+    "foreign": "opshell.layers.foreign",
+}
+_DTYPES = "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 bool_"
+
+
+def session_names(runtime: Runtime) -> dict[str, Any]:
+    def from_dlpack(source: Any) -> Tensor:
+        """A CPU tensor on the memory of anything that speaks DLPack."""
+        if not hasattr(source, "__dlpack__"):
+            raise OpTypeError(f"from_dlpack takes an object with a __dlpack__ method, not {type(source).__name__}")
+        return runtime.from_numpy(np.from_dlpack(source))
+
+    def manual_seed(seed: int) -> None:
+        """Make the session's random numbers repeatable."""
+        runtime.random = np.random.default_rng(seed % 2**64)
+
+    def include_key(key: DispatchKey) -> KeyGuard:
+        """A guard that adds a key to every call of this thread."""
+        return KeyGuard(runtime.local, include=BITS[runtime_name(key)])
+
+    def exclude_keys(keys: DispatchKeySet) -> KeyGuard:
+        """A guard that takes keys from every call of this thread, for all backends."""
+        return KeyGuard(runtime.local, exclude=bits_in(keys))
+
+    functions = (runtime.tensor, runtime.from_numpy, runtime.add_listener, from_dlpack, manual_seed, parse_schema)
+    about_keys = (DispatchKey, DispatchKeySet, parse_key, dispatch_keys, keys_below, include_key, exclude_keys)
+    return {
+        "np": np,
+        "ops": runtime.ops,
+        "aten": runtime.aten,
+        "Tensor": runtime.Tensor,
+        "Library": type("Library", (Library,), {"_dispatcher": runtime, "__module__": "opshell"}),
+        **{value.__name__: value for value in (*functions, *about_keys, fallthrough_kernel, redispatch)},
+        **{name: getattr(dtypes, name) for name in _DTYPES.split()},
+        **{name: _factory(runtime, name, spreads_size=True) for name in ("zeros", "ones", "empty", "rand", "randn")},
+        **{name: _factory(runtime, name, spreads_size=False) for name in ("full", "arange")},
+        **{name: _on_demand(runtime, name, module) for name, module in _ON_DEMAND.items()},
+    }
+
+
+def dispatch_keys(tensor: Tensor) -> DispatchKeySet:
+    """The keys that a tensor brings to a call."""
+    if not isinstance(tensor, Tensor):
+        raise OpTypeError(f"dispatch_keys takes a tensor, not {type(tensor).__name__}")
+    return DispatchKeySet.from_raw_repr(tensor._keys)
+
+
+def _factory(runtime: Runtime, name: str, spreads_size: bool) -> Callable[..., Tensor]:
+    def factory(*args: Any, requires_grad: bool = False, **options: Any) -> Tensor:
+        if spreads_size and args and not isinstance(args[0], list | tuple):
+            args = (list(args),)
+        result: Tensor = getattr(runtime.aten, name)(*args, **options)
+        return result.requires_grad_() if requires_grad else result
+
+    factory.__name__ = factory.__qualname__ = name
+    factory.__doc__ = f"A new tensor from aten::{name}. Takes dtype, device and requires_grad."
+    return factory
+
+
+def _on_demand(runtime: Runtime, name: str, module: str) -> Callable[..., Any]:
+    def function(*args: Any, **named: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(runtime, *args, **named)
+
+    function.__name__ = function.__qualname__ = name
+    return function

@@ -1,0 +1,1 @@
+"""The layers above a backend, each made of ordinary kernels and fallbacks."""

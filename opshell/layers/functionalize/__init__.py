@@ -1,0 +1,1 @@
+"""Functionalization: running a program without its mutation."""

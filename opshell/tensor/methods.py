@@ -1,0 +1,134 @@
+"""Tensor methods and Python operators that are ATen ops. Each is built for a session when first used."""
+
+from __future__ import annotations
+
+import numbers
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from opshell.dispatch.conversion import NUMBERS
+from opshell.dispatch.namespaces import choosing
+from opshell.dispatch.operator import Operator
+
+if TYPE_CHECKING:
+    from opshell.tensor.runtime import Runtime
+    from opshell.tensor.tensor import Tensor
+
+Method = Callable[..., Any]
+
+# Each operator's op for a tensor on the other side, and for a number.
+_ARITHMETIC = {
+    "add": ("add.Tensor", "add.Tensor"),
+    "sub": ("sub.Tensor", "sub.Tensor"),
+    "mul": ("mul.Tensor", "mul.Tensor"),
+    "truediv": ("div.Tensor", "div.Tensor"),
+    "mod": ("remainder.Tensor", "remainder.Scalar"),
+    "and": ("bitwise_and.Tensor", "bitwise_and.Scalar"),
+    "or": ("bitwise_or.Tensor", "bitwise_or.Scalar"),
+    "xor": ("bitwise_xor.Tensor", "bitwise_xor.Scalar"),
+    "lshift": ("bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar"),
+    "rshift": ("bitwise_right_shift.Tensor", "bitwise_right_shift.Tensor_Scalar"),
+}
+_BINARY: dict[str, tuple[str, str | None]] = {
+    **_ARITHMETIC,
+    **{f"i{name}": (ops[0].replace(".", "_."), ops[1].replace(".", "_.")) for name, ops in _ARITHMETIC.items()},
+    **{f"r{name}": _ARITHMETIC[name] for name in ("add", "mul", "and", "or", "xor")},
+    **{name: (f"{name}.Tensor", f"{name}.Scalar") for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "rsub": ("rsub.Tensor", "rsub.Scalar"),
+    "floordiv": ("floor_divide", "floor_divide"),
+    "ifloordiv": ("floor_divide_.Tensor", "floor_divide_.Tensor"),
+    "pow": ("pow.Tensor_Tensor", "pow.Tensor_Scalar"),
+    "ipow": ("pow_.Tensor", "pow_.Scalar"),
+    "matmul": ("matmul", None),
+}
+_UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
+
+
+class _Unbuilt:
+    """Stands in a session's Tensor class until the method is needed. `__getattr__` would slow every attribute."""
+
+    __slots__ = ("build", "name", "runtime")
+
+    def __init__(self, runtime: Runtime, name: str, build: Callable[[Runtime, str], Method]) -> None:
+        self.runtime = runtime
+        self.name = name
+        self.build = build
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        with self.runtime.setting_up():
+            method = self.build(self.runtime, self.name)
+        setattr(self.runtime.Tensor, self.name, method)
+        return method.__get__(tensor, owner)
+
+
+def aten_methods(runtime: Runtime, base: type) -> dict[str, object]:
+    """What a session's subclass adds to `Tensor`."""
+    names = (name for name in runtime.catalogue.method_names() if not hasattr(base, name))
+    return {
+        **{name: _Unbuilt(runtime, name, _named_method) for name in names},
+        **{f"__{name}__": _Unbuilt(runtime, f"__{name}__", _binary_operator) for name in _BINARY},
+        **{f"__{name}__": _Unbuilt(runtime, f"__{name}__", _unary_operator) for name in _UNARY},
+    }
+
+
+def _binary_operator(runtime: Runtime, name: str) -> Method:
+    tensor_op, number_op = _BINARY[name.strip("_")]
+    with_tensor = runtime.operator(f"aten::{tensor_op}").entry
+    with_number = runtime.operator(f"aten::{number_op}") if number_op else None
+    tensor_type = runtime.Tensor
+
+    def operator(self: Tensor, other: Any) -> Any:
+        if type(other) is tensor_type:
+            return with_tensor(self, other)
+        if with_number and (type(other) in NUMBERS or isinstance(other, numbers.Number)):
+            return with_number(self, other)
+        return with_tensor(self, other) if hasattr(other, "_keys") else NotImplemented
+
+    return operator
+
+
+def _unary_operator(runtime: Runtime, name: str) -> Method:
+    entry = runtime.operator(f"aten::{_UNARY[name.strip('_')]}").entry
+    return lambda self: entry(self)
+
+
+def _named_method(runtime: Runtime, name: str) -> Method:
+    overloads = runtime.catalogue.overloads(f"aten::{name}")
+    operators = [runtime.operator(overload) for overload in overloads if runtime.catalogue[overload].is_method]
+    call = choosing(operators, exact_first=True)
+    spreads_size = any(_takes_only_a_size(operator) for operator in operators)
+    fields = next((_result_names(op) for op in operators if len(op.schema.returns) > 1), ())
+
+    def method(self: Tensor, /, *args: Any, **named: Any) -> Any:
+        if spreads_size and args and isinstance(args[0], numbers.Integral):
+            args = (list(args),)
+        if "requires_grad" in named:
+            wanted = named.pop("requires_grad")
+            return call(self, *args, **named).requires_grad_(wanted)
+        result = call(self, *args, **named)
+        if type(result) is list:
+            return tuple(result)
+        return _result_type(name, fields)(*result) if fields and type(result) is tuple else result
+
+    method.__name__ = name
+    method.__doc__ = "\n".join(str(operator.schema) for operator in operators)
+    return method
+
+
+def _takes_only_a_size(operator: Operator) -> bool:
+    """Like `view`, which may be given `(2, 3)` for `([2, 3])`."""
+    positional = [argument.type for argument in operator.schema.arguments[1:] if not argument.kwarg_only]
+    is_list = len(positional) == 1 and positional[0].kind == "List"
+    return is_list and positional[0].elements[0].kind in ("int", "SymInt") and operator.schema.name != "aten::squeeze"
+
+
+def _result_names(operator: Operator) -> tuple[str, ...]:
+    names = tuple(returned.name for returned in operator.schema.returns)
+    return names if all(names) else ()
+
+
+@cache
+def _result_type(name: str, fields: Sequence[str]) -> Any:
+    return namedtuple(name, fields)
