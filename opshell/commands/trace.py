@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from opshell.commands.invocation import Invocation
 from opshell.commands.results import Failed
@@ -17,10 +18,9 @@ KEPT_TRACES = 20
 def run(workspace: Workspace, invocation: Invocation) -> TraceView | Failed:
     code = invocation.required_code
     call = workspace.prepare(code)
-    needs_hops = not invocation.has("--summary") or any(map(invocation.has, ("--op", "--depth", "--chrome")))
     failure: BaseException | None = None
     with workspace.output.progress("tracing, hops") as advance:
-        recorder = Recorder(MAX_HOPS if needs_hops else 0, advance)
+        recorder = Recorder(hop_limit(invocation.has("--summary"), invocation.has("--chrome")), advance)
         with workspace.engine.tracing(recorder):
             try:
                 workspace.keep_result(call())
@@ -39,8 +39,13 @@ def run(workspace: Workspace, invocation: Invocation) -> TraceView | Failed:
     )
     _keep(workspace.traces, view)
     if invocation.has("--chrome"):
-        _write_chrome(workspace, view, invocation.word("--chrome"))
+        write_chrome(workspace.notice, view, invocation.word("--chrome"))
     return view if failure is None else Failed(view, failure)
+
+
+def hop_limit(summary: bool, chrome: bool) -> int:
+    """A summary needs only totals, and so runs in constant memory."""
+    return 0 if summary and not chrome else MAX_HOPS
 
 
 def _keep(traces: list[TraceView], view: TraceView) -> None:
@@ -51,9 +56,9 @@ def _keep(traces: list[TraceView], view: TraceView) -> None:
         del traces[0]
 
 
-def _write_chrome(workspace: Workspace, view: TraceView, path: str) -> None:
+def write_chrome(notice: Callable[[str], None], view: TraceView, path: str) -> None:
     from opshell.tracing.chrome import chrome_trace
     from opshell.tracing.filters import select
 
     write_atomically(os.path.expanduser(path), chrome_trace(select(view.trace, view.op, view.depth)))
-    workspace.notice(f"wrote {path}, which ui.perfetto.dev opens")
+    notice(f"wrote {path}, which ui.perfetto.dev opens")

@@ -6,7 +6,7 @@ before every hop, with the hop's true key set, and can call the kernel that the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from opshell.engines.pytorch.tracing.calls import describe_call
@@ -19,10 +19,10 @@ from opshell.tracing.recorder import Recorder
 
 
 @contextmanager
-def tracing(recorder: Recorder) -> Iterator[None]:
+def tracing(recorder: Recorder, make_tracer: Callable[[Recorder], Tracer] = Tracer) -> Iterator[None]:
     """Report every hop to the recorder."""
     recorder.cost_inside_ns, recorder.cost_outside_ns = hop_costs()
-    with intercepting(Tracer(recorder)):
+    with intercepting(make_tracer(recorder)):
         yield
 
 

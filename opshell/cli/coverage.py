@@ -1,0 +1,83 @@
+"""`opshell coverage`: what a backend yaml covers, of ATen or of what a PyTorch program calls."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from opshell.backends.coverage import BackendOps, CoverageReport, Tally, against_aten
+from opshell.backends.listing import claims_in
+from opshell.backends.reader import read_backend_yaml
+from opshell.backends.wording import op_list
+from opshell.cli import INTERRUPTED
+from opshell.cli.parser import Parser
+from opshell.cli.program import Program
+from opshell.errors import OpshellError
+from opshell.render.streams import Streams
+
+if TYPE_CHECKING:
+    from opshell.catalogue import Catalogue
+    from opshell.cli.options import Options
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "coverage",
+        "Sort ops into those that a backend has, those that decompose, and those that it lacks: all of ATen, or those "
+        "that an unchanged PyTorch program would need if all its tensors were the backend's.",
+        usage="%(prog)s [--json] YAML [PROGRAM.py [ARG…]]",
+    )
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    parser.add_argument("yaml", metavar="YAML")
+    parser.add_argument("program", metavar="PROGRAM.py", nargs=argparse.REMAINDER, help="all after it is the program's")
+    return parser
+
+
+def main(argv: list[str], options: Options) -> int:
+    arguments = _parser().parse_args(argv)
+    if arguments.program[:1] == ["--json"]:
+        arguments.json, arguments.program = True, arguments.program[1:]
+    ops, notes = _read_ops(arguments.yaml, options.catalogue())
+    out = Streams()
+    if arguments.program:
+        report, status = _against_program(ops, Program(arguments.program), out)
+    else:
+        report, status = against_aten(ops), 0
+    out.record(report._replace(notes=(*notes, *report.notes)), json=arguments.json)
+    return status
+
+
+def _read_ops(path: str, catalogue: Catalogue) -> tuple[BackendOps, list[str]]:
+    doc = read_backend_yaml(path)
+    claims = dict.fromkeys(claim for claim, _ in claims_in(doc))
+    if not claims and not doc.backend:
+        raise OpshellError(f"{path} is no backend yaml: it names no backend, and lists no ops")
+    supported = {claim.op for claim in claims if not claim.autograd}
+    autograd = {claim.op for claim in claims if claim.autograd}
+    unknown = dict.fromkeys(op for op, _ in claims if op.startswith("aten::") and op not in catalogue)
+    notes = [f"{path} lists ops that ATen lacks: {op_list(unknown, 5)}; `opshell lint` tells more"] if unknown else []
+    return BackendOps(doc.backend or path, catalogue, supported, autograd), notes
+
+
+def _against_program(ops: BackendOps, program: Program, out: Streams) -> tuple[CoverageReport, int]:
+    from opshell.commands.coverage import serving_missing_ops
+    from opshell.engines.pytorch import PyTorchEngine
+    from opshell.engines.pytorch.replay import CallLog
+    from opshell.tracing.recorder import Recorder
+
+    engine, log = PyTorchEngine(ops.catalogue), CallLog()
+    with out.progress("running, hops") as advance:
+        recorder = Recorder(0, advance)
+        with log.recording(recorder):
+            status = program.run()
+    # The device comes only now, or the program might find an accelerator and behave otherwise.
+    backend, _ = engine.add_backend("PrivateUse1")
+    tally = Tally(ops, backend.key, backend.autograd_key, has_builtins=False)
+    with serving_missing_ops(engine, backend), out.progress("replaying on a device, hops") as advance:
+        for hops, times in log.replay(backend.name, advance):
+            tally.add(hops, times)
+    notes = [*recorder.finish().notes, *log.notes]
+    if status:
+        ending = "was interrupted" if status == INTERRUPTED else f"ended with exit code {status}"
+        notes.append(f"the program {ending}, so it may need more ops")
+    return tally.report(program.name, notes), status

@@ -1,0 +1,134 @@
+"""A backend's coverage: the shares first, then what to write next."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+
+from opshell.backends.coverage import CoverageReport, Usage
+from opshell.backends.torchgen_rules import short
+from opshell.render import drawing, json_form
+from opshell.render.lines import Line, columns, count, meter, wrap
+from opshell.render.times import duration
+
+_METER_CELLS = 20
+_PLAIN_WIDTH = 100  # lists of names are broken off a terminal too
+
+
+@drawing(CoverageReport)
+def draw_coverage(report: CoverageReport, width: int | None) -> Iterator[Line]:
+    yield from wrap([(report.backend, "title"), (" against ", "dim"), (report.subject or "ATen", "title")], width)
+    yield from _against_calls(report, width) if report.subject else _against_aten(report, width)
+    for note in report.notes:
+        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+
+
+def _against_aten(report: CoverageReport, width: int | None) -> Iterator[Line]:
+    everything = {*report.native, *report.composite, *report.missing}
+    rows = [[[], [("all of ATen", "dim")], [], [], [("core ATen", "dim")], [], []]]
+    for name, role, ops in _classes(report):
+        rows.append([[(name, role)], *_share(ops, everything, role), *_share(ops, everything & report.core, role)])
+    rows.append(
+        [
+            [("in all", "dim")],
+            [(f"{len(everything):,}", "")],
+            [],
+            [],
+            [(f"{len(everything & report.core):,}", "")],
+            [],
+            [],
+        ]
+    )
+    yield from columns(rows, right={1, 2, 4, 5}, indent=2)
+
+    core = [op for op in report.to_write if op in report.core]
+    others = len(report.to_write) - len(core)
+    if core:
+        yield []
+        yield [(f"missing from core ATen, under the names to put in the yaml ({len(core)}):", "title")]
+        yield from _names(core, width)
+    if others:
+        yield []
+        hint = (
+            f"{count(others, 'more kernel')} would serve the rest; --json lists them. Give a call or a program to see"
+        )
+        yield from wrap([(f"{hint} which ones matter.", "dim")], width)
+
+
+def _share(ops: Collection[str], whole: Collection[str], role: str) -> list[Line]:
+    part = sum(op in whole for op in ops)
+    fraction = part / len(whole) if whole else 0
+    return [[(f"{part:,}", "")], [(f"{fraction:.0%}", "dim")], meter(fraction, _METER_CELLS // 2, role)]
+
+
+def _against_calls(report: CoverageReport, width: int | None) -> Iterator[Line]:
+    classes = _classes(report)
+    all_calls = sum(_calls(ops) for _, _, ops in classes)
+    if not all_calls and not report.builtin:
+        yield [("  no op was called", "dim")]
+        return
+    rows = [
+        [
+            [(name, role)],
+            [(count(len(ops), "op"), "")],
+            [(count(_calls(ops), "call"), "")],
+            meter(_calls(ops) / max(all_calls, 1), _METER_CELLS, role),
+        ]
+        for name, role, ops in classes
+    ]
+    yield from columns(rows, right={1, 2}, indent=2)
+    yield []
+    if report.missing:
+        yield [("missing, under the names to put in the yaml:", "title")]
+        yield from _ranking(report)
+    else:
+        yield [("nothing is missing", "good")]
+    for title, ops in (
+        ("native", report.native),
+        ("decompose", report.composite),
+        ("not in the yaml, but built into opshell's device; a real device needs these too", report.builtin),
+    ):
+        if ops:
+            yield []
+            yield from wrap([(f"{title}:", "title")], width)
+            yield from _names(_in_steady_order(ops), width)
+
+
+def _ranking(report: CoverageReport) -> Iterator[Line]:
+    rows: list[list[Line]] = [[[("calls", "dim")], [("time", "dim")], [("op", "dim")]]]
+    for op, (calls, total_ns) in report.missing.items():
+        name = [(short(op), "op"), ("  core" if op in report.core else "", "dim")]
+        rows.append([[(f"{calls:,}", "")], [(duration(total_ns), "time")], name])
+    return columns(rows, right={0, 1}, indent=2)
+
+
+def _in_steady_order(ops: Mapping[str, Usage]) -> list[str]:
+    return sorted(ops, key=lambda op: (-ops[op].calls, op))
+
+
+def _names(ops: Collection[str], width: int | None) -> Iterator[Line]:
+    return wrap([("  ", ""), (" ".join(map(short, ops)), "op")], width or _PLAIN_WIDTH, 2)
+
+
+def _classes(report: CoverageReport) -> list[tuple[str, str, Mapping[str, Usage]]]:
+    return [
+        ("native", "good", report.native),
+        ("decompose", "key", report.composite),
+        ("missing", "warning", report.missing),
+    ]
+
+
+def _calls(ops: Mapping[str, Usage]) -> int:
+    return sum(usage.calls for usage in ops.values())
+
+
+@json_form(CoverageReport)
+def coverage_json(report: CoverageReport) -> object:
+    classes = {"native": report.native, "composite": report.composite, "missing": report.missing}
+    form: dict[str, object] = {"backend": report.backend}
+    for name, ops in (classes | {"builtin": report.builtin}).items():
+        form[name] = {op: usage.calls for op, usage in ops.items()}
+    form["core"] = {name: sum(op in report.core for op in ops) for name, ops in classes.items()}
+    form["to_write"] = list(report.to_write)
+    if report.subject:
+        form["times"] = [{"op": op, "total_ns": usage.total_ns} for op, usage in report.missing.items()]
+    return form | {"notes": list(report.notes)}
