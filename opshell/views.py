@@ -22,7 +22,6 @@ class TraceView(NamedTuple):
     depth: int | None = None  # 1 leaves the outermost hops
     call: str = ""  # the traced code
     number: int = 0  # among the kept traces, from 1; 0 when it is not kept
-    chrome: str = ""  # the file that the session writes it to
 
 
 class TraceComparison(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from opshell.records import Trace
 from opshell.render import drawing, json_form
 from opshell.render.hops import op_name, origin_cell
-from opshell.render.lines import Line, clip, joined, text_of, wrap
+from opshell.render.lines import Line, clip, is_narrow, joined, text_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
 from opshell.tracing.comparison import Change, Route, compare
@@ -24,7 +24,7 @@ def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[
     changes = compare(comparison.before, comparison.after)
     yield [(f"{'before':>{TIME_WIDTH}} {'after':>{TIME_WIDTH}} {'change':>{TIME_WIDTH + 1}}    hop", "dim")]
     for change in changes:
-        for line in _change_lines(change, short=width is not None and width < 110):
+        for line in _change_lines(change, is_narrow(width)):
             yield clip(line, width)
     kinds = Counter(change.kind for change in changes)
     found = ", ".join(f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed") if kinds[kind])

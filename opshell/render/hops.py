@@ -62,7 +62,7 @@ def name_cell(node: Node, short: bool) -> Line:
 
 def origin_cell(site: Site, short: bool) -> Line:
     origin = brief_origin(site.key, site.served_from, site.source, short=short)
-    return [*origin, (" (inferred)", "mark")] if site.inferred else origin
+    return [("inferred ", "mark"), *origin] if site.inferred else origin
 
 
 def arguments_cell(node: HopNode) -> Line:

@@ -10,6 +10,7 @@ Line = list[Span]
 
 GAP = "  "
 _NARROWEST_WRAP = 24
+_ROOMY = 110
 
 # Each stands for one character, so that carets and columns stay in place.
 _STAND_INS = {
@@ -24,6 +25,11 @@ def harmless(line: Line) -> Line:
     if "".join([text for text, _ in line]).isprintable():
         return line
     return [(text.translate(_STAND_INS).encode(errors="replace").decode(), role) for text, role in line]
+
+
+def is_narrow(width: int | None) -> bool:
+    """Whether long names should be shortened."""
+    return width is not None and width < _ROOMY
 
 
 def text_of(line: Line) -> str:
@@ -73,7 +79,7 @@ def _head(text: str, width: int) -> str:
 
 def wrap(line: Line, width: int | None, indent: int = 0) -> Iterator[Line]:
     """Break a line at its own line ends, and between words to fit a width. Later lines are indented."""
-    for number, paragraph in enumerate(_paragraphs(line)):
+    for number, paragraph in enumerate(split_lines(line)):
         indented = [(" " * indent, ""), *paragraph] if number else paragraph
         if width is None or width_of(indented) <= width:
             yield indented
@@ -81,7 +87,7 @@ def wrap(line: Line, width: int | None, indent: int = 0) -> Iterator[Line]:
             yield from _fill(indented, width, min(indent, max(width - _NARROWEST_WRAP, 0)))
 
 
-def _paragraphs(line: Line) -> Iterator[Line]:
+def split_lines(line: Line) -> Iterator[Line]:
     paragraph: Line = []
     for text, role in line:
         first, *others = text.split("\n")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opshell.commands.results import Found, KeyList, OpSheet, PluginList, Shown
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, clip, columns, count, joined, wrap
+from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
 from opshell.render.op import description_rows, schema_line
 from opshell.render.sources import registration_json, source_json
 from opshell.render.why import key_list
@@ -39,11 +39,11 @@ def draw_shown(shown: Shown, width: int | None) -> Iterator[Line]:
         if number:
             yield []
         yield from wrap(schema_line(sheet.description.schema), width, 4)
-        yield from columns(sheet_rows(sheet), (), width, 2)
+        yield from columns(sheet_rows(sheet, is_narrow(width)), (), width, 2)
 
 
-def sheet_rows(sheet: OpSheet) -> Iterator[list[Line]]:
-    yield from description_rows(sheet.description)
+def sheet_rows(sheet: OpSheet, short: bool) -> Iterator[list[Line]]:
+    yield from description_rows(sheet.description, short)
     if sheet.pytorch_keys:
         yield [[("in PyTorch", "dim")], key_list(sheet.pytorch_keys)]
     for title, ops in (("group", sheet.group), ("overloads", sheet.overloads)):
@@ -76,7 +76,7 @@ def draw_keys(keys: KeyList, width: int | None) -> Iterator[Line]:
     rows: list[list[Line]] = []
     for row in keys.rows:
         state = [(row.state, "good" if row.state == "included" else "mark")] if row.state else []
-        rows.append([[(row.key, "key")], joined([state, [(row.about, "dim")] if row.about else []])])
+        rows.append([[(row.key, "key")], state, [(row.about, "dim")]])
     yield from columns(rows, (), width, 2)
     for note in keys.notes:
         yield from wrap([(note, "dim")], width, 2)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from opshell.records import OpDescription
 from opshell.render import drawing
-from opshell.render.lines import Line, columns, wrap
-from opshell.render.sources import source_line
+from opshell.render.lines import Line, columns, is_narrow, wrap
+from opshell.render.sources import alias_name, source_line
 
 
 def schema_line(schema: str) -> Line:
@@ -15,7 +15,7 @@ def schema_line(schema: str) -> Line:
     return [(name, "op"), (parenthesis + rest, "")]
 
 
-def description_rows(description: OpDescription) -> Iterator[list[Line]]:
+def description_rows(description: OpDescription, short: bool) -> Iterator[list[Line]]:
     yield [[("defined", "dim")], source_line(description.source)]
     if description.tags:
         yield [[("tags", "dim")], [(", ".join(description.tags), "")]]
@@ -23,14 +23,14 @@ def description_rows(description: OpDescription) -> Iterator[list[Line]]:
         yield [[("kernels", "dim")], [("none", "mark")]]
     seen: set[str] = set()
     for registration in description.registrations:
-        source = source_line(registration.source, registration.fallthrough)
+        source = source_line(registration.source, registration.fallthrough, short)
         if registration.key in seen:
             source = [*source, (" (shadowed)", "dim")]
-        yield [[("" if seen else "kernels", "dim")], [(registration.key, "key")], source]
+        yield [[("" if seen else "kernels", "dim")], [(alias_name(registration.key, short), "key")], source]
         seen.add(registration.key)
 
 
 @drawing(OpDescription)
 def draw_description(description: OpDescription, width: int | None) -> Iterator[Line]:
     yield from wrap(schema_line(description.schema), width, 4)
-    yield from columns(description_rows(description), (), width, 2)
+    yield from columns(description_rows(description, is_narrow(width)), (), width, 2)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 
 from opshell.records import Registration, Source, TableEntry
-from opshell.render.lines import Line, joined
+from opshell.render.lines import Line, joined, text_of
 
 _ORIGINS = {"builtin": "built-in", "pytorch": "PyTorch"}
 _SHORT_ALIASES = {
     "CompositeImplicitAutograd": "CompositeImplicit",
     "CompositeExplicitAutograd": "CompositeExplicit",
-    "CompositeExplicitAutogradNonFunctional": "CompositeExplicitNonFunctional",
-    "CompositeImplicitAutogradNestedTensor": "CompositeImplicitNestedTensor",
+    "CompositeExplicitAutogradNonFunctional": "CompositeExplicitNF",
+    "FuncTorchBatchedDecomposition": "BatchedDecomp",
+    "CompositeImplicitAutogradNestedTensor": "CompositeImplicitNested",
 }
 
 
@@ -21,16 +22,24 @@ def is_own(source: Source | None) -> bool:
     return source is not None and source.origin not in ("builtin", "pytorch")
 
 
-def short_place(file: str, line: int) -> str:
-    return os.path.basename(file) + (f":{line}" if file and line else "")
+def alias_name(key: str, short: bool) -> str:
+    return _SHORT_ALIASES.get(key, key) if short else key
 
 
-def source_line(source: Source | None, fallthrough: bool = False) -> Line:
+def short_place(file: str, line: int, short: bool = False) -> str:
+    name = os.path.basename(file)
+    if short and len(name) > 24:
+        name = f"{name[:12]}…{name[-8:]}"
+    # Most typed inputs have one line.
+    return name + (f":{line}" if file and line > file.startswith("<input") else "")
+
+
+def source_line(source: Source | None, fallthrough: bool = False, short: bool = False) -> Line:
     """`lambda  first_op.ops:3`, or `built-in`."""
     if source is None:
         return [("fallthrough", "dim")] if fallthrough else []
     label = "fallthrough" if fallthrough else source.label
-    place = "" if source.origin == "builtin" else short_place(source.file, source.line)
+    place = "" if source.origin == "builtin" else short_place(source.file, source.line, short)
     origin = "" if source.origin == "user" or source.origin in label else _ORIGINS.get(source.origin, source.origin)
     if source.origin == "pytorch" and place:
         origin = ""
@@ -44,7 +53,7 @@ def brief_origin(key: str, served_from: str | None, source: Source | None, *, sh
     if served_from in (None, "ambiguous"):
         return [(served_from or "no kernel", "error")]
     assert served_from is not None
-    via = "" if served_from == key else _SHORT_ALIASES.get(served_from, served_from) if short else served_from
+    via = "" if served_from == key else alias_name(served_from, short)
     if source is None:
         return [(via, "dim")] if via else []
     if not is_own(source):
@@ -55,16 +64,19 @@ def brief_origin(key: str, served_from: str | None, source: Source | None, *, sh
     return joined([[(via, "dim")] if via else [], [(place or source.label or source.origin, "user")]], (" ", ""))
 
 
-def entry_origin(entry: TableEntry) -> Line:
+def entry_origin(entry: TableEntry, short: bool = False) -> Line:
     if entry.served_from is None:
         return [("no kernel", "mark")]
-    return [(entry.served_from, "error" if entry.served_from == "ambiguous" else "")]
+    if short and entry.served_from == entry.key:
+        return [("itself", "")]
+    return [(alias_name(entry.served_from, short), "error" if entry.served_from == "ambiguous" else "")]
 
 
-def shadow_line(shadowed: Registration) -> Line:
-    key = shadowed.key if shadowed.op else "fallback"
-    source = "".join(text for text, _ in source_line(shadowed.source, shadowed.fallthrough))
-    return [(f"shadows {key}: {source}", "dim")]
+def shadow_line(shadowed: Registration, short: bool = False) -> Line:
+    key = alias_name(shadowed.key, short) if shadowed.op else "fallback"
+    if short and not is_own(shadowed.source):
+        return [(f"shadows {key} ({_ORIGINS[shadowed.source.origin]})", "dim")]
+    return [(f"shadows {key}: {text_of(source_line(shadowed.source, shadowed.fallthrough, short))}", "dim")]
 
 
 def source_json(source: Source | None) -> dict[str, object] | None:

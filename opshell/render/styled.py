@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from rich.color import ColorSystem
 from rich.style import Style
-from rich.text import Text
 
 from opshell.render.lines import Line
 from opshell.render.theme import TERMINAL
@@ -25,8 +24,3 @@ def _ansi_line(line: Line) -> str:
             for text, role in line
         ]
     )
-
-
-def as_text(line: Line, styles: Mapping[str, Style]) -> Text:
-    """Spans are appended as they are, so nothing in them is read as markup."""
-    return Text.assemble(*((text, styles.get(role, "")) for text, role in line), no_wrap=True, end="")

@@ -16,4 +16,8 @@ TERMINAL = {
     "hint": "bold cyan",
     "code": "magenta",
     "mark": "yellow",
+    "command": "bold blue",
+    "keyword": "magenta",
+    "string": "green",
+    "number": "yellow",
 }

@@ -21,15 +21,15 @@ from opshell.render.hops import (
     times_heading,
     walk,
 )
-from opshell.render.lines import GAP, Line, clip, columns, count, joined, pad, width_of, wrap
-from opshell.render.sources import source_json
+from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, width_of, wrap
+from opshell.render.sources import alias_name, source_json
 from opshell.render.times import SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
 from opshell.tracing.filters import select
 from opshell.tracing.folding import HopNode, Node, fold
 from opshell.views import TraceView
 
 _LONGEST_LINE = 240  # where there is no terminal to say
-_ROOMY = 110
+_LEAST_FOR_ARGUMENTS = 14
 _ROWS_MEASURED = 500
 _WIDEST_NAME = 56
 
@@ -54,15 +54,15 @@ class Layout(NamedTuple):
         return max(min((self.width - self.margin - 36) // 2, 24), 3)
 
 
-def lay_out(nodes: Sequence[Node], width: int | None) -> Layout:
-    """Align as many of the columns as fit."""
-    short = width is not None and width < _ROOMY
+def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
+    """Align the columns if they fit. `marks` is room before each name."""
+    short = is_narrow(width)
     longest_ns = max((node.total_ns for node in nodes), default=0)
     layout = Layout(width or _LONGEST_LINE, short, 5 if short else 10, longest_ns)
     name, key, origin = len("op"), len("key"), len("kernel")
     for row in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
         if isinstance(row.node, HopNode):
-            name = max(name, min(len(row.guide) + width_of(name_cell(row.node, short)), _WIDEST_NAME))
+            name = max(name, min(len(row.guide) + marks + width_of(name_cell(row.node, short)), _WIDEST_NAME))
             key = max(key, len(row.node.hop.site.key))
             origin = max(origin, width_of(origin_cell(row.node.hop.site, short)))
     if layout.margin + name + key + origin + 2 * len(GAP) > layout.width:
@@ -92,11 +92,12 @@ def _row_lines(row: Row, layout: Layout) -> Iterator[Line]:
     below = [(" " * layout.margin, ""), (row.guide_below, "guide")]
     arguments = arguments_cell(row.node) if isinstance(row.node, HopNode) else []
     room = layout.width - width_of(line) - len(GAP)
-    if not arguments or width_of(arguments) <= room or room > layout.width // 3:
+    if width_of(arguments) <= room or room >= _LEAST_FOR_ARGUMENTS * (1 if row.guide else 2):
         yield joined([line, arguments])
     else:
         yield line
-        yield below + [(text, "dim") for text, _ in arguments]
+        if arguments:
+            yield below + arguments
     if error := failure(row.node):
         yield [*below, ("✗ raised ", "error"), (error, "")]
 
@@ -122,8 +123,8 @@ def _tree(hops: Sequence[Hop], width: int | None) -> Iterator[Line]:
 
 
 def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
-    short = width is not None and width < _ROOMY
-    cells = 5 if short else 10
+    short = is_narrow(width)
+    cells = 3 if short else 10
     whole_ns = sum(total.self_ns for total in totals) or 1
     longest_ns = max(total.self_ns for total in totals)
     times = f"{'self':>{TIME_WIDTH}} {'total':>{TIME_WIDTH}} {'':{cells + 5}}"
@@ -138,7 +139,9 @@ def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
                 [(f"{total.calls:{calls_width},}", "")],
                 clip([(op_name(total.op, short), "op")], width and max(width // 3, 12)),
                 [(total.key, "key")],
-                [] if total.served_from == total.key else [(total.served_from or "no kernel", "dim")],
+                []
+                if total.served_from == total.key
+                else [(alias_name(total.served_from or "no kernel", short), "dim")],
             ]
         )
     return (clip(line, width) for line in columns(rows))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from opshell.records import Call, Explanation, Step
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, joined, wrap
-from opshell.render.sources import registration_json, shadow_line, source_json, source_line
+from opshell.render.lines import Line, columns, count, is_narrow, joined, wrap
+from opshell.render.sources import alias_name, is_own, registration_json, shadow_line, source_json, source_line
 
 _MOST_NAMED = 4
 _MOST_ARGUMENTS = 12
@@ -17,7 +17,7 @@ _OUTCOMES = {
     "excluded": ("×", "dim", "dim", "excluded on this thread"),
     "fallthrough": ("↓", "dim", "key", "falls through"),
     "wins": ("●", "good", "key", "wins"),
-    "missing": ("✗", "error", "key", "has no kernel"),
+    "missing": ("✗", "error", "key", "missing"),
     "below": ("·", "dim", "key", "next, if the kernel redispatches"),
     "unreached": ("·", "dim", "dim", "not reached"),
 }
@@ -28,7 +28,9 @@ def draw_explanation(explanation: Explanation, width: int | None) -> Iterator[Li
     yield from wrap(_headline(explanation), width, 2)
     yield from columns(_ingredients(explanation.call), (), width, 2)
     yield []
-    yield from columns([row for step in explanation.steps for row in step_rows(step)], (), width, 2)
+    yield from columns(
+        [row for step in explanation.steps for row in _step_rows(step, explanation, is_narrow(width))], (), width, 2
+    )
     if explanation.fix:
         yield from wrap([("hint: ", "hint"), (explanation.fix, "code")], width, 6)
 
@@ -77,20 +79,24 @@ def key_list(keys: Sequence[str]) -> Line:
     return joined(([(key, "key")] for key in keys), (", ", "dim")) or [("nothing", "dim")]
 
 
-def step_rows(step: Step) -> Iterator[list[Line]]:
+def _step_rows(step: Step, explanation: Explanation, short: bool) -> Iterator[list[Line]]:
     mark, mark_role, key_role, verdict = _OUTCOMES[step.outcome]
-    decides = step.outcome in ("wins", "missing")
+    decides = step.key == explanation.key
     text: Line = [(verdict, mark_role if decides else "")]
     if decides and step.rule:
         text.append((f": {step.rule}", ""))
+    elif step.outcome == "wins":
+        text = [("runs first, and redispatches", "")]
     origins = list(step.origins[:_MOST_NAMED]) + (["…"] if len(step.origins) > _MOST_NAMED else [])
     if origins:
         text.append((f" (from {', '.join(origins)})", "dim"))
     yield [[(f"{mark} ", mark_role), (step.key, key_role)], text]
-    if step.outcome in ("wins", "below") and step.entry.source:
-        yield [[], [("kernel ", "dim"), *source_line(step.entry.source, step.entry.fallthrough)]]
-    if step.outcome == "wins":
-        yield from ([[], shadow_line(shadowed)] for shadowed in step.entry.shadowed)
+    entry = step.entry
+    if step.outcome in ("wins", "below") and entry.source and (not explanation.fix or is_own(entry.source)):
+        via = "" if decides or entry.served_from == step.key else f"{alias_name(entry.served_from or '', short)}: "
+        yield [[], [(via or "kernel: ", "dim"), *source_line(entry.source, entry.fallthrough, short)]]
+    if decides:
+        yield from ([[], shadow_line(shadowed, short)] for shadowed in entry.shadowed)
 
 
 @json_form(Explanation)

@@ -90,15 +90,17 @@ class CycleNode(Node):
         self.last = last
 
 
-def fold(hops: Sequence[Hop]) -> Sequence[Node]:
-    shapes = _Shapes(hops)
+def fold(hops: Sequence[Hop], *, repeats: bool = True) -> Sequence[Node]:
+    """Without `repeats`, only cycles are folded."""
+    shapes = _Shapes(hops, repeats)
     return _fold([hops], shapes.roots, None, shapes)
 
 
 class _Shapes:
     """Numbers every hop so that like hops get the same number, from the deepest level up."""
 
-    def __init__(self, roots: Sequence[Hop]) -> None:
+    def __init__(self, roots: Sequence[Hop], folds_repeats: bool) -> None:
+        self.folds_repeats = folds_repeats
         levels = [roots]
         while levels[-1]:
             levels.append([child for hop in levels[-1] for child in hop.children])
@@ -140,7 +142,7 @@ class _Run(NamedTuple):
 def _fold(rows: Sequence[Sequence[Hop]], numbers: Sequence[int], parent: Node | None, shapes: _Shapes) -> list[Node]:
     """Fold lists of sibling hops, all of which have the same shapes, into one list of nodes."""
     nodes: list[Node] = []
-    for run in _runs(numbers):
+    for run in _runs(numbers) if shapes.folds_repeats else map(_Run, range(len(numbers))):
         start, period, repeats = run
         if period > 1:
             loop = LoopNode([hop for row in rows for hop in row[start : run.end]], parent, repeats)

@@ -1,0 +1,82 @@
+"""What Enter, Tab, Backspace and a paste do at the prompt."""
+
+from __future__ import annotations
+
+from prompt_toolkit.application import get_app
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import Condition, has_focus, has_selection
+from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyBindingsBase, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from opshell.session.unfinished import INDENT, enter_runs, excess_indent, next_indent, pasted
+
+
+@Condition
+def _in_indent() -> bool:
+    return get_app().current_buffer.document.current_line_before_cursor.isspace()
+
+
+@Condition
+def _at_start_of_later_line() -> bool:
+    document = get_app().current_buffer.document
+    return document.cursor_position_row > 0 and document.cursor_position_col == 0
+
+
+def key_bindings() -> KeyBindingsBase:
+    keys = KeyBindings()
+    # The text as it was when Enter had just indented a line. Whoever then types or pastes spaces does the indenting.
+    freshly_indented = ""
+
+    def give_up_fresh_indent(buffer: Buffer) -> None:
+        nonlocal freshly_indented
+        if buffer.text == freshly_indented and _in_indent():
+            buffer.delete_before_cursor(buffer.document.cursor_position_col)
+        freshly_indented = ""
+
+    @keys.add("enter")
+    def enter(event: KeyPressEvent) -> None:
+        nonlocal freshly_indented
+        buffer = event.current_buffer
+        document = buffer.document
+        if buffer.complete_state and buffer.complete_state.current_completion:
+            buffer.complete_state = None
+        elif enter_runs(document.text_before_cursor, document.text_after_cursor):
+            run(event)
+        else:
+            buffer.insert_text("\n" + next_indent(document.text_before_cursor))
+            freshly_indented = buffer.text
+
+    @keys.add("escape", "enter")
+    def run(event: KeyPressEvent) -> None:
+        event.current_buffer.text = event.current_buffer.text.rstrip()
+        event.current_buffer.validate_and_handle()
+
+    @keys.add(" ", filter=_in_indent)
+    def space(event: KeyPressEvent) -> None:
+        give_up_fresh_indent(event.current_buffer)
+        event.current_buffer.insert_text(" ")
+
+    @keys.add(":")
+    def colon(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        buffer.insert_text(":")
+        if excess := excess_indent(buffer.document.text_before_cursor):
+            buffer.insert_text(buffer.delete_before_cursor(buffer.document.cursor_position_col)[excess:])
+
+    @keys.add("tab", filter=_in_indent | _at_start_of_later_line)
+    def indent(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text(INDENT)
+
+    @keys.add("backspace", filter=_in_indent)
+    def dedent(event: KeyPressEvent) -> None:
+        column = event.current_buffer.document.cursor_position_col
+        event.current_buffer.delete_before_cursor(column % len(INDENT) or len(INDENT))
+
+    @keys.add(Keys.BracketedPaste)
+    def paste(event: KeyPressEvent) -> None:
+        if event.data[:1] in " \t":
+            give_up_fresh_indent(event.current_buffer)
+        event.current_buffer.insert_text(pasted(event.data))
+
+    return ConditionalKeyBindings(keys, has_focus(DEFAULT_BUFFER) & ~has_selection)

@@ -1,0 +1,139 @@
+"""The input line: prompt_toolkit, fed with the session's highlighting, completion, hints and history."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, has_completions, is_done, is_searching, to_filter
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import History
+from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
+from prompt_toolkit.layout.processors import TabsProcessor
+from prompt_toolkit.lexers import Lexer
+from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.styles import Style
+
+from opshell.render.lines import Line, clip, text_of, wrap
+from opshell.render.theme import TERMINAL
+from opshell.repl.keys import key_bindings
+from opshell.session import Session
+from opshell.session.completion import Completion as Choice
+from opshell.session.completion import complete, describe
+from opshell.session.highlighting import highlight
+from opshell.session.hints import hint
+from opshell.session.input_history import load_inputs, store_input
+from opshell.session.unfinished import enter_runs
+
+_MOST_HINT_LINES = 3
+_MOST_DESCRIBED = 200  # the menu measures every description, and an op's costs a parse of its schema
+_WIDEST_DESCRIPTION = 44
+
+_MENU_STYLES = {
+    "prompt": "bold ansiblue",
+    "prompt-continuation": "ansibrightblack",
+    "auto-suggestion": "ansibrightblack",
+    "completion-menu": "bg:ansibrightblack ansiwhite",
+    "completion-menu.completion.current": "noreverse bold bg:ansiblue ansiwhite",
+    "completion-menu.meta.completion": "bg:ansibrightblack ansigray",
+    "completion-menu.meta.completion.current": "bg:ansiblue ansiwhite",
+}
+
+
+class Prompt:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._typed_ahead = ""
+        self._output = create_output(always_prefer_tty=True)
+        self._colours = ColorDepth.MONOCHROME if os.environ.get("NO_COLOR") else None
+        self._prompt: PromptSession[str] = PromptSession(
+            [("class:prompt", ">>> ")],
+            multiline=True,
+            prompt_continuation="... ",
+            lexer=_Highlighter(),
+            completer=_SessionCompleter(session),
+            complete_while_typing=False,
+            history=_LastingHistory(),
+            enable_history_search=True,
+            auto_suggest=AutoSuggestFromHistory(),
+            key_bindings=key_bindings(),
+            input_processors=[TabsProcessor(4, " ", " ")],
+            enable_suspend=True,
+            enable_open_in_editor=True,
+            tempfile_suffix=".py",
+            style=_style(),
+            include_default_pygments_style=False,
+            color_depth=self._colours,
+            output=self._output,
+        )
+        self._add_hint_window()
+
+    def read(self) -> str:
+        text, self._typed_ahead = self._typed_ahead, ""
+        return self._prompt.prompt(default=text, accept_default=bool(text) and enter_runs(text, ""))
+
+    def type_ahead(self, text: str) -> None:
+        self._typed_ahead = text
+
+    def ask(self, question: str) -> str:
+        return PromptSession[str](output=self._output, color_depth=self._colours).prompt(question)
+
+    def _add_hint_window(self) -> None:
+        """Straight under the input. A toolbar would sit at the foot of the screen, and only on some terminals."""
+        layout = self._prompt.layout
+        layout.current_window.dont_extend_height = to_filter(True)
+        window = Window(FormattedTextControl(self._hint), dont_extend_height=True)
+        has_text = Condition(lambda: bool(self._prompt.default_buffer.text))
+        assert isinstance(layout.container, HSplit)
+        shown = has_text & ~is_done & ~has_completions & ~is_searching
+        layout.container.children.append(ConditionalContainer(window, shown))
+
+    def _hint(self) -> StyleAndTextTuples:
+        line = hint(self._prompt.default_buffer.document.text_before_cursor, self._session)
+        lines = list(wrap([("    ", ""), *line], self._output.get_size().columns - 1, 6))[:_MOST_HINT_LINES]
+        return [fragment for line in lines for fragment in (("", "\n"), *_fragments(line))][1:]
+
+
+def _fragments(line: Line) -> StyleAndTextTuples:
+    return [(f"class:role-{role}" if role else "", text) for text, role in line]
+
+
+def _style() -> Style:
+    def spelled(word: str) -> str:
+        return word if word == "bold" else "ansibrightblack" if word == "dim" else "ansi" + word.replace("_", "")
+
+    roles = {f"role-{role}": " ".join(map(spelled, style.split())) for role, style in TERMINAL.items()}
+    return Style.from_dict(roles if os.environ.get("NO_COLOR") else roles | _MENU_STYLES)
+
+
+class _Highlighter(Lexer):
+    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
+        lines = highlight(document.text)
+        return lambda number: _fragments(lines[number]) if number < len(lines) else []
+
+
+class _SessionCompleter(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        prefix, choices = complete(document.text_before_cursor, self._session)
+        for choice in choices:
+            about = partial(self._about, choice) if len(choices) <= _MOST_DESCRIBED else ""
+            yield Completion(choice.text, -len(prefix), display_meta=about)
+
+    def _about(self, choice: Choice) -> str:
+        return text_of(clip([(describe(choice, self._session), "")], _WIDEST_DESCRIPTION))
+
+
+class _LastingHistory(History):
+    def load_history_strings(self) -> Iterable[str]:
+        return reversed(load_inputs())
+
+    def store_string(self, string: str) -> None:
+        store_input(string)
