@@ -76,7 +76,7 @@ class Argument:
     def alias_info(self) -> Alias | None:
         """The annotation, on whichever level of the type it stands."""
         type_ = self.type
-        while type_.alias is None and len(type_.elements) == 1:
+        while type_.alias is None and type_.kind in ("Optional", "List"):
             type_ = type_.elements[0]
         return type_.alias
 

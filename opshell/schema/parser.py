@@ -83,7 +83,7 @@ def _read_returns(tokens: Tokens, lenient: bool) -> tuple[tuple[Argument, ...], 
         return (), True
     if not tokens.accept("("):
         return (_read_return(tokens, lenient),), False
-    returns = []
+    returns: list[Argument] = []
     more = tokens.current != ")"
     while more:
         if tokens.accept("..."):
