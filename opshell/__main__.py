@@ -1,10 +1,11 @@
 import os
 import sys
 
-from opshell.cli import main
-
 if __name__ == "__main__":
     # `python -m` puts the working directory first, where a stray yaml.py would be run in place of the real one.
     if not sys.flags.safe_path and sys.path[0] == os.getcwd():
         del sys.path[0]
+
+    from opshell.cli import main
+
     sys.exit(main())

@@ -40,7 +40,9 @@ def _run(argv: list[str]) -> int:
             return stop.code or 0
         _say(str(stop.code))
         return 1
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         if isinstance(error, OSError) and error.errno in _OUTPUT_FAULTS and error.filename is None:
             raise
         from opshell.render.streams import Streams

@@ -41,7 +41,7 @@ why t.relu()""",
 impl relu toy lambda self: np.maximum(self, 0)
 impl add.Tensor toy lambda self, other, alpha: self + alpha * other
 fallback toy cpu
-trace --depth 2 (t + t).relu() * t""",
+trace (t + t).relu() * t""",
     ),
     ("Export the backend yaml that torchgen reads", "export toy.yaml"),
 )

@@ -26,6 +26,7 @@ def read_input(session: Session) -> int:
     if sys.stdin.isatty():
         from opshell.repl import run_repl
 
-        return run_repl(session) or 0
+        run_repl(session)
+        return 0
     session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
     return 0

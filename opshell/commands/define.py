@@ -93,7 +93,7 @@ def _refitted(workspace: Workspace, registration: Registration, schema: Schema) 
     for attached_key, kernel in reversed(workspace.kernels.get(registration.op, [])):
         if attached_key == registration.key and kernel.source == source and source.function is not None:
             try:
-                return kernel._replace(function=signatures.fit(source.function, schema))
+                return Kernel(signatures.fit(source.function, schema), kernel.style, source)
             except TypeError:
                 return None
     return None

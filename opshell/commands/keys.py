@@ -58,8 +58,9 @@ def run(workspace: Workspace, invocation: Invocation) -> KeyList:
 
 
 def _keys_of(workspace: Workspace, code: Snippet) -> KeyList:
-    named = None if code.title in workspace.namespace else find_key(code.title)
-    if named is not None:
+    word = code.title
+    if word not in workspace.namespace and (find_key(word) or workspace.engine.find_backend(word)):
+        named = workspace.find_key(word)
         covered = ALIASES.get(named, (named,))
         return KeyList(f"the keys of {named}", _rows(workspace, [key for key in RUNTIME_KEYS if key in covered]))
     value = workspace.evaluate(code)

@@ -22,16 +22,17 @@ def file_of(workspace: Workspace, invocation: Invocation) -> str:
     return workspace.input_path(what) if what.lower().endswith(_SUFFIXES) else ""
 
 
-def run(workspace: Workspace, invocation: Invocation) -> object:
+def run(workspace: Workspace, invocation: Invocation) -> None:
     what, path = invocation.word("WHAT"), file_of(workspace, invocation)
     if path.lower().endswith((".yaml", ".yml")):
         from opshell.commands.load_yaml import load_yaml
 
-        return load_yaml(workspace, path)
+        load_yaml(workspace, path)
+        return
     if not path and what in workspace.plugins:
         workspace.on_undo(lambda: None)  # so that `undo` takes this line back, and not the one before it
         workspace.notice(f"the plugin {what} is loaded already")
-        return None
+        return
     if path:
         _refuse_cycle(workspace, path)
     with _taking_python_back(workspace):
@@ -42,7 +43,6 @@ def run(workspace: Workspace, invocation: Invocation) -> object:
         else:
             _run_script(workspace, path)
     workspace.notice(f"loaded {what}")
-    return None
 
 
 def _run_script(workspace: Workspace, path: str) -> None:
@@ -67,7 +67,8 @@ def _refuse_cycle(workspace: Workspace, path: str) -> None:
 def _taking_python_back(workspace: Workspace) -> Iterator[None]:
     """Let what the loaded Python does be undone too: the names that it binds, and what it registers by `Library`."""
     namespace = workspace.namespace
-    before, after = dict(namespace), {}
+    before = dict(namespace)
+    after: dict[str, object] = {}
 
     def restore_names() -> None:
         for name, value in after.items():

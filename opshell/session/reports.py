@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import linecache
 import os
-import re
 import traceback
 from types import FrameType
 
@@ -18,8 +17,6 @@ _HIDDEN_PACKAGES = {"opshell", "torch", "numpy", "ml_dtypes", "contextlib", "fun
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_FRAMES = 20
 _MAX_CAUSES = 3
-_PYTORCH_NO_KERNEL = re.compile(r"Could not run '([^']+)' with arguments from the '([^']+)' backend")
-_PYTORCH_NO_TENSORS = re.compile(r"There were no tensor arguments.*? registered for schema (\S+?)\.\s", re.DOTALL)
 
 
 def report(error: BaseException, causes: int = _MAX_CAUSES) -> ErrorReport:
@@ -62,13 +59,6 @@ def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
     if isinstance(error, SyntaxError):
         return ErrorReport(error.msg, kind, _syntax_hint(error), _syntax_place(error))
     message = _message(error)
-    if missing := _PYTORCH_NO_KERNEL.match(message):
-        op, key = missing.groups()
-        hint = f"give it one: impl {op} {key} lambda …; `why CALL` shows how the call got there"
-        return ErrorReport(f"{op} has no kernel for {key}", hint=hint)
-    if missing := _PYTORCH_NO_TENSORS.match(message):
-        hint = f"give it a kernel that needs none: impl {missing[1]} CompositeExplicitAutograd lambda …"
-        return ErrorReport(f"{missing[1]} has no kernel for a call without tensors", hint=hint)
     if isinstance(error, MemoryError):
         return ErrorReport(message or "there is not enough memory", "MemoryError")
     hint = _name_hint(error) if frames else "set OPSHELL_TRACEBACK=1 to see where this came from"

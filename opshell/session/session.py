@@ -102,7 +102,9 @@ class Session:
             self.run(text)
         except KeyboardInterrupt:
             self.output.notice("interrupted")
-        except Exception as error:
+        except SystemExit:
+            raise
+        except BaseException as error:
             from opshell.session.reports import report
 
             self.output.error(report(error))
@@ -125,7 +127,7 @@ class Session:
         with self._changing(f"impl {op} {key}"):
             source = registering.source_of(workspace, _kernel_function(kernel), place)
             keys = [workspace.find_key(name.strip()) for name in key.split(",")]
-            registering.implement(workspace, workspace.find_op(op), keys, source, tensors=tensors)
+            registering.implement(workspace, workspace.find_op(str(op)), keys, source, tensors=tensors)
 
     def fallback(self, key: str, kernel: Callable[..., Any] | str) -> None:
         """Attach a callable `(op, *args, **kwargs)`, "cpu" or "fallthrough", as the `fallback` command does."""

@@ -95,6 +95,8 @@ def find_key(engine: Engine, text: str) -> str:
         return backend.autograd_key
     devices = [backend.name for key in keys.BACKENDS if (backend := engine.find_backend(key))]
     hint = did_you_mean(nearest(text, [*devices, *keys.RUNTIME_KEYS, *keys.ALIAS_KEYS]))
+    if text in keys.PER_BACKEND:
+        hint = f"{text} has a key for each backend, such as {keys.PER_BACKEND[text]}CPU"
     raise CommandError(
         f"{text} is no dispatch key or device",
         hint=hint or f"`keys` lists the keys, and `backend {text}` makes a device",

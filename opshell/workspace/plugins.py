@@ -44,7 +44,7 @@ def load_file(workspace: Workspace, path: str) -> None:
         _set_up(workspace, path, lambda: _import(path, text))
     finally:
         workspace.running_files.pop()
-    workspace.assign("plugins", tuple(dict.fromkeys((*workspace.plugins, path))))
+    workspace.assign("plugins", tuple(dict.fromkeys((*workspace.plugins, os.path.abspath(path)))))
 
 
 def _import(path: str, text: str) -> ModuleType:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 from collections.abc import Callable
 from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-from opshell.errors import Place
+from opshell.errors import CommandError, Place
 
 
 class Snippet(NamedTuple):
@@ -78,9 +79,16 @@ def _line_above(place: Place) -> Place:
 
 
 def _compile_statement(node: ast.stmt, file: str) -> CodeType:
-    if isinstance(node, ast.Expr):
-        return compile(ast.Expression(node.value), file, "eval", dont_inherit=True)
-    return compile(ast.Module([node], []), file, "exec", dont_inherit=True)
+    try:
+        if isinstance(node, ast.Expr):
+            return compile(ast.Expression(node.value), file, "eval", dont_inherit=True)
+        return compile(ast.Module([node], []), file, "exec", dont_inherit=True)
+    except RecursionError:
+        raise _too_deep(Place(file, node.lineno)) from None
+
+
+def _too_deep(place: Place) -> CommandError:
+    return CommandError("this is nested too deeply for Python to compile", hint="break it up", place=place)
 
 
 def _parse_at(text: str, place: Place) -> ast.Module:
@@ -91,14 +99,14 @@ def _parse_at(text: str, place: Place) -> ast.Module:
     except SyntaxError as error:
         _move_error(error, place.file, lines_above, indent)
         raise
+    except (MemoryError, RecursionError):
+        raise _too_deep(place) from None
     if indent:
         _indent_first_line(tree, len(place.text[:indent].encode()))
     return ast.increment_lineno(tree, lines_above) if lines_above else tree
 
 
 def _move_error(error: SyntaxError, file: str, lines_above: int, indent: int) -> None:
-    import re
-
     line = error.lineno or 1
     if line == 1:
         error.offset = (error.offset or 1) + indent
