@@ -84,9 +84,9 @@ class OpFacts(NamedTuple):
 
 @cache
 def _parsed(text: str) -> Schema:
-    from opshell.schema import parse_schema
+    from opshell.schema.parser import parse_printed
 
-    return parse_schema(text, lenient=True)
+    return parse_printed(text)
 
 
 def _mentions_symint(type_: Type) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import string
-from dataclasses import replace
 
 from opshell.schema import Alias, Argument, Schema, Type
 
@@ -31,7 +30,7 @@ def base_name(schema: Schema) -> str:
 def shared_signature(schema: Schema) -> str:
     """Text that is the same for all forms of an op, and for no other op of the same base name."""
     functional = functional_form(schema, "")
-    text = str(replace(functional, returns=tuple(Argument("", result.type) for result in functional.returns)))
+    text = str(_named("", [*functional.arguments], [Argument("", result.type) for result in functional.returns]))
     # This one functional op lacks the default that its other forms have.
     return text.replace("float p", "float p=0.5") if schema.full_name == "aten::bernoulli.p" else text
 
@@ -96,7 +95,8 @@ def _named(full_name: str, arguments: list[Argument], returns: list[Argument]) -
 
 
 def _unannotated(argument: Argument) -> Argument:
-    return replace(argument, type=_without_alias(argument.type)) if argument.alias_info else argument
+    type_ = _without_alias(argument.type)
+    return Argument(argument.name, type_, argument.kwarg_only, argument.default_value, argument.default_text)
 
 
 def _without_alias(type_: Type) -> Type:

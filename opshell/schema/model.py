@@ -110,6 +110,9 @@ class Schema:
     def is_mutable(self) -> bool:
         return any(argument.is_write for argument in self.arguments)
 
+    def renamed(self, name: str) -> Schema:
+        return Schema(name, self.overload_name, self.arguments, self.returns, self.is_vararg, self.is_varret)
+
     def _arguments_text(self) -> str:
         parts = [str(argument) for argument in self.arguments if not argument.kwarg_only]
         if keywords := [str(argument) for argument in self.arguments if argument.kwarg_only]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from functools import cache
+
 from opshell.errors import OpTypeError, SchemaError
 from opshell.schema.defaults import read_default
 from opshell.schema.model import Argument, Schema
@@ -9,6 +12,8 @@ from opshell.schema.tokens import END, Tokens
 from opshell.schema.types import read_argument_type
 
 MAX_CHARACTERS = 200_000
+
+_BETWEEN_ARGUMENTS = re.compile(r", (?!True|False|[-\d])")  # not the commas of a default list
 
 
 def parse_schema(text: str, *, lenient: bool = False) -> Schema:
@@ -28,6 +33,35 @@ def parse_schema(text: str, *, lenient: bool = False) -> Schema:
     if tokens.current != END:
         raise tokens.unexpected("the end of the schema")
     return Schema(name, overload_name, arguments, returns, is_vararg, is_varret)
+
+
+def parse_printed(text: str) -> Schema:
+    """Read back `str(schema)`, leniently. ATen repeats few arguments very often, so each is parsed only once."""
+    head, _, returns = text.rpartition(") -> ")
+    full_name, _, arguments = head.partition("(")
+    name, _, overload_name = full_name.partition(".")
+    parsed = []
+    kwarg_only = False
+    try:
+        for argument in _BETWEEN_ARGUMENTS.split(arguments) if arguments else ():
+            if argument == "*":
+                kwarg_only = True
+            else:
+                parsed.append(_printed_argument(argument, kwarg_only))
+        results, is_varret = _printed_returns(returns)
+    except SchemaError:  # the text was cut inside a tuple or a string
+        return parse_schema(text, lenient=True)
+    return Schema(name, overload_name, tuple(parsed), results, False, is_varret)
+
+
+@cache
+def _printed_argument(text: str, kwarg_only: bool) -> Argument:
+    return _read_argument(Tokens(text), kwarg_only, seen_default=False, lenient=True)
+
+
+@cache
+def _printed_returns(text: str) -> tuple[tuple[Argument, ...], bool]:
+    return _read_returns(Tokens(text), lenient=True)
 
 
 def _read_name(tokens: Tokens) -> tuple[str, str]:

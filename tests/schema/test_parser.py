@@ -3,6 +3,7 @@ from support.schemas import schema_texts
 
 from opshell.errors import SchemaError
 from opshell.schema import Alias, Type, parse_schema
+from opshell.schema.parser import parse_printed
 
 
 def argument(text):
@@ -22,7 +23,7 @@ def argument(text):
     ],
 )
 def test_prints_as_written(text):
-    assert str(parse_schema(text)) == text
+    assert str(parse_schema(text)) == str(parse_printed(text)) == text
 
 
 def test_spacing_means_nothing():
@@ -128,4 +129,4 @@ def test_any_text_parses_and_prints_back_or_gets_a_place():
         except SchemaError as error:
             assert error.place.text == text.split("\n")[error.place.line - 1]
         else:
-            assert parse_schema(str(schema)) == schema
+            assert parse_schema(str(schema)) == parse_printed(str(schema)) == schema

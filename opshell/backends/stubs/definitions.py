@@ -40,7 +40,7 @@ def count_definitions(source: str, class_name: str) -> Counter[str]:
 def mismatches(plan: Plan, source: str) -> list[Mismatch]:
     defined = count_definitions(source, plan.class_name)
     declared: dict[str, list[Kernel]] = {}
-    for kernel in plan.kernels:
+    for kernel in plan.declarations().values():
         declared.setdefault(kernel.name, []).append(kernel)
     found = (Mismatch(name, declared.get(name, []), defined[name]) for name in sorted({*declared, *defined}))
     return [mismatch for mismatch in found if mismatch.defined != len(mismatch.declared)]

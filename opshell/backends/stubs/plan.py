@@ -30,7 +30,7 @@ class Kernel(NamedTuple):
 
     @property
     def name(self) -> str:
-        base = self.op.schema.name.removeprefix("aten::")
+        base = self.op.name.removeprefix("aten::").partition(".")[0]
         return base + ("_out" if self.op.kind == "out" else "") + ("_symint" if self.symint else "")
 
     def signature(self, scope: str = "") -> str:
@@ -61,10 +61,9 @@ class Plan(NamedTuple):
     def header_name(self) -> str:
         return f"{self.backend.key}NativeFunctions.h"
 
-    @property
-    def kernels(self) -> list[Kernel]:
-        """One kernel for each declaration: two overloads can have the same one."""
-        return list({kernel.signature(): kernel for kernel in (*self.backend.kernels, *self.autograd.kernels)}.values())
+    def declarations(self) -> dict[str, Kernel]:
+        """The kernels by their signatures, of which two overloads can share one."""
+        return {kernel.signature(): kernel for kernel in (*self.backend.kernels, *self.autograd.kernels)}
 
 
 def make_plan(doc: BackendYaml, catalogue: Catalogue) -> Plan:

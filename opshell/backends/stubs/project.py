@@ -43,7 +43,7 @@ def starting_files(plan: Plan) -> dict[str, str]:
     names = ("runtime.h", "runtime.cpp", "fallback.h", "fallback.cpp", "Makefile")
     files = {name: fill(name, **values) for name in names}
     files["loader.py"] = fill("loader.py" if key == "PrivateUse1" else "fixed_name_loader.py", **values)
-    return {KERNEL_FILE: _kernel_file(KERNEL_FILE, plan, plan.kernels), **files}
+    return {KERNEL_FILE: _kernel_file(KERNEL_FILE, plan, plan.declarations().values()), **files}
 
 
 def following_files(plan: Plan, unwritten: Iterable[Kernel]) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from opshell.catalogue import OpFacts
 from opshell.errors import UnsupportedError
 from opshell.schema import Argument, Type
@@ -49,7 +51,8 @@ _TO_PLAIN_INTEGERS = {
 
 def signature(op: OpFacts, name: str, *, symint: bool) -> str:
     """`Result name(parameters)`. Without `symint`, the parameters have plain integers where the schema has SymInt."""
-    parameters = ", ".join(f"{_argument_type(op, each, symint)} {each.name}" for each in op.schema.arguments)
+    style = (symint, op.mutates_const_tensors, op.structured)
+    parameters = ", ".join([f"{_parameter_type(each.type, *style)} {each.name}" for each in op.schema.arguments])
     return f"{result_type(op)} {name}({parameters})"
 
 
@@ -62,8 +65,10 @@ def result_type(op: OpFacts) -> str:
 
 def call_arguments(op: OpFacts, *, to_plain_integers: bool = False) -> str:
     """The op's own parameters, passed on to another function."""
-    conversions = _TO_PLAIN_INTEGERS if to_plain_integers else {}
-    return ", ".join(conversions.get(shape(each.type), "{0}").format(each.name) for each in op.schema.arguments)
+    arguments = op.schema.arguments
+    if not to_plain_integers or "SymInt" not in op.schema_text:
+        return ", ".join([each.name for each in arguments])
+    return ", ".join([_TO_PLAIN_INTEGERS.get(shape(each.type), "{0}").format(each.name) for each in arguments])
 
 
 def unique_name(op: OpFacts) -> str:
@@ -77,16 +82,17 @@ def shape(type_: Type) -> str:
     return shape(type_.elements[0]) + suffix if suffix else type_.kind
 
 
-def _argument_type(op: OpFacts, argument: Argument, symint: bool) -> str:
-    written_as = shape(argument.type)
-    if argument.is_write and written_as in ("Tensor", "Tensor?") and not op.mutates_const_tensors:
+@cache  # ATen has thousands of arguments and few types
+def _parameter_type(type_: Type, symint: bool, mutates_const_tensors: bool, structured: bool) -> str:
+    written_as = shape(type_)
+    if written_as in ("Tensor", "Tensor?") and Argument("", type_).is_write and not mutates_const_tensors:
         return "at::Tensor &"
-    if written_as == "Tensor[]" and op.structured:
+    if written_as == "Tensor[]" and structured:
         return "const at::ITensorListRef &"
-    return _passed_type(op, argument.type, symint)
+    return _passed_type(type_, symint)
 
 
-def _passed_type(op: OpFacts, type_: Type, symint: bool) -> str:
+def _passed_type(type_: Type, symint: bool) -> str:
     written_as = shape(type_) if symint else shape(type_).replace("SymInt", "int")
     if written_as in _ARGUMENT_TYPES:
         return _ARGUMENT_TYPES[written_as]
@@ -96,20 +102,20 @@ def _passed_type(op: OpFacts, type_: Type, symint: bool) -> str:
         return "at::ArrayRef<at::Scalar>"
     if type_.kind in ("Optional", "List"):
         template = "::std::optional" if type_.kind == "Optional" else "at::ArrayRef"
-        return f"{template}<{_passed_type(op, type_.elements[0], symint)}>"
-    return _owned_type(op, Type(written_as))
+        return f"{template}<{_passed_type(type_.elements[0], symint)}>"
+    return _owned_type(Type(written_as))
 
 
 def _result_type(op: OpFacts, result: Argument) -> str:
     if result.is_write and result.type.kind == "Tensor":
         return "const at::Tensor &" if op.mutates_const_tensors else "at::Tensor &"
-    return _owned_type(op, result.type)
+    return _owned_type(result.type)
 
 
-def _owned_type(op: OpFacts, type_: Type) -> str:
+def _owned_type(type_: Type) -> str:
     if type_.kind in ("Optional", "List"):
         template = "::std::optional" if type_.kind == "Optional" else "::std::vector"
-        return f"{template}<{_owned_type(op, type_.elements[0])}>"
+        return f"{template}<{_owned_type(type_.elements[0])}>"
     if type_.kind not in _VALUE_TYPES:
-        raise UnsupportedError(f"{op.name} has the type {type_.kind}, whose C++ spelling opshell does not know")
+        raise UnsupportedError(f"a listed op has the type {type_.kind}, whose C++ spelling opshell does not know")
     return _VALUE_TYPES[type_.kind]

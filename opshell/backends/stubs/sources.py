@@ -40,5 +40,5 @@ def _header(plan: Plan) -> str:
         open_namespace="\n".join(f"namespace {level} {{" for level in levels),
         close_namespace="\n".join(f"}} // namespace {level}" for level in reversed(levels)),
         class_name=plan.class_name,
-        declarations="\n".join(f"static {kernel.signature()};" for kernel in plan.kernels),
+        declarations="\n".join(f"static {declaration};" for declaration in plan.declarations()),
     )
