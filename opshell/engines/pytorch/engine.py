@@ -41,7 +41,7 @@ class PyTorchEngine:
         return dict.fromkeys(tables.op_names()).keys()
 
     def overloads(self, name: str) -> Sequence[str]:
-        return private.overloads_of(name)
+        return tables.overloads(name)
 
     def schema(self, op: str) -> Schema:
         return tables.schema(op)
@@ -83,6 +83,8 @@ class PyTorchEngine:
         definition = registry.Definition(op, str(schema), source, schema=schema)
         try:
             definition.add()
+        except OpRuntimeError:
+            raise
         except RuntimeError as error:
             raise OpRuntimeError(f"PyTorch cannot define {op}: {_first_line(error)}") from None
 
@@ -228,7 +230,7 @@ def _check_key(key: str) -> None:
 
 def _check_definable(schema: Schema) -> None:
     op = schema.full_name
-    if op in private.overloads_of(schema.name, with_script=True):
+    if op in tables.overloads(schema.name, with_script=True):
         raise OpRuntimeError(f"{op} is already defined")
     if (attribute := private.hiding_attribute(op)) is not None:
         raise CommandError(f"PyTorch could not call {op}, since {attribute} is something else", hint="rename it")

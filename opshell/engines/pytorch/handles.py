@@ -6,7 +6,6 @@ dispatcher in turn holds a bare pointer to the handle. So handles are disarmed i
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, NoReturn
 
 from opshell.engines.pytorch import private
@@ -14,25 +13,6 @@ from opshell.errors import OpRuntimeError
 
 _packets: dict[str, list[Any]] = {}  # by `ns::name`: the armed ones, which `torch.ops` may have dropped meanwhile
 _disarmed: list[Any] = []
-
-
-class _Refusal:
-    """Stands where a handle had its C++ function."""
-
-    def __init__(self, op: str, old_hash: int) -> None:
-        self.op = op
-        self.old_hash = old_hash  # a handle hashes as its function does, and may be a key of somebody's dict
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise OpRuntimeError(
-            f"{self.op} was removed after this handle to it was taken",
-            hint="if it has been defined again, look it up again",
-        )
-
-    redispatch_boxed = schema = debug = __call__
-
-    def __hash__(self) -> int:
-        return self.old_hash
 
 
 def remember(op: str) -> list[Any]:
@@ -70,19 +50,24 @@ class Handles:
     def disarm(self) -> None:
         """Call as soon as the dispatcher has dropped the schema."""
         packets = remember(self.op)
-        refusal = partial(_Refusal, self.op)
         for overload in self._overloads:
-            private.disarm_overload(overload, refusal)
+            private.disarm_overload(overload, self._refuse)
         for packet in list(packets):
             overload = private.take_overload(packet, self.overload_name)
             if overload is not None:
-                private.disarm_overload(overload, refusal)
+                private.disarm_overload(overload, self._refuse)
                 self._overloads.append(overload)
                 _disarmed.append(overload)
             if not private.refresh_packet(packet):
-                private.disarm_packet(packet, refusal)
+                private.disarm_packet(packet, self._refuse)
                 private.cache_packet(self.name, None)
                 packets.remove(packet)
                 self._packets.append(packet)
         if not packets:
             del _packets[self.name]
+
+    def _refuse(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise OpRuntimeError(
+            f"{self.op} was removed after this handle to it was taken",
+            hint="if it has been defined again, look it up again",
+        )

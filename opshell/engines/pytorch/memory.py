@@ -6,9 +6,10 @@ Nothing here goes through the dispatcher: it would show in traces, and reach the
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ Array = np.ndarray[Any, Any]
 
 CPU = torch.device("cpu")
 CPU_KEYS = private.DispatchKeySet(private.DispatchKey.CPU)
-_NO_KEYS = private.DispatchKeySet(private.DispatchKey.Undefined)
+_BACKEND_SELECT = private.DispatchKeySet(private.DispatchKey.BackendSelect)
 device: Any = None  # the numpy device, once it is set up
 _ALIGNMENT = 64  # PyTorch's own; vectorised kernels may round differently on another
 
@@ -29,6 +30,14 @@ _ALIGNMENT = 64  # PyTorch's own; vectorised kernels may round differently on an
 def stock_kernel(name: str, key: str = "CPU") -> Any:
     """PyTorch's kernel of an ATen op, whatever is stacked on it later. It takes a key set first."""
     return private.computed_kernel(f"aten::{name}", private.KEYS[key]).call_boxed
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Calls go straight to a backend, past modes, autograd and the tracer."""
+    layers = private.every_key() - CPU_KEYS - _BACKEND_SELECT
+    with private.DisableTorchFunction(), private.ForceKeys(_BACKEND_SELECT, layers):
+        yield
 
 
 _empty_strided = stock_kernel("empty_strided")
@@ -83,7 +92,7 @@ def pin_if_kept(window: weakref.ref[Any]) -> None:
     """Forbid resizing a CPU storage whose array a kernel has kept: that array would be left on freed memory."""
     kept = window()
     if kept is not None and kept.storage.resizable():
-        with private.DisableTorchFunction(), private.ForceKeys(_NO_KEYS, private.every_key() - CPU_KEYS):
+        with unobserved():
             view_of(kept.storage, torch.uint8, 0, (0,), (1,)).numpy()
 
 

@@ -10,6 +10,7 @@ import functools
 import operator
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from opshell.errors import UsageError
@@ -122,28 +123,34 @@ def allowing_numbers(call: Callable[[], Any]) -> Any:
     return box[1]
 
 
-class _TakingNumbers:
-    """Stands where an overload had its C++ function."""
+class _StandIn:
+    """Stands where an overload had its C++ function. An overload hashes as that does, and may be a dict's key."""
 
-    def __init__(self, op: Any, has_numbers: Callable[..., bool]) -> None:
-        self._function, self._handle, self._has_numbers = op._op, op._handle, has_numbers
+    def __init__(self, op: Any, function: Callable[..., Any]) -> None:
+        self.function, self._hash = function, hash(op)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._has_numbers(args, kwargs):
-            return allowing_numbers(lambda: _call_boxed(self._handle, *args, **kwargs))
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)
+        return getattr(self.function, name)
 
     def __hash__(self) -> int:
-        return hash(self._function)
+        return self._hash
 
 
 def take_numbers(op: Any, has_numbers: Callable[..., bool]) -> None:
     """Make calling an overload take numbers for Tensors, as only add, mul and a few more do."""
-    if not isinstance(op._op, _TakingNumbers) and not _takes_numbers(op._opname):
-        op._op = _TakingNumbers(op, has_numbers)
+    strict = op._op
+    if isinstance(strict, _StandIn) or _takes_numbers(op._opname):
+        return
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if has_numbers(args, kwargs):
+            return allowing_numbers(lambda: _call_boxed(op._handle, *args, **kwargs))
+        return strict(*args, **kwargs)
+
+    op._op = _StandIn(op, call)
 
 
 # Libraries and handles
@@ -153,7 +160,6 @@ _Packet = _need("_ops.OpOverloadPacket")
 _refresh_packet = _need("_ops._refresh_packet")
 _find_overload = _need("_C._get_operation_overload")
 _schemas_named = _need("_C._jit_get_schemas_for_operator")
-_CALLABLE_PARTS = ("_op", "_op_dk", "_handle")
 
 
 def replace_open_library(opener: Callable[..., Any]) -> None:
@@ -175,6 +181,14 @@ def overloads_of(name: str, with_script: bool = False) -> list[str]:
                 find_op(name, schema.overload_name)
             names.append(f"{name}.{schema.overload_name}".rstrip("."))
     return list(dict.fromkeys(names))
+
+
+def script_signature(op: str) -> str:
+    """What TorchScript's registry, which is behind `torch.ops`, files a defined op under. Asking makes it do so."""
+    schema = schema_of(op)
+    _schemas_named(schema.name)
+    arguments = [(str(argument.type), argument.name, argument.kwarg_only) for argument in schema.arguments]
+    return repr((schema.name, arguments, [str(result.type) for result in schema.returns]))
 
 
 def definition_place(op: str) -> str:
@@ -242,19 +256,20 @@ def take_overload(packet: Any, overload_name: str) -> Any:
     return op
 
 
-def disarm_overload(op: Any, refusal: Callable[[int], Any]) -> None:
-    """Replace an overload's pointers into C++ with what `refusal` makes from its hash."""
-    vars(op).update(dict.fromkeys(_CALLABLE_PARTS, refusal(hash(op))))
+def disarm_overload(op: Any, refuse: Callable[..., Any]) -> None:
+    """Replace an overload's pointers into C++."""
+    op._op, op._op_dk = _StandIn(op, refuse), refuse
+    op._handle = SimpleNamespace(redispatch_boxed=refuse, schema=refuse, debug=refuse)
 
 
 def rearm_overload(op: Any) -> None:
     """Point a disarmed overload at the op that now has its name."""
     fresh = overload(op.name())
-    vars(op).update({part: getattr(fresh, part) for part in _CALLABLE_PARTS})
+    op._op, op._op_dk, op._handle = _StandIn(op, fresh._op), fresh._op_dk, fresh._handle
 
 
-def disarm_packet(packet: Any, refusal: Callable[[int], Any]) -> None:
-    packet._op, packet._overload_names = refusal(hash(packet)), []
+def disarm_packet(packet: Any, refuse: Callable[..., Any]) -> None:
+    packet._op, packet._overload_names = _StandIn(packet, refuse), []
 
 
 def refresh_packet(packet: Any) -> bool:

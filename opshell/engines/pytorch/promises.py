@@ -6,8 +6,10 @@ Its kernels write into such results without looking, so a kernel that returns to
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from opshell.engines.pytorch import memory, private
 from opshell.engines.pytorch.private import torch
 
 # Takes a call's arguments and its result. Gives the end of a sentence about the kernel, or no text when all is well.
@@ -66,6 +68,21 @@ def _resized_as(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> s
     return _compare(args[0], args[1].shape, args[0].dtype)
 
 
+def _viewed(op: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    """A view op's result, against that of the same op on a meta tensor."""
+    if not isinstance(args[0], torch.Tensor) or not isinstance(result, torch.Tensor):
+        return ""
+    try:
+        with memory.unobserved():
+            base = args[0]
+            room = torch.empty(base.untyped_storage().nbytes() // base.itemsize, dtype=base.dtype, device="meta")
+            meta = room.as_strided(base.shape, base.stride(), base.storage_offset())
+            expected = private.overload(op)(meta, *args[1:], **kwargs)
+    except RuntimeError:
+        return ""
+    return _compare(result, expected.shape, expected.dtype)
+
+
 _PROMISES: dict[str, Promise] = {
     **dict.fromkeys(("empty.memory_format", "zeros", "ones"), _sized),
     **dict.fromkeys(("clone", "contiguous", "empty_like", "zeros_like", "ones_like", "full_like"), _like_self),
@@ -82,4 +99,8 @@ def promise_of(op: str, key: str) -> Promise | None:
     """None on Meta and on the numpy device, whose memory C++ reaches only through a copy to the CPU."""
     namespace, _, name = op.partition("::")
     is_elsewhere = key.endswith(("Meta", "PrivateUse1")) and name != "_to_copy"
-    return _PROMISES.get(name) if namespace == "aten" and not is_elsewhere else None
+    if namespace != "aten" or is_elsewhere:
+        return None
+    if name not in _PROMISES and key == "CPU" and private.overload(op).is_view:
+        return partial(_viewed, op)
+    return _PROMISES.get(name)

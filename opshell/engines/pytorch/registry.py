@@ -15,6 +15,7 @@ from typing import Any, Literal
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.handles import Handles
 from opshell.engines.pytorch.private import torch
+from opshell.errors import OpRuntimeError
 from opshell.records import Registration, Source
 from opshell.schema import Schema
 
@@ -26,6 +27,12 @@ observers: list[Callable[[Event, str], None]] = []
 definitions: dict[str, Definition] = {}
 _stacks: dict[str, dict[str, list[Attachment]]] = {}  # by op and key, oldest first
 _serials = itertools.count()
+
+# `torch.ops` files an op under its name and its arguments' names and types, without the overload's name. Of two
+# overloads filed alike it can forget only one, and crashes on the pointer that it keeps to the other. So that one
+# remains in the dispatcher, hidden and without kernels, until it is defined again.
+_removable: set[str] = set()
+remains: dict[str, Definition] = {}
 
 
 def next_serial() -> int:
@@ -99,9 +106,14 @@ class Definition(Entry):
     def add(self) -> None:
         if self.present or self.destroyed:
             return
-        library = self._open("FRAGMENT", self.op.partition("::")[0])
-        library.define(self.text, *self._options)
-        self._library, self.present = library, True
+        if self.op in remains:
+            self._take_over(remains[self.op])
+        else:
+            library = self._open("FRAGMENT", self.op.partition("::")[0])
+            library.define(self.text, *self._options)
+            self._library = library
+            _removable.add(private.script_signature(self.op))
+        self.present = True
         definitions[self.op] = self
         private.defined_in_python.add(self.op)
         self._handles.arm()
@@ -116,8 +128,27 @@ class Definition(Entry):
         self.present = False
         del definitions[self.op]
         private.defined_in_python.discard(self.op)
-        self._close()
+        signature = private.script_signature(self.op)
+        if signature in _removable:
+            _removable.remove(signature)
+            self._close()
+        else:
+            remains[self.op] = self
         self._handles.disarm()
+
+    def _take_over(self, old: Definition) -> None:
+        if _plain(self.text) != _plain(old.text):
+            raise OpRuntimeError(
+                f"{self.op} had the argument names and types of another overload, so PyTorch cannot change its schema",
+                hint="give the op another name, or start opshell again",
+            )
+        self._library, self._handles = old._library, old._handles
+        del remains[self.op]
+
+
+def _plain(schema: str) -> str:
+    """A schema's arguments and results, whatever their spacing."""
+    return str(private.parse_schema(schema)).partition("(")[2]
 
 
 class Attachment(Entry):

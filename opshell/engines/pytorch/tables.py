@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterable
@@ -17,18 +18,27 @@ from opshell.suggest import did_you_mean, nearest_ops
 _KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :: .*\[ (?P<flags>[a-z ]*)\]")
 _FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[backend fallback\]")
 _PLACE = re.compile(r"registered at (?P<file>.*):(?P<line>\d+)")
+_UNNAMED_WRITE = re.compile(r"\(\$\d+! -> \)")  # how PyTorch prints the `!` of `Tensor!`
 _BUILD_FOLDER = re.compile(r"^.*/pytorch/(?=(aten|build|c10|torch)/.*\.(cpp|cu|mm|h)$)")
 
 
 def op_names() -> list[str]:
-    return [name for name in private.all_op_names() if name != private.TRAMPOLINE]
+    return [name for name in private.all_op_names() if not _is_hidden(name)]
+
+
+def overloads(name: str, with_script: bool = False) -> list[str]:
+    return [op for op in private.overloads_of(name, with_script) if not _is_hidden(op)]
+
+
+def _is_hidden(op: str) -> bool:
+    return op == private.TRAMPOLINE or op in registry.remains
 
 
 def real_schema(op: str) -> Any:
-    try:
-        return private.schema_of(op)
-    except RuntimeError:
-        raise UnknownOpError(f"there is no op {op}", hint=did_you_mean(nearest_ops(op, op_names()))) from None
+    if not _is_hidden(op):
+        with contextlib.suppress(RuntimeError):
+            return private.schema_of(op)
+    raise UnknownOpError(f"there is no op {op}", hint=did_you_mean(nearest_ops(op, op_names())))
 
 
 def schema(op: str) -> Schema:
@@ -38,7 +48,10 @@ def schema(op: str) -> Schema:
     return _parsed(str(real_schema(op)))
 
 
-_parsed = functools.lru_cache(maxsize=8192)(parse_schema)
+@functools.lru_cache(maxsize=8192)
+def _parsed(printed: str) -> Schema:
+    # Extensions may use types that PyTorch only tolerates, such as int64_t.
+    return parse_schema(_UNNAMED_WRITE.sub("!", printed), lenient=True)
 
 
 def table(op: str) -> Table:
