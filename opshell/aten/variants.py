@@ -9,7 +9,7 @@ import numpy as np
 
 from opshell.aten.kernels.memory import require_writable, resize_
 from opshell.dispatch.kernels import source_of
-from opshell.dispatch.keys import NEEDS_GRAD
+from opshell.dispatch.keys import AUTOGRAD, NEEDS_GRAD
 from opshell.dispatch.operator import Kernel, Operator, Route, is_leaf, leaf
 from opshell.dispatch.signature import MISSING
 from opshell.errors import OpRuntimeError
@@ -28,7 +28,7 @@ def from_kernel(functional_name: str, kernel: Kernel) -> Kernel:
         functional = op.dispatcher.operator(functional_name)
         assert kernel.link is not None
         compute = kernel.link(functional, keys)
-        route = _variant(op, functional, lambda values: compute(*values), _store_directly)
+        route = variant_route(op, functional, lambda values: compute(*values), _store_directly)
         return leaf(route) if is_leaf(compute) else route
 
     return Kernel(link, kernel.source)
@@ -41,16 +41,17 @@ def through_dispatcher(functional_name: str) -> Kernel:
         functional = op.dispatcher.operator(functional_name)
 
         def compute(values: list[Any]) -> Any:
-            if keys & op.dispatcher.local.allowed & NEEDS_GRAD and op.schema.arguments[0].is_write:
+            if keys & NEEDS_GRAD and keys & AUTOGRAD and op.schema.arguments[0].is_write:
                 values[0] = values[0].clone()  # the gradient may need what is about to be overwritten
             return functional.dispatch(values)
 
-        return _variant(op, functional, compute, _store_by_ops)
+        return variant_route(op, functional, compute, _store_by_ops)
 
     return Kernel(link, source_of(through_dispatcher, label=f"{functional_name.partition('::')[2]}, then copy_"))
 
 
-def _variant(op: Operator, functional: Operator, compute: Callable[[list[Any]], Any], store: Store) -> Route:
+def variant_route(op: Operator, functional: Operator, compute: Callable[[list[Any]], Any], store: Store) -> Route:
+    """An in-place or out= op's route: `compute` gets the functional op's values, and `store` each result."""
     runtime, arguments = runtime_of(op), op.schema.arguments
     outs = [index for index, argument in enumerate(arguments) if argument.is_out]
     targets = outs or [0]

@@ -1,10 +1,57 @@
-"""ADInplaceOrView: version counters and view tracking."""
+"""ADInplaceOrView: counts the writes to a tensor, and notes which tensor a view is of."""
 
 from __future__ import annotations
 
-from opshell.dispatch.keys import AUTOGRAD, BITS, below
-from opshell.dispatch.operator import Operator, Route, excluding
+from typing import Any
+
+from opshell.dispatch.keys import AUTOGRAD, BITS, INFERENCE, NEEDS_GRAD, below
+from opshell.dispatch.operator import Operator, Route, excluding, is_leaf, leaf
+from opshell.errors import OpRuntimeError
+from opshell.tensor.array_kernels import tensors_in
+
+_TRACKED = BITS["ADInplaceOrView"]
+_SHARES_ONLY_THE_COUNTER = ("aten::detach", "aten::view.dtype")
 
 
 def inplace_or_view(op: Operator, keys: int) -> Route:
-    return excluding(op, AUTOGRAD | BITS["ADInplaceOrView"], op.route(keys & below("ADInplaceOrView")))
+    next_route = excluding(op, AUTOGRAD | _TRACKED, op.route(keys & below("ADInplaceOrView")))
+    route = (_counting if op.schema.is_mutable else _tracking)(op, keys, next_route)
+    return leaf(route) if is_leaf(next_route) else route
+
+
+def _counting(op: Operator, keys: int, next_route: Route) -> Route:
+    written = [index for index, argument in enumerate(op.schema.arguments) if argument.is_write]
+
+    def route(*values: Any) -> Any:
+        targets = [tensor for index in written for tensor in tensors_in(values[index])]
+        if not keys & INFERENCE and any(tensor.is_inference() for tensor in targets):
+            message = f"{op.full_name} cannot write a tensor made in inference mode once that mode has ended"
+            raise OpRuntimeError(message, hint="clone() it")
+        result = next_route(*values)
+        for tensor in targets:
+            tensor._version_counter().value += 1
+        return result
+
+    return route
+
+
+def _tracking(op: Operator, keys: int, next_route: Route) -> Route:
+    local = op.dispatcher.local
+    follows_gradient = op.full_name not in _SHARES_ONLY_THE_COUNTER
+
+    def route(viewed: Any, *rest: Any) -> Any:
+        result = next_route(viewed, *rest)
+        if not viewed._keys & _TRACKED:
+            return result
+        if not local.allowed & NEEDS_GRAD:
+            ban = "it was made while gradients were off"
+        else:
+            ban = f"it is one of several that {op.full_name} returned" if type(result) is list else viewed._write_ban
+        for view in tensors_in(result):
+            if view is not viewed:
+                view._counter = viewed._version_counter()
+                if follows_gradient:
+                    view._base, view._write_ban = viewed if viewed._base is None else viewed._base, ban
+        return result
+
+    return route

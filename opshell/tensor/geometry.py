@@ -4,11 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from opshell.errors import OpIndexError, OpRuntimeError
 from opshell.tensor.dtypes import MemoryFormat, channels_last, channels_last_3d
 
 Shape = tuple[int, ...]
+
+
+class Placement(NamedTuple):
+    """Where a tensor's elements lie in its storage: the arguments of `as_strided`."""
+
+    size: Shape
+    stride: Shape
+    offset: int
+
+    def may_overlap(self) -> bool:
+        """Whether two elements might share a place."""
+        reach = 0
+        for step, length in sorted(zip(self.stride, self.size, strict=True)):
+            if length > 1 and step <= reach:
+                return True
+            reach += (length - 1) * step
+        return False
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

@@ -120,6 +120,9 @@ class TensorMemory:
             self._storage.tensors[id(self)] = self
         return self._storage
 
+    def _placement(self) -> geometry.Placement:
+        return geometry.Placement(self.shape, self.stride(), self._offset)
+
     def _place(
         self, storage: Storage, size: Sequence[int], stride: Sequence[int], offset: int, dtype: NumpyType | None = None
     ) -> Self:

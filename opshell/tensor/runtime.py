@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -44,6 +45,7 @@ class Runtime(Dispatcher):
         self.aten: Any = self.ops.aten
         self.devices = [Device(backend) for backend in key_bits.BACKENDS]
         self.cpu, self.meta = self.devices[0], self.devices[-1]
+        self.autocast_dtypes = threading.local()  # by autocast key, a stack of the dtypes in force
         self._used = {self.cpu, self.meta}
         self._on_first_use = on_first_use
 
@@ -119,6 +121,8 @@ class Runtime(Dispatcher):
             dtype = _NARROWER[found]
         with np.errstate(all="ignore"):
             result = self.wrap(array.astype((dtype or found).dtype, copy=False), self.cpu)
+        if self.local.included & key_bits.BITS["Functionalize"]:
+            result = self.aten.lift_fresh.default(result)  # that layer must hear of every new tensor
         target = self.device(device)
         return (result if target is self.cpu else result.to(target)).requires_grad_(requires_grad)
 

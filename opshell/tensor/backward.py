@@ -1,0 +1,158 @@
+"""The graph that autograd records, and the walk back through it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opshell.dispatch.keys import NEEDS_GRAD
+from opshell.dispatch.threads import KeyGuard
+from opshell.errors import OpRuntimeError
+from opshell.tensor.devices import Device
+from opshell.tensor.dtypes import DType
+from opshell.tensor.geometry import Shape
+
+Edge = tuple["Node", int]  # a node, and which of its op's results
+Gradients = Sequence[Any]  # tensors, or None for zero
+
+_sequence = itertools.count()
+
+
+class Slot(NamedTuple):
+    """What the gradient of one result must look like."""
+
+    shape: Shape
+    dtype: DType
+    device: Device
+
+
+class Node:
+    """One recorded call. It turns the gradients of its results into one for each of its edges."""
+
+    def __init__(self, label: str, edges: Sequence[Edge | None]) -> None:
+        self.label = label
+        self.edges = edges
+        self.slots: list[Slot] = []
+        self.hooks: dict[int, list[Callable[[Any], Any]]] = {}
+        self.sequence = next(_sequence)
+
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple(edge or (None, 0) for edge in self.edges)
+
+    def apply(self, grads: Gradients) -> Gradients:
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Let go of the saved tensors."""
+
+    def add_slot(self, tensor: Any) -> int:
+        self.slots.append(Slot(tensor.shape, tensor.dtype, tensor.device))
+        return len(self.slots) - 1
+
+    def adopt(self, result: Any) -> None:
+        """Become the history of one more result."""
+        result.grad_fn, result.output_nr = self, self.add_slot(result)
+        result._keys |= NEEDS_GRAD
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+
+class AccumulateGrad(Node):
+    def __init__(self, leaf: Any) -> None:
+        super().__init__("AccumulateGrad", ())
+        self.variable = leaf
+        self.add_slot(leaf)
+
+    def apply(self, grads: Gradients) -> Gradients:
+        if self.variable.requires_grad:
+            accumulate(self.variable, _after_hooks(self.variable._hooks or (), grads[0]))
+        return ()
+
+
+def accumulate(tensor: Any, grad: Any) -> None:
+    if tensor.grad is None:
+        tensor.grad = tensor._runtime.aten.empty_like.default(tensor).copy_(grad)
+    elif grad.requires_grad or tensor.grad.requires_grad:
+        tensor.grad = tensor.grad + grad
+    else:
+        tensor.grad.add_(grad)
+
+
+def run_backward(root: Any, gradient: Any, retain_graph: bool, create_graph: bool) -> None:
+    edge = root._edge()
+    if edge is None:
+        raise OpRuntimeError("this tensor does not require gradients", hint="make a leaf with requires_grad=True")
+    if gradient is None and root.numel() != 1:
+        raise OpRuntimeError(f"backward() of {root.numel()} elements needs a gradient", hint="or call sum() first")
+    if gradient is not None and getattr(gradient, "shape", None) != root.shape:
+        raise OpRuntimeError(f"the gradient must be a tensor of the shape {list(root.shape)}")
+    runtime = root._runtime
+    with KeyGuard(runtime.local, allow=NEEDS_GRAD) if create_graph else runtime.no_grad():
+        gradient = runtime.aten.ones_like.default(root) if gradient is None else gradient
+        _walk(edge, _fitted(gradient, edge, "backward"), retain_graph)
+
+
+def _walk(start: Edge, gradient: Any, retain_graph: bool) -> None:
+    """Run each node once all that feed it have run; of those that are ready, the one recorded last."""
+    first, slot = start
+    waiting = _count_feeders(first)
+    arrived: dict[Node, dict[int, Any]] = {first: {slot: gradient}}
+    ready = [(-first.sequence, first)]
+    while ready:
+        _, node = heapq.heappop(ready)
+        grads = {slot: _after_hooks(node.hooks.get(slot, ()), grad) for slot, grad in arrived.pop(node, {}).items()}
+        outgoing = node.apply([grads.get(slot) for slot in range(len(node.slots))]) if grads else ()
+        if not retain_graph:
+            node.release()
+        for edge, grad in itertools.zip_longest(node.edges, outgoing):
+            if edge is None:
+                continue
+            target, slot = edge
+            if grad is not None:
+                grad, sums = _fitted(grad, edge, node.label), arrived.setdefault(target, {})
+                sums[slot] = sums[slot] + grad if slot in sums else grad
+            waiting[target] -= 1
+            if not waiting[target]:
+                heapq.heappush(ready, (-target.sequence, target))
+
+
+def _count_feeders(first: Node) -> Counter[Node]:
+    feeders: Counter[Node] = Counter()
+    unvisited = [first]
+    while unvisited:
+        for edge in unvisited.pop().edges:
+            if edge is not None:
+                feeders[edge[0]] += 1
+                if feeders[edge[0]] == 1:
+                    unvisited.append(edge[0])
+    return feeders
+
+
+def _after_hooks(hooks: Sequence[Callable[[Any], Any]], grad: Any) -> Any:
+    for hook in list(hooks):
+        replacement = hook(grad)
+        grad = grad if replacement is None else replacement
+    return grad
+
+
+def _fitted(grad: Any, edge: Edge, label: str) -> Any:
+    """A gradient summed over what was broadcast, in the dtype and on the device of the tensor that it is for."""
+    shape, dtype, device = edge[0].slots[edge[1]]
+    if not hasattr(grad, "_keys"):
+        raise OpRuntimeError(f"{label} gave {type(grad).__name__} for a gradient, which is a tensor or None")
+    if grad.shape != shape:
+        added = grad.ndim - len(shape)
+        if added < 0 or any(size not in (1, had) for size, had in zip(shape, grad.shape[added:], strict=True)):
+            raise OpRuntimeError(f"{label} gave a gradient of the shape {list(grad.shape)} for one of {list(shape)}")
+        dims = [dim for dim, had in enumerate(grad.shape) if dim < added or had != shape[dim - added]]
+        grad = grad.sum(dims, keepdim=True)
+        grad = grad.view(shape) if added else grad
+    return grad if grad.dtype is dtype and grad.device is device else grad.to(device, dtype)
