@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from opshell.commands.invocation import Invocation
@@ -18,7 +17,7 @@ from opshell.workspace.state import Workspace
 def run(workspace: Workspace, invocation: Invocation) -> None:
     schema = _parse(invocation.required_code)
     if "::" not in schema.name:
-        schema = dataclasses.replace(schema, name=f"user::{schema.name}")
+        schema = schema.renamed(f"user::{schema.name}")
     source = Source(workspace.origin, invocation.place.file, invocation.place.line)
     if schema.full_name in workspace.engine.overloads(schema.name):
         _replace(workspace, schema, source)

@@ -34,7 +34,7 @@ def run(workspace: Workspace, invocation: Invocation) -> TraceView | Failed:
         summary=invocation.has("--summary"),
         op=invocation.word("--op"),
         depth=invocation.number("--depth"),
-        call=code.title,
+        call=code.text,
         number=workspace.traces[-1].number + 1 if workspace.traces else 1,
     )
     _keep(workspace.traces, view)
