@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from opshell.backends import torchgen_rules as rules
 from opshell.backends.edit import Editor
-from opshell.backends.lint_form import is_refused_empty
 from opshell.backends.lint_ops import repetitions, unknown_entries
 from opshell.backends.model import BackendYaml, Entry
 from opshell.backends.reader import parse_backend_yaml
@@ -82,7 +81,7 @@ def _comment_out_needless_symints(doc: BackendYaml, editor: Editor, catalogue: C
 
 
 def _needless_symints(doc: BackendYaml, catalogue: Catalogue) -> list[Entry]:
-    return [entry for entry in doc.symint if entry.op in catalogue and not catalogue[entry.op].has_symint]
+    return [entry for entry in doc.symint if entry.op in catalogue and not rules.takes_symint(entry.op, catalogue)]
 
 
 def _comment_out(doc: BackendYaml, editor: Editor, chosen: set[int]) -> None:
@@ -94,5 +93,6 @@ def _comment_out(doc: BackendYaml, editor: Editor, chosen: set[int]) -> None:
 
 
 def _mark_empty_sections(doc: BackendYaml, editor: Editor, catalogue: Catalogue) -> None:
-    for section in filter(is_refused_empty, doc.sections):
-        editor.mark_empty(section)
+    for section in doc.sections:
+        if section.name in rules.NEVER_NULL and section.value.type == "null":
+            editor.mark_empty(section)

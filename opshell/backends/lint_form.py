@@ -109,7 +109,7 @@ def _shape(doc: BackendYaml, section: Section) -> Iterator[Problem]:
         if value.type != "null" and (value.text or value.children or name != "full_codegen"):
             hint = "put each op on a line of its own, after a dash and a space"
             yield Problem("bad-value", "error", f"{quoted(name)} must be a list of ops", hint, place=place)
-        elif is_refused_empty(section):
+        elif name in rules.NEVER_NULL:
             message = f"`{name}` has nothing under it, which {REFUSED}"
             yield Problem("empty-section", "warning", message, f"write `{name}: []`, or drop the line", place=place)
     for item in section.strays:
@@ -118,10 +118,6 @@ def _shape(doc: BackendYaml, section: Section) -> Iterator[Problem]:
         if item.kind == "map" and len(item.children) == 2 and item.children[1].type == "null":
             hint = "drop the colon"
         yield Problem("bad-value", _severity(section, item), message, hint, place=doc.lines.place_of(item))
-
-
-def is_refused_empty(section: Section) -> bool:
-    return section.value.type == "null" and section.name in ("autograd", "full_codegen")
 
 
 def _severity(section: Section, item: Node) -> Literal["error", "warning"]:

@@ -108,9 +108,9 @@ def _split_groups(supported: dict[str, Entry], autograd: dict[str, Entry], catal
 
 
 def _composites(supported: dict[str, Entry], catalogue: Catalogue) -> Iterator[Problem]:
-    for op in supported.keys() & set(catalogue.with_key("CompositeImplicitAutograd")):
-        entry = supported[op]
-        if entry.is_dense and rules.is_native(op, catalogue) and not is_true(entry.item.get("custom_autograd")):
+    for op, entry in supported.items():
+        is_composite = rules.is_native(op, catalogue) and catalogue[op].is_composite_implicit
+        if is_composite and entry.is_dense and not is_true(entry.item.get("custom_autograd")):
             message = f"{short(op)} is CompositeImplicitAutograd: with a kernel of its own it loses its gradient"
             hint = "drop it and let it decompose, or list it under `autograd`"
             yield Problem("composite-op", "warning", message, hint, op, entry.place)
@@ -124,7 +124,7 @@ def _symint(doc: BackendYaml, listed: dict[str, Entry], catalogue: Catalogue) ->
             message = f"{quoted(entry.name)} is under `symint`, but not under `supported` or `autograd`"
             hint = "list it there too, or drop it here" if facts else "ATen has no such op"
             yield Problem("symint-not-listed", "warning", message, hint, entry.op, entry.place)
-        if facts and not facts.has_symint:
+        if facts and not rules.takes_symint(entry.op, catalogue):
             message = f"{short(entry.op)} is under `symint`, but takes no SymInt"
             is_refused = makes_code and entry.op in listed and entry.name == listed[entry.op].name
             severity: Literal["error", "warning"] = "error" if is_refused else "warning"

@@ -12,6 +12,7 @@ REQUIRED = ("backend", "cpp_namespace")
 SWITCHES = ("use_out_as_primary", "device_guard")
 SETTINGS = (*REQUIRED, "class_name", *SWITCHES)
 KEYS = (*SETTINGS, "supported", "autograd", "symint", "full_codegen", "non_native", "ir_gen")
+NEVER_NULL = ("autograd", "full_codegen")  # when empty, these must be written `[]`
 MAX_NAMESPACE_DEPTH = 2
 
 DEVICE_KEYS = (
@@ -69,6 +70,11 @@ def is_in_tree(key: str, catalogue: Catalogue) -> bool:
     return any(catalogue[op].native and key in catalogue[op].keys for op in catalogue.with_key(key))
 
 
+def takes_symint(op: str, catalogue: Catalogue) -> bool:
+    # Schemas are read as text in this module: importing their parser would add a sixth to lint's time.
+    return "SymInt" in catalogue[op].schema_text.rpartition(" -> ")[0]
+
+
 def group_of(op: str, catalogue: Catalogue) -> tuple[str, ...]:
     """The op and those that torchgen keeps with it, the functional one first."""
     facts = catalogue.get(op)
@@ -89,4 +95,5 @@ def _can_be_wrapped(op: str, catalogue: Catalogue) -> bool:
     facts = catalogue[op]
     if facts.kind == "mutable":
         return False
-    return not facts.schema_text.endswith("-> ()") or sum(argument.is_out for argument in facts.schema.arguments) == 1
+    keyword_only = facts.schema_text.partition("*, ")[2]
+    return not facts.schema_text.endswith("-> ()") or (facts.kind == "out" and keyword_only.count("!)") == 1)

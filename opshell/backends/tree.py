@@ -27,7 +27,6 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _DATA_TYPES = frozenset(
     ("null", "bool", "int", "float", "binary", "timestamp", "omap", "pairs", "set", "str", "seq", "map")
 )
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _ITEM = re.compile(r" *-(\s|$)")
 
 
@@ -119,7 +118,7 @@ class Tree(NamedTuple):
 
 
 def parse_tree(lines: Lines) -> Tree:
-    if unprintable := _UNPRINTABLE.search(lines.text):
+    if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(lines.text):
         before = (lines.text[: unprintable.start()] + "^").splitlines()
         place = lines.place(len(before) - 1, len(before[-1]) - 1)
         raise YamlError("syntax", f"YAML does not allow the character {unprintable[0]!a}", place, "delete it")
@@ -269,6 +268,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: Lines) -> YamlError:
 def _syntax_hint(lines: Lines, line: int) -> str:
     if lines[line].startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "resolve the merge conflict"
+    if lines[line].startswith("```"):
+        return "remove the Markdown fence"
+    for nearby in (line, max(line - 1, 0)):
+        if "\xa0" in lines[nearby]:
+            return f"line {nearby + 1} has a no-break space, which is no space to YAML: type it again"
     if re.match(r" *-\w", lines[line]):
         return "put a space after the dash"
     if lines.starts_item(line):

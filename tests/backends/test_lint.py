@@ -107,6 +107,17 @@ def test_torchgens_tables_are_ours(torch):
     assert set(DispatchKey.__members__) == torchgen_rules.BACKEND_KEYS
 
 
+def test_schemas_read_as_text_say_what_parsed_ones_do():
+    catalogue = bundled()
+    for op in catalogue.native_names():
+        facts = catalogue[op]
+        assert torchgen_rules.takes_symint(op, catalogue) == facts.has_symint
+        if facts.group and facts.kind != "functional":
+            outs = sum(argument.is_out for argument in facts.schema.arguments)
+            fails = facts.kind == "mutable" or (not facts.schema.returns and outs != 1)
+            assert (op in torchgen_rules.unwrappable(facts.group.functional, catalogue)) == fails
+
+
 def disagreement(path):
     strict = lint_text(read_text(path), str(path), bundled(), strict=True)
     if torchgen_accepts(path):

@@ -78,6 +78,8 @@ def laughs():
         (lambda: "supported: [abs\n", "syntax", "expected"),
         (lambda: "a: 1\n---\nb: 2\n", "syntax", "second"),
         (lambda: "a: \x1b[31m", "syntax", "\\x1b"),
+        (lambda: "backend:\xa0XLA\nsupported: []\n", "syntax", "no-break space"),
+        (lambda: "```yaml\nbackend: XLA\n```\n", "syntax", "Markdown"),
         (lambda: "a: *nowhere", "syntax", "no anchor"),
         (lambda: "supported:\n  - abs  # note\n    - cos\n", "syntax", "over-indented"),
         (lambda: "- func: abs\n  - func: cos\n", "syntax", "over-indented"),

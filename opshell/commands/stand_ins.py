@@ -1,0 +1,124 @@
+"""The kernels that run a loaded yaml's ops through the CPU, until the user writes real ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from opshell.backends.torchgen_rules import MEMORY_OPS
+from opshell.engines.protocol import Backend, Kernel
+from opshell.errors import Place
+from opshell.records import Registration, Source
+from opshell.workspace import registering
+
+if TYPE_CHECKING:
+    from opshell.workspace.state import Workspace
+
+AUTHORED = ("user", "plugin")
+_GRADIENT_LABEL = "gradient of a stand-in"
+
+# These are about where a tensor's memory is, so a copy on the CPU would give the wrong answer, or need them itself.
+_ABOUT_MEMORY = frozenset(
+    (
+        *(op.removeprefix("aten::").partition(".")[0] for op in MEMORY_OPS),
+        *("copy_", "clone", "_to_copy", "_local_scalar_dense", "item", "set_", "set_data", "resize_as_"),
+        *("_unsafe_view", "_lazy_clone", "lift", "_pin_memory", "is_pinned", "is_set_to", "record_stream"),
+        *("unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "_has_compatible_shallow_copy_type"),
+    )
+)
+# Batch norm writes to these, although its schema does not say so.
+_UNDECLARED_WRITES = ("running_mean", "running_var")
+
+
+def newest(workspace: Workspace, op: str, key: str) -> Registration | None:
+    """The op's kernel at exactly this key, passing over one that was derived from its group."""
+    registrations = workspace.engine.describe(op).registrations
+    return next((found for found in registrations if found.key == key and found.source.origin != "derived"), None)
+
+
+def can_stand_in(workspace: Workspace, op: str) -> bool:
+    """Views, factories and memory ops cannot go through the CPU. They keep the kernels that every device has."""
+    facts = workspace.catalogue.get(op)
+    if facts is None:
+        returns = workspace.engine.schema(op).returns
+        return not any(result.alias_info and not result.is_write for result in returns)
+    is_about_memory = op.removeprefix("aten::").partition(".")[0] in _ABOUT_MEMORY
+    return not (facts.is_view or is_about_memory or "Device? device" in facts.schema_text)
+
+
+def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, autograd: bool) -> None:
+    """Give the op a stand-in, unless it has a kernel at that key already."""
+    source = Source("stand-in", place.file, place.line, "through the CPU")
+    if newest(workspace, op, backend.autograd_key if autograd else backend.key):
+        return
+    if autograd:
+        kernel = Kernel(_differentiable(workspace, backend, op, yields_to_user=False), "boxed", source)
+        registering.attach(workspace, op, backend.autograd_key, kernel)
+        return
+    registering.attach(workspace, op, backend.key, Kernel(workspace.engine.cpu_fallback, "boxed", source))
+    facts = workspace.catalogue.get(op)
+    # A backend kernel takes a composite op's gradient away, which loading a file must not do.
+    has_gradient = facts is not None and facts.is_composite_implicit and facts.kind != "out"
+    if has_gradient and workspace.engine.table(op).entries[backend.autograd_key].served_from != backend.autograd_key:
+        function = _differentiable(workspace, backend, op, yields_to_user=True)
+        kernel = Kernel(function, "boxed", source._replace(origin="derived", label=_GRADIENT_LABEL))
+        workspace.on_undo(workspace.engine.impl(op, backend.autograd_key, kernel))
+
+
+def detach(workspace: Workspace, backend: Backend, op: str) -> None:
+    """Take the op's stand-ins away, but for those that lie under another kernel."""
+    if op not in workspace.engine.overloads(op.partition(".")[0]):
+        return
+    for key in (backend.key, backend.autograd_key):
+        found = newest(workspace, op, key)
+        if found and found.source.origin == "stand-in":
+            registering.detach(workspace, op, key)
+    registrations = workspace.engine.describe(op).registrations
+    top = next((found for found in registrations if found.key == backend.autograd_key), None)
+    if top and top.source.label == _GRADIENT_LABEL:
+        workspace.on_undo(workspace.engine.remove_kernel(op, backend.autograd_key))
+
+
+def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_to_user: bool) -> Callable[..., Any]:
+    """A kernel for the autograd key. Copies between devices have gradients, so the CPU's autograd does the work."""
+    tensor_type, redispatch = workspace.engine_names["Tensor"], workspace.engine_names["redispatch"]
+
+    def tensors_in(value: Any) -> list[Any]:
+        if isinstance(value, list | tuple):
+            return [tensor for member in value for tensor in tensors_in(member)]
+        return [value] if isinstance(value, tensor_type) else []
+
+    def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
+        if isinstance(value, list | tuple):
+            members = [replaced(member, replace) for member in value]
+            return members if isinstance(value, list) else tuple(members)
+        return replace(value) if isinstance(value, tensor_type) else value
+
+    def stand_in(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = tensors_in([*args, *kwargs.values()])
+        below = workspace.engine.table(op).entries[backend.key]
+        if below.served_from == backend.key and below.source:
+            is_users = yields_to_user and below.source.origin != "stand-in"
+            if is_users or not any(tensor.requires_grad for tensor in tensors):
+                return redispatch(*args, **kwargs)
+
+        copies = {id(tensor): tensor.to("cpu") for tensor in tensors}
+        moved_args, moved_values = replaced((args, list(kwargs.values())), lambda tensor: copies[id(tensor)])
+        result = handle(*moved_args, **dict(zip(kwargs, moved_values, strict=True)))
+        originals = {}
+        for position, argument in enumerate(workspace.engine.schema(op).arguments):
+            if argument.is_write or argument.name in _UNDECLARED_WRITES:
+                for tensor in tensors_in(args[position] if position < len(args) else kwargs.get(argument.name)):
+                    _write_back(workspace, tensor, copies[id(tensor)])
+                    originals[id(copies[id(tensor)])] = tensor
+        return replaced(
+            result, lambda tensor: originals[id(tensor)] if id(tensor) in originals else tensor.to(backend.name)
+        )
+
+    return stand_in
+
+
+def _write_back(workspace: Workspace, tensor: Any, copy: Any) -> None:
+    if tuple(tensor.shape) != tuple(copy.shape):
+        workspace.engine.handle("aten::resize_")(tensor, list(copy.shape))
+    workspace.engine.handle("aten::copy_")(tensor, copy)
