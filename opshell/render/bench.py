@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from opshell.commands.results import Bench, Timing
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, count
-from opshell.render.times import duration, time_bar, time_cell
-
-_BAR_CELLS = 20
+from opshell.render.times import BAR_CELLS, duration, time_bar, time_cell
 
 
 @drawing(Bench)
@@ -34,7 +32,7 @@ def _split(timing: Timing, label_width: int) -> Iterator[Line]:
         ("kernel", timing.kernel_ns, ""),
     ):
         share = (f" {ns / whole_ns:4.0%} ", "dim")
-        bar = time_bar(ns, whole_ns, _BAR_CELLS)
+        bar = time_bar(ns, whole_ns, BAR_CELLS)
         yield [(f"  {name}".ljust(label_width), ""), time_cell(ns), share, bar, (f" {remark}", "dim")]
 
 

@@ -10,12 +10,13 @@ import re
 from opshell.render.lines import Span
 
 TIME_WIDTH = 7
+BAR_CELLS = 10  # wherever there is room, and always off a terminal
 SUMMARY_HEADING = "calls"
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _UNITS = (("µs", 1e3), ("ms", 1e6), ("s", 1e9))
 _TIME = r" *[-+]?(?<![\w.])\d+(?:\.\d+)? (?:ns|µs|us|ms|s)\b"
-_BAR_OR_SHARE = r"<time>(?: *(?:[▏▎▍▌▋▊▉█#]+|\d+(?:\.\d+)?[%×]))* *"
+_BAR_OR_SHARE = rf"<time>(?: *\d+(?:\.\d+)?[%×])?(?: *[▏▎▍▌▋▊▉█#][▏▎▍▌▋▊▉█# ]{{0,{BAR_CELLS - 1}}})?"
 
 
 def duration(ns: float) -> str:
@@ -41,8 +42,7 @@ def mask_times(text: str) -> str:
     text = re.sub(r'(_ns": ?)-?[\d.]+', r"\g<1>0", text)
     text = re.sub(r'("batches": )\d+(, "calls": )\d+', r"\g<1>0\g<2>0", text)
     text = re.sub(r"\([\d,]+ batches of [\d,]+ calls?\)", "(<batches>)", text)
-    text = re.sub(_BAR_OR_SHARE, "<time> ", re.sub(_TIME, " <time>", text))
-    text = re.sub(r"(?m)(?<=<time>) +(?= <time>|$)", "", text)
+    text = re.sub(_BAR_OR_SHARE, "<time>", re.sub(_TIME, " <time>", text))
     return re.sub(rf"(?m)(^ +self +total .* {SUMMARY_HEADING} .*\n)((?: <time>.*\n)+)", _sorted_rows, text)
 
 

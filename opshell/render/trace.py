@@ -23,7 +23,7 @@ from opshell.render.hops import (
 )
 from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, width_of, wrap
 from opshell.render.sources import alias_name, source_json
-from opshell.render.times import SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
+from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
 from opshell.tracing.filters import select
 from opshell.tracing.folding import HopNode, Node, fold
 from opshell.views import TraceView
@@ -58,7 +58,7 @@ def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
     """Align the columns if they fit. `marks` is room before each name."""
     short = is_narrow(width)
     longest_ns = max((node.total_ns for node in nodes), default=0)
-    layout = Layout(width or _LONGEST_LINE, short, 5 if short else 10, longest_ns)
+    layout = Layout(width or _LONGEST_LINE, short, 5 if short else BAR_CELLS, longest_ns)
     name, key, origin = len("op"), len("key"), len("kernel")
     for row in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
         if isinstance(row.node, HopNode):
@@ -124,7 +124,7 @@ def _tree(hops: Sequence[Hop], width: int | None) -> Iterator[Line]:
 
 def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
     short = is_narrow(width)
-    cells = 3 if short else 10
+    cells = 3 if short else BAR_CELLS
     whole_ns = sum(total.self_ns for total in totals) or 1
     longest_ns = max(total.self_ns for total in totals)
     times = f"{'self':>{TIME_WIDTH}} {'total':>{TIME_WIDTH}} {'':{cells + 5}}"

@@ -11,6 +11,7 @@ from opshell.errors import OpshellError
 from opshell.render.lines import Line, harmless
 from opshell.session.splitter import command_name
 from opshell.session.unfinished import DOTTED_NAME, MISSING, look_up, scan
+from opshell.workspace.lookup import find_op
 
 if TYPE_CHECKING:
     from opshell.schema import Schema
@@ -54,7 +55,7 @@ def _command_hint(header: str, session: Session) -> Line:
     if expected.command.name == "impl" and expected.words:
         workspace = session.workspace
         try:
-            return _schema_hint(workspace.engine.schema(workspace.find_op(expected.words[0])), None)
+            return _schema_hint(workspace.engine.schema(find_op(workspace, expected.words[0])), None)
         except OpshellError:
             pass
     return [(expected.command.usage, "dim")]

@@ -26,7 +26,7 @@ def recoverable(session: Session) -> list[Abandoned]:
     return [journal for journal in found if journal.engine == engine]
 
 
-def restore(session: Session, journal: Abandoned) -> None:
+def restore(session: Session, journal: Abandoned) -> bool:
     """The old journal goes only once the new one has its statements."""
     succeeded = sum(session.interact(statement) for statement in journal.statements)
     total = count(len(journal.statements), "command")
@@ -35,6 +35,7 @@ def restore(session: Session, journal: Abandoned) -> None:
     else:
         session.output.notice(f"restored {total}")
         journal.discard()
+    return succeeded == len(journal.statements)
 
 
 @drawing(Abandoned)

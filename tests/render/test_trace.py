@@ -151,6 +151,10 @@ def test_masked_text_does_not_depend_on_times():
     assert everything(5, 7_000_000_000) == everything(999_600, 0)
 
 
+def test_masked_text_still_shows_depth():
+    assert mask_times(plain(trace_of(chain(3, "abc")))).split("\n")[3].startswith(" <time> <time>   └ aten::c")
+
+
 def test_chrome_slices_nest():
     trace = trace_of(hop("linear", hop("t"), hop("mm")), hop("relu"))
     linear, t, mm, relu = [event for event in json.loads(chrome_trace(trace))["traceEvents"] if event["ph"] == "X"]
