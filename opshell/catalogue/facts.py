@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from opshell.schema import Schema, Type
 
 NAMESPACE = "aten::"
+_LIST_COLUMNS = {"keys": 2, "runtime_keys": 3, "fallthrough_keys": 4, "tags": 5, "flags": 6}
 
 
 class Group(NamedTuple):
@@ -125,6 +126,12 @@ def decode(row: str) -> OpFacts:
         _lengthen(functional),
         _lengthen(view_copy),
     )
+
+
+def words_in(row: str, *fields: str) -> list[str]:
+    """The words of some list fields of a row, at a fraction of the cost of decoding it."""
+    columns = row.split("\t")
+    return [word for field in fields for word in columns[_LIST_COLUMNS[field]].split()]
 
 
 def _shorten(name: str | None) -> str:

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from opshell.catalogue.facts import NAMESPACE, OpFacts, decode, encode
+from opshell.catalogue.facts import NAMESPACE, OpFacts, decode, encode, words_in
 from opshell.errors import UnknownOpError
 
 BUNDLED_PATH = os.path.join(os.path.dirname(__file__), "data", "aten.tsv")
@@ -78,13 +78,13 @@ class Catalogue:
 
     def with_key(self, key: str) -> tuple[str, ...]:
         """The ops that PyTorch has a kernel for at a key, in `keys` or in `runtime_keys`."""
-        return tuple(op.name for op in self._mentioning(key) if key in op.keys or key in op.runtime_keys)
+        return self._with_word(key, "keys", "runtime_keys")
 
     def with_tag(self, tag: str) -> tuple[str, ...]:
-        return tuple(op.name for op in self._mentioning(tag) if tag in op.tags)
+        return self._with_word(tag, "tags")
 
-    def _mentioning(self, word: str) -> Iterator[OpFacts]:
-        return (self[name] for name, row in self._rows.items() if word in row)
+    def _with_word(self, word: str, *fields: str) -> tuple[str, ...]:
+        return tuple(name for name, row in self._rows.items() if word in row and word in words_in(row, *fields))
 
 
 @cache

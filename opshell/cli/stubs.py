@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,10 +16,10 @@ from opshell.cli.parser import Parser
 from opshell.errors import OpshellError, Place, UsageError
 from opshell.files import read_text
 from opshell.records import Problem
-from opshell.render.streams import Streams
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
+    from opshell.render.streams import Streams
 
 # torchgen refuses a file for these, though what it asks for is clear.
 _HARMLESS = ("no-wrapper", "deep-namespace", "empty-section", "encoding")
@@ -43,25 +44,38 @@ def main(argv: list[str], options: Options) -> int:
     arguments = _parser().parse_args(argv)
     if not arguments.output_dir:
         raise UsageError("the output folder has no name", hint="write `-o .` for the working directory")
-    doc, catalogue, out = read_backend_yaml(arguments.source_yaml), options.catalogue(), Streams()
+    doc, catalogue = read_backend_yaml(arguments.source_yaml), options.catalogue()
     if problems := [problem for problem in refusals(doc, catalogue) if problem.code not in _HARMLESS]:
-        return _refuse(problems, out)
+        return _refuse(problems)
     plan = make_plan(doc, catalogue)
     if arguments.project:
         _require_device(plan, doc.place_of("backend"))
     elif not plan.backend.kernels:
-        out.warning("wrote nothing, as the yaml lists no ops under `supported`", "--project starts a backend with none")
+        _streams().warning(
+            "wrote nothing, as the yaml lists no ops under `supported`", "--project starts a backend with none"
+        )
         return 0
     if arguments.impl_path is not None and (problems := _definition_problems(plan, arguments.impl_path)):
-        return _refuse(problems, out)
-    _bring_up_to_date(plan, arguments, out)
+        return _refuse(problems)
+    _bring_up_to_date(plan, arguments)
     return 0
 
 
-def _refuse(problems: Sequence[Problem], out: Streams) -> int:
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _streams() -> Streams:
+    """Only for faults: importing the drawing code is a twentieth of a run."""
+    from opshell.render.streams import Streams
+
+    return Streams()
+
+
+def _refuse(problems: Sequence[Problem]) -> int:
     for problem in problems:
-        out.error(OpshellError(problem.message, hint=problem.hint, place=problem.place))
-    out.notice("wrote no stubs")
+        _streams().error(OpshellError(problem.message, hint=problem.hint, place=problem.place))
+    _say("wrote no stubs")
     return 1
 
 
@@ -79,16 +93,16 @@ def _definition_problems(plan: Plan, path: str) -> list[Problem]:
     return list(definition_problems(plan, read_text(path).text, path))
 
 
-def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace, out: Streams) -> None:
+def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace) -> None:
     folder = arguments.output_dir
     prepared = output.prepare(plan, folder, as_project=arguments.project)
     if not arguments.dry_run:
         output.write(prepared, folder)
     for name in prepared.changed:
-        out.notice(f"{'would write' if arguments.dry_run else 'wrote'} {os.path.join(folder, name)}")
+        _say(f"{'would write' if arguments.dry_run else 'wrote'} {os.path.join(folder, name)}")
     if prepared.unchanged:
-        out.notice(f"left as they are: {', '.join(prepared.unchanged)}")
+        _say(f"left as they are: {', '.join(prepared.unchanged)}")
     for warning in prepared.warnings:
-        out.warning(warning)
+        _streams().warning(warning)
     if "Makefile" in prepared.changed and not arguments.dry_run:
-        out.notice(f"build it with `make -j` in {folder}; then `from loader import device` gives PyTorch the device")
+        _say(f"build it with `make -j` in {folder}; then `from loader import device` gives PyTorch the device")

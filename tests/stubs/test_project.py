@@ -18,7 +18,7 @@ def test_the_project_builds_after_a_move_and_trains_like_the_cpu(torch, tmp_path
         "cpp_namespace": "torch_toy::ops",
         "device_guard": True,
         "supported": [
-            *("empty.memory_format", "_copy_from", "view", "expand", "t", "_to_copy"),
+            *("empty.memory_format", "_copy_from", "view", "expand", "t", "_to_copy", "clone", "empty_like"),
             *("add.Tensor", "relu", "addmm", "sum.dim_IntList", "_foreach_mul.Scalar", "native_batch_norm"),
         ],
         "symint": ["empty.memory_format", "expand"],

@@ -25,7 +25,7 @@ RUNTIME_OPS = (
     *("convolution_overrideable", "convolution_backward_overrideable"),
 )
 # Like views, these must not run on copies: the fallback makes its copies with them, or they see the whole storage.
-_NEVER_ON_COPIES = ("_to_copy", "_to_cpu", "copy_", "as_strided_copy", "as_strided_scatter")
+_NEVER_ON_COPIES = ("_to_copy", "_to_cpu", "copy_", "clone", "empty_like", "as_strided_copy", "as_strided_scatter")
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 
 
