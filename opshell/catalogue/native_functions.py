@@ -21,6 +21,8 @@ def derive_catalogue(path: str) -> Catalogue:
     generated: dict[str, OpFacts] = {}
     for entry in read_entries(path):
         op = _declared_op(entry)
+        if not op.name.startswith(NAMESPACE):
+            continue
         if declared.setdefault(op.name, op) is not op:
             raise UsageError(f"cannot read {path}: it declares {op.name} twice", place=entry.place)
         generated |= {made.name: made for made in _generated_ops(op, entry)}

@@ -17,6 +17,8 @@ OLD_VERSION = """\
     DefaultBackend: sharpen_slowly_
   autogen: sharpen.functional, sharpen.out
 
+- func: vendor::not_aten(Tensor self) -> Tensor
+
 - func: relu(Tensor self) -> Tensor
   tags: [core, pointwise]
   dispatch: {CPU: relu}
