@@ -95,8 +95,7 @@ def _named(full_name: str, arguments: list[Argument], returns: list[Argument]) -
 
 
 def _unannotated(argument: Argument) -> Argument:
-    type_ = _without_alias(argument.type)
-    return Argument(argument.name, type_, argument.kwarg_only, argument.default_value, argument.default_text)
+    return argument._replace(type=_without_alias(argument.type))
 
 
 def _without_alias(type_: Type) -> Type:

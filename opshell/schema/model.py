@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 # PyTorch compares schemas by what a call carries, and all of these travel as plain integers.
@@ -43,8 +42,7 @@ class Type(NamedTuple):
         return f"{self.kind}({elements}){alias}" if elements else self.kind + alias
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Argument:
+class Argument(NamedTuple):
     """An argument, or a return; only a return may have an empty name."""
 
     name: str
@@ -60,6 +58,9 @@ class Argument:
     def __eq__(self, other: object) -> bool:
         """As in PyTorch: `1.0` equals `1.` but not `1`, and `SymInt` equals `int`. `str()` tells them apart."""
         return self._identity() == other._identity() if isinstance(other, Argument) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __hash__(self) -> int:
         return hash(self._identity())
@@ -90,8 +91,7 @@ class Argument:
         return self.kwarg_only and self.is_write
 
 
-@dataclass(frozen=True, slots=True)
-class Schema:
+class Schema(NamedTuple):
     name: str  # `aten::add`; without a namespace if the text had none
     overload_name: str
     arguments: tuple[Argument, ...]
@@ -111,7 +111,7 @@ class Schema:
         return any(argument.is_write for argument in self.arguments)
 
     def renamed(self, name: str) -> Schema:
-        return Schema(name, self.overload_name, self.arguments, self.returns, self.is_vararg, self.is_varret)
+        return self._replace(name=name)
 
     def _arguments_text(self) -> str:
         parts = [str(argument) for argument in self.arguments if not argument.kwarg_only]
