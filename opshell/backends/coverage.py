@@ -118,7 +118,7 @@ class Tally:
                 pending.extend((child, inner) for child in hop.children)
 
     def _sort(self, hop: Hop, times: int, within: str) -> str | None:
-        """Count a hop that runs `within` a native op's kernel, or none. Gives that for its children; None skips them."""
+        """Count a hop. `within` is the native op whose kernel made it; gives its children's, or None to skip them."""
         op, key, _, served_from, source, _ = hop.site
         is_composite = served_from in _COMPOSITES
         origin = source.origin if source and served_from != "fallback" else None

@@ -325,6 +325,7 @@ is_grad_wrapper = _need("_C._functorch.is_gradtrackingtensor")
 next_node_number = _need("_C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 backward_pass_id = _need("_C._current_graph_task_id")
+_dump_dangling = _need("_C._dispatch_find_dangling_impls")
 _running_transforms = _need("_C._functorch.get_interpreter_stack")
 _set_code_strategy = _need("_C._dynamo.eval_frame.set_code_exec_strategy")
 _skip = _need("_C._dynamo.eval_frame._FrameAction.SKIP")
@@ -357,6 +358,11 @@ JIT_TRACERS = [
 ]
 raw_impl = _need("_C._DispatchModule.impl")
 raw_reset = _need("_C._DispatchModule.reset")
+
+
+def ops_without_schema() -> set[str]:
+    """The names that have kernels and no schema. `all_op_names` lists them too."""
+    return {text.partition("\n")[0].removeprefix("name: ") for text in _dump_dangling()}
 
 
 def is_differentiating() -> bool:

@@ -40,11 +40,11 @@ class Hooks:
 
     def remove_orphans(self) -> None:
         """A hook keeps a removed op's entry alive, and in it PyTorch's pointer to a freed Python object."""
-        defined = set(private.all_op_names())
-        for namespace, (_, hooked) in list(self._namespaces.items()):
-            if not defined.issuperset(hooked):
-                self._remove(namespace)
-                self.add(op for op in hooked if op in defined)
+        undefined = private.ops_without_schema()
+        for namespace in {op.partition("::")[0] for op in undefined if self.has(op)}:
+            hooked = self._namespaces[namespace][1]
+            self._remove(namespace)
+            self.add(op for op in hooked if op not in undefined)
 
     def references(self) -> list[object]:
         """What keeps the hooks' C++ objects alive. Another thread may be inside one, waiting for the GIL."""

@@ -68,7 +68,7 @@ class TensorSlots:
         for index in self._positions:
             if index < len(args) and _is_number(args[index]):
                 return True
-        return any(_is_number(kwargs.get(name)) for name in self._keywords)
+        return bool(self._keywords) and any(_is_number(kwargs.get(name)) for name in self._keywords)
 
     def wrap_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional = list(args)

@@ -50,15 +50,20 @@ def take_snapshot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, .
             value = _keep(value)
         snapshot += (value,)
     if kwargs:
-        snapshot += ({name: _keep(value) for name, value in kwargs.items()},)
+        snapshot += (dict(zip(kwargs, take_snapshot(tuple(kwargs.values()), {}), strict=True)),)
     return snapshot
 
 
 def describe_snapshot(snapshot: tuple[Any, ...]) -> tuple[str, ...]:
-    if snapshot and type(snapshot[-1]) is dict:
-        keywords = (f"{name}={_describe(value)}" for name, value in snapshot[-1].items())
-        return (*map(_describe, snapshot[:-1]), *keywords)
-    return tuple(map(_describe, snapshot))
+    texts: list[str] = []
+    for value in snapshot:
+        if type(value) is _Label:
+            texts.append(value)
+        elif type(value) is dict:
+            texts += [f"{name}={_describe(item)}" for name, item in value.items()]
+        else:
+            texts.append(_describe(value))
+    return tuple(texts)
 
 
 def summarize(value: Any) -> str:
@@ -72,7 +77,7 @@ def _keep(value: Any) -> Any:
     if kind is list or kind is tuple:
         if len(value) > _MAX_ITEMS:
             return (*take_snapshot(tuple(value[: _MAX_ITEMS - 1]), {}), _Label(f"… {len(value)} in all"))
-        return take_snapshot(tuple(value), {})
+        return tuple(value) if _KEPT_AS_IS.issuperset(map(type, value)) else take_snapshot(tuple(value), {})
     if issubclass(kind, torch.Tensor):
         return _look_closely(value)
     return _Label(kind.__name__)
@@ -95,7 +100,7 @@ def _tensor_label(dtype: Any, shape: Any, device: Any) -> _Label:
 
 def _describe(value: Any) -> str:
     kind = type(value)
-    if kind is _Label:
+    if kind is int or kind is _Label:
         return str(value)
     if kind is tuple:
         return f"[{', '.join(map(_describe, value))}]"

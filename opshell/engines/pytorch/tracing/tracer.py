@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Container
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+from opshell.dispatch.keys import AUTOGRAD
 from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.callers import PYTORCH_IMPORT, find_caller
@@ -15,7 +17,7 @@ from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, run_untraced
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, TensorSlots
 from opshell.engines.pytorch.tracing.snapshots import describe_snapshot, take_snapshot
 from opshell.records import Site
-from opshell.tracing.recorder import Probe, Recorder
+from opshell.tracing.recorder import _PROBE, _SNAPSHOT, Probe, Recorder
 
 _ASYNCHRONOUS = ("CUDA", "HIP", "XPU", "MPS")
 _TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
@@ -28,6 +30,7 @@ class _Route(NamedTuple):
     probe: Probe
     simple_slots: tuple[int, ...]
     unusual: bool  # the hook's quick check for numbers is not enough, or the route takes a detour
+    senders: Container[Probe]  # the hops that hand their arguments on to this one unchanged
     slots: TensorSlots
     call_with_numbers: Hook
 
@@ -47,18 +50,21 @@ class Tracer:
         self._local = _ThreadsLane(recorder)
         self._routes_in_use: dict[int, dict[int, _Route]] = {}
         self._probes: dict[tuple[str, tuple[str, ...], bool], Probe] = {}
+        self._inferred: dict[tuple[str, str], Probe] = {}
+        self._senders: dict[str, set[Probe]] = {}
 
     def note(self, line: str) -> None:
         self._recorder.note(line)
 
     def forget_kernels(self) -> None:
+        self._inferred.clear()
         while self._routes_in_use:
             self._routes_in_use.popitem()[1].clear()
 
     def close(self) -> None:
         """PyTorch keeps an op's last hook for good, and must not keep the trace or the kernels with it."""
         self.forget_kernels()
-        self._probes = {}
+        self._probes, self._senders = {}, {}
         self._recorder = Recorder(max_hops=0)
         self._local = _ThreadsLane(self._recorder)
 
@@ -68,12 +74,15 @@ class Tracer:
         def hop(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             entered = perf_counter_ns()
             route = routes.get(keys.raw_repr()) or self._add_route(routes, op, keys)
-            call, probe, simple_slots, unusual, _, _ = route
+            call, probe, simple_slots, unusual, senders, _, _ = route
             lane = self._local.lane
             parent = lane.top
             caller = find_caller() if parent is None else None
-            recorder = lane.recorder
-            snapshot = take_snapshot(args, kwargs) if recorder.count < recorder.max_hops else ()
+            if parent is not None and parent[_PROBE] in senders:
+                snapshot = parent[_SNAPSHOT]
+            else:
+                recorder = lane.recorder
+                snapshot = take_snapshot(args, kwargs) if recorder.count < recorder.max_hops else ()
             for index in simple_slots:
                 if type(args[index]) in NUMBER_TYPES:
                     unusual = True
@@ -84,7 +93,7 @@ class Tracer:
             try:
                 frame = lane.begin(probe, entered, snapshot, caller)
                 try:
-                    result = call(keys, *args, **kwargs)
+                    result = call(keys, *args, **kwargs) if kwargs else call(keys, *args)
                 except BaseException as error:
                     lane.end(frame, error)
                     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # leave this frame out
@@ -103,7 +112,13 @@ class Tracer:
         slots = TensorSlots(private.schema_of(op))
         call = _kernel(op, key)
         unusual = not slots.all_simple or (slots.empty and self._hides_next_hop(probe.site))
-        route = _Route(call, probe, slots.simple, unusual, slots, slots.wrapping_results(call))
+        senders = self._senders.setdefault(op, set())
+        if _hands_arguments_on(probe.site):
+            senders.add(probe)
+        is_first_hop = bool(keys.raw_repr() & AUTOGRAD)  # such as a call in a forward derivative
+        route = _Route(
+            call, probe, slots.simple, unusual, () if is_first_hop else senders, slots, slots.wrapping_results(call)
+        )
         routes[hooked_keys.raw_repr()] = route
         self._routes_in_use[id(routes)] = routes
         return route
@@ -119,9 +134,9 @@ class Tracer:
 
     def _hides_next_hop(self, site: Site) -> bool:
         """PyTorch's own BackendSelect kernels go on with a fresh key set when the op has no tensors."""
-        if site.served_from != "BackendSelect" or not selects_backend(private.schema_of(site.op)):
-            return False
-        return site.op.startswith("aten::") and (site.source is None or site.source.origin == "pytorch")
+        return (
+            site.served_from == "BackendSelect" and _is_generated(site) and selects_backend(private.schema_of(site.op))
+        )
 
     def _prepare(
         self, route: _Route, args: tuple[Any, ...], kwargs: dict[str, Any], snapshot: tuple[Any, ...]
@@ -130,7 +145,9 @@ class Tracer:
         site, slots = route.probe.site, route.slots
         if slots.empty:
             key = selected_backend(kwargs)
-            inferred = self._probe(site.op, key, (key,), inferred=True)
+            inferred = self._inferred.get((site.op, key))
+            if inferred is None:
+                inferred = self._inferred[site.op, key] = self._probe(site.op, key, (key,), inferred=True)
             return functools.partial(self._run_inferred, route.call, inferred, snapshot), args, kwargs
         if not slots.all_simple and not slots.hold_numbers(args, kwargs):
             return route.call, args, kwargs
@@ -152,6 +169,16 @@ class Tracer:
             raise
         lane.end(frame)
         return result
+
+
+def _is_generated(site: Site) -> bool:
+    """Whether the kernel is one of those that torchgen writes for ATen, and which all work alike."""
+    file = site.source.file if site.source else ""
+    return site.op.startswith("aten::") and ("/autograd/generated/" in file or "RegisterBackendSelect" in file)
+
+
+def _hands_arguments_on(site: Site) -> bool:
+    return site.served_from in ("Autograd", "ADInplaceOrView", "BackendSelect") and _is_generated(site)
 
 
 def _kernel(op: str, key: Any) -> Hook:

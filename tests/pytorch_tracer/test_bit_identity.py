@@ -1,0 +1,80 @@
+"""A trace changes no result."""
+
+import itertools
+import math
+import random
+
+import pytest
+from support.real_hops import traced
+
+OPS_IN_THE_SLICE = 150
+
+
+def bits(torch, value):
+    from torch.utils._pytree import tree_leaves
+
+    def of_tensor(tensor):
+        dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
+        memory = torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.reshape(-1)).view(torch.uint8)
+        return dense.dtype, dense.shape, dense.stride(), memory.tolist()
+
+    return [of_tensor(leaf) if isinstance(leaf, torch.Tensor) else repr(leaf) for leaf in tree_leaves(value)]
+
+
+def value_and_gradients(torch, info, sample):
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    def differentiable(value):
+        tensors = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
+        return [tensor for tensor in tensors if tensor.requires_grad and tensor.layout == torch.strided]
+
+    torch.default_generator.manual_seed(0)
+    arguments = (sample.input, sample.args, sample.kwargs)
+    first, args, kwargs = arguments = tree_map_only(torch.Tensor, torch.clone, arguments)
+    value = info(first, *args, **kwargs)
+    outputs, inputs = differentiable(value), differentiable(arguments)
+    if not (outputs and inputs):
+        return value
+    return value, torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), allow_unused=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_slice_of_opinfo_samples(torch):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    # The first two differ from run to run without a trace too, and the last needs a GPU.
+    steady = [info for info in op_db if not any(word in info.name for word in ("empty", "lstsq", "jiterator"))]
+    chooser, cases = random.Random(0), []
+    for info in chooser.sample(steady, OPS_IN_THE_SLICE):
+        dtypes = (torch.float32, torch.bfloat16, torch.complex64, torch.int64)
+        usable = [dtype for dtype in dtypes if dtype in info.supported_dtypes("cpu")]
+        for dtype in chooser.sample(usable, min(len(usable), 2)):
+            grad = info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
+            cases += [(info, sample) for sample in itertools.islice(info.sample_inputs("cpu", dtype, grad), 3)]
+
+    def run_all():
+        return [value_and_gradients(torch, *case) for case in cases]
+
+    results, trace = traced(run_all, max_hops=0)
+    outcomes = zip(cases, run_all(), results, strict=True)
+    assert [info.name for (info, _), plain, result in outcomes if bits(torch, plain) != bits(torch, result)] == []
+    assert trace.count > 10 * len(cases) > 5000 and not trace.notes
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_numbers_keep_their_value_and_their_part_in_promotion(torch):
+    numbers = [1, 1.0, True, 0.0, -0.0, 0.1, math.inf, math.nan, 2**62 + 1, 1j, complex(math.inf, -0.0)]
+    tensors = [torch.ones(shape, dtype=dtype) for shape in ((), (2,)) for dtype in (torch.half, torch.long, torch.bool)]
+
+    def run_all():
+        products = [tensor * number for tensor in tensors for number in numbers]
+        huge = torch.ones(2, dtype=torch.uint64) * (2**63 + 5)
+        return products, huge, tensors[0] % 2, torch.where(tensors[2], 1, 2.5), torch.add(2, 3)
+
+    assert bits(torch, traced(run_all)[0]) == bits(torch, run_all())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_trace_records_the_same_graph(torch):
+    module, trace = traced(lambda: torch.jit.trace(lambda t: t * t.size(0) + 1, torch.ones(2)))
+    assert module(torch.ones(3)).tolist() == [4, 4, 4] and "torch.jit.trace" in trace.notes[0]

@@ -1,0 +1,51 @@
+"""A custom op takes the same hops on both engines."""
+
+import json
+
+from support.shell import opshell
+
+SCRIPT = """
+backend toy
+define scale(Tensor x, float by, *, bool flip=False) -> Tensor
+impl scale CPU,toy lambda x, by, flip: x * by
+impl scale Autograd:
+    return redispatch(x, by, flip=flip)
+impl scale AutocastCPU:
+    return redispatch(x, by, flip=flip)
+define twice(Tensor x) -> Tensor
+impl twice CompositeImplicitAutograd lambda x: scale(scale(x, 2.0), 3.0, flip=True)
+define plain(Tensor[] xs) -> Tensor
+impl plain CPU lambda xs: xs[0] + xs[1]
+fallback toy cpu
+x, on_toy = ones(2), ones(2, device="toy")
+trace --json twice(x)
+trace --json twice(on_toy)
+trace --json plain([x, x])
+trace --json:
+    with autocast("cpu"):
+        scale(x, 2.0)
+trace --json:
+    with inference_mode():
+        twice(x)
+"""
+
+
+def own_hops(hops):
+    """The engines' kernels differ in the ATen ops that they use to move memory."""
+    return [
+        (hop["op"], hop["key"], hop["keys"], hop["from"], hop["arguments"], own_hops(hop["children"]))
+        for hop in hops
+        if hop["op"].startswith("user::")
+    ]
+
+
+def traces(*options):
+    done = opshell(*options, "-c", SCRIPT)
+    assert done.returncode == 0, done.stderr
+    return [own_hops(json.loads(line)["hops"]) for line in done.stdout.splitlines()]
+
+
+def test_the_hops_are_the_same(torch):
+    real = traces("--torch")
+    assert len(real) == 5 and all(real)
+    assert traces() == real
