@@ -9,29 +9,46 @@ from typing import Any, Literal
 import numpy as np
 
 from opshell.aten.rules import Function, kernel
+from opshell.errors import OpRuntimeError
 from opshell.tensor.dtypes import Array, NumpyType
 from opshell.tensor.geometry import broadcast_shapes
-from opshell.tensor.promotion import FLOAT32, FLOAT64, compute_type, floating, result_type
+from opshell.tensor.promotion import BOOL, FLOAT32, FLOAT64, compute_type, floating, result_type
 from opshell.tensor.storage import blank, require_room
 
-Promotion = Literal["same", "floating", "own"]
+Promotion = Literal["same", "floating", "real", "own"]
+Choice = Promotion | Callable[..., Promotion]
 
 
-def pointwise(*names: str, operands: int = 1, result: Promotion = "same") -> Callable[[Function], Function]:
+def pointwise(
+    *names: str, operands: int = 1, result: Choice = "same", bools: bool = True
+) -> Callable[[Function], Function]:
     """The first `operands` arguments (arrays, numbers or None) are promoted together, 16-bit floats to float32.
 
-    The result is cast to their common dtype (`same`), to float32 if that is integral (`floating`), or is left as the
-    function made it (`own`: comparisons). With float32 and float64 operands, numbers stay Python numbers.
+    The result is cast to their common dtype (`same`), to float32 if that is integral (`floating`), to its real part's
+    if it is complex (`real`), or is left as the function made it (`own`: comparisons). `result` may also be a function
+    of the other arguments. Without `bools`, a bool operand is refused.
+
+    With float32 and float64 operands, numbers stay Python numbers.
     """
 
     def add(function: Function) -> Function:
         general = functools.partial(_promoted_call, function, operands, result)
+        if not bools:
+            general = functools.partial(_without_bools, names[0], operands, general)
         fast = _with_shortcut(function, operands, general)
         fast.__dict__["__wrapped__"] = function
         kernel(*names, meta=functools.partial(_shape_rule, general))(fast)
         return function
 
     return add
+
+
+def ufunc(function: np.ufunc, *names: str, result: Promotion = "same", bools: bool = True) -> None:
+    """An op that one of numpy's functions computes as it is."""
+
+    @pointwise(*names, operands=function.nin, result=result, bools=bools)
+    def with_numpy(*operands: Any) -> Any:
+        return function(*operands)
 
 
 def _with_shortcut(function: Callable[..., Any], operands: int, general: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,7 +69,14 @@ def _with_shortcut(function: Callable[..., Any], operands: int, general: Callabl
     return unary if operands == 1 else binary if operands == 2 else general
 
 
-def _promoted_call(function: Callable[..., Any], count: int, promotion: Promotion, *values: Any) -> Any:
+def _without_bools(name: str, count: int, general: Callable[..., Any], *values: Any) -> Any:
+    if any(np.asarray(operand).dtype == BOOL for operand in values[:count]):
+        raise OpRuntimeError(f"aten::{name} does not take bools", hint="convert with .int(); ~ inverts a mask")
+    return general(*values)
+
+
+def _promoted_call(function: Callable[..., Any], count: int, choice: Choice, *values: Any) -> Any:
+    promotion = choice(*values[count:]) if callable(choice) else choice
     operands = values[:count]
     common = result_type(*operands)
     common = floating(common) if promotion == "floating" else common
@@ -61,7 +85,8 @@ def _promoted_call(function: Callable[..., Any], count: int, promotion: Promotio
     if promotion == "own":  # 0.1 equals a float16's 0.1 only once it is rounded alike
         operands = tuple(_cast(operand, common) for operand in operands)
     outcome = np.asarray(function(*(_cast(operand, working) for operand in operands), *values[count:]))
-    return outcome if promotion == "own" and outcome.dtype != working else outcome.astype(common, copy=False)
+    keeps_dtype = promotion in ("own", "real") and outcome.dtype != working
+    return outcome if keeps_dtype else outcome.astype(common, copy=False)
 
 
 def _cast(operand: Any, dtype: NumpyType) -> Array | None:
