@@ -13,7 +13,7 @@ from benchmarks.timing import Ratio, best_process_times
 from opshell.backends.torchgen_rules import unwrappable
 from opshell.catalogue import bundled
 
-OP_COUNT = 360
+OP_COUNT = 390
 
 
 def backend_yaml() -> str:

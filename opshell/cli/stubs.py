@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -41,7 +42,15 @@ def _truth(text: str) -> bool:
 
 
 def main(argv: list[str], options: Options) -> int:
-    arguments = _parser().parse_args(argv)
+    gc.disable()  # a run makes many objects and no garbage; collecting, now and at exit, is a fifth of its time
+    try:
+        return _generate(_parser().parse_args(argv), options)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _generate(arguments: argparse.Namespace, options: Options) -> int:
     if not arguments.output_dir:
         raise UsageError("the output folder has no name", hint="write `-o .` for the working directory")
     doc, catalogue = read_backend_yaml(arguments.source_yaml), options.catalogue()
