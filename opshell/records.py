@@ -17,6 +17,15 @@ Origin = Literal[
 ]
 
 
+class Via(NamedTuple):
+    """The `torch.library` call that made a registration, so that an exported module can make it again."""
+
+    api: Literal["Library", "register_autograd", "register_fake", "custom_op", "register_functional_op"]
+    with_keyset: bool = False
+    setup_context: Callable[..., Any] | None = None
+    op: str = ""  # the mutating op of a functional twin
+
+
 class Source(NamedTuple):
     """Where a kernel or a definition came from."""
 
@@ -25,6 +34,7 @@ class Source(NamedTuple):
     line: int = 0
     label: str = ""  # a few words for it: a function's name, "cpu fallback"
     function: Callable[..., Any] | None = None  # the Python code as its author wrote it, if there is any
+    via: Via | None = None
 
 
 class Registration(NamedTuple):

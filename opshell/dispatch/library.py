@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import sys
 import weakref
@@ -16,18 +15,18 @@ from opshell.dispatch.keyset import DispatchKey, parse_key
 from opshell.dispatch.operator import Kernel, Operator
 from opshell.dispatch.precedence import IMPLICIT
 from opshell.errors import OpRuntimeError, OpTypeError, OpValueError
-from opshell.records import Source
+from opshell.records import Source, Via
 from opshell.schema import parse_schema
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def caller_source(function: Callable[..., Any] | None = None) -> Source:
+def caller_source(function: Callable[..., Any] | None = None, via: Via | None = None) -> Source:
     """The user's line that is registering something."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return Source("user", frame.f_code.co_filename, frame.f_lineno, getattr(function, "__name__", ""), function)
+    return Source("user", frame.f_code.co_filename, frame.f_lineno, getattr(function, "__name__", ""), function, via)
 
 
 class Library:
@@ -64,7 +63,7 @@ class Library:
         if not isinstance(schema, str):
             raise OpTypeError(f"define takes a schema's text, not {type(schema).__name__}")
         parsed = parse_schema(schema)
-        parsed = dataclasses.replace(parsed, name=self._qualified(parsed.name))
+        parsed = parsed.renamed(self._qualified(parsed.name))
         self._keep(self._dispatcher.define(parsed, caller_source(), tags if isinstance(tags, Sequence) else (tags,)))
         return parsed.name.partition("::")[2]
 
@@ -83,7 +82,11 @@ class Library:
         key = self._key(dispatch_key) or IMPLICIT
         if not allow_override and key in self._dispatcher.kernels_of(name):
             raise OpRuntimeError(f"{name} already has a kernel for {key}")
-        self._register(name, key, python_kernel(_callable(fn), caller_source(fn), with_keyset=with_keyset))
+        self._register(
+            name,
+            key,
+            python_kernel(_callable(fn), caller_source(fn, Via("Library", with_keyset)), with_keyset=with_keyset),
+        )
 
     def fallback(
         self, fn: Callable[..., Any], dispatch_key: str | DispatchKey = "", *, with_keyset: bool = False
@@ -94,7 +97,13 @@ class Library:
         if key in self._dispatcher.fallbacks and key != "AutogradPrivateUse1":  # PyTorch's one exception
             message = f"{key} already has a fallback ({where(self._dispatcher.fallbacks[key][-1].source)})"
             raise OpRuntimeError(message, hint=f"the command `fallback {key} CALLABLE` can stack another on it")
-        self._register("", key, python_kernel(_callable(fn), caller_source(fn), boxed=True, with_keyset=with_keyset))
+        self._register(
+            "",
+            key,
+            python_kernel(
+                _callable(fn), caller_source(fn, Via("Library", with_keyset)), boxed=True, with_keyset=with_keyset
+            ),
+        )
 
     def _destroy(self) -> None:
         self._finalizer()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from opshell.dispatch.dispatcher import Handle
-from opshell.dispatch.kernels import python_kernel, source_of
+from opshell.dispatch.kernels import python_kernel
 from opshell.dispatch.library import Library, caller_source
 from opshell.dispatch.operator import Kernel, Operator, Route
 from opshell.dispatch.precedence import EXPLICIT
@@ -14,6 +14,7 @@ from opshell.dispatch.signature import holds_tensors
 from opshell.errors import OpRuntimeError, OpValueError, UnsupportedError
 from opshell.layers.autograd.custom import Function, autograd_kernel
 from opshell.layers.inplace_or_view import inplace_or_view
+from opshell.records import Via
 from opshell.schema import parse_schema
 from opshell.tensor.array_kernels import tensors_in
 from opshell.tensor.runtime import Runtime
@@ -31,7 +32,7 @@ def register_autograd(
     """Give an op a gradient: `backward(ctx, *grads)`, and `setup_context(ctx, inputs, output)` to save for it."""
     operator = runtime.operator(_name_of(op))
     _require_functional(operator)
-    source = caller_source(backward)._replace(label="register_autograd")
+    source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
     _register(runtime, lib, operator.full_name, "Autograd", autograd_kernel(backward, setup_context, source))
 
 
@@ -40,7 +41,7 @@ def register_fake(runtime: Runtime, op: Any, func: Function | None = None, /, *,
 
     def register(function: Function) -> Function:
         name = runtime.operator(_name_of(op)).full_name
-        _register(runtime, lib, name, "Meta", python_kernel(function, caller_source(function)))
+        _register(runtime, lib, name, "Meta", python_kernel(function, caller_source(function, Via("register_fake"))))
         return function
 
     return register if func is None else register(func)
@@ -80,13 +81,14 @@ class CustomOp:
         previous = runtime.find(schema.full_name)
         if previous is not None and "custom_op" in vars(previous):
             vars(previous)["custom_op"]._destroy()  # running the definition again replaces it
-        self._keep(runtime.define(schema, caller_source(function)))
+        self._keep(runtime.define(schema, caller_source(function, Via("custom_op"))))
         self._opoverload = runtime.operator(schema.full_name)
         vars(self._opoverload)["custom_op"] = self
-        self._add("Autograd", autograd_kernel(self._no_backward, None, source_of(CustomOp, label="custom_op")))
-        self._add("Meta", python_kernel(self._no_fake, source_of(CustomOp, label="custom_op")))
+        source = caller_source(via=Via("custom_op"))._replace(label="custom_op")
+        self._add("Autograd", autograd_kernel(self._no_backward, None, source))
+        self._add("Meta", python_kernel(self._no_fake, source))
         if schema.is_mutable:
-            self._add("ADInplaceOrView", Kernel(inplace_or_view, source_of(inplace_or_view, label="custom_op")))
+            self._add("ADInplaceOrView", Kernel(inplace_or_view, source))
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self._opoverload(*args, **named)
@@ -95,18 +97,18 @@ class CustomOp:
         def register(function: Function) -> Function:
             names = [device_types] if isinstance(device_types, str) else device_types
             for key in [EXPLICIT] if names is None else [self._runtime.device(name).backend for name in names]:
-                self._add(key, _without_aliasing(python_kernel(function, caller_source(function))))
+                self._add(key, _without_aliasing(python_kernel(function, caller_source(function, Via("custom_op")))))
             return function
 
         return register if fn is None else register(fn)
 
     def register_fake(self, fn: Function, /) -> Function:
-        self._add("Meta", python_kernel(fn, caller_source(fn)))
+        self._add("Meta", python_kernel(fn, caller_source(fn, Via("register_fake"))))
         return fn
 
     def register_autograd(self, backward: Function, /, *, setup_context: Function | None = None) -> None:
         _require_functional(self._opoverload)
-        source = caller_source(backward)._replace(label="register_autograd")
+        source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
         self._add("Autograd", autograd_kernel(backward, setup_context, source))
 
     def _no_backward(self, *args: Any) -> None:

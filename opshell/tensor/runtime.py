@@ -12,6 +12,7 @@ import numpy as np
 from opshell.dispatch import keys as key_bits
 from opshell.dispatch.conversion import Conversions, Mismatch
 from opshell.dispatch.dispatcher import BuiltIns, Dispatcher
+from opshell.dispatch.library import Library
 from opshell.dispatch.operator import Operator
 from opshell.dispatch.threads import KeyGuard
 from opshell.errors import NoKernelError, OpRuntimeError, OpTypeError, OpValueError
@@ -42,6 +43,8 @@ class Runtime(Dispatcher):
             "Layout": _as_layout,
         }
         super().__init__(Conversions(self.Tensor, converters), built_ins)
+        self.Library: type[Library] = type("Library", (Library,), {"_dispatcher": self, "__module__": "opshell"})
+        self.derived_twins: dict[str, Library] = {}  # by mutating op, the library that holds a twin nobody asked for
         self.aten: Any = self.ops.aten
         self.devices = [Device(backend) for backend in key_bits.BACKENDS]
         self.cpu, self.meta = self.devices[0], self.devices[-1]

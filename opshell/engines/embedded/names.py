@@ -11,7 +11,6 @@ import numpy as np
 from opshell.dispatch.kernels import fallthrough_kernel, redispatch
 from opshell.dispatch.keys import BITS
 from opshell.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, keys_below, parse_key, runtime_name
-from opshell.dispatch.library import Library
 from opshell.dispatch.threads import KeyGuard
 from opshell.errors import OpTypeError
 from opshell.schema import parse_schema
@@ -64,7 +63,7 @@ def session_names(runtime: Runtime) -> dict[str, Any]:
         "ops": runtime.ops,
         "aten": runtime.aten,
         "Tensor": runtime.Tensor,
-        "Library": type("Library", (Library,), {"_dispatcher": runtime, "__module__": "opshell"}),
+        "Library": runtime.Library,
         **{value.__name__: value for value in (*functions, *about_keys, fallthrough_kernel, redispatch)},
         **{name: getattr(dtypes, name) for name in _DTYPES.split()},
         **{name: _factory(runtime, name, spreads_size=True) for name in ("zeros", "ones", "empty", "rand", "randn")},

@@ -1,10 +1,11 @@
-"""The kernels at the Functionalize key."""
+"""The kernel and the fallback at the Functionalize key."""
 
 from __future__ import annotations
 
-from opshell.dispatch.keys import below
 from opshell.dispatch.operator import Operator, Route
 
 
 def functionalize_kernel(op: Operator, keys: int) -> Route:
-    return op.route(keys & below("Functionalize"))
+    from opshell.layers.functionalize.routes import functional_route  # few sessions get here
+
+    return functional_route(op, keys)

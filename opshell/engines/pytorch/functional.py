@@ -1,0 +1,57 @@
+"""`register_functional_op` on PyTorch's dispatcher."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.engines.pytorch import private, tables
+from opshell.engines.pytorch.private import torch
+from opshell.errors import OpTypeError
+from opshell.layers.functionalize.twin_kernels import functionalize_kernel, no_backward_error, twin_kernel, twin_schema
+from opshell.records import Via
+
+
+def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
+    """Define `new_name` as the functional twin of a mutating op, and functionalize that op with it."""
+    if not hasattr(mutable_op, "overloadpacket"):
+        raise OpTypeError("register_functional_op takes one overload of the op", hint="write ops.ns.name.default")
+    schema = tables.schema(mutable_op.name())
+    new_schema = twin_schema(schema, new_name)
+    lib.define(str(new_schema))
+    twin = private.overload(f"{lib.ns}::{new_schema.full_name.rpartition('::')[2]}")
+    for op, key, kernel in (
+        (twin, "CompositeExplicitAutograd", twin_kernel(schema, mutable_op)),
+        (twin, "Autograd", _without_backward(twin)),
+        (mutable_op, "Functionalize", functionalize_kernel(schema, twin)),
+    ):
+        kernel.__dict__["via"] = Via("register_functional_op", op=schema.full_name)
+        lib.impl(op, kernel, key)
+
+
+def _without_backward(twin: Any) -> Any:
+    """An Autograd kernel of our own, since `register_autograd` refuses keyword-only tensors such as `out`."""
+    autograd_keys = private.DispatchKeySet(private.KEYS["AutogradCPU"]).add(private.KEYS["AutogradOther"])
+
+    def backward(ctx: Any, *grads: Any) -> None:
+        raise no_backward_error(twin.name())
+
+    def forward(ctx: Any, results: list[Any], *inputs: Any) -> tuple[Any, ...]:
+        return tuple(results)
+
+    tie = type("NoBackward", (torch.autograd.Function,), {"forward": forward, "backward": backward})
+
+    def kernel(*args: Any, **named: Any) -> Any:
+        with private.ExcludeKeys(autograd_keys):
+            result = twin(*args, **named)
+        inputs = [tensor for tensor in _tensors((*args, *named.values())) if tensor.requires_grad]
+        if inputs and torch.is_grad_enabled():
+            tie.apply(_tensors(result), *inputs)  # type: ignore[attr-defined]  # this gives the results their history
+        return result
+
+    return kernel
+
+
+def _tensors(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
