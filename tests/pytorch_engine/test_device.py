@@ -133,6 +133,15 @@ def test_a_name_lasts_for_the_process():
     assert same == "1.0"
 
 
+def test_a_device_without_a_name_works():
+    setup = "backend PrivateUse1\nfallback PrivateUse1 cpu\nx = ones(1, device='privateuseone', requires_grad=True)"
+    assert after(setup, "(x * 2).sum().backward()\nx.grad") == ["tensor([2.], device='privateuseone:0')"]
+
+
+def test_a_loader_may_pin_its_batches():
+    assert after(BARE, "list(torch.utils.data.DataLoader([7], pin_memory=True))") == ["[tensor([7])]"]
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from opshell.dispatch.precedence import ALIASES, EXPLICIT
 from opshell.engines.pytorch import private, registry
-from opshell.errors import NoKernelError, OpRuntimeError
+from opshell.errors import OpRuntimeError
 
 # Python's own limit comes first unless the user has raised it, and knows nothing of the C++ frames in between.
 MAX_DEPTH = 400
@@ -52,13 +53,13 @@ def redispatch(*args: Any, **kwargs: Any) -> Any:
     if not _running.calls:
         raise OpRuntimeError("redispatch works only inside a kernel")
     op, keys = _running.calls[-1]
-    key = _highest(keys)
-    below = keys & private.keys_below(key)
-    if _highest(below) == private.DispatchKey.Undefined:
-        raise NoKernelError(
-            f"{op} cannot redispatch from {private.key_name(key)}: the call has no key below it",
-            hint="a backend's kernel works out the result itself",
+    key = keys.remove(private.DispatchKey.PythonDispatcher).highestPriorityTypeId()  # the tracer's key is on top
+    if private.key_name(key) in ALIASES[EXPLICIT]:
+        raise OpRuntimeError(
+            f"{op} cannot redispatch from {private.key_name(key)}: there is no key below it",
+            hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",
         )
+    below = keys & private.keys_below(key)
     return call_boxed(op, private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
 
 
@@ -99,7 +100,3 @@ def _forget_slots(event: registry.Event, op: str) -> None:
 
 
 registry.observers.append(_forget_slots)
-
-
-def _highest(keys: Any) -> Any:
-    return keys.remove(private.DispatchKey.PythonDispatcher).highestPriorityTypeId()

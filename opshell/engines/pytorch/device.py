@@ -16,6 +16,7 @@ from opshell.records import Source
 
 KEY = "PrivateUse1"
 UNNAMED = "privateuseone"
+_RESERVED_NAMES = ("opengl", "opencl", "ideep", "mkldnn")  # device types without a dispatch key
 
 # PyTorch gives these a kernel for every backend that only raises, so they would never reach a fallback.
 HANDED_TO_FALLBACK = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
@@ -27,25 +28,22 @@ def is_taken_by_extension() -> bool:
 
 def check_name(name: str) -> None:
     """Refuse now what PyTorch would refuse half way, since none of its setup can be undone."""
+    current = private.private_device_name()
+    if name == current:
+        return
     if memory.device is not None or is_taken_by_extension():
-        current = private.private_device_name()
-        if name != current:
-            raise UnsupportedError(
-                f"PyTorch names its PrivateUse1 device once a process, and it is already called {current}",
-                hint=f"use `backend {current}`, or start opshell again",
-            )
-    elif not re.fullmatch("[a-z][a-z_]*", name):
+        raise UnsupportedError(
+            f"PyTorch names its PrivateUse1 device once a process, and it is already called {current}",
+            hint=f"use `backend {current}`, or start opshell again",
+        )
+    if not re.fullmatch("[a-z][a-z_]*", name):
         raise CommandError(f"PyTorch cannot call a device {name}: it allows only letters and underscores")
-    elif _is_device_type(name) and name != UNNAMED:
+    if name in _RESERVED_NAMES:
         raise CommandError(f"PyTorch has a device type {name} of its own", hint="choose another name")
-    elif (taken := _clash(name)) is not None:
+    if (taken := _clash(name)) is not None:
         raise CommandError(
             f"PyTorch cannot call a device {name}, since it needs {taken} for it", hint="choose another name"
         )
-
-
-def _is_device_type(name: str) -> bool:
-    return name in ("opengl", "opencl", "ideep", "mkldnn", "vulkan", "fpga", "metal", "ort", "msnpu")
 
 
 def _clash(name: str) -> str | None:
@@ -69,9 +67,10 @@ def set_up(name: str) -> None:
     # later. Without them it runs the device's part on the calling thread, where Ctrl-C and the tracer reach it too.
     torch.autograd.set_multithreading_enabled(False)
     if memory.device is None:
+        # Even an unnamed device is given its default name for good: autograd ignores a device that was never named.
         private.set_up_device(name, _device_module(name))
         memory.device = torch.device(name, 0)
-        private.print_from_cpu(name)
+        private.print_from_cpu(memory.device)
         _allocate_storages()
         _copy_pending_views()
 
@@ -83,6 +82,8 @@ def kernels() -> list[registry.Attachment]:
     return [
         *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
         *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in HANDED_TO_FALLBACK),
+        # With a device, DataLoader and others pin their batches, and PyTorch would ask the device for such memory.
+        registry.Attachment("aten::_pin_memory", "CPU", lambda tensor, *_: tensor.clone(), built_in, with_keys=False),
         registry.Attachment("", f"Autocast{KEY}", torch.library.fallthrough_kernel, built_in),
     ]
 

@@ -147,8 +147,7 @@ class PyTorchEngine:
     def add_backend(self, name: str) -> tuple[Backend, Undo]:
         key = key_table.find_key(name)
         if key is None or key == device.KEY:
-            unnamed = private.private_device_name()
-            return self._add_device(unnamed if key else name.lower())
+            return self._add_device(private.private_device_name() if key else name.lower())
         backend = self.find_backend(key)
         if backend is None:
             raise CommandError(f"{key} is a dispatch key, but no device's", hint="choose another name")

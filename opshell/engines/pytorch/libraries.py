@@ -131,7 +131,7 @@ def _source(function: Callable[..., Any] | None = None) -> Source:
         frame = frame.f_back
     if function is torch.library.fallthrough_kernel:
         function = None
-    label = getattr(function, "__name__", "")
+    label = str(getattr(function, "__name__", "")).strip("<>")
     return Source(_origin(frame), frame.f_code.co_filename, frame.f_lineno, label, function)
 
 

@@ -209,7 +209,8 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
     if not hasattr(ml_dtypes, name):
         raise UnsupportedError(f"numpy has no dtype for {dtype}", hint="attach the kernel with `impl --tensors`")
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 @functools.cache

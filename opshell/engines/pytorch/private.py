@@ -305,11 +305,11 @@ def set_up_device(name: str, module: Any) -> None:
     _set_up_device(name, module)
 
 
-def print_from_cpu(device_type: str) -> None:
+def print_from_cpu(device: Any) -> None:
     """Formatting a tensor takes a dozen ops, which a new device lacks."""
 
     def format_values(tensor: Any, indent: int) -> Any:
-        return _format_values(tensor.cpu() if tensor.device.type == device_type else tensor, indent)
+        return _format_values(tensor.cpu() if tensor.device == device else tensor, indent)
 
     torch._tensor_str._tensor_str = format_values
 

@@ -19,7 +19,7 @@ _KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :
 _FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[backend fallback\]")
 _PLACE = re.compile(r"registered at (?P<file>.*):(?P<line>\d+)")
 _UNNAMED_WRITE = re.compile(r"\(\$\d+! -> \)")  # how PyTorch prints the `!` of `Tensor!`
-_BUILD_FOLDER = re.compile(r"^.*/pytorch/(?=(aten|build|c10|torch)/.*\.(cpp|cu|mm|h)$)")
+_BUILD_FOLDER = re.compile(r"^.*/(pytorch|libtorch_\d+/work)/(?=(aten|build|c10|torch)/.*\.(cpp|cu|mm|h)$)")
 
 
 def op_names() -> list[str]:
@@ -55,7 +55,7 @@ def _parsed(printed: str) -> Schema:
 
 
 def table(op: str) -> Table:
-    forget()  # an extension may have brought one from C++
+    fallbacks.cache_clear()  # an extension may have brought one from C++
     return build_table(op, str(schema(op)), registrations(op), fallbacks())
 
 
@@ -98,14 +98,9 @@ def fallbacks() -> tuple[Registration, ...]:
     return (*own, *(dumped for dumped in _read("", _FALLBACK, text) if dumped.key not in known))
 
 
-def forget() -> None:
-    """Drop what is cached, after a change that the registry has not seen."""
-    fallbacks.cache_clear()
-
-
 def _forget_fallbacks(event: registry.Event, op: str) -> None:
     if not op:
-        forget()
+        fallbacks.cache_clear()
 
 
 registry.observers.append(_forget_fallbacks)
