@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opshell.engines.pytorch import calls, private
+from opshell.engines.pytorch import calls, functional, private
 from opshell.engines.pytorch.private import torch
 from opshell.errors import UnsupportedError
 
@@ -40,6 +40,7 @@ def session_names() -> dict[str, Any]:
         "exclude_keys": private.ExcludeKeys,
         "include_key": private.IncludeKey,
         "redispatch": calls.redispatch,
+        "register_functional_op": functional.register_functional_op,
     }
 
 
