@@ -1,0 +1,41 @@
+"""Derivatives of convolution, and of cutting an image into patches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.rules import Aten
+from opshell.tensor.tensor import Tensor
+
+
+@joint_derivative("convolution", "_convolution", "convolution_overrideable", of=("input", "weight", "bias"))
+def convolution(
+    aten: Aten,
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+    needed: list[bool],
+) -> Any:
+    options = stride, padding, dilation, transposed, output_padding, groups
+    return aten.convolution_backward.default(grad, input, weight, grad.shape[1:2], *options, needed)
+
+
+derivative(
+    "im2col",
+    self=lambda aten, grad, self_shape, kernel_size, dilation, padding, stride: aten.col2im(
+        grad, self_shape[-2:], kernel_size, dilation, padding, stride
+    ),
+)
+derivative(
+    "col2im",
+    self=lambda aten, grad, kernel_size, dilation, padding, stride: aten.im2col(
+        grad, kernel_size, dilation, padding, stride
+    ),
+)

@@ -1,0 +1,27 @@
+"""Derivatives of dropout. A coin flip's is zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opshell.aten.formulas import derivative
+from opshell.aten.rules import Aten
+from opshell.tensor.tensor import Tensor
+
+
+def _of_input(aten: Aten, grad: Tensor, p: float, train: bool | None, result1: Tensor) -> Any:
+    scale = 1.0 if train is False else 0.0 if p == 1 else 1 / (1 - p)
+    return aten.native_dropout_backward.default(grad, result1, scale)
+
+
+def _zero(aten: Aten, grad: Tensor) -> Any:
+    return aten.zeros_like.default(grad)
+
+
+derivative("native_dropout", input=_of_input)
+derivative(
+    "native_dropout_backward",
+    grad_output=lambda aten, grad, mask, scale: aten.native_dropout_backward(grad, mask, scale),
+)
+derivative("bernoulli", "bernoulli.p", "bernoulli_.float", self=_zero)
+derivative("bernoulli.Tensor", "bernoulli_.Tensor", self=_zero, p=_zero)
