@@ -76,7 +76,7 @@ class Conversions:
         def convert(value: Any) -> list[Any]:
             if isinstance(value, list | tuple | range):
                 return [element(item) for item in value]
-            if size and isinstance(value, numbers.Number):
+            if size and isinstance(value, int | float):
                 return [element(value)] * size
             if hasattr(value, "__array_interface__") and not isinstance(value, self.tensor_type) and value.ndim:
                 return [element(item) for item in value]

@@ -80,6 +80,8 @@ class Library:
             raise OpRuntimeError("impl takes an op's name or one overload", hint="write ops.ns.name.default")
         name = self._qualified(op_name if isinstance(op_name, str) else op_name.full_name)
         key = self._key(dispatch_key) or IMPLICIT
+        if key == "Meta" and IMPLICIT in self._dispatcher.kernels_of(name):
+            raise OpRuntimeError(f"{name} is an implicit composite: the ops that it calls give its shapes on Meta")
         if not allow_override and key in self._dispatcher.kernels_of(name):
             raise OpRuntimeError(f"{name} already has a kernel for {key}")
         self._register(

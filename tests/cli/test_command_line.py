@@ -138,7 +138,7 @@ def test_the_demo_leaves_nothing_behind(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("twin", sorted((ROOT / "tests/twins").glob("core_*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("twin", sorted((ROOT / "tests/twins").glob("*.py")), ids=lambda path: path.stem)
 def test_a_twin_prints_what_pytorch_does(twin):
     result = opshell("run", twin)
     assert result.stdout == twin.with_suffix(".out").read_text(), result.stderr
