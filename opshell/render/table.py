@@ -16,7 +16,7 @@ _ALWAYS_SHOWN = ("AutogradCPU", "CPU")
 # These get a row of their own if anything serves them.
 _WELL_KNOWN = (*_ALWAYS_SHOWN, "Meta")
 # And these stand for their likes before any other key does.
-_NEXT_BEST_KNOWN = ("AutogradCUDA", "CUDA")
+_NEXT_BEST_KNOWN = ("AutocastCPU", "AutogradCUDA", "CUDA")
 
 
 def key_groups(view: TableView) -> list[list[TableEntry]]:
@@ -49,6 +49,8 @@ def _trimmed(entry: TableEntry) -> TableEntry:
 
 
 def _likeness(entry: TableEntry) -> tuple[object, ...]:
+    if entry.key.startswith("Autocast") and entry.served_from == entry.key and not is_own(entry.source):
+        return "each device's own cast", entry.fallthrough
     # A composite kernel serves both autograd keys and backends, and those are two layers of the stack.
     shadowed = [(other.key, other.source[:3]) for other in entry.shadowed]
     source = entry.source and entry.source[:3]

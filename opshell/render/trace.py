@@ -32,6 +32,7 @@ _LONGEST_LINE = 240  # where there is no terminal to say
 _LEAST_FOR_ARGUMENTS = 14
 _ROWS_MEASURED = 500
 _WIDEST_NAME = 56
+_USUAL_ORIGIN = 17
 
 
 class Layout(NamedTuple):
@@ -65,6 +66,7 @@ def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
             name = max(name, min(len(row.guide) + marks + width_of(name_cell(row.node, short)), _WIDEST_NAME))
             key = max(key, len(row.node.hop.site.key))
             origin = max(origin, width_of(origin_cell(row.node.hop.site, short)))
+    origin = min(origin, _USUAL_ORIGIN) if short else origin
     if layout.margin + name + key + origin + 2 * len(GAP) > layout.width:
         return layout
     return layout._replace(name=name, key=key, origin=origin)

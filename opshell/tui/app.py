@@ -1,0 +1,232 @@
+"""The workbench as an application: running text on the session's thread, and starting and ending well."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import TextArea
+
+from opshell.commands.registry import COMMANDS, GROUPS
+from opshell.render.lines import Line
+from opshell.session import Session
+from opshell.session.recovery import Abandoned, Journal
+from opshell.session.reports import report
+from opshell.session.restoring import recoverable, restore
+from opshell.session.splitter import command_name
+from opshell.tui.help import HelpScreen
+from opshell.tui.output import Mailbox
+from opshell.tui.pane import Run
+from opshell.tui.runner import Runner
+from opshell.tui.survey import Survey, survey
+from opshell.tui.themes import DARK, LIGHT
+from opshell.tui.transcript import Typed
+from opshell.tui.workbench import PANE_KEYS, Workbench
+
+_POLL_SECONDS = 0.025
+_SLOW_SECONDS = 0.3
+
+
+class WorkbenchApp(App[None]):
+    """`session` must have been made on the runner's thread."""
+
+    TITLE = "opshell"
+    CSS_PATH = "workbench.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("f1", "help", "Help"),
+        Binding("ctrl+q", "quit", "Quit", priority=True),
+        Binding("ctrl+c", "interrupt", show=False, priority=True),
+        Binding("ctrl+t", "toggle_theme", show=False),
+        Binding("f8", "restore", show=False),
+    ]
+
+    def __init__(self, session: Session, runner: Runner, mailbox: Mailbox, file: str | None = None) -> None:
+        super().__init__()
+        self.session, self.runner, self.mailbox = session, runner, mailbox
+        self.bench = Workbench(session)
+        self._file = file
+        self._journal = Journal()
+        self._abandoned: list[Abandoned] = []
+        self._survey = Survey()
+        self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()  # each with what follows it
+        self._busy_since = 0.0
+        self._given_at_start = 0  # statements that came from FILE and --load, and need no saving
+        self._undo_on_exit = ExitStack()
+        for theme in (DARK, LIGHT):
+            self.register_theme(theme)
+        self.theme = DARK.name
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.bench
+
+    def on_mount(self) -> None:
+        self._undo_on_exit.enter_context(self.mailbox.as_standard_streams())
+        self._undo_on_exit.enter_context(self.runner.waking_from_sleep())
+        self.session.output = self.mailbox
+        self.mailbox.notice("Type commands or Python here. `help` lists the commands, and F1 the keys.")
+        self._abandoned = recoverable(self.session)
+        self.session.journal = self._journal
+        self._run(self._start)
+
+    def on_ready(self) -> None:
+        self.set_interval(_POLL_SECONDS, self._poll)
+
+    def _start(self) -> bool:
+        try:
+            if self._file is not None:
+                self.mailbox.notice(f"running {self._file}")
+                self.session.run_file(self._file)
+        finally:
+            self._given_at_start = len(self.session.workspace.history)
+            if self._abandoned:
+                self.mailbox.record(self._abandoned[0])
+                self.mailbox.notice("F8 restores it.")
+        return True
+
+    def on_unmount(self) -> None:
+        self.runner.stop()
+        self._undo_on_exit.close()
+
+    def close_journal(self) -> bool:
+        """After the screen has gone. Says whether there is unsaved work, which the journal then keeps."""
+        for draft in self.bench.editor.drafts():
+            self.bench.console.remember(draft)
+        unsaved = False
+        for entry in self.session.workspace.history[self._given_at_start :]:
+            command = command_name(entry.text.partition("\n")[0])
+            unsaved = command != "save" and (unsaved or command is None or COMMANDS.get(command) in GROUPS["Change"])
+        self._journal.close(keep=unsaved)
+        return unsaved
+
+    def on_run(self, message: Run) -> None:
+        self.bench.console.remember(message.text)
+        self.bench.console.transcript.anchor()
+
+        def interact() -> bool:
+            self.mailbox.put(Typed(message.text))
+            return self.session.interact(message.text)
+
+        self._run(interact, message.then)
+
+    def _run(self, work: Callable[[], bool], then: Callable[[bool], None] | None = None) -> None:
+        def job() -> tuple[bool, str]:
+            workspace = self.session.workspace
+            workspace.last_op = ""
+            return self._reporting(work), workspace.last_op
+
+        def follow(result: tuple[bool, str]) -> None:
+            went_well, named_op = result
+            if then is not None:
+                then(went_well)
+            self.bench.follow_session(named_op)
+            if not self._jobs:
+                self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey)
+
+        self._submit(job, follow)
+
+    def _reporting(self, work: Callable[[], bool]) -> bool:
+        try:
+            return work()
+        except KeyboardInterrupt:
+            self.mailbox.notice("interrupted")
+        except SystemExit:
+            self.mailbox.notice("the code asked to exit; Ctrl-Q quits the workbench")
+        except BaseException as error:
+            self.mailbox.error(report(error))
+        return False
+
+    def _submit(self, job: Callable[[], Any], follow: Callable[[Any], None]) -> None:
+        if not self._jobs:
+            self._busy_since = time.monotonic()
+        self._jobs.append((self.runner.submit(job), follow))
+
+    def _show_survey(self, found: Survey) -> None:
+        if found is not self._survey:
+            self._survey = found
+            self.bench.show_survey(found)
+
+    def _poll(self) -> None:
+        """The session's thread never touches the screen. It leaves output and results, and they are fetched here."""
+        if not self.bench.is_running:
+            return
+        finished = []
+        while self._jobs and self._jobs[0][0].done():
+            finished.append(self._jobs.popleft())
+            self._busy_since = time.monotonic()
+        if items := self.mailbox.take():
+            self.bench.console.transcript.add(items)
+            for item in items:
+                self.bench.backend.take_note(item)
+        for future, follow in finished:
+            if future.cancelled():
+                continue
+            if (error := future.exception()) is None:
+                follow(future.result())
+            elif not isinstance(error, KeyboardInterrupt):
+                self.mailbox.error(report(error))
+        self.bench.show_activity(self._activity())
+
+    def _activity(self) -> Line:
+        seconds = time.monotonic() - self._busy_since
+        if not self._jobs or seconds < _SLOW_SECONDS:
+            return []
+        return self.mailbox.status or [(f"busy {seconds:.0f} s", "warning"), (" · ^c stops", "dim")]
+
+    def action_interrupt(self) -> None:
+        selected = self.focused.selected_text if isinstance(self.focused, TextArea) else ""
+        if self._jobs:
+            self.runner.interrupt()
+        elif text := selected or self.screen.get_selected_text():
+            self.copy_to_clipboard(text)
+        elif self.bench.console.has_focus_within and self.bench.console.input.text:
+            self.bench.console.cancel_input()
+        else:
+            self.notify("Nothing is running. Ctrl-Q quits.")
+
+    def action_help(self) -> None:
+        self.push_screen(HelpScreen())
+
+    def action_toggle_theme(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    def action_restore(self) -> None:
+        if not self._abandoned:
+            self.notify("There is no session to restore.")
+            return
+        self._run(partial(restore, self.session, self._abandoned.pop(0)))
+
+    def _discard_abandoned(self) -> None:
+        while self._abandoned:
+            self._abandoned.pop().discard()
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
+        for name, key in (PANE_KEYS | {"console": "Esc"}).items():
+            yield SystemCommand(f"Go to {name.title()}", key, partial(self.bench.action_open, name))
+        yield SystemCommand(
+            "Register the kernel and trace again", "Ctrl-S in the Editor", self.bench.editor.action_apply
+        )
+        yield SystemCommand("Light or dark", "Ctrl-T", self.action_toggle_theme)
+        yield SystemCommand("Other themes", "Choose from a list", self.action_change_theme)
+        yield SystemCommand("Help", "F1", self.action_help)
+        if self._abandoned:
+            yield SystemCommand("Restore the unsaved session", "F8", self.action_restore)
+            yield SystemCommand("Discard unsaved sessions", "Stop offering them", self._discard_abandoned)
+        for command in COMMANDS.values():
+            yield SystemCommand(command.name, command.summary, partial(self._start_typing, command.name))
+        yield SystemCommand("Quit", "Ctrl-Q", self.exit)
+
+    def _start_typing(self, command: str) -> None:
+        self.bench.action_open("console")
+        self.bench.console.input.set_text(f"{command} ")

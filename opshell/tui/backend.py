@@ -1,0 +1,146 @@
+"""The Backend pane: coverage, what to write next, findings, and the yaml as it would be exported."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from opshell.backends.coverage import BackendOps, CoverageReport
+from opshell.records import Problem
+from opshell.render import draw
+from opshell.render.lines import Line, columns, count, meter, wrap
+from opshell.session import Session
+from opshell.tui.ops import MARKS
+from opshell.tui.pane import Pane, Run, Select
+from opshell.tui.survey import Survey
+from opshell.tui.widgets import Chips, Page, Picker
+from opshell.views import Problems, TraceView
+
+_PAGES = ("next", "findings", "yaml")
+_NO_BACKEND = "There is no current backend. In the console, try: backend toy"
+_YAML_LINE = re.compile(r"(?P<key>\s*\w+:)?(?P<guide>\s*- )?(?P<text>[^#]*)(?P<dim>#.*)?")
+
+
+class BackendPane(Pane):
+    TITLE = "Backend"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right", "turn(1)", "Pages", key_display="← →", priority=True),
+        Binding("left", "turn(-1)", show=False, priority=True),
+        Binding("c", "check", "Check"),
+        Binding("x", "export", "Export"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.bars = Page(id="bars", can_focus=False)
+        self.pages = Chips(id="pages")
+        self.next = Picker(self._next_line, id="next")
+        self.page = Page(id="page")
+        self._survey = Survey()
+        self._page = "next"
+        self._checked: Problems | None = None
+        self._needed: Counter[str] = Counter()  # the calls that found no kernel in the last trace or `coverage CALL`
+        self._to_write: list[str] = []
+
+    def compose(self) -> ComposeResult:
+        yield from (self.bars, self.pages, self.next, self.page)
+
+    def on_mount(self) -> None:
+        self.show(self._survey)
+
+    def show(self, survey: Survey) -> None:
+        self._survey, coverage = survey, survey.coverage
+        self.set_title(f"{survey.backend.name} ({survey.backend.key})" if survey.backend else "")
+        self.bars.show(lambda width: _bars(coverage, width) if coverage else wrap([(_NO_BACKEND, "dim")], width))
+        self._to_write = sorted(coverage.to_write if coverage else (), key=lambda op: -self._needed[op])
+        self.next.fill(len(self._to_write))
+        self._turn_to(self._page)
+
+    def take_note(self, record: object) -> None:
+        """Learn from what a command showed."""
+        workspace = self.session.workspace
+        if isinstance(record, Problems):
+            self._checked = record
+        elif isinstance(record, CoverageReport) and record.subject:
+            self._needed = Counter({op: usage.calls for op, usage in record.missing.items()})
+        elif isinstance(record, TraceView) and workspace.backend:
+            names = BackendOps(workspace.backend.name, workspace.catalogue, ())
+            self._needed = Counter()
+            for total in record.trace.totals:
+                if total.key == workspace.backend.key and total.served_from in (None, "fallback"):
+                    self._needed[names.yaml_name(total.op)] += total.calls
+        else:
+            return
+        self.show(self._survey)
+
+    def _problems(self) -> list[Problem]:
+        return [*self._survey.problems, *(self._checked.problems if self._checked else ())]
+
+    def _turn_to(self, page: str) -> None:
+        had_focus, self._page = self.has_focus_within, page
+        labels = (f"to write ({len(self._to_write):,})", f"findings ({len(self._problems()):,})", "yaml")
+        self.pages.show({name: [(label, "dim")] for name, label in zip(_PAGES, labels, strict=True)}, page)
+        self.next.display, self.page.display = page == "next", page != "next"
+        self.page.show(self._findings if page == "findings" else self._yaml)
+        if had_focus:
+            self.take_focus()
+
+    def _next_line(self, index: int) -> Line:
+        op, coverage = self._to_write[index], self._survey.coverage
+        needed = f"  needed by {count(self._needed[op], 'call')}" if self._needed[op] else ""
+        core = "  core" if coverage and op in coverage.core else ""
+        return [MARKS["missing"], (f" {op.removeprefix('aten::')}", ""), (core, "dim"), (needed, "mark")]
+
+    def _findings(self, width: int) -> Iterator[Line]:
+        if self._survey.backend:
+            yield from draw(Problems(self._survey.problems, "lint"), width)
+        yield from draw(self._checked, width) if self._checked else [[("Press c to check the kernels.", "dim")]]
+
+    def _yaml(self, width: int) -> Iterator[Line]:
+        for text in self._survey.yaml.splitlines():
+            match = _YAML_LINE.fullmatch(text)
+            yield [(piece, role) for role, piece in match.groupdict("").items()] if match else [(text, "")]
+
+    def on_chips_clicked(self, message: Chips.Clicked) -> None:
+        message.stop()
+        self._turn_to(message.name)
+        self.take_focus()
+
+    def on_picker_moved(self) -> None:
+        self._select("")
+
+    def on_picker_chosen(self) -> None:
+        self._select("editor")
+
+    def _select(self, then_open: str) -> None:
+        if self._survey.backend:
+            self.post_message(Select(self._to_write[self.next.cursor], self._survey.backend.key, then_open))
+
+    def action_turn(self, step: int) -> None:
+        self._turn_to(_PAGES[(_PAGES.index(self._page) + step) % len(_PAGES)])
+
+    def action_check(self) -> None:
+        self._turn_to("findings")
+        self.post_message(Run("check"))
+
+    def action_export(self) -> None:
+        if self._survey.backend:
+            self.post_message(Run(f"export {self._survey.backend.name}.yaml"))
+
+
+def _bars(coverage: CoverageReport, width: int) -> Iterator[Line]:
+    classes = {kind: getattr(coverage, kind) for kind in MARKS}
+    cells = max(min((width - 31) // 2, 24), 3)
+    wholes = (sum(map(len, classes.values())), sum(op in coverage.core for ops in classes.values() for op in ops))
+    rows: list[list[Line]] = [[[], [("all ATen", "dim")], [], [("core ATen", "dim")], []]]
+    for kind, ops in classes.items():
+        mark, role = MARKS[kind]
+        rows.append([[(mark, role), (f" {kind}", "")]])
+        for part, whole in zip((len(ops), sum(op in coverage.core for op in ops)), wholes, strict=True):
+            rows[-1] += [meter(part / (whole or 1), cells, role), [(f"{part:,}", "")]]
+    return columns(rows, right={2, 4})

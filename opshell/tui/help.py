@@ -1,0 +1,72 @@
+"""The help screen."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+
+from opshell.commands.results import Help, HelpSection
+from opshell.render import draw
+from opshell.tui.widgets import Page
+
+KEYS = {
+    "Everywhere": {
+        "F2 … F6": "go to Ops, Table, Trace, Editor or Backend",
+        "Esc": "go to the console; `help` there explains the commands",
+        "F7": "let the pane fill the screen, and back",
+        "F8": "restore a session that was not saved",
+        "Ctrl-P": "the command palette",
+        "Ctrl-T": "light or dark",
+        "Ctrl-C": "interrupt what is running; otherwise copy the selection or clear the input",
+        "Ctrl-Q": "quit; unsaved work is offered back at the next start",
+    },
+    "Console": {
+        "Enter": "run; after a colon, start a block that an empty line ends",
+        "Tab": "complete",
+        "Up, Down": "earlier inputs that start with what is typed",
+        "Ctrl-R": "search the history",
+        "PgUp, PgDn": "scroll; Ctrl-L clears",
+    },
+    "Ops": {
+        "letters": "filter by words, or by a glob",
+        "Ctrl-N": "only native ●, composite ◐ or missing ○ ops",
+        "Enter": "open the op's table",
+    },
+    "Table": {"e, Enter": "edit the kernel at this key", "a": "show all keys"},
+    "Trace": {
+        "n, p": "step to the next or the previous hop",
+        "Space, ←, →": "open and close a hop",
+        "[, ]": "an earlier or a later trace",
+        "c": "compare with the trace before, or with the one marked with m",
+        "f": "the flame view",
+        "u": "unfold repeats",
+        "e": "edit the hop's kernel",
+    },
+    "Editor": {"Ctrl-S": "register the kernel again, and repeat the last trace", "Ctrl-Z": "undo typing"},
+    "Backend": {
+        "←, →": "what to write next, findings, the yaml",
+        "Enter": "start a kernel for this op",
+        "c": "check the backend's kernels",
+        "x": "export NAME.yaml",
+    },
+}
+
+
+class HelpScreen(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f1,q", "dismiss", "Close")]
+
+    def compose(self) -> ComposeResult:
+        yield Page(id="help")
+
+    def on_mount(self) -> None:
+        sections = [
+            HelpSection(title, rows=tuple((f"{key:11}", about) for key, about in keys.items()))
+            for title, keys in KEYS.items()
+        ]
+        page = self.query_one(Page)
+        page.border_title, page.border_subtitle = "Keys", "Esc closes"
+        page.show(lambda width: draw(Help(tuple(sections)), width))
+        page.focus()

@@ -1,0 +1,83 @@
+"""A kernel as text: its source for reading, and a script that registers it again."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+
+from opshell.dispatch.keys import has_memory
+from opshell.records import Source, TableEntry
+from opshell.workspace.lookup import short_name
+from opshell.workspace.signatures import parameter_list
+from opshell.workspace.state import Workspace
+
+
+def kernel_source(workspace: Workspace, source: Source) -> str:
+    """Empty when there is no Python to show."""
+    typed = _as_typed(workspace, source)
+    return typed if typed.startswith("lambda") else _definition(source) or typed
+
+
+def kernel_script(workspace: Workspace, op: str, entry: TableEntry) -> str:
+    """The user's own kernel as it was written, or else the start of one to take this key."""
+    source = entry.source
+    if source is None or source.origin != "user" or source.function is None:
+        return _new_kernel(workspace, op, entry.key)
+    command, definition = _command(workspace, op, entry), _definition(source)
+    if source.label == "block" and definition:
+        return command + ":\n" + definition.partition("\n")[2]
+    name = getattr(source.function, "__name__", "")
+    expression = _as_typed(workspace, source)
+    if definition and expression in ("", name) and _is_defined_here(workspace, source.function):
+        return f"{definition}\n\n{command} {name}"
+    return f"{command} {expression}" if expression else _new_kernel(workspace, op, entry.key)
+
+
+def _as_typed(workspace: Workspace, source: Source) -> str:
+    return next((text for function, text in list(workspace.typed.items()) if function is source.function), "")
+
+
+def _definition(source: Source) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(source.function)).rstrip() if source.function else ""
+    except (OSError, TypeError, SyntaxError):
+        return ""
+
+
+def _is_defined_here(workspace: Workspace, function: object) -> bool:
+    """Whether running its `def` again in the session gives the same function."""
+    is_top_level = getattr(function, "__qualname__", "").isidentifier()
+    return is_top_level and getattr(function, "__globals__", None) is workspace.namespace
+
+
+def _command(workspace: Workspace, op: str, entry: TableEntry) -> str:
+    """The command that put this kernel in its place, up to its CALLABLE."""
+    if entry.served_from == "fallback":
+        return f"fallback {_key_name(workspace, entry.key)}"
+    key = entry.served_from or entry.key
+    attached = workspace.kernels.get(op, ())
+    takes_arrays = any(kernel.style == "arrays" and kernel.source == entry.source for _, kernel in attached)
+    flag = "--tensors " if has_memory(key) and not takes_arrays else ""
+    return f"impl {flag}{_op_name(workspace, op)} {_key_name(workspace, key)}"
+
+
+def _op_name(workspace: Workspace, op: str) -> str:
+    """The short name, unless one of the session's own ops hides it."""
+    name = short_name(op)
+    hidden = any(own != op and own.partition("::")[2] == name for own in workspace.engine.own_ops())
+    return op if hidden else name
+
+
+def _key_name(workspace: Workspace, key: str) -> str:
+    backend = workspace.backend
+    return backend.name if backend and backend.key == key == "PrivateUse1" else key
+
+
+def _new_kernel(workspace: Workspace, op: str, key: str) -> str:
+    parameters = parameter_list(workspace.engine.schema(op))
+    header = f"impl {_op_name(workspace, op)} {_key_name(workspace, key)}:"
+    if has_memory(key):
+        return f"{header}\n    # gets {parameters or 'nothing'}; tensors are numpy arrays\n    return "
+    positional, _, keywords = parameters.partition("*, ")
+    passed = positional + ", ".join(f"{name}={name}" for name in keywords.split(", ") if name)
+    return f"{header}\n    return redispatch({passed})"

@@ -1,0 +1,142 @@
+"""The Ops pane: every op, filtered as you type, with what the current backend has for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.timer import Timer
+from textual.widgets import Input
+
+from opshell.errors import OpshellError
+from opshell.render.lines import Line
+from opshell.session import Session
+from opshell.tui.pane import Pane, Select
+from opshell.tui.survey import Survey
+from opshell.tui.widgets import Chips, Picker
+
+MARKS = {"native": ("●", "good"), "composite": ("◐", "key"), "missing": ("○", "mark")}
+_KINDS = ("all", *MARKS)
+_ROOM_FOR_SIGNATURES = 60
+_PAUSE_SECONDS = 0.15
+
+
+def matching(ops: Sequence[str], own: frozenset[str], pattern: str) -> list[str]:
+    """The ops that contain every word, or fit a glob. The session's own come first, and then the closest names."""
+    words = pattern.lower().removeprefix("torch.ops.").split()
+    found = list(ops)
+    for word in words:
+        if "*" in word or "?" in word:
+            found = [op for op in found if fnmatchcase(op.lower(), word if "::" in word else f"*::{word}")]
+        else:
+            found = [op for op in found if word in (op if ":" in word else op.partition("::")[2]).lower()]
+
+    def distance(op: str) -> tuple[bool, ...]:
+        name = op.partition("::")[2].lower()
+        return op not in own, name.partition(".")[0] != words[0], not name.startswith(words[0])
+
+    return sorted(found, key=distance) if words else found
+
+
+class OpsPane(Pane):
+    TITLE = "Ops"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "move(-1)", show=False),
+        Binding("down", "move(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("ctrl+n", "next_kind", "Native, composite, missing"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.filter = Input(placeholder="type to filter", compact=True, select_on_focus=True)
+        self.filter.cursor_blink = False
+        self.kinds = Chips(id="kinds")
+        self.list = Picker(self._op_line, id="list", can_focus=False)
+        self.shown: list[str] = []
+        self._survey = Survey()
+        self._kind = "all"
+        self._selecting: Timer | None = None
+
+    def compose(self) -> ComposeResult:
+        yield from (self.filter, self.kinds, self.list)
+
+    def show(self, survey: Survey) -> None:
+        """The cursor stays on its op, unless the session has a new one of its own to show."""
+        is_at_top = not self.shown or not survey.own <= self._survey.own
+        self._survey = survey
+        if survey.kinds is None:
+            self._kind = "all"
+        self._refill("" if is_at_top else self.shown[self.list.cursor])
+
+    def _refill(self, selected: str = "") -> None:
+        survey, kinds = self._survey, self._survey.kinds or {}
+        ops = survey.ops if self._kind == "all" else [op for op in survey.ops if kinds.get(op) == self._kind]
+        self.shown = matching(ops, survey.own, self.filter.value)
+        self.list.fill(len(self.shown), self.shown.index(selected) if selected in self.shown else 0)
+        self.kinds.display = survey.kinds is not None
+        labels: dict[str, Line] = {kind: [mark, (f" {kind}", "dim")] for kind, mark in MARKS.items()}
+        self.kinds.show({"all": [("all", "dim")], **labels}, self._kind)
+        part = "" if len(self.shown) == len(survey.ops) else f"{len(self.shown):,} of "
+        self.set_title(f"on {survey.backend.name}" if survey.backend else "", f"{part}{len(survey.ops):,}")
+
+    def _op_line(self, index: int) -> Line:
+        op = self.shown[index]
+        kinds = self._survey.kinds
+        mark = [] if kinds is None else [MARKS.get(kinds.get(op, ""), (" ", "")), (" ", "")]
+        name = (op.removeprefix("aten::"), "user" if op in self._survey.own else "")
+        return [*mark, name, (self._signature(op) if self.list.room > _ROOM_FOR_SIGNATURES else "", "dim")]
+
+    def _signature(self, op: str) -> str:
+        try:
+            return "(" + str(self.session.workspace.engine.schema(op)).partition("(")[2]
+        except (OpshellError, LookupError, RuntimeError):  # removed since the survey
+            return ""
+
+    def on_input_changed(self) -> None:
+        self._refill()
+        if self._selecting is not None:
+            self._selecting.stop()
+        if self.filter.value:
+            # The other panes follow once typing pauses.
+            self._selecting = self.set_timer(_PAUSE_SECONDS, self._follow_filter)
+
+    def _follow_filter(self) -> None:
+        if self.has_focus_within:
+            self.on_picker_moved()
+
+    def on_input_submitted(self) -> None:
+        self.on_picker_chosen()
+
+    def on_picker_moved(self) -> None:
+        if self.shown:
+            self.post_message(Select(self.shown[self.list.cursor]))
+
+    def on_picker_chosen(self) -> None:
+        if self.shown:
+            self.post_message(Select(self.shown[self.list.cursor], then_open="table"))
+
+    def on_click(self) -> None:
+        self.filter.focus()
+
+    def on_chips_clicked(self, message: Chips.Clicked) -> None:
+        message.stop()
+        self._kind = message.name
+        self._refill()
+
+    def action_next_kind(self) -> None:
+        if self._survey.kinds is None:
+            self.notify("There is no current backend. Choose one with `backend NAME`.")
+            return
+        self._kind = _KINDS[(_KINDS.index(self._kind) + 1) % len(_KINDS)]
+        self._refill()
+
+    def action_move(self, lines: int) -> None:
+        self.list.action_move(lines)
+
+    def action_page(self, pages: int) -> None:
+        self.list.action_page(pages)

@@ -1,0 +1,61 @@
+"""What the Ops and Backend panes show, gathered on the session's thread from the commands' own functions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from opshell.backends.coverage import CoverageReport
+from opshell.backends.lint import lint
+from opshell.backends.reader import parse_backend_yaml
+from opshell.commands.coverage import of_aten
+from opshell.commands.export_yaml import yaml_text
+from opshell.engines.protocol import Backend
+from opshell.errors import OpshellError
+from opshell.files import TextFile
+from opshell.records import Problem
+from opshell.workspace.state import Workspace
+
+
+class Survey(NamedTuple):
+    state: object = None  # the survey holds while this stays equal
+    ops: tuple[str, ...] = ()  # the session's own first
+    own: frozenset[str] = frozenset()
+    backend: Backend | None = None
+    coverage: CoverageReport | None = None
+    kinds: dict[str, str] | None = None  # of each op on the backend: native, composite or missing
+    yaml: str = ""
+    problems: tuple[Problem, ...] = ()
+
+
+def survey(workspace: Workspace, last: Survey) -> Survey:
+    engine, backend = workspace.engine, workspace.backend
+    names, defined, kernels = engine.op_names(), tuple(engine.own_ops()), tuple(engine.own_kernels())
+    state = (len(names), defined, kernels, backend, id(workspace.loaded_yaml))
+    if state == last.state:
+        return last
+    given = [kernel.op for kernel in kernels if kernel.op and kernel.source.origin in ("user", "plugin")]
+    own = dict.fromkeys([*reversed(defined), *reversed(given)])
+    others = sorted(
+        (op for op in names if op not in own), key=lambda op: (not op.startswith("aten::"), "::_" in op, op)
+    )
+    found = Survey(state, (*own, *others), frozenset(own), backend)
+    if backend is None:
+        return found
+    coverage = of_aten(workspace)
+    kinds = {op: kind for kind in ("native", "composite", "missing") for op in getattr(coverage, kind)}
+    kinds |= {op: _kind(workspace, op, backend.key) for op in own if op not in kinds}
+    return _with_yaml(found._replace(coverage=coverage, kinds=kinds), workspace, f"{backend.name}.yaml")
+
+
+def _kind(workspace: Workspace, op: str, key: str) -> str:
+    served_from = workspace.engine.table(op).entries[key].served_from or ""
+    return "native" if served_from == key else "composite" if served_from.startswith("Composite") else "missing"
+
+
+def _with_yaml(found: Survey, workspace: Workspace, name: str) -> Survey:
+    try:
+        found = found._replace(yaml=yaml_text(workspace))
+        problems = lint(parse_backend_yaml(TextFile(found.yaml), name), workspace.catalogue)
+    except OpshellError as error:
+        problems = [Problem("export", "error", error.message, error.hint, place=error.place)]
+    return found._replace(problems=tuple(problems))

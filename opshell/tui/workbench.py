@@ -1,0 +1,171 @@
+"""The main screen: which panes are in sight, and which op and key they show."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from opshell.render.lines import Line
+from opshell.session import Session
+from opshell.tui.backend import BackendPane
+from opshell.tui.console import ConsolePane
+from opshell.tui.editor import EditorPane
+from opshell.tui.ops import OpsPane
+from opshell.tui.pane import Pane, Select, table_of
+from opshell.tui.survey import Survey
+from opshell.tui.table import TablePane
+from opshell.tui.trace import TracePane
+from opshell.tui.widgets import Chips
+
+PANE_KEYS = {"ops": "F2", "table": "F3", "trace": "F4", "editor": "F5", "backend": "F6"}
+_MEDIUM_COLUMNS = 120
+_WIDE_COLUMNS, _WIDE_ROWS = 170, 40
+
+
+class Workbench(Screen[None]):
+    """A narrow screen has one pane above the console. A medium one adds Ops beside them, and a wide one has five."""
+
+    AUTO_FOCUS = "ConsoleInput"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(key.lower(), f"open('{name}')", show=False, priority=True) for name, key in PANE_KEYS.items()),
+        Binding("escape", "open('console')", "Console"),
+        Binding("f7", "zoom", show=False, priority=True),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.tabs = Chips(id="tabs")
+        self.ops, self.trace, self.table = OpsPane(session), TracePane(session), TablePane(session)
+        self.console, self.editor, self.backend = ConsolePane(session), EditorPane(session), BackendPane(session)
+        self.panes: dict[str, Pane] = {
+            str(pane.id): pane for pane in (self.ops, self.trace, self.table, self.editor, self.backend, self.console)
+        }
+        self.op = self.key = ""
+        self._recent = ["ops", "table", "editor", "trace", "backend"]  # the pane brought forward last comes first
+        self._current = "console"
+        self._zoomed = False
+        self._activity: Line = []
+
+    def compose(self) -> ComposeResult:
+        yield self.tabs
+        yield Container(*self.panes.values(), id="panes")
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        self._arrange_panes()
+        self.table.show(None, "")
+
+    def on_resize(self) -> None:
+        self._arrange_panes()
+
+    def _arrange_panes(self) -> None:
+        columns, rows = self.app.size
+        if self._zoomed:
+            mode, shown = "zoomed", {self._current}
+        elif columns >= _WIDE_COLUMNS and rows >= _WIDE_ROWS:
+            corner = next(name for name in self._recent if name in ("editor", "backend"))
+            mode, shown = "wide", {"ops", "trace", "table", "console", corner}
+        elif columns >= _MEDIUM_COLUMNS:
+            mode, shown = "medium", {"ops", "console", next(name for name in self._recent if name != "ops")}
+        else:
+            mode, shown = "narrow", {"console", self._recent[0]}
+        grid = self.query_one("#panes")
+        grid.set_classes([mode, "typing" if self._current == "console" else "looking"])
+        if grid.children.index(self.console) != (place := 3 if mode == "wide" else len(self.panes) - 1):
+            order = [pane for pane in self.panes.values() if pane is not self.console]
+            order.insert(place, self.console)
+            grid.sort_children(key=order.index)
+        for name, pane in self.panes.items():
+            pane.display = name in shown
+        self.query_one(Footer).set_class(columns < _MEDIUM_COLUMNS, "short")
+        self._show_tabs()
+
+    def _show_tabs(self) -> None:
+        labels: dict[str, Line] = {
+            name: [(key, "dim"), (f" {name.title()}", "" if self.panes[name].display else "dim")]
+            for name, key in PANE_KEYS.items()
+        }
+        workspace = self.session.workspace
+        engine = "PyTorch" if workspace.engine.name == "pytorch" else "embedded"
+        backend = f" · {workspace.backend.name}" if workspace.backend else ""
+        remark = self._activity or [("opshell", "command"), (f" {engine}{backend}", "dim")]
+        self.tabs.show(labels, self._current, remark)
+
+    def show_activity(self, activity: Line) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            self._show_tabs()
+
+    def bring_forward(self, name: str) -> None:
+        if name in self._recent:
+            self._recent.remove(name)
+            self._recent.insert(0, name)
+        self._arrange_panes()
+
+    def action_open(self, name: str) -> None:
+        self._current = name
+        self.bring_forward(name)
+        self.panes[name].take_focus()
+
+    def action_zoom(self) -> None:
+        self._zoomed = not self._zoomed
+        self._arrange_panes()
+
+    def on_chips_clicked(self, message: Chips.Clicked) -> None:
+        self.action_open(message.name)
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        name = next((name for name, pane in self.panes.items() if pane.has_focus_within), self._current)
+        if name != self._current:
+            self._current = name
+            self.bring_forward(name)
+
+    def on_select(self, message: Select) -> None:
+        self.select(message.op, message.key)
+        if message.then_open:
+            self.action_open(message.then_open)
+
+    def select(self, op: str, key: str = "") -> None:
+        """Show an op as it is now. Without a key, that of its newest kernel is lit."""
+        table = table_of(self.session, op)
+        self.op, self.key = op, key or self._likely_key(op)
+        if not self.table.is_showing(table, self.key):
+            self.table.show(table, self.key)
+        self.editor.show(table, self.key)
+
+    def _likely_key(self, op: str) -> str:
+        workspace, table = self.session.workspace, table_of(self.session, op)
+        usual = [workspace.backend.key, workspace.backend.autograd_key] if workspace.backend else []
+        usual += ["CPU", "AutogradCPU"]
+        attached = [kernel for kernel in workspace.engine.own_kernels() if kernel.op == op]
+        if table is None or not attached:
+            return usual[0]
+        keys = [key for key, entry in table.entries.items() if entry.served_from == attached[-1].key]
+        return next((key for key in (*usual, *keys) if key in keys), usual[0])
+
+    def follow_session(self, named_op: str) -> None:
+        """After a command: show its trace and the op that it named, and what it did to the op in sight."""
+        traces = self.session.workspace.traces
+        is_new = bool(traces) and self.trace.take_newest(traces[-1])
+        site = self.trace.selected_site if is_new and self._current != "editor" else None
+        if named_op and not (self._current == "editor" and named_op == self.op):
+            self.select(named_op)
+        elif site is not None:
+            self.select(site.op, site.key)
+        else:
+            self.select(self.op, self.key)
+        self.trace.show_details()
+        if self._current == "console" and (is_new or named_op):
+            self.bring_forward("trace" if is_new else "table")
+        self._show_tabs()
+
+    def show_survey(self, survey: Survey) -> None:
+        self.ops.show(survey)
+        self.backend.show(survey)
