@@ -48,6 +48,11 @@ def derivative(*names: str, **formulas: Callable[..., Any]) -> None:
         known += [Formula((argument,), function) for argument, function in formulas.items()]
 
 
+def same_derivative(name: str, other: str) -> None:
+    """Give an op the formulas of another, whose arguments have the same names."""
+    _FORMULAS[f"aten::{name}"] = _FORMULAS[f"aten::{other}"]
+
+
 def joint_derivative(*names: str, of: tuple[str, ...]) -> Callable[[Function], Function]:
     """One formula for several arguments, where a backward op computes their gradients together."""
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from opshell.aten import variants
+from opshell.aten.layouts import elementwise_strides, with_contiguous_results
 from opshell.aten.rules import Rule, find_rule
 from opshell.catalogue import Catalogue, OpFacts
 from opshell.dispatch.kernels import source_of
@@ -16,14 +17,16 @@ from opshell.dispatch.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 from opshell.records import Source
 from opshell.tensor.array_kernels import NUMPY_ERRORS, QUIET, as_arrays, as_refusal, built_in_array_kernel, tensors_in
 from opshell.tensor.dtypes import Array
-from opshell.tensor.geometry import contiguous_strides, dense_strides_like
+from opshell.tensor.geometry import contiguous_strides
 from opshell.tensor.runtime import runtime_of
 
 
 def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
     rule = find_rule(facts.name)
     if rule is not None:
-        return _from_rule(facts, rule)
+        kernels = _from_rule(facts, rule)
+        writer = _writer_of(facts, catalogue) if rule.style == "arrays" and rule.meta else None
+        return kernels if writer is None else {EXPLICIT: variants.through_writer(writer, kernels["Meta"])}
     functional = catalogue[facts.functional] if facts.functional and facts.kind in ("inplace", "out") else None
     rule = functional and find_rule(functional.name)
     if functional is None or rule is None or "inplace_view" in facts.tags:
@@ -35,6 +38,14 @@ def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
     if _composite_key(functional) in kernels:
         return dict.fromkeys(("CPU", "Meta"), variants.through_dispatcher(functional.name))
     return {key: variants.from_kernel(functional.name, kernel) for key, kernel in kernels.items()}
+
+
+def _writer_of(facts: OpFacts, catalogue: Catalogue) -> str | None:
+    """The in-place or out= form that a backend must implement, where PyTorch's functional op only calls that."""
+    if facts.kind != "functional" or facts.group is None or facts.structured or "CPU" in facts.keys:
+        return None
+    forms = (name for name in (facts.group.inplace, facts.group.out) if name and EXPLICIT in facts.keys)
+    return next((name for name in forms if "CPU" in catalogue[name].keys), None)
 
 
 def _composite_key(facts: OpFacts) -> str | None:
@@ -55,13 +66,18 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
         if not rule.everywhere:
             return {"CPU": kernel, "Meta": kernel}
         return dict.fromkeys([composite_key] if composite_key in (IMPLICIT, EXPLICIT) else BACKENDS, kernel)
-    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], built_in_array_kernel(rule.function, source))
+    is_elementwise = "pointwise" in facts.tags
+    keeps_layout = is_elementwise or facts.kind in ("inplace", "out")
+    function = rule.function if keeps_layout else with_contiguous_results(rule.function)
+    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], built_in_array_kernel(function, source))
     if rule.meta is not None:
-        kernels["Meta"] = _meta_kernel(rule.meta, source._replace(label="shape rule"), "pointwise" in facts.tags)
+        kernels["Meta"] = _meta_kernel(
+            rule.meta, source._replace(label="shape rule"), function if is_elementwise else None
+        )
     return kernels
 
 
-def _meta_kernel(shape_rule: Callable[..., Any], source: Source, keeps_layout: bool) -> Kernel:
+def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Callable[..., Any] | None) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
         runtime = runtime_of(op)
 
@@ -72,15 +88,13 @@ def _meta_kernel(shape_rule: Callable[..., Any], source: Source, keeps_layout: b
                 return result
             if op.schema.is_mutable and (written := _owner(result, values)) is not None:
                 return written
-            model = next((t for t in tensors_in(values) if t.shape == result.shape), None) if keeps_layout else None
-            stride = (
-                contiguous_strides(result.shape) if model is None else dense_strides_like(model.shape, model.stride())
-            )
-            return runtime.allocate(result.shape, stride, result.dtype, runtime.meta)
+            shape = result.shape
+            stride = elementwise_strides(elementwise, values, shape) if elementwise else contiguous_strides(shape)
+            return runtime.allocate(shape, stride, result.dtype, runtime.meta)
 
         def route(*values: Any) -> Any:
             try:
-                return allocate(QUIET.copy().run(shape_rule, *as_arrays(values)), values)
+                return QUIET.copy().run(lambda: allocate(shape_rule(*as_arrays(values)), values))
             except NUMPY_ERRORS as error:
                 raise as_refusal(op, error) from None
 

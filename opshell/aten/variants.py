@@ -1,4 +1,4 @@
-"""The in-place and out= forms of an op, made from its functional one."""
+"""The forms of an op (functional, in-place and out=), made from one another."""
 
 from __future__ import annotations
 
@@ -48,6 +48,29 @@ def through_dispatcher(functional_name: str) -> Kernel:
         return variant_route(op, functional, compute, _store_by_ops)
 
     return Kernel(link, source_of(through_dispatcher, label=f"{functional_name.partition('::')[2]}, then copy_"))
+
+
+def through_writer(writer_name: str, meta: Kernel) -> Kernel:
+    """A functional op's composite kernel, which allocates the results and has its in-place or out= form fill them."""
+
+    def link(op: Operator, keys: int) -> Route:
+        aten, writer = runtime_of(op).aten, op.dispatcher.operator(writer_name)
+        assert meta.link is not None
+        shape_rule = meta.link(op, keys)
+
+        def route(*values: Any) -> Any:
+            device = runtime_of(op).device_of(op.signature.keys_of(values))
+            results = [
+                aten.empty_strided.default(model.shape, model.stride(), dtype=model.dtype, device=device)
+                for model in tensors_in(shape_rule(*values))
+            ]
+            if writer.schema.arguments[0].is_write:
+                return writer.dispatch([aten.copy_.default(results[0], values[0]), *values[1:]])
+            return writer.dispatch([*values, *results])
+
+        return route
+
+    return Kernel(link, source_of(through_writer, label=f"calls {writer_name.partition('::')[2]}"))
 
 
 def variant_route(op: Operator, functional: Operator, compute: Callable[[list[Any]], Any], store: Store) -> Route:

@@ -1,0 +1,129 @@
+"""Derivatives of the elementwise functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from opshell.aten.composing import as_tensor
+from opshell.aten.formulas import derivative
+from opshell.aten.rules import Aten
+from opshell.tensor.tensor import Tensor
+
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+
+derivative("exp", self=lambda grad, result: grad * result)
+derivative("exp2", self=lambda grad, result: grad * result * _LN2)
+derivative("expm1", self=lambda grad, result: grad * (result + 1))
+derivative("log", self=lambda grad, self: grad / self)
+derivative("log2", self=lambda grad, self: grad / (self * _LN2))
+derivative("log10", self=lambda grad, self: grad / (self * _LN10))
+derivative("log1p", self=lambda grad, self: grad / (self + 1))
+derivative("sqrt", self=lambda grad, result: grad / (2 * result))
+derivative("rsqrt", self=lambda grad, result: -0.5 * grad * result.pow(3))
+
+derivative("sin", self=lambda grad, self: grad * self.cos())
+derivative("cos", self=lambda grad, self: grad * -self.sin())
+derivative("tan", self=lambda grad, result: grad * (1 + result * result))
+derivative("sinh", self=lambda grad, self: grad * self.cosh())
+derivative("cosh", self=lambda grad, self: grad * self.sinh())
+derivative("tanh", self=lambda aten, grad, result: aten.tanh_backward(grad, result))
+derivative("asin", self=lambda grad, self: grad * (1 - self * self).rsqrt())
+derivative("acos", self=lambda grad, self: -grad * (1 - self * self).rsqrt())
+derivative("atan", self=lambda grad, self: grad / (1 + self * self))
+derivative("asinh", self=lambda grad, self: grad * (self * self + 1).rsqrt())
+derivative("acosh", self=lambda grad, self: grad * (self * self - 1).rsqrt())
+derivative("atanh", self=lambda grad, self: grad / (1 - self * self))
+
+derivative("sigmoid", self=lambda aten, grad, result: aten.sigmoid_backward(grad, result))
+derivative("erf", self=lambda grad, self: grad * _ERF_SLOPE * (-self * self).exp())
+derivative("erfc", self=lambda grad, self: grad * -_ERF_SLOPE * (-self * self).exp())
+derivative(
+    "sinc", self=lambda grad, self, result: (grad * ((math.pi * self).cos() - result) / self).where(self != 0, 0)
+)
+derivative("deg2rad", self=lambda grad: grad.deg2rad())
+derivative("rad2deg", self=lambda grad: grad.rad2deg())
+derivative("frac", self=lambda grad: grad)
+
+
+def _of_logit(grad: Tensor, self: Tensor, eps: float | None) -> Any:
+    margin, outside = (0, math.nan) if eps is None or eps < 0 else (eps, 0)
+    return (grad / (self * (1 - self))).where((self >= margin) & (self <= 1 - margin), outside)
+
+
+derivative("logit", self=_of_logit)
+
+
+def _over_squared_radius(grad: Tensor, self: Tensor, other: Tensor) -> Any:
+    squared = self * self + other * other
+    return (grad / squared).masked_fill(squared == 0, 0)
+
+
+derivative(
+    "atan2",
+    self=lambda grad, self, other: _over_squared_radius(grad, self, other) * other,
+    other=lambda grad, self, other: _over_squared_radius(grad, self, other) * -self,
+)
+derivative(
+    "hypot",
+    self=lambda grad, self, result: grad * (self / result),
+    other=lambda grad, other, result: grad * (other / result),
+)
+derivative(
+    "logaddexp",
+    self=lambda grad, self, other: grad * (self - other).sigmoid(),
+    other=lambda grad, self, other: grad * (other - self).sigmoid(),
+)
+derivative(
+    "logaddexp2",
+    self=lambda grad, self, other: grad / (1 + (other - self).exp2()),
+    other=lambda grad, self, other: grad / (1 + (self - other).exp2()),
+)
+derivative(
+    *("copysign.Tensor", "copysign.Scalar"),
+    self=lambda grad, self, result: (grad * (result / self)).where(self != 0, 0),
+)
+derivative("copysign.Tensor", other=lambda aten, grad: aten.zeros_like(grad))
+
+
+def _of_factor(aten: Aten, grad: Tensor, self: Tensor, other: Any) -> Any:
+    other = as_tensor(other, self)
+    return aten.xlogy.Tensor(grad, other).masked_fill((self == 0) & (other <= 0), 0)
+
+
+derivative("xlogy.Tensor", "xlogy.Scalar_Other", self=_of_factor)
+derivative("xlogy.Tensor", "xlogy.Scalar_Self", other=lambda grad, self, other: grad * self / other)
+derivative(
+    *("lerp.Scalar", "lerp.Tensor"),
+    self=lambda grad, weight: grad * (1 - weight),
+    end=lambda grad, weight: grad * weight,
+)
+derivative("lerp.Tensor", weight=lambda grad, self, end: grad * (end - self))
+derivative(
+    "addcmul",
+    self=lambda grad: grad,
+    tensor1=lambda grad, tensor2, value: grad * (tensor2 * value),
+    tensor2=lambda grad, tensor1, value: grad * (tensor1 * value),
+)
+derivative(
+    "addcdiv",
+    self=lambda grad: grad,
+    tensor1=lambda grad, tensor2, value: grad * (value / tensor2),
+    tensor2=lambda grad, tensor1, tensor2, value: -grad * (value * tensor1 / (tensor2 * tensor2)),
+)
+
+derivative(
+    "tanh_backward",
+    grad_output=lambda aten, grad, output: aten.tanh_backward(grad, output),
+    output=lambda grad, grad_output, output: grad * grad_output * (-2 * output),
+)
+derivative(
+    "sigmoid_backward",
+    grad_output=lambda aten, grad, output: aten.sigmoid_backward(grad, output),
+    output=lambda grad, grad_output, output: grad * grad_output * (1 - 2 * output),
+)
+derivative(
+    "threshold_backward",
+    grad_output=lambda aten, grad, self, threshold: aten.threshold_backward(grad, self, threshold),
+    self=lambda aten, grad: aten.zeros_like(grad),
+)

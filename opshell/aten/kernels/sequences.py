@@ -1,0 +1,86 @@
+"""Factories of identity matrices and evenly spaced numbers. They work on every device from the start."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opshell.aten.kernels.creation import allocate
+from opshell.aten.kernels.memory import resize_
+from opshell.aten.rules import Aten, composite, primitive
+from opshell.errors import OpRuntimeError
+from opshell.tensor import dtypes
+from opshell.tensor.dtypes import Array
+from opshell.tensor.runtime import Runtime
+from opshell.tensor.tensor import Tensor
+
+
+@composite("eye")
+def eye(aten: Aten, n: int, *options: Any) -> Any:
+    return rectangular_eye(aten, n, n, *options)
+
+
+@composite("eye.m")
+def rectangular_eye(aten: Aten, n: int, m: int, *options: Any) -> Any:
+    return aten.eye.m_out(n, m, out=allocate(aten, [0], *options))
+
+
+@primitive("eye.out", "eye.m_out")
+def eye_out(runtime: Runtime, *sizes_and_out: Any) -> Tensor:
+    *sizes, out = sizes_and_out
+    result = resize_(runtime, out, [sizes[0], sizes[-1]], None)
+    if not result.is_meta:
+        result._array[...] = 0
+        np.fill_diagonal(result._array, 1)
+    return result
+
+
+@composite("linspace")
+def linspace(aten: Aten, start: float, end: float, steps: int, *options: Any) -> Any:
+    return aten.linspace.out(start, end, steps, out=allocate(aten, [0], *options))
+
+
+@composite("logspace")
+def logspace(aten: Aten, start: float, end: float, steps: int, base: float, *options: Any) -> Any:
+    return aten.logspace.out(start, end, steps, base, out=allocate(aten, [0], *options))
+
+
+def _between_tensors(name: str) -> None:
+    @composite(f"{name}.Tensor_Tensor", f"{name}.Tensor_Scalar", f"{name}.Scalar_Tensor")
+    def from_tensors(aten: Aten, start: Any, end: Any, *rest: Any) -> Any:
+        ends = [each.item() if isinstance(each, Tensor) else each for each in (start, end)]
+        return getattr(aten, name).default.dispatch([*ends, *rest])
+
+
+_between_tensors("linspace")
+_between_tensors("logspace")
+
+
+def _has_room_for(runtime: Runtime, out: Tensor, steps: int) -> bool:
+    if steps < 0:
+        raise OpRuntimeError(f"there cannot be {steps} steps")
+    if out.numel() != steps:
+        resize_(runtime, out, [steps], None)
+    return not out.is_meta
+
+
+def _store(values: Array, out: Tensor) -> None:
+    with np.errstate(all="ignore"):
+        out._array[...] = values.reshape(out.shape)
+
+
+@primitive("linspace.out")
+def linspace_out(runtime: Runtime, start: float, end: float, steps: int, out: Tensor) -> Tensor:
+    if _has_room_for(runtime, out, steps):
+        start, end = (start, end) if out.dtype.category >= dtypes.FLOATING else (int(start), int(end))
+        _store(np.linspace(start, end, steps), out)
+    return out
+
+
+@primitive("logspace.out")
+def logspace_out(runtime: Runtime, start: float, end: float, steps: int, base: float, out: Tensor) -> Tensor:
+    if _has_room_for(runtime, out, steps):
+        with np.errstate(all="ignore"):
+            _store(np.logspace(start, end, steps, base=base), out)
+    return out
