@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from opshell.render.streams import Streams
 from opshell.views import Problems
 
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from opshell.catalogue import Catalogue
     from opshell.cli.options import Options
 
@@ -30,7 +33,15 @@ def _parser() -> Parser:
 
 def main(argv: list[str], options: Options) -> int:
     arguments = _parser().parse_intermixed_args(argv)
-    catalogue, out = options.catalogue(), Streams()
+    gc.disable()  # a run makes many objects and no garbage
+    try:
+        return _lint_files(arguments, options.catalogue(), Streams())
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _lint_files(arguments: Namespace, catalogue: Catalogue, out: Streams) -> int:
     found: list[Problem] = []
     status = 0
     for path in arguments.files:

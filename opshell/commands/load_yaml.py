@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
 
 
+_NO_DEVICE_NAMES = ("torch", "aten", "native", "backend", "functions", "ops", "autogen")
+
+
 class LoadedFile(NamedTuple):
     doc: BackendYaml
     served: frozenset[Claim]  # those that had a kernel after loading; `export` drops one that has lost it since
@@ -92,7 +95,8 @@ def _backend_name(workspace: Workspace, doc: BackendYaml) -> str:
     if name is None:
         # A vendor's file that names no backend is usually called after its device, as in mlu_functions.yaml.
         word = re.match(r"[A-Za-z]+", os.path.basename(doc.path))
-        name = word[0] if word and workspace.engine.find_backend(word[0]) is None else "PrivateUse1"
+        is_usable = word and word[0].lower() not in _NO_DEVICE_NAMES and keys.find_key(word[0]) is None
+        name = word[0] if word and is_usable else "PrivateUse1"
     if name == "PrivateUse1":
         present = workspace.engine.find_backend(name)
         if present and present.name != keys.device_name(name):
@@ -108,11 +112,16 @@ def _load(workspace: Workspace, backend: Backend, doc: BackendYaml) -> None:
         for op in sorted({claim.op for claim in previous.served}):
             stand_ins.detach(workspace, backend, op)
 
-    entries = dict(reversed(list(claims_in(doc))))
-    usable = {claim: entry for claim, entry in reversed(entries.items()) if _is_usable(workspace, entry)}
-    served = [claim for claim in usable if stand_ins.can_stand_in(workspace, claim.op)]
-    if backend.key == "CPU" or not keys.has_memory(backend.key):
-        served = []
+    entries: dict[Claim, Entry] = {}
+    for claim, entry in claims_in(doc):
+        entries.setdefault(claim, entry)
+    usable = {claim: entry for claim, entry in entries.items() if _is_usable(workspace, entry)}
+    runs_through_cpu = backend.key != "CPU" and keys.has_memory(backend.key)
+    served = [
+        claim
+        for claim in usable
+        if runs_through_cpu and stand_ins.needs_stand_in(workspace, backend, claim.op, autograd=claim.autograd)
+    ]
     for claim in sorted(served, key=lambda claim: not claim.autograd):
         stand_ins.attach(workspace, backend, claim.op, usable[claim].place, autograd=claim.autograd)
 

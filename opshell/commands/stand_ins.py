@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from opshell.backends.torchgen_rules import MEMORY_OPS
 from opshell.engines.protocol import Backend, Kernel
 from opshell.errors import Place
 from opshell.records import Registration, Source
@@ -20,12 +19,14 @@ _GRADIENT_LABEL = "gradient of a stand-in"
 # These are about where a tensor's memory is, so a copy on the CPU would give the wrong answer, or need them itself.
 _ABOUT_MEMORY = frozenset(
     (
-        *(op.removeprefix("aten::").partition(".")[0] for op in MEMORY_OPS),
+        *("empty", "empty_strided", "_copy_from", "_copy_from_and_resize", "resize_"),
         *("copy_", "clone", "_to_copy", "_local_scalar_dense", "item", "set_", "set_data", "resize_as_"),
         *("_unsafe_view", "_lazy_clone", "lift", "_pin_memory", "is_pinned", "is_set_to", "record_stream"),
         *("unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "_has_compatible_shallow_copy_type"),
     )
 )
+# With a kernel for one of these, `copy_` and its like would be derived from it, and the derivation itself needs them.
+_TWINS_OF_MEMORY_OPS = ("copy", "resize", "resize_as", "set")
 # Batch norm writes to these, although its schema does not say so.
 _UNDECLARED_WRITES = ("running_mean", "running_var")
 
@@ -36,14 +37,25 @@ def newest(workspace: Workspace, op: str, key: str) -> Registration | None:
     return next((found for found in registrations if found.key == key and found.source.origin != "derived"), None)
 
 
-def can_stand_in(workspace: Workspace, op: str) -> bool:
-    """Views, factories and memory ops cannot go through the CPU. They keep the kernels that every device has."""
+def needs_stand_in(workspace: Workspace, backend: Backend, op: str, *, autograd: bool) -> bool:
+    """Views, factories and memory ops keep the kernels that every device has, where there are any."""
+    if op.startswith("aten::") and _base_name(op) in _TWINS_OF_MEMORY_OPS:
+        return False
+    if not _is_basic(workspace, op):
+        return True
+    return not autograd and workspace.engine.table(op).entries[backend.key].served_from in (None, "fallback")
+
+
+def _is_basic(workspace: Workspace, op: str) -> bool:
     facts = workspace.catalogue.get(op)
     if facts is None:
         returns = workspace.engine.schema(op).returns
-        return not any(result.alias_info and not result.is_write for result in returns)
-    is_about_memory = op.removeprefix("aten::").partition(".")[0] in _ABOUT_MEMORY
-    return not (facts.is_view or is_about_memory or "Device? device" in facts.schema_text)
+        return any(result.alias_info and not result.is_write for result in returns)
+    return facts.is_view or _base_name(op) in _ABOUT_MEMORY or "Device? device" in facts.schema_text
+
+
+def _base_name(op: str) -> str:
+    return op.removeprefix("aten::").partition(".")[0]
 
 
 def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, autograd: bool) -> None:

@@ -9,6 +9,7 @@ from support.backend_yaml import FORMS, HEAD, SAMPLES, torchgen_accepts
 from support.shell import failure, opshell, served, snapshot, start
 
 from opshell.backends.reader import read_backend_yaml
+from opshell.catalogue import bundled
 from opshell.commands.export_yaml import yaml_text
 from opshell.commands.load_yaml import listed_ops
 from opshell.files import read_text
@@ -195,6 +196,15 @@ def test_stand_ins_run_and_give_way():
     assert "add.Tensor" in failure(session, "x + x").message
     session.run("impl relu xla lambda self: self + 5")
     assert session.run("x.relu().tolist()") == [5.0, 7.0]
+
+
+def test_a_file_that_lists_every_op_leaves_the_device_working():
+    ops = [op.removeprefix("aten::") for op in bundled().native_names()]
+    Path("all.yaml").write_text(f"{HEAD}supported: {ops}\n")
+    script = (
+        "x = zeros(2, 2).to('xla')\nx.t()[0].add_(1)\nx.reshape(4)[1:2].copy_(ones(1) * 5)\n(x.clone() * 2).tolist()"
+    )
+    assert start("load all.yaml").run(script) == [[2.0, 10.0], [2.0, 0.0]]
 
 
 def test_loading_is_one_change_and_loading_again_replaces_it():

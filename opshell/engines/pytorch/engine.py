@@ -12,6 +12,7 @@ from opshell.engines.pytorch import calls, device, kernels, libraries, missing, 
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.provenance import as_written
 from opshell.errors import CommandError, OpRuntimeError, UnsupportedError
 from opshell.records import Call, OpDescription, Registration, Source, Table
 from opshell.schema import Schema
@@ -62,7 +63,7 @@ class PyTorchEngine:
 
     def own_kernels(self) -> Sequence[Registration]:
         attachments = sorted(registry.all_attachments(), key=lambda attachment: attachment.serial)
-        return [attachment.registration for attachment in attachments if self._is_own(attachment)]
+        return [as_written(attachment.registration) for attachment in attachments if self._is_own(attachment)]
 
     def _is_own(self, entry: registry.Entry) -> bool:
         return entry.serial > self._started and entry.source.origin not in ("builtin", "pytorch")

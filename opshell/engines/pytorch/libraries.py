@@ -15,7 +15,7 @@ from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, private, registry
 from opshell.engines.pytorch.private import torch
 from opshell.errors import OpRuntimeError
-from opshell.records import Origin, Source
+from opshell.records import Origin, Source, Via
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _GO_BETWEENS = (
@@ -89,7 +89,7 @@ class WatchedLibrary:
         return f"{self._namespace}::{rest}" if namespace in ("", self._namespace) else None
 
     def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
-        source = _source(function)
+        source = _source(function)._replace(via=Via("Library", with_keys))
         if source.origin != "pytorch" and function is not torch.library.fallthrough_kernel:
             function, with_keys = calls.redispatchable(op, function, with_keys), True
         self._add(registry.Attachment(op, key, function, source, with_keys))

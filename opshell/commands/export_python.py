@@ -1,0 +1,108 @@
+"""What `export FILE.py` writes: the session's ops, and for each key the kernel that serves it now."""
+
+from __future__ import annotations
+
+import keyword
+from typing import TYPE_CHECKING, NamedTuple
+
+from opshell.backends.wording import op_list
+from opshell.commands.stand_ins import AUTHORED
+from opshell.dispatch import keys
+from opshell.errors import CommandError
+from opshell.exporting.module import ExportedKernel, ExportedOp, write_module
+from opshell.records import Registration, Via
+
+if TYPE_CHECKING:
+    from opshell.workspace.state import Workspace
+
+
+class SessionModule(NamedTuple):
+    text: str
+    summary: str
+    warnings: list[str]
+
+
+def session_module(workspace: Workspace) -> SessionModule:
+    engine = workspace.engine
+    ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in engine.own_ops()]
+    serving = {(found.op, found.key): found for found in engine.own_kernels() if _is_defined(workspace, found.op)}
+    exported = (_exported(workspace, found, serving) for found in serving.values())
+    kernels = [kernel for kernel in exported if kernel]
+    if not ops and not kernels:
+        raise CommandError(
+            "the session has no ops or kernels of its own to export", hint="`define` and `impl` make them"
+        )
+    module = write_module(ops, kernels, workspace.engine_names, workspace.namespace)
+    summary = f"{len(ops):,} op{'s' * (len(ops) != 1)} and {len(kernels):,} kernel{'s' * (len(kernels) != 1)}"
+    return SessionModule(
+        module.text, summary, [*module.warnings, *_cautions(workspace, list(serving.values()), kernels)]
+    )
+
+
+def _is_defined(workspace: Workspace, op: str) -> bool:
+    """A Library may register a kernel before its op is defined, and never define it."""
+    return not op or op in workspace.engine.overloads(op.partition(".")[0])
+
+
+def _exported(
+    workspace: Workspace, found: Registration, serving: dict[tuple[str, str], Registration]
+) -> ExportedKernel | None:
+    source = found.source
+    kernel = ExportedKernel(
+        workspace.engine.schema(found.op) if found.op else None, found.key, "tensors", source.function
+    )
+    if source.origin == "derived":
+        facts = workspace.catalogue.get(found.op)
+        provider = serving.get((facts.functional or "", found.key)) if facts and keys.has_memory(found.key) else None
+        # From an out= kernel, PyTorch derives the rest of a structured group by itself.
+        is_wanted = provider is not None and provider.source.origin in AUTHORED
+        return kernel._replace(kind="through functional", other_op=provider.op) if provider and is_wanted else None
+    if source.origin not in AUTHORED:
+        return None
+    if found.fallthrough:
+        return kernel._replace(kind="fallthrough")
+    if via := source.via:
+        if via.api == "Library":
+            return kernel._replace(kind="library", with_keyset=via.with_keyset)
+        if via.api == "register_functional_op":
+            return _of_twin(kernel, via, serving)
+        if source.function is None:
+            return None  # one of those that `custom_op` adds by itself
+        if via.api == "register_autograd":
+            return kernel._replace(kind="autograd", setup_context=via.setup_context)
+        return kernel._replace(kind="fake" if via.api == "register_fake" else "custom_op")
+    if source.function is None:
+        return kernel._replace(kind="cpu fallback")
+    history = reversed(workspace.kernels.get(found.op, ()))
+    attached = next((each for key, each in history if key == found.key and each.source is source), None)
+    if attached is None or kernel.schema is None:
+        return kernel
+    if attached.function is not source.function:
+        names = (argument.name for argument in kernel.schema.arguments if argument.kwarg_only)
+        kernel = kernel._replace(python_names=tuple(filter(keyword.iskeyword, names)))
+    return kernel._replace(kind="arrays") if attached.style == "arrays" else kernel
+
+
+def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], Registration]) -> ExportedKernel | None:
+    """`register_functional_op` gives the twin a kernel and no backward, and the mutating op a way to its twin."""
+    if kernel.key == "Autograd":
+        return kernel._replace(kind="no backward")
+    if kernel.key != "Functionalize":
+        return kernel._replace(kind="functional twin", other_op=via.op)
+    twins = [found.op for found in serving.values() if found.source.via == via and found.op != via.op]
+    return kernel._replace(kind="through twin", other_op=twins[-1]) if twins else None
+
+
+def _cautions(workspace: Workspace, serving: list[Registration], kernels: list[ExportedKernel]) -> list[str]:
+    cautions = []
+    if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
+        cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")
+    own = set(workspace.engine.own_ops())
+    if foreign := sorted(
+        {each.op for each in kernels if each.op and each.op not in own and each.op not in workspace.catalogue}
+    ):
+        cautions.append(f"the module does not define {op_list(foreign)}: import what does before it")
+    devices = sorted({each.key for each in kernels if each.key.startswith("PrivateUse")})
+    if devices:
+        cautions.append(f"the module has kernels for {', '.join(devices)}, but does not make the device itself")
+    return cautions

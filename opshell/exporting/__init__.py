@@ -1,0 +1,1 @@
+"""Writing a session's ops and kernels as a Python module that needs only PyTorch."""
