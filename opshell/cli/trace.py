@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,7 @@ def main(argv: list[str], options: Options) -> int:
         recorder = Recorder(hop_limit(arguments.summary, bool(chrome)), advance)
         with tracing(recorder):
             status = program.run()
+            gc.disable()  # a trace has no cycles, and looking for some in a large one takes longer than drawing it
     view = TraceView(recorder.finish(), arguments.summary, arguments.op or "", arguments.depth, call=program.name)
     if chrome:
         try:
@@ -64,6 +66,8 @@ def main(argv: list[str], options: Options) -> int:
             out.error(error)
             status = status or error.exit_code
     out.record(view, json=arguments.json)
+    gc.freeze()
+    gc.enable()
     return status
 
 

@@ -1,6 +1,8 @@
 """What happens around a trace: registrations, threads, and what is left afterwards."""
 
 import ctypes
+import gc
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +21,7 @@ def installed(torch):
         repr(core._dispatch_tls_local_include_set()),
         [dict(vars(owner)) for owner in (*classes, torch.Tensor, threading.Thread, ctypes.CDLL)],
         (torch._guards._TLS, torch.autograd._engine_run_backward, core._create_function_from_trace),
+        gc.get_threshold(),
     )
 
 
@@ -35,6 +38,25 @@ def test_nothing_stays_installed_after_an_error_in_a_kernel(torch, error):
         with pytest.raises(error):
             traced(lambda: torch.ops.tracer_fails.f(torch.ones(1)))
         assert installed(torch) == before
+
+
+def test_ctrl_c_while_the_hooks_go_in_leaves_none(torch, monkeypatch):
+    from opshell.engines.pytorch.tracing.tracer import Tracer
+
+    def make_hook(tracer, op):
+        if op == "aten::sin":
+            signal.raise_signal(signal.SIGINT)
+        return real_make_hook(tracer, op)
+
+    real_make_hook, before = Tracer.hook, installed(torch)
+    monkeypatch.setattr(Tracer, "hook", make_hook)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            traced(pytest.fail)
+        assert installed(torch) == before and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_an_op_is_defined_replaced_removed_and_defined_again(torch):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,7 +60,7 @@ class _Formula(threading.local):
 class CallLog:
     def __init__(self) -> None:
         self.notes: dict[str, None] = {}
-        self._kinds: dict[Hashable, _Kind] = {}
+        self._kinds: dict[object, _Kind] = {}
         self._sampler = Sampler()
         self._formula = _Formula()
 

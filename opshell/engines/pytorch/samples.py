@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from opshell.dispatch.keys import AUTOCAST, bits_of
@@ -39,7 +38,7 @@ class TensorSample(NamedTuple):
         return storage.as_strided(self.shape, self.stride, self.offset).detach()
 
 
-def signature(value: Any, *, coarse: bool = False) -> Hashable:
+def signature(value: Any, *, coarse: bool = False) -> object:
     """Calls with equal signatures take the same hops. A coarse one leaves sizes out."""
     if isinstance(value, torch.Tensor):
         if value.layout is not torch.strided or value.is_nested or value.is_quantized:

@@ -7,10 +7,10 @@ before every hop, with the hop's true key set, and can call the kernel that the 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from opshell.engines.pytorch.tracing.calls import describe_call
-from opshell.engines.pytorch.tracing.costs import hop_costs
+from opshell.engines.pytorch.tracing.costs import hop_costs, rare_full_collections
 from opshell.engines.pytorch.tracing.interception import intercepting
 from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
 from opshell.engines.pytorch.tracing.tracer import Tracer
@@ -22,7 +22,7 @@ from opshell.tracing.recorder import Recorder
 def tracing(recorder: Recorder, make_tracer: Callable[[Recorder], Tracer] = Tracer) -> Iterator[None]:
     """Report every hop to the recorder."""
     recorder.cost_inside_ns, recorder.cost_outside_ns = hop_costs()
-    with intercepting(make_tracer(recorder)):
+    with rare_full_collections() if recorder.max_hops else nullcontext(), intercepting(make_tracer(recorder)):
         yield
 
 

@@ -1,25 +1,46 @@
-"""What a hop costs in C++, on the way into a hook and out of it, where the hook's clock cannot see it."""
+"""The costs of a trace that a hook's clock cannot tell from a kernel's time."""
 
 from __future__ import annotations
 
 import functools
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hooks, unobserved
+from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c
 from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.tracing.recorder import Recorder
 
 _CALLS = 40
+_COLLECTIONS_BETWEEN_FULL_ONES = 1000
+
+
+@contextmanager
+def rare_full_collections() -> Iterator[None]:
+    """A full garbage collection walks the whole trace so far, and its pause would pass for some kernel's time."""
+    usual = gc.get_threshold()
+    rare = (*usual[:2], max(usual[2], _COLLECTIONS_BETWEEN_FULL_ONES))
+    try:
+        gc.set_threshold(*rare)
+        yield
+    finally:
+        if gc.get_threshold() == rare:
+            gc.set_threshold(*usual)
 
 
 @functools.cache
 def hop_costs() -> tuple[int, int]:
-    """Nanoseconds in the hop's own time, and in its parent's. Timed on two hops whose kernels do next to nothing."""
+    """The way out of a hook and into it: nanoseconds in the hop's own time, and in its parent's.
+
+    They are timed on two hops whose kernels do next to nothing.
+    """
     recorder = Recorder()
     hooks = Hooks(Tracer(recorder).hook)
     included = private.DispatchKeySet(private.DispatchKey.AutogradCPU).add(HOOK_KEY)
-    with unobserved():
+    with postponing_ctrl_c(), unobserved():
         tensor = torch.empty(1, device="cpu")
         try:
             hooks.add(["aten::is_same_size"])

@@ -14,7 +14,7 @@ from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.exemptions import exemptions
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hooks
 from opshell.engines.pytorch.tracing.net import CompilerWatch, net, thread_state
-from opshell.engines.pytorch.tracing.patches import replaced, wrapped_by
+from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c, replaced, wrapped_by
 from opshell.engines.pytorch.tracing.threads import older_threads, start_traced
 from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.errors import OpRuntimeError
@@ -38,8 +38,15 @@ def intercepting(tracer: Tracer) -> Iterator[None]:
         return
     if names := older_threads():
         tracer.note(notes.OLDER_THREADS.format(", ".join(names)))
-    with net.key_turned_on(), _Interception(tracer).running():
+    installed = ExitStack()
+    try:
+        with postponing_ctrl_c():
+            installed.enter_context(net.key_turned_on())
+            installed.enter_context(_Interception(tracer).running())
         yield
+    finally:
+        with postponing_ctrl_c():
+            installed.close()
 
 
 class _Interception:
@@ -89,8 +96,8 @@ class _Interception:
     def _patches(self) -> Iterator[AbstractContextManager[None]]:
         for place in private.LIBRARY_ADDITIONS:
             yield wrapped_by(*place, self._change_kernels)
-        for place in (private.LIBRARY_FALLBACK, *_EXTENSION_LOADS):
-            yield wrapped_by(*place, self._change_fallbacks_too)
+        for owner, name in (private.LIBRARY_FALLBACK, *_EXTENSION_LOADS):
+            yield wrapped_by(owner, name, self._change_fallbacks_too)
         yield wrapped_by(*private.LIBRARY_RESET, self._reset_library)
         yield wrapped_by(threading.Thread, "start", start_traced)
         yield replaced(*private.COMPILER_STATE, CompilerWatch(getattr(*private.COMPILER_STATE)))

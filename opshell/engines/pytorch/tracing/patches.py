@@ -1,8 +1,10 @@
-"""Replacing an attribute for a while."""
+"""Changing something for a while, and being sure to change it back."""
 
 from __future__ import annotations
 
 import functools
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -23,6 +25,22 @@ def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
                 delattr(owner, name)
             else:
                 setattr(owner, name, previous)
+
+
+@contextmanager
+def postponing_ctrl_c() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    presses = []
+    signal.signal(signal.SIGINT, lambda number, frame: presses.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if presses:
+            handler(signal.SIGINT, None)
 
 
 def wrapped_by(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[None]:
