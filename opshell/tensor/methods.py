@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from opshell.dispatch.codegen import generate
 from opshell.dispatch.conversion import NUMBERS
 from opshell.dispatch.namespaces import choosing
 from opshell.dispatch.operator import Operator
+from opshell.dispatch.signature import MISSING
 
 if TYPE_CHECKING:
     from opshell.tensor.runtime import Runtime
@@ -75,18 +77,26 @@ def aten_methods(runtime: Runtime, base: type) -> dict[str, object]:
 
 def _binary_operator(runtime: Runtime, name: str) -> Method:
     tensor_op, number_op = _BINARY[name.strip("_")]
-    with_tensor = runtime.operator(f"aten::{tensor_op}").entry
+    with_tensor = runtime.operator(f"aten::{tensor_op}")
     with_number = runtime.operator(f"aten::{number_op}") if number_op else None
-    tensor_type = runtime.Tensor
 
-    def operator(self: Tensor, other: Any) -> Any:
-        if type(other) is tensor_type:
-            return with_tensor(self, other)
+    def general(self: Tensor, other: Any) -> Any:
         if with_number and (type(other) in NUMBERS or isinstance(other, numbers.Number)):
             return with_number(self, other)
         return with_tensor(self, other) if hasattr(other, "_keys") else NotImplemented
 
-    return operator
+    # Two tensors need no binding, so the commonest call of all goes straight to its route.
+    rest = [with_tensor.signature.convert(index, MISSING) for index in range(2, len(with_tensor.schema.arguments))]
+    defaults = {f"default{index}": value for index, value in enumerate(rest)}
+    lines = [
+        "def operator(self, other):",
+        "    if type(other) is not T:",
+        "        return general(self, other)",
+        "    keys = (self._keys | other._keys | local.included) & local.allowed",
+        f"    return (routes.get(keys) or link(keys))({', '.join(['self', 'other', *defaults])})",
+    ]
+    names = {"T": runtime.Tensor, "local": runtime.local, "routes": with_tensor.routes, "link": with_tensor.route}
+    return generate(lines, names | defaults | {"general": general})
 
 
 def _unary_operator(runtime: Runtime, name: str) -> Method:

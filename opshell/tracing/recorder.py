@@ -10,6 +10,7 @@ from typing import Any
 
 from opshell.errors import Place
 from opshell.records import Hop, Site, Total, Trace
+from opshell.tracing.garbage import no_collections
 
 MAX_HOPS = 1_000_000
 _PROGRESS_EVERY = 4096
@@ -22,10 +23,12 @@ _PROBE, _SNAPSHOT, _CALLER, _CHILDREN, _PARENT, _ENTERED, _STARTED, _HIDDEN, _IN
 class Probe:
     """One site's running totals. An engine makes one for each site and recorder, and keeps it."""
 
-    __slots__ = ("calls", "describe", "self_ns", "site", "total_ns")
+    __slots__ = ("calls", "describe", "hops", "passed", "self_ns", "site", "total_ns")
 
-    def __init__(self, site: Site, describe: Callable[[Any], tuple[str, ...]]) -> None:
+    def __init__(self, site: Site, describe: Callable[[Any], tuple[str, ...]], passed: tuple[Site, ...]) -> None:
         self.site = site
+        self.passed = passed
+        self.hops = 1 + len(passed)
         self.describe = describe
         self.calls = self.total_ns = self.self_ns = 0
 
@@ -45,7 +48,7 @@ class Lane:
         """Start a hop just before its kernel runs. `entered_ns` is when the tracer took over."""
         recorder, parent = self.recorder, self.top
         self.top = frame = [probe, snapshot, caller, None, parent, entered_ns, 0, 0, 0, 0, None]
-        recorder.count = count = recorder.count + 1
+        recorder.count = count = recorder.count + probe.hops
         if count <= recorder.max_hops:
             if parent is None:
                 self.roots.append(frame)
@@ -53,7 +56,7 @@ class Lane:
                 parent[_CHILDREN] = [frame]
             else:
                 parent[_CHILDREN].append(frame)
-        if not count % _PROGRESS_EVERY and recorder.progress:
+        if count % _PROGRESS_EVERY < probe.hops and recorder.progress:
             recorder.progress(count)
         frame[_STARTED] = perf_counter_ns()
         return frame
@@ -98,9 +101,13 @@ class Recorder:
         self._home = threading.current_thread()
         self._last_failure: tuple[BaseException | None, str] = (None, "")
 
-    def probe(self, site: Site, describe: Callable[[Any], tuple[str, ...]]) -> Probe:
-        """`describe` turns a hop's snapshot of its arguments into their summaries, once the trace is over."""
-        self._probes.append(Probe(site, describe))
+    def probe(self, site: Site, describe: Callable[[Any], tuple[str, ...]], passed: tuple[Site, ...] = ()) -> Probe:
+        """`describe` turns a hop's snapshot of its arguments into their summaries, once the trace is over.
+
+        `passed` are the layers above the site, nearest first, that run no code for this key set. They take no time, so
+        one measurement gives their hops too.
+        """
+        self._probes.append(Probe(site, describe, passed))
         return self._probes[-1]
 
     def lane(self) -> Lane:
@@ -131,49 +138,48 @@ class Recorder:
                 f"reached the cap of {self.max_hops:,} hops: the last {self.count - self.max_hops:,} are not shown"
             )
         self._last_failure = (None, "")
-        return Trace(_build(self._lanes), self._totals(), self.count, tuple(self._notes))
+        with no_collections():
+            return Trace(_build(self._lanes), self._totals(), self.count, tuple(self._notes))
 
     def _totals(self) -> list[Total]:
         sums: dict[tuple[str, str, str | None], tuple[int, int, int]] = {}
         for probe in self._probes:
-            if probe.calls:
-                row = (probe.site.op, probe.site.key, probe.site.served_from)
+            for site in (probe.site, *probe.passed) if probe.calls else ():
+                row = (site.op, site.key, site.served_from)
                 calls, total_ns, self_ns = sums.get(row, (0, 0, 0))
-                sums[row] = (calls + probe.calls, total_ns + probe.total_ns, self_ns + probe.self_ns)
+                sums[row] = (
+                    calls + probe.calls,
+                    total_ns + probe.total_ns,
+                    self_ns + probe.self_ns * (site is probe.site),
+                )
         return sorted((Total(*row, *numbers) for row, numbers in sums.items()), key=lambda total: -total.self_ns)
 
 
 def _build(lanes: list[Lane]) -> list[Hop]:
     """Freeze the frames into hops. No recursion: a runaway kernel's trace is as deep as Python's stack."""
-    roots = sorted(((frame, lane.thread) for lane in lanes for frame in lane.roots), key=lambda r: r[0][_STARTED])
-    origin = roots[0][0][_STARTED] if roots else 0
-    places: dict[tuple[str, int], Place] = {}
+    origin = min((lane.roots[0][_STARTED] for lane in lanes if lane.roots), default=0)
+    places: dict[tuple[str, int] | None, Place | None] = {None: None}
     summaries: dict[tuple[str, ...], tuple[str, ...]] = {}
+    new: Any = tuple.__new__  # a third of the cost of Hop(...)
     hops: list[Hop] = []
-    pending = [(frame, thread, hops) for frame, thread in reversed(roots)]
+    pending = [(lane.roots, lane.thread, hops) for lane in lanes]
     while pending:
-        frame, thread, siblings = pending.pop()
-        probe, snapshot, caller, frames, _, _, started, _, inner, total, failure = frame
-        if caller is not None and caller not in places:
-            places[caller] = Place(*caller, text=linecache.getline(*caller).strip())
-        arguments = probe.describe(snapshot)
-        children: list[Hop] = []
-        error, raised = failure or ("", False)
-        total = max(total, inner)  # a hop of another thread may still be running
-        siblings.append(
-            Hop(
-                probe.site,
-                summaries.setdefault(arguments, arguments),
-                started - origin,
-                total,
-                total - inner,
-                children if frames else (),
-                error,
-                raised,
-                places.get(caller),
-                thread,
-            )
-        )
-        if frames:
-            pending.extend((child, thread, children) for child in reversed(frames))
-    return hops
+        frames, thread, siblings = pending.pop()
+        for probe, snapshot, caller, inside, _, _, started, _, inner, total, failure in frames:
+            if caller not in places:
+                places[caller] = Place(*caller, text=linecache.getline(*caller).strip())
+            arguments = probe.describe(snapshot)
+            arguments = summaries.setdefault(arguments, arguments)
+            error, raised = failure or ("", False)
+            total = total if total > inner else inner  # a hop of another thread may still be running
+            site, start, own = probe.site, started - origin, total - inner
+            children: Any = ()
+            if inside:
+                children = []
+                pending.append((inside, thread, children))
+            for outer in probe.passed:
+                children = (new(Hop, (site, arguments, start, total, own, children, error, raised, None, thread)),)
+                site, own, raised = outer, 0, False
+            place = places[caller]
+            siblings.append(new(Hop, (site, arguments, start, total, own, children, error, raised, place, thread)))
+    return sorted(hops, key=lambda hop: hop.start_ns) if len(lanes) > 1 else hops

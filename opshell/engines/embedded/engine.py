@@ -146,14 +146,17 @@ class EmbeddedEngine:
         finally:
             self.runtime.recorders.pop()
 
-    def tracing(self, recorder: Recorder) -> contextlib.AbstractContextManager[None]:
-        from opshell.engines.embedded.observers import Tracer
+    @contextlib.contextmanager
+    def tracing(self, recorder: Recorder) -> Iterator[None]:
+        from opshell.engines.embedded.tracer import Tracer
+        from opshell.tracing.garbage import rare_full_collections
 
-        return self.runtime.observed_by(Tracer(recorder))
+        with rare_full_collections(), self.runtime.observed_by(Tracer(recorder)):
+            yield
 
     @contextlib.contextmanager
     def watching_calls(self) -> Iterator[list[Call]]:
-        from opshell.engines.embedded.observers import CallWatcher
+        from opshell.engines.embedded.watcher import CallWatcher
 
         watcher = CallWatcher()
         with self.runtime.observed_by(watcher):

@@ -1,0 +1,44 @@
+"""What a call costs on the embedded engine, plain and traced, beside PyTorch."""
+
+from __future__ import annotations
+
+from benchmarks.timing import Ratio, best_times
+from opshell import Session
+from opshell.tracing.recorder import Recorder
+
+TRACED_CALLS = 2000
+
+
+def measure() -> list[Ratio]:
+    import torch
+    from torch.utils._debug_mode import DebugMode
+
+    session = Session()
+    names, engine = session.namespace, session.workspace.engine
+    libraries = [names["Library"]("bench", "DEF"), torch.library.Library("bench", "DEF")]
+    for library in libraries:
+        library.define("f(Tensor x) -> Tensor")
+        library.impl("f", lambda x: x, "CPU")
+    ours, theirs = names["ops"].bench.f, torch.ops.bench.f
+    x, y = names["ones"](8), torch.ones(8)
+
+    def trace() -> None:
+        recorder = Recorder()
+        with engine.tracing(recorder):
+            for _ in range(TRACED_CALLS):
+                x + x
+        recorder.finish()
+
+    def debug_mode() -> None:
+        with DebugMode():
+            for _ in range(TRACED_CALLS):
+                y + y
+
+    calling = best_times(lambda: ours(x), lambda: theirs(y))
+    adding = best_times(lambda: x + x, lambda: y + y)
+    tracing = (seconds / TRACED_CALLS for seconds in best_times(trace, debug_mode))
+    return [
+        Ratio("a call reaches a Python kernel", "`torch.ops` with `Library.impl`", *calling, bar=0.6, goal=0.35),
+        Ratio("`x + x`, 8 elements", "PyTorch", *adding, bar=2, goal=1),
+        Ratio("tracing an op, embedded", "DebugMode", *tracing, bar=0.2, goal=0.05),
+    ]

@@ -1,0 +1,93 @@
+"""What a trace keeps of a hop's arguments, and how that is written. It holds no tensor's memory, and can be hashed."""
+
+from __future__ import annotations
+
+import reprlib
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from opshell.dispatch.conversion import NUMBERS
+from opshell.dispatch.operator import Operator
+from opshell.dispatch.signature import MISSING
+from opshell.tensor.devices import Device
+from opshell.tensor.dtypes import dtype_of
+from opshell.tensor.runtime import Runtime, runtime_of
+from opshell.tensor.tensor import Tensor
+from opshell.tracing.summaries import tensor_summary
+
+_TEXTS_KEPT = 256
+_SAME_TYPE_ALWAYS = ("int", "SymInt", "float", "bool", "str", "ScalarType", "Layout", "MemoryFormat")
+
+
+class _Items(NamedTuple):
+    members: tuple[Any, ...]
+
+
+class _Text(NamedTuple):
+    text: str
+
+
+def freeze(value: Any) -> Any:
+    """A tensor becomes its dtype, shape and keys. A number keeps its type beside it, since 1 equals 1.0."""
+    if isinstance(value, Tensor):
+        array = value._array
+        return array.dtype, array.shape, value._keys
+    if type(value) in NUMBERS or value is None:
+        return value, type(value)
+    if isinstance(value, list | tuple):
+        return _Items(tuple(map(freeze, value)))
+    if isinstance(value, dict):
+        return _Text("{" + ", ".join(f"{name!r}: …" for name in value) + "}")
+    return _Text(value.type if isinstance(value, Device) else reprlib.repr(value))
+
+
+def text_of(runtime: Runtime, frozen: Any) -> str:
+    if isinstance(frozen, _Items):
+        return f"[{', '.join(text_of(runtime, member) for member in frozen.members)}]"
+    if isinstance(frozen, _Text):
+        return frozen.text
+    if len(frozen) == 2:
+        return repr(frozen[0])
+    dtype, shape, keys = frozen
+    return tensor_summary(dtype_of(dtype).name, shape, runtime.device_of(keys).type)
+
+
+class Snapshots:
+    """For one op: the code that takes a snapshot of the values `a0, a1, …`, and the snapshot's text."""
+
+    def __init__(self, op: Operator) -> None:
+        self._op = op
+        kinds = [(a.type.elements[0] if a.type.kind == "Optional" else a.type).kind for a in op.schema.arguments]
+        self._kept_as_is = [kind in _SAME_TYPE_ALWAYS for kind in kinds]
+        self.describe = lru_cache(_TEXTS_KEPT)(self._describe)
+
+    def expressions(self) -> list[str]:
+        return [self._expression(index, f"a{index}") for index in range(len(self._kept_as_is))]
+
+    def _expression(self, index: int, value: str) -> str:
+        kind = self._op.schema.arguments[index].type.kind
+        if kind == "Tensor":
+            frozen = f"({value}._array.dtype, {value}._array.shape, {value}._keys)"
+            return f"{frozen} if type({value}) is T else freeze({value})"
+        return (
+            value
+            if self._kept_as_is[index]
+            else f"({value}, type({value}))"
+            if kind == "Scalar"
+            else f"freeze({value})"
+        )
+
+    def _describe(self, snapshot: tuple[Any, ...]) -> tuple[str, ...]:
+        """Arguments at their defaults are left out, unless a later one is given by position."""
+        op, runtime = self._op, runtime_of(self._op)
+        texts: list[str] = []
+        has_positional = False
+        for index, argument in reversed(list(enumerate(op.schema.arguments))):
+            text = text_of(runtime, freeze(snapshot[index]) if self._kept_as_is[index] else snapshot[index])
+            is_default = argument.has_default_value() and text == text_of(
+                runtime, freeze(op.signature.convert(index, MISSING))
+            )
+            if has_positional or not is_default:
+                texts.append(f"{argument.name}={text}" if argument.kwarg_only else text)
+                has_positional = not argument.kwarg_only
+        return tuple(reversed(texts))
