@@ -48,7 +48,11 @@ derivative(
 
 def _register_padding(name: str) -> None:
     derivative(name, self=lambda aten, grad, self, padding: getattr(aten, f"{name}_backward")(grad, self, padding))
-    derivative(f"{name}_backward", grad_output=lambda aten, grad, padding: getattr(aten, name)(grad, padding))
+    derivative(
+        f"{name}_backward",
+        grad_output=lambda aten, grad, padding: getattr(aten, name)(grad, padding),
+        self=lambda aten, self: aten.zeros_like(self),
+    )
 
 
 for _count in 1, 2, 3:

@@ -17,7 +17,7 @@ from opshell.tensor.geometry import broadcast_shapes, wrap_dim
 from opshell.tensor.storage import blank
 from opshell.tensor.tensor import Tensor
 
-_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
@@ -39,7 +39,7 @@ def _normal_cdf(x: Array, approximate: str) -> Any:
     if approximate == "none":
         return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
     if approximate == "tanh":
-        return 0.5 + 0.5 * np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+        return 0.5 + 0.5 * np.tanh(GELU_SLOPE * (x + GELU_CUBIC * x * x * x))
     raise OpRuntimeError(f"gelu's approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
@@ -52,7 +52,7 @@ def gelu(self: Array, approximate: str) -> Any:
 def gelu_backward(grad: Array, self: Array, approximate: str) -> Any:
     cdf = _normal_cdf(_fractional(self), approximate)
     if approximate == "tanh":
-        density = 2 * cdf * (1 - cdf) * _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * self * self)
+        density = 2 * cdf * (1 - cdf) * GELU_SLOPE * (1 + 3 * GELU_CUBIC * self * self)
     else:
         density = np.exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
     return grad * (cdf + self * density)

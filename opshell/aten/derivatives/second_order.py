@@ -1,0 +1,194 @@
+"""Derivatives of the layers' backward ops, which a gradient of a gradient needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.rules import Aten
+from opshell.tensor.tensor import Tensor
+
+Sizes = list[int]
+
+
+def _total(*terms: Any) -> Any:
+    present = [term for term in terms if term is not None]
+    return sum(present[1:], present[0]) if present else None
+
+
+def _reshaped(tensors: Sequence[Tensor | None], shape: Sequence[int]) -> list[Any]:
+    return [None if tensor is None else tensor.reshape(shape) for tensor in tensors]
+
+
+@joint_derivative("convolution_backward", "convolution_backward_overrideable", of=("grad_output", "input", "weight"))
+def convolution(
+    aten: Aten,
+    grads: list[Any],
+    grad_output: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+) -> Any:
+    """Convolution is linear in its input and in its weight, so each term swaps one of them for what arrived."""
+    as_input, as_weight, as_bias = grads
+    as_input = aten.zeros_like.default(input) if as_input is None else as_input
+    as_weight = aten.zeros_like.default(weight) if as_weight is None else as_weight
+    options = stride, padding, dilation, transposed, output_padding, groups
+    convolve, backward = aten.convolution.default, aten.convolution_backward.default
+    of_grad_output = convolve(as_input, weight, as_bias, *options) + convolve(input, as_weight, None, *options)
+    return of_grad_output, *backward(grad_output, as_input, as_weight, None, *options, [True, True, False])[:2]
+
+
+def _of_normalization(grads: list[Any], grad_out: Any, input: Any, weight: Any, rstd: Any, axes: Sizes) -> Any:
+    """The gradients of `grad_out`, `input` and `weight`, all of which broadcast against the input."""
+    as_input, as_weight, as_bias = grads
+
+    def mean(values: Tensor) -> Any:
+        return values.mean(axes, True)
+
+    centred = input - mean(input)
+    variance = mean(centred * centred)
+    rstd = (variance - variance.detach() + rstd.pow(-2)).rsqrt()  # the saved value, made to depend on the input
+    standardized = centred * rstd
+
+    def through_moments(values: Tensor) -> Any:
+        return rstd * (values - mean(values) - standardized * mean(values * standardized))
+
+    as_input = input.new_zeros(input.shape) if as_input is None else as_input
+    weighted, moved = grad_out if weight is None else grad_out * weight, through_moments(as_input)
+    of_standardized = -rstd * (as_input * mean(weighted * standardized) + weighted * mean(as_input * standardized))
+    of_grad_out = _total(moved if weight is None else moved * weight, as_bias)
+    if as_weight is not None:
+        of_standardized, of_grad_out = of_standardized + as_weight * grad_out, of_grad_out + as_weight * standardized
+    of_input = through_moments(of_standardized) - rstd * standardized * mean(moved * weighted)
+    return of_grad_out, of_input, grad_out * moved
+
+
+_NORM_INPUTS = ("grad_out", "input", "weight")
+
+
+@joint_derivative("native_layer_norm_backward", of=_NORM_INPUTS)
+def layer_norm(grads: Any, grad_out: Tensor, input: Tensor, normalized_shape: Sizes, rstd: Tensor, weight: Any) -> Any:
+    return _of_normalization(grads, grad_out, input, weight, rstd, list(range(-len(normalized_shape), 0)))
+
+
+@joint_derivative("native_group_norm_backward", of=_NORM_INPUTS)
+def group_norm(
+    grads: Any, grad_out: Tensor, input: Tensor, rstd: Tensor, weight: Any, N: int, C: int, HxW: int, group: int
+) -> Any:
+    shape = [N, group, C // group, HxW]
+    as_input, *grouped = _reshaped([grads[0], grad_out, input], shape)
+    *as_parameters, weight = _reshaped([*grads[1:], weight], [group, C // group, 1])
+    found = _of_normalization([as_input, *as_parameters], *grouped, weight, rstd.reshape([N, group, 1, 1]), [2, 3])
+    return *_reshaped(found[:2], input.shape), found[2].sum([0, 3]).reshape([C])
+
+
+@joint_derivative("native_batch_norm_backward", of=_NORM_INPUTS)
+def batch_norm(
+    grads: Any,
+    grad_out: Tensor,
+    input: Tensor,
+    weight: Any,
+    running_mean: Any,
+    running_var: Any,
+    save_invstd: Any,
+    train: bool,
+    eps: float,
+) -> Any:
+    axes, shape = [0, *range(2, input.ndim)], [input.shape[1]] + [1] * (input.ndim - 2)
+    rstd = save_invstd if train else (running_var + eps).rsqrt()
+    as_weight, as_bias, weight, rstd = _reshaped([*grads[1:], weight, rstd], shape)
+    if train:
+        *found, of_weight = _of_normalization([grads[0], as_weight, as_bias], grad_out, input, weight, rstd, axes)
+        return *found, of_weight.sum(axes)
+    moved = rstd * (input.new_zeros(input.shape) if grads[0] is None else grads[0])
+    slope = rstd * (0 if as_weight is None else as_weight)
+    through_weight = slope * (input - running_mean.reshape(shape))
+    of_grad_out = _total(moved if weight is None else moved * weight, through_weight, as_bias)
+    return of_grad_out, slope * grad_out, (grad_out * moved).sum(axes)
+
+
+def _flat(aten: Aten, self: Tensor) -> Any:
+    return aten.zeros_like.default(self)
+
+
+def _register_pools(count: int) -> None:
+    def at_indices(grad: Tensor, indices: Tensor) -> Any:
+        return grad.flatten(-count).gather(-1, indices.flatten(-count)).view(indices.shape)
+
+    def avg_pool(
+        aten: Aten,
+        grad: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        ceil_mode: bool,
+        count_include_pad: bool,
+        divisor_override: int | None,
+    ) -> Any:
+        forward = getattr(aten, f"avg_pool{count}d").default
+        return forward(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+    def adaptive_avg_pool(aten: Aten, grad: Tensor, grad_output_shape: Sizes) -> Any:
+        return getattr(aten, f"_adaptive_avg_pool{count}d").default(grad, grad_output_shape[-count:])
+
+    derivative(f"max_pool{count}d_with_indices_backward", grad_output=at_indices, self=_flat)
+    derivative(f"adaptive_max_pool{count}d_backward", grad_output=at_indices, self=_flat)
+    derivative(f"avg_pool{count}d_backward", grad_output=avg_pool, self=_flat)
+    derivative(f"_adaptive_avg_pool{count}d_backward", grad_output=adaptive_avg_pool, self=_flat)
+
+
+_register_pools(2)
+_register_pools(3)
+
+
+def _of_embedding(aten: Aten, grad: Tensor, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool) -> Any:
+    rows = aten.embedding.default(grad, indices).masked_fill((indices == padding_idx).unsqueeze(-1), 0)
+    if not scale_grad_by_freq:
+        return rows
+    ones = grad.new_ones([*indices.shape, 1])
+    frequencies = aten.embedding_dense_backward.default(ones, indices, len(grad), -1, False)
+    return rows / aten.embedding.default(frequencies, indices)
+
+
+derivative("embedding_dense_backward", grad_output=_of_embedding)
+derivative(
+    "upsample_nearest1d_backward",
+    grad_output=lambda aten, grad, output_size, scales: aten.upsample_nearest1d.default(grad, output_size, scales),
+)
+derivative(
+    "upsample_nearest2d_backward",
+    grad_output=lambda aten, grad, output_size, scales_h, scales_w: aten.upsample_nearest2d.default(
+        grad, output_size, scales_h, scales_w
+    ),
+)
+derivative(
+    "upsample_nearest3d_backward",
+    grad_output=lambda aten, grad, output_size, scales_d, scales_h, scales_w: aten.upsample_nearest3d.default(
+        grad, output_size, scales_d, scales_h, scales_w
+    ),
+)
+derivative(
+    "upsample_linear1d_backward",
+    grad_output=lambda aten, grad, output_size, align_corners, scales: aten.upsample_linear1d.default(
+        grad, output_size, align_corners, scales
+    ),
+)
+derivative(
+    "upsample_bilinear2d_backward",
+    grad_output=lambda aten, grad, output_size, align_corners, scales_h, scales_w: aten.upsample_bilinear2d.default(
+        grad, output_size, align_corners, scales_h, scales_w
+    ),
+)
+derivative(
+    "upsample_trilinear3d_backward",
+    grad_output=lambda aten, grad, output_size, align_corners, scales_d, scales_h, scales_w: (
+        aten.upsample_trilinear3d.default(grad, output_size, align_corners, scales_d, scales_h, scales_w)
+    ),
+)
