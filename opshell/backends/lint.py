@@ -34,8 +34,12 @@ def lint_text(source: TextFile, path: str, catalogue: Catalogue, *, strict: bool
     try:
         doc = parse_backend_yaml(source, path)
     except YamlError as error:
-        return [Problem(error.code, "error", error.message, error.hint, place=error.place)]
+        return [as_problem(error)]
     return lint(doc, catalogue, strict=strict)
+
+
+def as_problem(error: YamlError) -> Problem:
+    return Problem(error.code, "error", error.message, error.hint, place=error.place)
 
 
 def refusals(doc: BackendYaml, catalogue: Catalogue) -> list[Problem]:

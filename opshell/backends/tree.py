@@ -168,13 +168,13 @@ class _Builder:
         return Tree(roots[0], tuple(self._repeated_keys))
 
     def _scalar(self, event: Any) -> Node:
-        self._count(event, 1)
         start, end = event.start_mark, event.end_mark
+        self._count(event, 1 + end.line - start.line)  # each line may be an over-indented item
         style, tag = event.style or "", self._tag(event) if event.tag else ""
         node = Node("scalar", event.value, (), start.line, start.column, end.line, end.column, style, tag)
         if event.anchor:
             self._claim_anchor(event)
-            self._anchors[event.anchor] = (node, _size(node.text))
+            self._anchors[event.anchor] = (node, _size(node))
         return node
 
     def _begin(self, event: Any) -> None:
@@ -242,9 +242,9 @@ class _Builder:
         return YamlError(code, message, self._lines.place(event.start_mark.line, event.start_mark.column), hint)
 
 
-def _size(text: str) -> int:
+def _size(scalar: Node) -> int:
     """A long text counts as many values, or aliases of one could stand for gigabytes."""
-    return 1 + len(text) // 100
+    return 1 + scalar.end_line - scalar.line + len(scalar.text) // 100
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: Lines) -> YamlError:

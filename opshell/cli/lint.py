@@ -6,10 +6,12 @@ import gc
 import sys
 from typing import TYPE_CHECKING
 
-from opshell.backends.lint import lint_text
+from opshell.backends.lint import as_problem, lint
+from opshell.backends.reader import read_backend_yaml
+from opshell.backends.tree import YamlError
 from opshell.cli.parser import Parser
 from opshell.errors import OpshellError
-from opshell.files import TextFile, read_text, write_atomically
+from opshell.files import TextFile, write_atomically
 from opshell.records import Problem
 from opshell.render.streams import Streams
 from opshell.views import Problems
@@ -46,18 +48,13 @@ def _lint_files(arguments: Namespace, catalogue: Catalogue, out: Streams) -> int
     status = 0
     for path in arguments.files:
         try:
-            source = read_text(path)
-            if arguments.diff:
-                # With --json, standard output holds nothing else.
-                stream = sys.stderr if arguments.json else sys.stdout
-                stream.write(_diff(source, _fixed(source, path, catalogue), path))
-            elif arguments.fix:
-                source = _fix_in_place(source, path, catalogue, out)
+            problems = _lint_file(path, arguments, catalogue, out)
+        except YamlError as error:
+            problems = [as_problem(error)]
         except OpshellError as error:
             out.error(error)
             status = max(status, error.exit_code)
             continue
-        problems = lint_text(source, path, catalogue, strict=arguments.strict)
         found += problems
         if arguments.diff and not arguments.json:
             out.notice(_summary(path, problems))
@@ -74,24 +71,21 @@ def _summary(path: str, problems: list[Problem]) -> str:
     return f"{path} was not changed; errors: {errors}, warnings: {len(problems) - errors}"
 
 
-def _fixed(source: TextFile, path: str, catalogue: Catalogue) -> TextFile:
-    from opshell.backends.fix import fixed
-    from opshell.backends.reader import parse_backend_yaml
-    from opshell.backends.tree import YamlError
+def _lint_file(path: str, arguments: Namespace, catalogue: Catalogue, out: Streams) -> list[Problem]:
+    doc = read_backend_yaml(path)
+    if arguments.diff or arguments.fix:
+        from opshell.backends.fix import fixed
 
-    try:
-        return fixed(parse_backend_yaml(source, path), catalogue).source
-    except YamlError:
-        return source  # lint reports it
-
-
-def _fix_in_place(source: TextFile, path: str, catalogue: Catalogue, out: Streams) -> TextFile:
-    changed = _fixed(source, path, catalogue)
-    if changed.text != source.text:
-        write_atomically(path, changed.encode(changed.text))
-        lines = sum(old != new for old, new in zip(source.text.splitlines(), changed.text.splitlines(), strict=False))
-        out.notice(f"fixed {path}: changed {lines} line{'' if lines == 1 else 's'}")
-    return changed
+        changed = fixed(doc, catalogue)
+        if arguments.diff:
+            stream = sys.stderr if arguments.json else sys.stdout  # with --json, standard output holds nothing else
+            stream.write(_diff(doc.source, changed.source, path))
+        elif changed is not doc:
+            write_atomically(path, changed.source.encode(changed.source.text))
+            lines = sum(doc.lines[line] != changed.lines[line] for line in range(len(doc.lines)))
+            out.notice(f"fixed {path}: changed {lines} line{'' if lines == 1 else 's'}")
+            doc = changed
+    return lint(doc, catalogue, strict=arguments.strict)
 
 
 def _diff(before: TextFile, after: TextFile, path: str) -> str:

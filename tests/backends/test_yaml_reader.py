@@ -90,6 +90,7 @@ def laughs():
         (laughs, "limit", "aliases expand"),
         (lambda: f"- &long {'x' * 1_000_000}\n" + "- *long\n" * 100, "limit", "aliases expand"),
         (lambda: "- a\n" * (MAX_VALUES + 1), "limit", "values"),
+        (lambda: "- a\n" + "  - a\n" * MAX_VALUES, "limit", "values"),
         (lambda: "\n" * (MAX_LINES + 1), "limit", "lines"),
     ],
 )
