@@ -11,6 +11,7 @@ from opshell.schema import Type
 Converter = Callable[[Any], Any]
 
 NUMBERS = frozenset({bool, int, float, complex})
+_PYTHON_TYPES: dict[type, type] = {numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
 
 
 class Mismatch(Exception):
@@ -117,7 +118,7 @@ def _number(value: Any, strict: bool) -> Any:
         return value
     if _is_bool(value):
         return bool(value)
-    for family, python_type in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+    for family, python_type in _PYTHON_TYPES.items():
         if isinstance(value, family):
             return python_type(value)
     raise Mismatch

@@ -57,7 +57,7 @@ FLAGS = NEEDS_GRAD | INFERENCE
 
 
 def _runtime_bits() -> dict[str, int]:
-    bits = {}
+    bits: dict[str, int] = {}
     for name, bit in reversed(FUNCTIONALITY_BIT.items()):
         if name in PER_BACKEND:
             bits |= {PER_BACKEND[name] + backend: bit | BACKEND_BIT[backend] for backend in reversed(BACKENDS)}

@@ -134,7 +134,7 @@ def _choose(
 ) -> tuple[Operator, bool]:
     """The overload, and whether the arguments' Python types alone decided."""
     by_type = True
-    reasons = []
+    reasons: list[str] = []
     for strict in (True, False) if exact_first else (False,):
         reasons.clear()
         for operator in operators:

@@ -32,7 +32,8 @@ class DType:
             return np.dtype(self.name)
         import ml_dtypes  # slow to import, and few sessions need it
 
-        return np.dtype(ml_dtypes.bfloat16)
+        numpy_type: NumpyType = np.dtype(ml_dtypes.bfloat16)
+        return numpy_type
 
     def __repr__(self) -> str:
         return self.name

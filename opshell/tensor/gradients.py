@@ -123,7 +123,7 @@ class TensorGradients(TensorMemory):
             return self.grad_fn, self.output_nr
         if not self._keys & NEEDS_GRAD:
             return None
-        node = self._accumulator and self._accumulator()
+        node = self._accumulator() if self._accumulator else None
         if node is None:
             from opshell.tensor.backward import AccumulateGrad
 

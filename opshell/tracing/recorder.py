@@ -167,7 +167,7 @@ def _build(lanes: list[Lane]) -> list[Hop]:
         frames, thread, siblings = pending.pop()
         for probe, snapshot, caller, inside, _, _, started, _, inner, total, failure in frames:
             if caller not in places:
-                places[caller] = Place(*caller, text=linecache.getline(*caller).strip())
+                places[caller] = Place(caller[0], caller[1], text=linecache.getline(*caller).strip())
             arguments = probe.describe(snapshot)
             arguments = summaries.setdefault(arguments, arguments)
             error, raised = failure or ("", False)

@@ -135,7 +135,7 @@ class EmbeddedEngine:
 
     def find_backend(self, name: str) -> Backend | None:
         device = self.runtime.find_device(name)
-        return device and _backend(device)
+        return None if device is None else _backend(device)
 
     @contextlib.contextmanager
     def recording_changes(self) -> Iterator[list[Undo]]:

@@ -113,7 +113,7 @@ class CustomNode(Node):
                 f"the backward of {self._op.full_name} returned {len(given)} gradients for {expected} arguments",
                 hint="return one for each argument that is not keyword-only, None where there is none",
             )
-        flat = []
+        flat: list[Any] = []
         for grad, count in zip(given, self._counts, strict=False):
             if count is not None and grad is not None and (not isinstance(grad, list | tuple) or len(grad) != count):
                 raise OpRuntimeError(f"the backward of {self._op.full_name} must give a list of {count} for a list")

@@ -14,17 +14,17 @@ from opshell.tensor.tensor import Tensor
 class Step(NamedTuple):
     op: Operator
     rest: tuple[Any, ...]  # the view op's values after the tensor
-    index: int | None = None  # which of several views
+    position: int | None = None  # which of several views
 
     def apply(self, parent: Tensor) -> Any:
         result = self.op.dispatch((parent, *self.rest))
-        return result if self.index is None else result[self.index]
+        return result if self.position is None else result[self.position]
 
     def scatter(self, parent: Tensor, value: Tensor) -> Any:
         """The parent as it would be after `value` was written to this view of it."""
         inverse = _INVERSES.get(self.op.full_name.removeprefix("aten::"))
         if inverse is not None:
-            return inverse(parent, value, *self.rest, *([] if self.index is None else [self.index]))
+            return inverse(parent, value, *self.rest, *([] if self.position is None else [self.position]))
         view = self.apply(parent)
         if view.dtype is not parent.dtype or view.untyped_storage() is not parent.untyped_storage():
             raise OpRuntimeError(f"functionalize cannot carry a write back through {self.op.full_name}")
