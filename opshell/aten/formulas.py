@@ -20,7 +20,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 from opshell.aten import derivatives
@@ -34,7 +34,7 @@ class Formula(NamedTuple):
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        code = self.function.__code__
+        code = getattr(self.function, "__wrapped__", self.function).__code__
         return code.co_varnames[: code.co_argcount]
 
 
@@ -46,6 +46,23 @@ def derivative(*names: str, **formulas: Callable[..., Any]) -> None:
     for name in names:
         known = _FORMULAS.setdefault(f"aten::{name}", [])
         known += [Formula((argument,), function) for argument, function in formulas.items()]
+
+
+def holomorphic(*names: str, **formulas: Callable[..., Any]) -> None:
+    """Like `derivative`, for ops on complex numbers too, whose gradient is `grad` times the conjugate of the slope."""
+    derivative(*names, **{argument: _conjugating(function) for argument, function in formulas.items()})
+
+
+def _conjugating(function: Callable[..., Any]) -> Callable[..., Any]:
+    at = function.__code__.co_varnames.index("grad")
+
+    @wraps(function)
+    def formula(*values: Any) -> Any:
+        if not values[at].is_complex():
+            return function(*values)
+        return function(*values[:at], values[at].conj(), *values[at + 1 :]).conj()
+
+    return formula
 
 
 def same_derivative(name: str, other: str) -> None:

@@ -35,9 +35,9 @@ def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
     if key is not None:
         return {key: variants.through_dispatcher(functional.name)}
     kernels = _from_rule(functional, rule)
-    if _composite_key(functional) in kernels:
+    if _composite_key(functional) in kernels and rule.decomposition is None:
         return dict.fromkeys(("CPU", "Meta"), variants.through_dispatcher(functional.name))
-    return {key: variants.from_kernel(functional.name, kernel) for key, kernel in kernels.items()}
+    return {key: variants.from_kernel(functional.name, kernel) for key, kernel in kernels.items() if key in BACKENDS}
 
 
 def _writer_of(facts: OpFacts, catalogue: Catalogue) -> str | None:
@@ -59,8 +59,7 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
     source = source_of(getattr(rule.function, "__wrapped__", rule.function))
     composite_key = _composite_key(facts)
     if rule.style == "composite":
-        kernel = Kernel(lambda op, keys: partial(rule.function, runtime_of(op).aten), source)
-        return dict.fromkeys([composite_key] if composite_key else ["CPU", "Meta"], kernel)
+        return dict.fromkeys([composite_key] if composite_key else ["CPU", "Meta"], _composite_kernel(rule.function))
     if rule.style == "primitive":
         kernel = Kernel(lambda op, keys: leaf(partial(rule.function, runtime_of(op))), source)
         if not rule.everywhere:
@@ -74,7 +73,13 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
         kernels["Meta"] = _meta_kernel(
             rule.meta, source._replace(label="shape rule"), function if is_elementwise else None
         )
+    if rule.decomposition is not None and composite_key is not None:
+        kernels[composite_key] = _composite_kernel(rule.decomposition)
     return kernels
+
+
+def _composite_kernel(function: Callable[..., Any]) -> Kernel:
+    return Kernel(lambda op, keys: partial(function, runtime_of(op).aten), source_of(function))
 
 
 def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Callable[..., Any] | None) -> Kernel:

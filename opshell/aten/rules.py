@@ -19,6 +19,7 @@ class Rule(NamedTuple):
     function: Callable[..., Any]
     meta: Callable[..., Any] | None = None
     everywhere: bool = False
+    decomposition: Callable[..., Any] | None = None
 
 
 _RULES: dict[str, Rule] = {}
@@ -45,6 +46,17 @@ def composite(*names: str) -> Callable[[Function], Function]:
 def primitive(*names: str, everywhere: bool = True) -> Callable[[Function], Function]:
     """A kernel `(runtime, *arguments)` on Tensors that calls no op, and serves Meta too: a view, an allocation."""
     return _adding(names, lambda function: Rule("primitive", function, everywhere=everywhere))
+
+
+def decomposition(*names: str) -> Callable[[Function], Function]:
+    """A composite for other devices, where PyTorch has one besides its CPU kernel. Write it after the `@kernel`."""
+
+    def add(function: Function) -> Function:
+        for name in names:
+            _RULES[f"aten::{name}"] = _RULES[f"aten::{name}"]._replace(decomposition=function)
+        return function
+
+    return add
 
 
 def _adding(names: tuple[str, ...], make: Callable[[Callable[..., Any]], Rule]) -> Callable[[Function], Function]:

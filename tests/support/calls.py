@@ -169,7 +169,8 @@ def samples_of(info, dtype_name):
     if dtype not in info.supported_dtypes("cpu"):
         return []
     torch.manual_seed(0)
-    has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu") and dtype.is_floating_point
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    has_gradient = is_inexact and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     # With set_seed, PyTorch would seed every generator it has before each sample, which costs more than the tests.
     return list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient, set_seed=False))
 

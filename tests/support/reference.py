@@ -40,7 +40,7 @@ TOLERANCES = {
     "bfloat16": 2e-2,
 }
 # Which of several equal elements these point to is left open.
-ANY_OF_TIES = ("topk", "kthvalue", "median.dim")
+ANY_OF_TIES = ("sort", "topk", "kthvalue", "median.dim")
 MOST_FAULTS_SHOWN = 6
 
 
@@ -65,8 +65,9 @@ def check_call(name, /, *args, tolerance=1, **kwargs):
 
 def check_refusals(name, *, skip=None):
     """What PyTorch's own tests expect an op to refuse must get one of opshell's errors."""
-    calls = [call for info in infos_named(name) for call in refused_calls(info) if not (skip and skip(call))]
-    calls = [call for call in calls if _pytorch_refuses(call)]
+    with warnings.catch_warnings(action="ignore"):
+        calls = [call for info in infos_named(name) for call in refused_calls(info) if not (skip and skip(call))]
+        calls = [call for call in calls if _pytorch_refuses(call)]
     _report([f"{call}: no error" for call in calls if not _opshell_refuses(call)], len(calls))
     return len(calls)
 
@@ -142,7 +143,7 @@ def fault_of(call, tolerance=1):
         checks.append(("on scattered memory, ", _check_if_valid, call.mapped(Stored.scattered)))
     if dtype in ("float32", "int64"):
         checks += [(f"as {form.name}, ", _check_if_valid, form) for form in _other_forms(call)]
-    if any(tensor.requires_grad and tensor.dtype in ("float32", "float64") for tensor in tensors):
+    if any(tensor.requires_grad and tensor.dtype in ("float32", "float64", "complex128") for tensor in tensors):
         checks.append(("in the gradient, ", _check_gradients, call))
     for context, check, variation in checks:
         try:
@@ -319,7 +320,7 @@ def _pytorch_gradients(call, weights=None):
     leaves = _with_gradients(call, theirs, torch.Tensor)
     results, is_determined = _run_pytorch(theirs)
     chosen = [index for index, result in enumerate(results) if getattr(result, "requires_grad", False)]
-    if not is_determined or any(results[index].is_complex() for index in chosen):
+    if not is_determined:
         raise NotImplementedError
     weights = weights or [torch.randn(results[index].shape, dtype=results[index].dtype) for index in chosen]
     outputs = [results[index] for index in chosen]
@@ -339,8 +340,8 @@ def _check_gradients(call, tolerance):
     _require(differentiable == chosen, f"the results {differentiable} require a gradient, not {chosen}")
     if not chosen:
         return
-    terms = [results[index] * Stored.of(weight).for_opshell() for index, weight in zip(chosen, weights, strict=True)]
-    functools.reduce(lambda total, term: total + term, (term.sum() for term in terms)).backward()
+    for index, weight in zip(chosen, weights, strict=True):
+        results[index].backward(Stored.of(weight).for_opshell(), retain_graph=True)
     for index, (leaf, wanted) in enumerate(zip(leaves, expected, strict=True)):
         found = leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad
         wanted = torch.zeros(leaf.shape, dtype=getattr(torch, leaf.dtype.name)) if wanted is None else wanted.to_dense()

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from opshell.aten.composing import as_tensor
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import derivative, holomorphic
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
 
 def _scaled(grad: Tensor, factor: complex) -> Tensor:
-    return grad if factor == 1 else grad * factor
+    return grad if factor == 1 else grad * factor.conjugate()
 
 
 def _zeros(aten: Aten, grad: Tensor) -> Any:
@@ -24,11 +24,11 @@ derivative("add.Tensor", other=lambda grad, alpha: _scaled(grad, alpha))
 derivative("sub.Tensor", other=lambda grad, alpha: _scaled(-grad, alpha))
 derivative("rsub.Tensor", "rsub.Scalar", self=lambda grad, alpha: _scaled(-grad, alpha))
 derivative("rsub.Tensor", other=lambda grad: grad)
-derivative("mul.Tensor", "mul.Scalar", self=lambda grad, other: grad * other)
-derivative("mul.Tensor", other=lambda grad, self: grad * self)
+holomorphic("mul.Tensor", "mul.Scalar", self=lambda grad, other: grad * other)
+holomorphic("mul.Tensor", other=lambda grad, self: grad * self)
 derivative("neg", self=lambda grad: -grad)
 derivative("abs", self=lambda grad, self: grad * self.sgn())
-derivative("reciprocal", self=lambda grad, result: -grad * (result * result))
+holomorphic("reciprocal", self=lambda grad, result: -grad * (result * result))
 derivative("relu", self=lambda aten, grad, result: aten.threshold_backward(grad, result, 0))
 
 
@@ -40,10 +40,10 @@ def _of_divisor(aten: Aten, grad: Tensor, self: Any, other: Tensor, rounding_mod
     return _zeros(aten, grad) if rounding_mode else -grad * (aten.div.Tensor(self, other) / other)
 
 
-derivative("div.Tensor", "div.Scalar", self=lambda grad, other: grad / other)
-derivative("div.Tensor", other=lambda aten, grad, self, other: _of_divisor(aten, grad, self, other, None))
-derivative("div.Tensor_mode", "div.Scalar_mode", self=_of_dividend)
-derivative("div.Tensor_mode", other=_of_divisor)
+holomorphic("div.Tensor", "div.Scalar", self=lambda grad, other: grad / other)
+holomorphic("div.Tensor", other=lambda aten, grad, self, other: _of_divisor(aten, grad, self, other, None))
+holomorphic("div.Tensor_mode", "div.Scalar_mode", self=_of_dividend)
+holomorphic("div.Tensor_mode", other=_of_divisor)
 derivative("remainder.Tensor", "remainder.Scalar", "fmod.Tensor", "fmod.Scalar", self=lambda grad: grad)
 derivative(
     *("remainder.Tensor", "remainder.Scalar_Tensor"),
@@ -65,8 +65,8 @@ def _of_exponent(grad: Tensor, self: Any, exponent: Tensor, result: Tensor) -> A
     return grad * (result * base.log()).masked_fill((base == 0) & (exponent >= 0), 0)
 
 
-derivative("pow.Tensor_Tensor", "pow.Tensor_Scalar", self=_of_base)
-derivative("pow.Tensor_Tensor", "pow.Scalar", exponent=_of_exponent)
+holomorphic("pow.Tensor_Tensor", "pow.Tensor_Scalar", self=_of_base)
+holomorphic("pow.Tensor_Tensor", "pow.Scalar", exponent=_of_exponent)
 
 
 def _shared(grad: Tensor, loses: Tensor, ties: Tensor) -> Any:
@@ -117,12 +117,20 @@ derivative(
     other=lambda aten, grad, condition: aten.where(condition, 0, grad),
 )
 
+
+def _of_direction(aten: Aten, grad: Tensor, self: Tensor, result: Tensor) -> Any:
+    if not self.is_complex():
+        return _zeros(aten, grad)
+    return ((grad - result * result * grad.conj()) / (2 * self.abs())).masked_fill(self == 0, 0)
+
+
 derivative("isnan", "isinf", "isposinf", "isneginf", "signbit", "equal", "allclose", "is_same_size")
 derivative("logical_and", "logical_or", "logical_xor", "logical_not")
 for _comparison in ("eq", "ne", "lt", "le", "gt", "ge"):
     derivative(f"{_comparison}.Tensor", f"{_comparison}.Scalar")
     derivative(f"{_comparison}_.Tensor", f"{_comparison}_.Scalar", self=_zeros)
-derivative("ceil", "floor", "trunc", "round", "round.decimals", "sign", "sgn", self=_zeros)
+derivative("ceil", "floor", "trunc", "round", "round.decimals", "sign", self=_zeros)
+derivative("sgn", self=_of_direction)
 derivative("floor_divide.Scalar", self=_zeros)
 derivative("floor_divide", self=_zeros, other=_zeros)
 derivative("heaviside", self=_zeros, values=lambda grad, self: grad.where(self == 0, 0))

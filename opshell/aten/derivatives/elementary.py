@@ -6,39 +6,39 @@ import math
 from typing import Any
 
 from opshell.aten.composing import as_tensor
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import derivative, holomorphic
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
-derivative("exp", self=lambda grad, result: grad * result)
-derivative("exp2", self=lambda grad, result: grad * result * _LN2)
-derivative("expm1", self=lambda grad, result: grad * (result + 1))
-derivative("log", self=lambda grad, self: grad / self)
-derivative("log2", self=lambda grad, self: grad / (self * _LN2))
-derivative("log10", self=lambda grad, self: grad / (self * _LN10))
-derivative("log1p", self=lambda grad, self: grad / (self + 1))
-derivative("sqrt", self=lambda grad, result: grad / (2 * result))
-derivative("rsqrt", self=lambda grad, result: -0.5 * grad * result.pow(3))
+holomorphic("exp", self=lambda grad, result: grad * result)
+holomorphic("exp2", self=lambda grad, result: grad * result * _LN2)
+holomorphic("expm1", self=lambda grad, result: grad * (result + 1))
+holomorphic("log", self=lambda grad, self: grad / self)
+holomorphic("log2", self=lambda grad, self: grad / (self * _LN2))
+holomorphic("log10", self=lambda grad, self: grad / (self * _LN10))
+holomorphic("log1p", self=lambda grad, self: grad / (self + 1))
+holomorphic("sqrt", self=lambda grad, result: grad / (2 * result))
+holomorphic("rsqrt", self=lambda grad, result: -0.5 * grad * result.pow(3))
 
-derivative("sin", self=lambda grad, self: grad * self.cos())
-derivative("cos", self=lambda grad, self: grad * -self.sin())
-derivative("tan", self=lambda grad, result: grad * (1 + result * result))
-derivative("sinh", self=lambda grad, self: grad * self.cosh())
-derivative("cosh", self=lambda grad, self: grad * self.sinh())
-derivative("tanh", self=lambda aten, grad, result: aten.tanh_backward(grad, result))
-derivative("asin", self=lambda grad, self: grad * (1 - self * self).rsqrt())
-derivative("acos", self=lambda grad, self: -grad * (1 - self * self).rsqrt())
-derivative("atan", self=lambda grad, self: grad / (1 + self * self))
-derivative("asinh", self=lambda grad, self: grad * (self * self + 1).rsqrt())
-derivative("acosh", self=lambda grad, self: grad * (self * self - 1).rsqrt())
-derivative("atanh", self=lambda grad, self: grad / (1 - self * self))
+holomorphic("sin", self=lambda grad, self: grad * self.cos())
+holomorphic("cos", self=lambda grad, self: grad * -self.sin())
+holomorphic("tan", self=lambda grad, result: grad * (1 + result * result))
+holomorphic("sinh", self=lambda grad, self: grad * self.cosh())
+holomorphic("cosh", self=lambda grad, self: grad * self.sinh())
+holomorphic("tanh", self=lambda aten, grad, result: aten.tanh_backward(grad, result))
+holomorphic("asin", self=lambda grad, self: grad * (1 - self * self).rsqrt())
+holomorphic("acos", self=lambda grad, self: -grad * (1 - self * self).rsqrt())
+holomorphic("atan", self=lambda grad, self: grad / (1 + self * self))
+holomorphic("asinh", self=lambda grad, self: grad * (self * self + 1).rsqrt())
+holomorphic("acosh", self=lambda grad, self: grad * (self - 1).rsqrt() * (self + 1).rsqrt())
+holomorphic("atanh", self=lambda grad, self: grad / (1 - self * self))
 
-derivative("sigmoid", self=lambda aten, grad, result: aten.sigmoid_backward(grad, result))
+holomorphic("sigmoid", self=lambda aten, grad, result: aten.sigmoid_backward(grad, result))
 derivative("erf", self=lambda grad, self: grad * _ERF_SLOPE * (-self * self).exp())
 derivative("erfc", self=lambda grad, self: grad * -_ERF_SLOPE * (-self * self).exp())
-derivative(
+holomorphic(
     "sinc", self=lambda grad, self, result: (grad * ((math.pi * self).cos() - result) / self).where(self != 0, 0)
 )
 derivative("deg2rad", self=lambda grad: grad.deg2rad())
@@ -93,19 +93,19 @@ def _of_factor(aten: Aten, grad: Tensor, self: Tensor, other: Any) -> Any:
 
 derivative("xlogy.Tensor", "xlogy.Scalar_Other", self=_of_factor)
 derivative("xlogy.Tensor", "xlogy.Scalar_Self", other=lambda grad, self, other: grad * self / other)
-derivative(
+holomorphic(
     *("lerp.Scalar", "lerp.Tensor"),
     self=lambda grad, weight: grad * (1 - weight),
     end=lambda grad, weight: grad * weight,
 )
-derivative("lerp.Tensor", weight=lambda grad, self, end: grad * (end - self))
-derivative(
+holomorphic("lerp.Tensor", weight=lambda grad, self, end: grad * (end - self))
+holomorphic(
     "addcmul",
     self=lambda grad: grad,
     tensor1=lambda grad, tensor2, value: grad * (tensor2 * value),
     tensor2=lambda grad, tensor1, value: grad * (tensor1 * value),
 )
-derivative(
+holomorphic(
     "addcdiv",
     self=lambda grad: grad,
     tensor1=lambda grad, tensor2, value: grad * (value / tensor2),

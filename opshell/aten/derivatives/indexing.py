@@ -10,7 +10,7 @@ from opshell.aten.rules import Aten
 from opshell.tensor.geometry import Shape, broadcast_shapes
 from opshell.tensor.tensor import Tensor
 
-derivative("nonzero", "repeat_interleave.Tensor", "multinomial", "randint_like", "randint_like.low_dtype", "bincount")
+derivative("nonzero", "repeat_interleave.Tensor", "bincount")
 derivative(
     *("index.Tensor", "_unsafe_index.Tensor"),
     self=lambda aten, grad, self_shape, indices: aten.index_put(grad.new_zeros(self_shape), indices, grad, True),

@@ -106,3 +106,5 @@ derivative(
 for _twin, _view in COPIED_VIEWS.items():
     if _view not in ("as_strided", "narrow"):
         same_derivative(_twin, _view)
+same_derivative("unsafe_split.Tensor", "split.Tensor")
+same_derivative("unsafe_split_with_sizes", "split_with_sizes")

@@ -13,3 +13,5 @@ derivative(
 )
 derivative("copy", src=lambda grad: grad)
 derivative("fill.Tensor", value=lambda grad: grad)
+for _spacing in ("linspace", "logspace"):
+    derivative(f"{_spacing}.Tensor_Tensor", f"{_spacing}.Tensor_Scalar", f"{_spacing}.Scalar_Tensor")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import derivative, holomorphic
 from opshell.aten.reducing import Dims, axes_of, count_of
 from opshell.aten.rules import Aten
 from opshell.tensor.geometry import Shape
@@ -33,6 +33,12 @@ derivative("sum.dim_IntList", self=_of_sum)
 derivative("nansum", self=lambda grad, self, dim, keepdim: _of_sum(grad, self.shape, dim, keepdim) * ~self.isnan())
 derivative("mean", self=lambda aten, grad, self_shape: _of_mean(aten, grad, self_shape, None, False))
 derivative("mean.dim", self=_of_mean)
+derivative(
+    "trace", self=lambda grad, self_shape: grad.new_zeros(self_shape).diagonal_scatter(grad.expand(min(self_shape)))
+)
+derivative(
+    "searchsorted.Tensor", "searchsorted.Scalar", "isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor"
+)
 derivative("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", "argmax", "argmin")
 derivative("count_nonzero", "count_nonzero.dim_IntList", "bucketize.Tensor", "bucketize.Scalar")
 
@@ -64,12 +70,12 @@ def _of_running_product(grad: Tensor, self: Tensor, dim: int, result: Tensor) ->
     return at_zero.where(is_first_zero, before)
 
 
-derivative(
+holomorphic(
     "prod", self=lambda aten, grad, self: _of_product(aten, grad, self.reshape(-1), 0, False).reshape(self.shape)
 )
-derivative("prod.dim_int", self=_of_product)
+holomorphic("prod.dim_int", self=_of_product)
 derivative("cumsum", self=lambda grad, dim: _totals_to_the_end(grad, dim))
-derivative("cumprod", self=_of_running_product)
+holomorphic("cumprod", self=_of_running_product)
 
 
 def _of_variance(grad: Tensor, self: Tensor, dim: Dims, correction: float | None, keepdim: bool) -> Any:
@@ -133,6 +139,11 @@ derivative("norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype", self=_of_norm)
 derivative(
     *("norm.Scalar", "norm.ScalarOpt_dtype"),
     self=lambda grad, self, p, result: _of_norm(grad, self, p, None, False, result),
+)
+derivative(
+    "dist",
+    self=lambda grad, self, other, p, result: _of_norm(grad, self - other, p, None, False, result),
+    other=lambda grad, self, other, p, result: _of_norm(-grad, self - other, p, None, False, result),
 )
 derivative(
     "linalg_vector_norm",

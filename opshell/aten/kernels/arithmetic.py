@@ -16,9 +16,11 @@ from opshell.tensor.tensor import Tensor
 
 
 def _scaled(operand: Array, alpha: complex) -> Any:
-    if isinstance(alpha, float) and isinstance(operand, np.ndarray) and is_integral(operand.dtype):
+    if not isinstance(operand, np.ndarray) or not is_integral(operand.dtype):
+        return alpha * operand
+    if not isinstance(alpha, int):
         raise OpRuntimeError(f"alpha must be a whole number for {operand.dtype} tensors, not {alpha}")
-    return alpha * operand
+    return np.asarray(alpha).astype(operand.dtype) * operand
 
 
 @pointwise("add.Tensor", operands=2)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from opshell.aten.pointwise import pointwise
 from opshell.aten.rules import Aten, composite, kernel, primitive
 from opshell.errors import OpRuntimeError
 from opshell.tensor import dtypes
@@ -65,9 +62,12 @@ def conj(aten: Aten, self: Tensor) -> Any:
     return aten._conj_physical.default(self) if self.is_complex() else self
 
 
-@pointwise("_conj_physical")
-def conjugate(self: Array) -> Any:
-    return np.conjugate(self)
+@composite("_conj_physical")
+def conjugate(aten: Aten, self: Tensor) -> Any:
+    result = self.clone()
+    if self.is_complex():
+        imag(aten, result).neg_()
+    return result
 
 
 @composite("resolve_conj", "resolve_neg", "lift_fresh", "lift")

@@ -127,6 +127,8 @@ def arange_by_step(aten: Aten, start: float, end: float, step: float, dtype: DTy
 
 @primitive("arange.start_out")
 def arange_out(runtime: Runtime, start: float, end: float, step: float, out: Tensor) -> Tensor:
+    if out.dtype is dtypes.int64 and math.isfinite(start + end + step):
+        start, end, step = int(start), int(end), int(step)
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise OpRuntimeError(f"steps of {step} do not lead from {start} to {end}")
     all_whole = all(isinstance(number, int) for number in (start, end, step))

@@ -104,9 +104,13 @@ def filler(value: Any, self: Array) -> Array:
     given = np.asarray(value)
     if given.ndim:
         raise OpRuntimeError(f"the value must be zero-dimensional, not of the shape {list(given.shape)}")
+    if self.dtype.kind != "c" and given.dtype.kind == "c":
+        if given.imag:
+            raise OpRuntimeError(f"{value} does not fit in {self.dtype}")
+        given = given.real
     converted = given.astype(self.dtype)
     if self.dtype.kind in "iu":
-        overflows = not -np.iinfo(self.dtype).max - 1 <= given.real.item() <= np.iinfo(self.dtype).max
+        overflows = not -np.iinfo(self.dtype).max - 1 <= given.item() <= np.iinfo(self.dtype).max
     else:
         overflows = bool(np.isinf(converted) and np.isfinite(given))
     if overflows:
@@ -147,7 +151,7 @@ def nonzero(self: Array) -> Array:
 
 @composite("nonzero_numpy", "where")
 def nonzero_by_dimension(aten: Aten, self: Tensor) -> Any:
-    return aten.unbind.int(aten.nonzero.default(aten.atleast_1d.default(self)), 1)
+    return aten.nonzero.default(aten.atleast_1d.default(self)).t().contiguous().unbind()
 
 
 def _take_shape(self: Array, index: Array) -> Array:

@@ -138,6 +138,8 @@ def fliplr(aten: Aten, self: Tensor) -> Any:
 
 @composite("flipud")
 def flipud(aten: Aten, self: Tensor) -> Any:
+    if not self.ndim:
+        raise OpRuntimeError("a zero-dimensional tensor has no rows to flip")
     return aten.flip.default(self, [0])
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from opshell.aten.composing import call
 from opshell.aten.reducing import Dims, axes_of, count_of, nonempty_axes, reduced_shape, reduction, widened
-from opshell.aten.rules import Aten, composite, kernel
-from opshell.errors import OpRuntimeError
+from opshell.aten.rules import Aten, composite, decomposition, kernel
+from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.tensor import dtypes
 from opshell.tensor.dtypes import Array, DType, NumpyType
 from opshell.tensor.geometry import Shape, wrap_dim
@@ -63,6 +63,8 @@ def nansum(self: Array, dim: Dims, keepdim: bool, dtype: NumpyType | None) -> An
 
 @composite("sum_to_size")
 def sum_to_size(aten: Aten, self: Tensor, size: list[int]) -> Any:
+    if not size:
+        return aten.sum.default(self)
     added = self.ndim - len(size)
     if added < 0 or any(new not in (1, old) for new, old in zip(size, self.shape[added:], strict=True)):
         raise OpRuntimeError(f"the shape {size} does not broadcast to {list(self.shape)}")
@@ -175,6 +177,32 @@ def norm_all_as(aten: Aten, self: Tensor, p: float | None, dtype: DType) -> Any:
     return aten.norm.ScalarOpt_dim_dtype(self, p, [], False, dtype=dtype)
 
 
+@composite("linalg_norm", "linalg_norm.ord_str")
+def linalg_norm(aten: Aten, self: Tensor, order: Any, dim: Dims, keepdim: bool, dtype: DType | None) -> Any:
+    count = len(axes_of(self.shape, dim))
+    if order is None or (count == 2 if order == "fro" else count == 1 and not isinstance(order, str)):
+        return aten.linalg_vector_norm(self, 2 if order in (None, "fro") else order, dim, keepdim, dtype=dtype)
+    message = f"the embedded engine has no norm of order {order!r} over {count} dimensions"
+    raise UnsupportedError(message, hint="use linalg_vector_norm, or `opshell --torch`")
+
+
+@composite("dist")
+def dist(aten: Aten, self: Tensor, other: Tensor, p: float) -> Any:
+    return aten.norm.Scalar(self - other, p)
+
+
+def _trace_shape(self: Array) -> Array:
+    if self.ndim != 2:
+        raise OpRuntimeError(f"trace takes a matrix, not {self.ndim} dimensions")
+    return blank([], sum_type(self.dtype))
+
+
+@kernel("trace", meta=_trace_shape)
+def trace(self: Array) -> Any:
+    _trace_shape(self)
+    return sum_(self.diagonal(), None, False, None)
+
+
 @composite("logsumexp")
 def logsumexp(aten: Aten, self: Tensor, dim: list[int], keepdim: bool) -> Any:
     values = self if self.dtype.category >= dtypes.FLOATING else self.float()
@@ -201,6 +229,15 @@ def _truth(function: np.ufunc, name: str) -> None:
         return blank(shape, self.dtype if self.dtype == np.uint8 else BOOL)
 
     kernel(f"{name}.dims", meta=shape_rule)(along_several)
+
+    @decomposition(f"{name}.dims")
+    def one_by_one(aten: Aten, self: Tensor, dim: Dims, keepdim: bool) -> Any:
+        axes = () if dim == [] else axes_of(self.shape, dim)
+        if not axes:
+            return call(aten, f"{name}.dim", self.unsqueeze(-1), -1, False)
+        for axis in sorted(axes, reverse=True):
+            self = call(aten, f"{name}.dim", self, axis, keepdim)
+        return self
 
 
 _truth(np.logical_or, "any")

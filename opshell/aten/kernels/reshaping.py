@@ -8,7 +8,7 @@ from typing import Any
 
 from opshell.aten.rules import Aten, composite
 from opshell.errors import OpIndexError, OpRuntimeError
-from opshell.tensor.dtypes import MemoryFormat, contiguous_format
+from opshell.tensor.dtypes import INTEGRAL, MemoryFormat, contiguous_format
 from opshell.tensor.geometry import broadcast_shapes, infer_size, view_strides, wrap_dim, wrap_dims
 from opshell.tensor.tensor import Tensor
 
@@ -73,7 +73,9 @@ def narrow(aten: Aten, self: Tensor, dim: int, start: int, length: int) -> Any:
 
 @composite("narrow.Tensor")
 def narrow_from_tensor(aten: Aten, self: Tensor, dim: int, start: Tensor, length: int) -> Any:
-    return aten.narrow.default(self, dim, start.__index__(), length)
+    if start.ndim or start.dtype.category != INTEGRAL:
+        raise OpRuntimeError("the start must be a zero-dimensional tensor of an integer dtype")
+    return aten.narrow.default(self, dim, start.item(), length)
 
 
 def _require_parts(count: int) -> None:

@@ -1,4 +1,4 @@
-"""Random integers, permutations and choices, and normal numbers with given means."""
+"""Random integers, permutations and choices, and further distributions."""
 
 from __future__ import annotations
 
@@ -88,6 +88,23 @@ def randperm_out(runtime: Runtime, n: int, generator: object, out: Tensor) -> Te
     if not resize_(runtime, out, [n], None).is_meta:
         out._array[...] = runtime.random.permutation(n)
     return out
+
+
+@primitive("exponential_")
+def exponential_(runtime: Runtime, self: Tensor, rate: float, generator: object) -> Tensor:
+    if not self.is_floating_point() or not rate > 0:
+        raise OpRuntimeError(
+            f"exponential_ needs floating point numbers and a positive rate, not {self.dtype} and {rate}"
+        )
+    require_writable(self)
+    if not self.is_meta:
+        self._array[...] = runtime.random.exponential(1 / rate, self.shape)
+    return self
+
+
+@composite("exponential")
+def exponential(aten: Aten, self: Tensor, rate: float, generator: object) -> Any:
+    return aten.exponential_.default(aten.empty_like.default(self), rate)
 
 
 @composite("normal.float_float")

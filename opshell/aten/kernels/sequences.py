@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opshell.aten.composing import call
 from opshell.aten.kernels.creation import allocate
 from opshell.aten.kernels.memory import resize_
 from opshell.aten.rules import Aten, composite, primitive
 from opshell.errors import OpRuntimeError
 from opshell.tensor import dtypes
-from opshell.tensor.dtypes import Array
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
@@ -46,41 +48,41 @@ def logspace(aten: Aten, start: float, end: float, steps: int, base: float, *opt
     return aten.logspace.out(start, end, steps, base, out=allocate(aten, [0], *options))
 
 
+def _number(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    if value.ndim:
+        raise OpRuntimeError(f"an end must be zero-dimensional, not of the shape {list(value.shape)}")
+    return 0 if value.is_meta else value.item()
+
+
 def _between_tensors(name: str) -> None:
     @composite(f"{name}.Tensor_Tensor", f"{name}.Tensor_Scalar", f"{name}.Scalar_Tensor")
     def from_tensors(aten: Aten, start: Any, end: Any, *rest: Any) -> Any:
-        ends = [each.item() if isinstance(each, Tensor) else each for each in (start, end)]
-        return getattr(aten, name).default.dispatch([*ends, *rest])
+        return call(aten, name, _number(start), _number(end), *rest)
 
 
 _between_tensors("linspace")
 _between_tensors("logspace")
 
 
-def _has_room_for(runtime: Runtime, out: Tensor, steps: int) -> bool:
+def _spaced(runtime: Runtime, spacing: Callable[..., Any], start: float, end: float, steps: int, out: Tensor) -> Tensor:
     if steps < 0:
         raise OpRuntimeError(f"there cannot be {steps} steps")
     if out.numel() != steps:
         resize_(runtime, out, [steps], None)
-    return not out.is_meta
-
-
-def _store(values: Array, out: Tensor) -> None:
-    with np.errstate(all="ignore"):
-        out._array[...] = values.reshape(out.shape)
+    if not out.is_meta:
+        ends = (start, end) if out.dtype.category >= dtypes.FLOATING else (np.trunc(start), np.trunc(end))
+        with np.errstate(all="ignore"):
+            out._array[...] = spacing(*ends, steps).reshape(out.shape)
+    return out
 
 
 @primitive("linspace.out")
 def linspace_out(runtime: Runtime, start: float, end: float, steps: int, out: Tensor) -> Tensor:
-    if _has_room_for(runtime, out, steps):
-        start, end = (start, end) if out.dtype.category >= dtypes.FLOATING else (int(start), int(end))
-        _store(np.linspace(start, end, steps), out)
-    return out
+    return _spaced(runtime, np.linspace, start, end, steps, out)
 
 
 @primitive("logspace.out")
 def logspace_out(runtime: Runtime, start: float, end: float, steps: int, base: float, out: Tensor) -> Tensor:
-    if _has_room_for(runtime, out, steps):
-        with np.errstate(all="ignore"):
-            _store(np.logspace(start, end, steps, base=base), out)
-    return out
+    return _spaced(runtime, partial(np.logspace, base=base), start, end, steps, out)

@@ -1,0 +1,10 @@
+"""Random numbers do not depend on what they overwrite, and no gradient flows through the drawing."""
+
+from __future__ import annotations
+
+from opshell.aten.formulas import derivative
+
+derivative("multinomial", "randint_like", "randint_like.low_dtype")
+derivative("random", "random.from", "random.to", "exponential", self=lambda aten, grad: aten.zeros_like(grad))
+derivative("normal.Tensor_float", "normal.Tensor_Tensor", mean=lambda aten, grad: aten.zeros_like(grad))
+derivative("normal.float_Tensor", "normal.Tensor_Tensor", std=lambda aten, grad: aten.zeros_like(grad))
