@@ -46,7 +46,11 @@ def _change_lines(change: Change, short: bool) -> Iterator[Line]:
     mark, role = _MARKS[change.kind]
     indent = "  " * min(change.depth, _DEEPEST)
     calls = _calls(old, new)
-    name = [(indent, ""), (op_name(site.op, short), role), *([(f" ×{calls}", "mark")] if calls != "1" else [])]
+    name = [
+        (indent, ""),
+        (op_name(site.op, short), role if new else "dim"),
+        *([(f" ×{calls}", "mark")] if calls != "1" else []),
+    ]
     time_role = "dim" if change.kind == "same" else "mark" if gain > 0 else "good"
     times = joined([[cells[0]], [cells[1]], [(difference, time_role)]], (" ", ""))
     yield [*times, (f"  {mark} ", role), *joined([name, [(site.key, "key")], origin_cell(site, short)])]

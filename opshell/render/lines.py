@@ -61,7 +61,8 @@ def pad(line: Line, width: int, *, right: bool = False) -> Line:
 def clip(line: Line, width: int | None) -> Line:
     if width is None or width_of(line) <= width:
         return line
-    clipped, room = [], max(width - 1, 0)
+    clipped: Line = []
+    room = max(width - 1, 0)
     for text, role in line:
         if text_width(text) > room:
             return [*clipped, (_head(text, room) + "…", role)]

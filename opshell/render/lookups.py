@@ -75,7 +75,7 @@ def draw_keys(keys: KeyList, width: int | None) -> Iterator[Line]:
     yield from wrap([(keys.title, "title")], width, 2)
     rows: list[list[Line]] = []
     for row in keys.rows:
-        state = [(row.state, "good" if row.state == "included" else "mark")] if row.state else []
+        state: Line = [(row.state, "good" if row.state == "included" else "mark")] if row.state else []
         rows.append([[(row.key, "key")], state, [(row.about, "dim")]])
     yield from columns(rows, (), width, 2)
     for note in keys.notes:

@@ -56,7 +56,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
-    """Align the columns if they fit. `marks` is room before each name."""
+    """Align as many of the columns as fit. `marks` is room before each name."""
     short = is_narrow(width)
     longest_ns = max((node.total_ns for node in nodes), default=0)
     layout = Layout(width or _LONGEST_LINE, short, 5 if short else BAR_CELLS, longest_ns)
@@ -67,9 +67,10 @@ def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
             key = max(key, len(row.node.hop.site.key))
             origin = max(origin, width_of(origin_cell(row.node.hop.site, short)))
     origin = min(origin, _USUAL_ORIGIN) if short else origin
-    if layout.margin + name + key + origin + 2 * len(GAP) > layout.width:
+    room = layout.width - layout.margin - name - key - 2 * len(GAP)
+    if room < origin:
         return layout
-    return layout._replace(name=name, key=key, origin=origin)
+    return layout._replace(name=name, key=key, origin=origin if room >= origin + 2 * _LEAST_FOR_ARGUMENTS else 0)
 
 
 def heading(layout: Layout) -> Line:

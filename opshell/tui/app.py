@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar
@@ -32,6 +32,7 @@ from opshell.tui.transcript import Typed
 from opshell.tui.workbench import PANE_KEYS, Workbench
 
 _POLL_SECONDS = 0.025
+_UNDISTURBED_SECONDS = 0.1
 _SLOW_SECONDS = 0.3
 
 
@@ -56,6 +57,7 @@ class WorkbenchApp(App[None]):
         self._journal = Journal()
         self._abandoned: list[Abandoned] = []
         self._survey = Survey()
+        self._survey_is_due = False  # it waits a moment, since one command is often followed by another
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()  # each with what follows it
         self._busy_since = 0.0
         self._given_at_start = 0  # statements that came from FILE and --load, and need no saving
@@ -66,7 +68,7 @@ class WorkbenchApp(App[None]):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._jobs)
+        return bool(self._jobs) or self._survey_is_due
 
     def get_default_screen(self) -> Screen[None]:
         return self.bench
@@ -131,10 +133,11 @@ class WorkbenchApp(App[None]):
             if then is not None:
                 then(went_well)
             self.bench.follow_session(named_op)
-            if not self._jobs:
-                self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey)
+            self._survey_is_due = True
 
         self._submit(job, follow)
+        # Drawing meanwhile would take turns with the job for the interpreter, and those turns would show in its trace.
+        wait([self._jobs[-1][0]], timeout=_UNDISTURBED_SECONDS if len(self._jobs) == 1 else 0)
 
     def _reporting(self, work: Callable[[], bool]) -> bool:
         try:
@@ -161,6 +164,9 @@ class WorkbenchApp(App[None]):
         """The session's thread never touches the screen. It leaves output and results, and they are fetched here."""
         if not self.bench.is_running:
             return
+        if self._survey_is_due and not self._jobs:
+            self._survey_is_due = False
+            self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey)
         finished = []
         while self._jobs and self._jobs[0][0].done():
             finished.append(self._jobs.popleft())

@@ -12,6 +12,8 @@ from opshell.session import Session
 from opshell.tui.code_area import CodeArea
 from opshell.tui.kernel_text import kernel_script
 from opshell.tui.pane import Pane, Run
+from opshell.views import TraceView
+from opshell.workspace.history import quoted
 
 
 class EditorPane(Pane):
@@ -66,12 +68,15 @@ class EditorPane(Pane):
             if start == self._registered:
                 self._registered = text
             if traces := self.session.workspace.traces:
-                self.post_message(Run(_trace_command(traces[-1].call)))
+                self.post_message(Run(_trace_command(traces[-1])))
 
         if text.strip():
             self.post_message(Run(text.rstrip(), trace_again))
 
 
-def _trace_command(code: str) -> str:
-    is_block = code.lstrip("\n")[:1] in (" ", "\t")
-    return f"trace:\n{code}" if is_block else f"trace {code}"
+def _trace_command(view: TraceView) -> str:
+    flags = " --summary" * view.summary
+    flags += f" --op {quoted(view.op)}" if view.op else ""
+    flags += f" --depth {view.depth}" if view.depth else ""
+    is_block = view.call.lstrip("\n")[:1] in (" ", "\t", "#")
+    return f"trace{flags}:\n{view.call}" if is_block else f"trace{flags} {view.call}"

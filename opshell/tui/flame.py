@@ -29,7 +29,7 @@ class Block(NamedTuple):
 def flame_rows(nodes: Sequence[Node], width: int) -> list[list[Block]]:
     """The blocks of each level. Hops too short to see are left out, with all below them."""
     scale = width / (sum(node.total_ns for node in nodes) or 1)
-    rows = []
+    rows: list[list[Block]] = []
     families = [(0.0, nodes)]
     while True:
         row, below = [], []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opshell.engines.explain import explain
 from opshell.records import Call, Site, Step, Table, TableEntry
-from opshell.render.hops import caller_cell, name_cell
+from opshell.render.hops import caller_cell, failure, name_cell
 from opshell.render.lines import Line, columns, count, wrap
 from opshell.render.sources import shadow_line, source_line
 from opshell.render.times import duration
@@ -16,7 +16,8 @@ from opshell.tracing.folding import HopNode, Node
 
 def hop_details(node: Node, table: Table | None, width: int) -> Iterator[Line]:
     if not isinstance(node, HopNode):
-        return wrap([*name_cell(node, False), (f", in all {duration(node.total_ns)}", "dim")], width)
+        time = (f", in all {duration(node.total_ns)}\n", "dim")
+        return wrap([*name_cell(node, False), time, (failure(node), "error")], width)
     return columns(([[(title, "dim")], line] for title, line in _facts(node, table)), (), width)
 
 

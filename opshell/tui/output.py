@@ -65,11 +65,14 @@ class Mailbox:
     @contextmanager
     def as_standard_streams(self) -> Iterator[None]:
         """Catch `print`. The keyboard belongs to the screen, so `input` finds the end of a file."""
-        with ExitStack() as stack:
-            for name, stream in (("stdout", _Printed(self)), ("stderr", _Printed(self)), ("stdin", io.StringIO())):
-                stack.callback(setattr, sys, name, getattr(sys, name))
-                setattr(sys, name, stream)
+        ours = {"stdout": _Printed(self), "stderr": _Printed(self), "stdin": io.StringIO()}
+        theirs = {name: getattr(sys, name) for name in ours}
+        vars(sys).update(ours)
+        try:
             yield
+        finally:
+            # Textual replaces them too, and may have put the real ones back already.
+            vars(sys).update({name: theirs[name] for name in ours if getattr(sys, name) is ours[name]})
 
     @contextmanager
     def as_file_descriptors(self) -> Iterator[None]:
@@ -123,3 +126,7 @@ class _Printed(io.TextIOBase):
 
     def fileno(self) -> int:
         return 1
+
+    @property
+    def buffer(self) -> io.FileIO:
+        return io.FileIO(self.fileno(), "w", closefd=False)

@@ -105,8 +105,6 @@ class TablePane(Pane):
 def _kernel_lines(workspace: Workspace, entry: TableEntry, width: int) -> Iterator[Line]:
     origin = source_line(entry.source, entry.fallthrough) or entry_origin(entry)
     yield from wrap([(entry.key, "key"), ("  ", ""), *origin], width, 2)
-    for shadowed in entry.shadowed:
-        yield from wrap(shadow_line(shadowed), width, 2)
     if entry.source is None:
         yield [("Press e to write one.", "dim")]
     elif text := kernel_source(workspace, entry.source):
@@ -114,3 +112,5 @@ def _kernel_lines(workspace: Workspace, entry: TableEntry, width: int) -> Iterat
             yield from wrap(line, width, 8)
     elif not entry.fallthrough:
         yield from wrap([(entry.source.file or "It has no Python source to show.", "dim")], width)
+    for shadowed in entry.shadowed:
+        yield from wrap(shadow_line(shadowed), width, 2)

@@ -108,7 +108,7 @@ class TracePane(Pane):
         self._starts_open = next(islice(walk(self._roots, 0), _MOST_ROWS_OPENED, None), None) is None
         self._toggled = set()
         self._lay_out()
-        self._list_rows(None)
+        self._list_rows(_raising(self._roots))
         self._show_view()
 
     def _show_view(self) -> None:
@@ -148,6 +148,12 @@ class TracePane(Pane):
         return self._starts_open != (node in self._toggled)
 
     def _list_rows(self, selected: Node | None) -> None:
+        """Put the cursor on a node, and open the way to it."""
+        above = selected and selected.parent
+        while above is not None:
+            if not self._is_open(above):
+                self._toggled ^= {above}
+            above = above.parent
         self._rows = list(walk(self._roots, self._layout_of_rows.deepest, self._is_open))
         self.hops.fill(len(self._rows), next((y for y, row in enumerate(self._rows) if row.node is selected), 0))
         self.show_details()
@@ -185,11 +191,6 @@ class TracePane(Pane):
         self.hops.focus()
 
     def _go_to(self, node: Node) -> None:
-        above = node.parent
-        while above is not None:
-            if not self._is_open(above):
-                self._toggled ^= {above}
-            above = above.parent
         self._list_rows(node)
         self._announce()
 
@@ -258,3 +259,12 @@ class TracePane(Pane):
 
     def action_edit(self) -> None:
         self._announce("editor")
+
+
+def _raising(nodes: Sequence[Node]) -> Node | None:
+    """The row where the exception that ended the trace began."""
+    found = None
+    while nodes and nodes[-1].hops[0].error and not (found and failure(found)):
+        found = nodes[-1]
+        nodes = found.children
+    return found

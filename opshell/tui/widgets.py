@@ -53,8 +53,8 @@ class Lines(ScrollView):
         if self.text_selection and (span := self.text_selection.get_span(index)):
             text.stylize(role_styles(self.app)["cursor"], span[0], None if span[1] < 0 else span[1])
         style = self.line_style(index)
-        strip = Strip(text.render(self.app.console)).apply_style(style)
-        return strip.crop_extend(0, self.size.width, style).apply_offsets(0, index)
+        strip = Strip(text.render(self.app.console)).apply_style(style).crop_extend(0, self.size.width, style)
+        return strip.apply_offsets(0, index) if self.ALLOW_SELECT else strip
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract(self.text), "\n"
@@ -136,7 +136,10 @@ class Picker(Lines, can_focus=True):
 
     def _reveal_cursor(self) -> None:
         if self.size.height:
-            self.scroll_to_region(Region(0, self.cursor, 1, 1), animate=False, immediate=True, force=True)
+            margin = min(self.size.height // 4, 3)
+            self.scroll_to_region(
+                Region(0, self.cursor - margin, 1, 2 * margin + 1), animate=False, immediate=True, force=True
+            )
 
     def action_move(self, lines: int) -> None:
         if self.line_count:

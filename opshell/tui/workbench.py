@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.screen import Screen
+from textual.widget import Widget
 from textual.widgets import Footer
 
 from opshell.render.lines import Line
@@ -24,6 +25,7 @@ from opshell.tui.trace import TracePane
 from opshell.tui.widgets import Chips
 
 PANE_KEYS = {"ops": "F2", "table": "F3", "trace": "F4", "editor": "F5", "backend": "F6"}
+_DOING = {"console": "typing", "editor": "editing"}  # on a narrow screen, it decides the console's height
 _MEDIUM_COLUMNS = 120
 _WIDE_COLUMNS, _WIDE_ROWS = 170, 40
 
@@ -77,9 +79,9 @@ class Workbench(Screen[None]):
         else:
             mode, shown = "narrow", {"console", self._recent[0]}
         grid = self.query_one("#panes")
-        grid.set_classes([mode, "typing" if self._current == "console" else "looking"])
+        grid.set_classes([mode, _DOING.get(self._current, "looking")])
         if grid.children.index(self.console) != (place := 3 if mode == "wide" else len(self.panes) - 1):
-            order = [pane for pane in self.panes.values() if pane is not self.console]
+            order: list[Widget] = [pane for pane in self.panes.values() if pane is not self.console]
             order.insert(place, self.console)
             grid.sort_children(key=order.index)
         for name, pane in self.panes.items():
@@ -113,6 +115,9 @@ class Workbench(Screen[None]):
         self._current = name
         self.bring_forward(name)
         self.panes[name].take_focus()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return (action, parameters) != ("open", ("console",)) or not self.console.has_focus_within
 
     def action_zoom(self) -> None:
         self._zoomed = not self._zoomed

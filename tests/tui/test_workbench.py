@@ -5,14 +5,16 @@ import sys
 
 import pytest
 import yaml
-from support.terminal import Terminal
+from support.terminal import PATIENCE_SECONDS, Terminal
 from support.traces import hop, trace_of
 from support.workbench import workbench
 
+from opshell import Session
 from opshell.session.input_history import load_inputs
 from opshell.session.recovery import abandoned
 from opshell.tracing.folding import fold
 from opshell.tui.flame import flame_rows
+from opshell.tui.kernel_text import kernel_script
 from opshell.tui.ops import matching
 
 SCRIPT = """\
@@ -168,9 +170,6 @@ async def test_the_tree_folds_and_answers_the_mouse(script):
     ],
 )
 def test_the_editor_starts_from_text_that_registers_the_same_kernel(setup, script_text):
-    from opshell import Session
-    from opshell.tui.kernel_text import kernel_script
-
     session = Session()
     session.run(f"define f(Tensor x) -> Tensor\n{setup}")
     entries = session.workspace.engine.table("user::f").entries
@@ -213,6 +212,25 @@ async def test_the_console_completes_hints_and_remembers():
         assert entry.text == "table add.Tensor"
         await user.press("ctrl+c", "ctrl+r", "b", "o", "enter")
         assert entry.text.startswith("print('[bold]'")
+
+
+@piloted
+async def test_a_trace_that_raised_opens_at_the_hop_that_did():
+    async with workbench() as user:
+        await user.run("define f(Tensor x) -> Tensor\nimpl f CPU lambda x: 1 / 0\ntrace f(ones(2) + 1)")
+        assert user.bench.trace.selected_site[:2] == ("user::f", "CPU")
+        assert "raised   ZeroDivisionError" in user.bench.trace.details.text
+
+
+@piloted
+async def test_repeats_unfold_and_an_edit_repeats_a_block():
+    async with workbench() as user:
+        await user.run("define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x")
+        await user.run("trace --op f:\n    for _ in range(3):\n        f(ones(1))")
+        hops = user.bench.trace.hops
+        assert (hops.line_count, "×3" in hops.text) == (2, True)
+        await user.press("f4", "u", "n", "e", "ctrl+s")
+        assert (user.bench.trace.view.number, hops.line_count) == (2, 6)
 
 
 @pytest.mark.parametrize("slow", ["while True: pass", "import time; time.sleep(600)"])
@@ -293,6 +311,7 @@ def test_in_a_real_terminal(flags, script, request):
         terminal.send("\x1bOS")
         terminal.wait_for("key set")
         terminal.send("\x11")
+        terminal.process.expect_exact("the next start will offer it back", timeout=PATIENCE_SECONDS)
         assert terminal.exit_code() == 0
     assert "os.write" in abandoned()[0].statements[-1]
 
