@@ -30,6 +30,21 @@ model.train("cpu")
 print(sys.argv[1:], torch.accelerator.is_available())
 sys.exit(3)
 """
+MIXED = """
+import torch
+from torch.utils.checkpoint import checkpoint
+
+@torch.library.custom_op("demo::f", mutates_args=(), device_types="cpu")
+def f(x: torch.Tensor) -> torch.Tensor:
+    return x.cosh()
+
+f.register_autograd(lambda context, grad: grad.tan())
+x = torch.ones(2, 2, requires_grad=True)
+with torch.autocast("cpu"):
+    y = x @ torch.ones(2, 2)
+checkpoint(torch.tanh, f(y), use_reentrant=False).backward(torch.ones_like(y))
+torch.zeros(2, layout=torch.sparse_coo)
+"""
 SESSION = """
 import json, sys
 sys.path.insert(0, ".")
@@ -75,6 +90,15 @@ def test_a_call_lists_what_really_falls_back(session_lines, fell_back):
     expected = {"bmm", "_softmax", "_softmax_backward_data", "native_batch_norm", "convolution_backward_overrideable"}
     assert {f"aten::{op}" for op in expected} <= set(fell_back)
     assert "aten::gelu_backward" not in fell_back
+
+
+def test_a_program_with_autocast_custom_ops_and_checkpoints(folder):
+    (folder / "empty.yaml").write_text("backend: XLA\ncpp_namespace: b\nsupported: []\n")
+    (folder / "mixed.py").write_text(MIXED)
+    done = opshell("coverage", "--json", "empty.yaml", "mixed.py", cwd=folder)
+    report = json.loads(done.stdout)
+    assert report["missing"] == {"aten::mm": 2, "demo::f": 1, "aten::tan": 1, "aten::tanh": 1, "aten::tanh_backward": 1}
+    assert ["sparse" in note for note in report["notes"]] == [True]
 
 
 def test_a_program_lists_what_really_falls_back_but_for_the_yamls_ops(folder, fell_back):

@@ -113,7 +113,7 @@ class CallLog:
 
     def _kind_of(self, invocation: Invocation) -> _Kind | None:
         op, keys, args, kwargs, _ = invocation
-        if op.startswith("profiler::"):
+        if op.startswith(("profiler::", "aten::set_.source_Storage")):  # no kernel's work, and a storage cannot move
             return None
         differentiable = torch.is_grad_enabled() and bool(keys.raw_repr() & key_bits.AUTOGRAD)
         try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from opshell.dispatch.precedence import build_table, candidates
@@ -106,11 +105,13 @@ def _forget_fallbacks(event: registry.Event, op: str) -> None:
 registry.observers.append(_forget_fallbacks)
 
 
-def _read(op: str, pattern: re.Pattern[str], dump: str) -> Iterable[Registration]:
-    for line in dump.split("\n"):
-        match = pattern.fullmatch(line)
-        if match and private.HIDDEN_FILE not in match["place"]:
-            yield Registration(op, match["key"], _source(match["place"]), "fallthrough" in (match["flags"] or ""))
+@functools.lru_cache(maxsize=512)  # a trace asks for each of an op's keys in turn
+def _read(op: str, pattern: re.Pattern[str], dump: str) -> tuple[Registration, ...]:
+    return tuple(
+        Registration(op, match["key"], _source(match["place"]), "fallthrough" in (match["flags"] or ""))
+        for match in map(pattern.fullmatch, dump.split("\n"))
+        if match and private.HIDDEN_FILE not in match["place"]
+    )
 
 
 @functools.lru_cache(maxsize=4096)
