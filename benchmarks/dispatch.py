@@ -21,6 +21,7 @@ def measure() -> list[Ratio]:
         library.impl("f", lambda x: x, "CPU")
     ours, theirs = names["ops"].bench.f, torch.ops.bench.f
     x, y = names["ones"](8), torch.ones(8)
+    leaf, torch_leaf = names["ones"](8, requires_grad=True), torch.ones(8, requires_grad=True)
 
     def trace() -> None:
         recorder = Recorder()
@@ -36,9 +37,11 @@ def measure() -> list[Ratio]:
 
     calling = best_times(lambda: ours(x), lambda: theirs(y))
     adding = best_times(lambda: x + x, lambda: y + y)
+    recording = best_times(lambda: leaf + leaf, lambda: torch_leaf + torch_leaf)
     tracing = (seconds / TRACED_CALLS for seconds in best_times(trace, debug_mode))
     return [
         Ratio("a call reaches a Python kernel", "`torch.ops` with `Library.impl`", *calling, bar=0.6, goal=0.35),
         Ratio("`x + x`, 8 elements", "PyTorch", *adding, bar=2, goal=1),
+        Ratio("`x + x`, recording a gradient", "PyTorch", *recording),
         Ratio("tracing an op, embedded", "DebugMode", *tracing, bar=0.2, goal=0.05),
     ]

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opshell.dispatch.keys import NEEDS_GRAD
 from opshell.dispatch.threads import KeyGuard
 from opshell.errors import OpRuntimeError
-from opshell.tensor.devices import Device
-from opshell.tensor.dtypes import DType
+from opshell.tensor.dtypes import NumpyType, dtype_of
 from opshell.tensor.geometry import Shape
 
 Edge = tuple["Node", int]  # a node, and which of its op's results
+Slot = tuple[Shape, NumpyType, int]  # the shape, dtype and keys of a result, which its gradient must match
 Gradients = Sequence[Any]  # tensors, or None for zero
 
 _sequence = itertools.count()
 
 
-class Slot(NamedTuple):
-    """What the gradient of one result must look like."""
-
-    shape: Shape
-    dtype: DType
-    device: Device
-
-
 class Node:
     """One recorded call. It turns the gradients of its results into one for each of its edges."""
+
+    hooks: dict[int, list[Callable[[Any], Any]]] | None = None  # by slot
 
     def __init__(self, label: str, edges: Sequence[Edge | None]) -> None:
         self.label = label
         self.edges = edges
         self.slots: list[Slot] = []
-        self.hooks: dict[int, list[Callable[[Any], Any]]] = {}
         self.sequence = next(_sequence)
 
     def name(self) -> str:
@@ -52,13 +46,13 @@ class Node:
     def release(self) -> None:
         """Let go of the saved tensors."""
 
-    def add_slot(self, tensor: Any) -> int:
-        self.slots.append(Slot(tensor.shape, tensor.dtype, tensor.device))
-        return len(self.slots) - 1
+    def add_slot(self, tensor: Any) -> None:
+        self.slots.append((tensor._array.shape, tensor._array.dtype, tensor._keys))
 
     def adopt(self, result: Any) -> None:
         """Become the history of one more result."""
-        result.grad_fn, result.output_nr = self, self.add_slot(result)
+        result.grad_fn, result.output_nr = self, len(self.slots)
+        self.add_slot(result)
         result._keys |= NEEDS_GRAD
 
     def __repr__(self) -> str:
@@ -68,12 +62,17 @@ class Node:
 class AccumulateGrad(Node):
     def __init__(self, leaf: Any) -> None:
         super().__init__("AccumulateGrad", ())
-        self.variable = leaf
+        self._leaf = weakref.ref(leaf)  # the leaf holds this node
         self.add_slot(leaf)
 
+    @property
+    def variable(self) -> Any:
+        return self._leaf()
+
     def apply(self, grads: Gradients) -> Gradients:
-        if self.variable.requires_grad:
-            accumulate(self.variable, _after_hooks(self.variable._hooks or (), grads[0]))
+        leaf = self.variable
+        if leaf is not None and leaf.requires_grad:
+            accumulate(leaf, grads[0])
         return ()
 
 
@@ -108,7 +107,7 @@ def _walk(start: Edge, gradient: Any, retain_graph: bool) -> None:
     ready = [(-first.sequence, first)]
     while ready:
         _, node = heapq.heappop(ready)
-        grads = {slot: _after_hooks(node.hooks.get(slot, ()), grad) for slot, grad in arrived.pop(node, {}).items()}
+        grads = {slot: _after_hooks(node, slot, grad) for slot, grad in arrived.pop(node, {}).items()}
         outgoing = node.apply([grads.get(slot) for slot in range(len(node.slots))]) if grads else ()
         if not retain_graph:
             node.release()
@@ -136,8 +135,8 @@ def _count_feeders(first: Node) -> Counter[Node]:
     return feeders
 
 
-def _after_hooks(hooks: Sequence[Callable[[Any], Any]], grad: Any) -> Any:
-    for hook in list(hooks):
+def _after_hooks(node: Node, slot: int, grad: Any) -> Any:
+    for hook in list(node.hooks.get(slot, ())) if node.hooks else ():
         replacement = hook(grad)
         grad = grad if replacement is None else replacement
     return grad
@@ -145,7 +144,7 @@ def _after_hooks(hooks: Sequence[Callable[[Any], Any]], grad: Any) -> Any:
 
 def _fitted(grad: Any, edge: Edge, label: str) -> Any:
     """A gradient summed over what was broadcast, in the dtype and on the device of the tensor that it is for."""
-    shape, dtype, device = edge[0].slots[edge[1]]
+    shape, numpy_type, keys = edge[0].slots[edge[1]]
     if not hasattr(grad, "_keys"):
         raise OpRuntimeError(f"{label} gave {type(grad).__name__} for a gradient, which is a tensor or None")
     if grad.shape != shape:
@@ -155,4 +154,5 @@ def _fitted(grad: Any, edge: Edge, label: str) -> Any:
         dims = [dim for dim, had in enumerate(grad.shape) if dim < added or had != shape[dim - added]]
         grad = grad.sum(dims, keepdim=True)
         grad = grad.view(shape) if added else grad
+    dtype, device = dtype_of(numpy_type), grad._runtime.device_of(keys)
     return grad if grad.dtype is dtype and grad.device is device else grad.to(device, dtype)

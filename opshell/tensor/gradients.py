@@ -28,8 +28,8 @@ class TensorGradients(TensorMemory):
     _base: Any = None  # the tensor that this one is a view of, never a view itself
     _write_ban = ""  # why autograd could not follow a write to this view
     _counter: VersionCounter | None = None
-    _accumulator: weakref.ref[Node] | None = None
-    _hooks: list[Callable[[Any], Any]] | None = None  # a leaf's; the others' are on their nodes
+    _accumulator: Edge | None = None  # where a leaf's gradient goes
+    _accumulated_for: object = None
 
     @property
     def requires_grad(self) -> bool:
@@ -90,12 +90,12 @@ class TensorGradients(TensorMemory):
 
     def register_hook(self, hook: Callable[[Any], Any]) -> Handle:
         """Call `hook(grad)` with this tensor's gradient. What it returns, unless None, replaces that."""
-        if not self.requires_grad:
+        edge = self._edge()
+        if edge is None:
             raise OpRuntimeError("this tensor does not require gradients, so none will reach it")
-        if self.grad_fn is None:
-            hooks = self._hooks = self._hooks or []
-        else:
-            hooks = self.grad_fn.hooks.setdefault(self.output_nr, [])
+        node, slot = edge
+        node.hooks = node.hooks or {}
+        hooks = node.hooks.setdefault(slot, [])
         hooks.append(hook)
         return Handle(lambda: hooks.remove(hook))
 
@@ -123,10 +123,10 @@ class TensorGradients(TensorMemory):
             return self.grad_fn, self.output_nr
         if not self._keys & NEEDS_GRAD:
             return None
-        node = self._accumulator() if self._accumulator else None
-        if node is None:
+        if self._accumulated_for is not self._array:  # a new leaf, or one whose shape may have changed
             from opshell.tensor.backward import AccumulateGrad
 
             node = AccumulateGrad(self)
-            self._accumulator = weakref.ref(node)
-        return node, 0
+            node.hooks = self._accumulator[0].hooks if self._accumulator else None
+            self._accumulator, self._accumulated_for = (node, 0), self._array
+        return self._accumulator

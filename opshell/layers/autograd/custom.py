@@ -9,12 +9,13 @@ from typing import Any
 from opshell.dispatch.keys import NEEDS_GRAD
 from opshell.dispatch.operator import Kernel, Operator, Route, excluding
 from opshell.errors import OpRuntimeError
+from opshell.layers.autograd.formula_nodes import zeros_for_missing
 from opshell.layers.autograd.kernels import below_autograd
-from opshell.layers.autograd.recording import edge_of, is_differentiable, members, zeros_for_missing
-from opshell.layers.autograd.saved import SavedValues, without_history
+from opshell.layers.autograd.recording import edge_of, is_differentiable, members
+from opshell.layers.autograd.saved import SavingNode, without_history
 from opshell.records import Source
 from opshell.tensor.array_kernels import map_tensors, tensors_in
-from opshell.tensor.backward import Gradients, Node
+from opshell.tensor.backward import Gradients
 from opshell.tensor.runtime import runtime_of
 from opshell.tensor.tensor import Tensor
 
@@ -51,7 +52,7 @@ def autograd_kernel(backward: Function, setup_context: Function | None, source: 
     return Kernel(link, source)
 
 
-class CustomNode(Node):
+class CustomNode(SavingNode):
     def __init__(self, op: Operator, backward: Function, values: Sequence[Any]) -> None:
         edges = [[edge_of(item) for item in members(value)] for value in values]
         super().__init__(f"GeneratedBackwardFor_{str(op).replace('.', '_')}", list(itertools.chain(*edges)))
@@ -63,7 +64,6 @@ class CustomNode(Node):
             for each, count in zip(edges, self._counts, strict=True)
         ]
         self._context = Context(tuple(needs[: op.signature.positional]))
-        self._saved = SavedValues()
         self._result_slots: list[Any] = []  # for each return its slot, a list of slots, or None
 
     def record(self, forward: Route, setup_context: Function | None, values: Sequence[Any]) -> Any:
@@ -79,7 +79,7 @@ class CustomNode(Node):
         for returned in [result] if len(op.schema.returns) == 1 else result or ():
             slots = [self._adopt(item) for item in members(returned)]
             self._result_slots.append(slots if type(returned) is list else slots[0])
-        self._saved.save("tensors", context.saved_tensors, self)
+        self.saved = self.pack(context.saved_tensors)
         context.saved_tensors = context._constants = ()
         return result
 
@@ -94,12 +94,12 @@ class CustomNode(Node):
     def apply(self, grads: Gradients) -> Gradients:
         context = self._context
         if context._materialize:
-            grads = zeros_for_missing(self, grads, runtime_of(self._op).aten)
+            grads = zeros_for_missing(self, grads, runtime_of(self._op))
 
         def pick(slot: Any) -> Any:
             return list(map(pick, slot)) if type(slot) is list else None if slot is None else grads[slot]
 
-        context.saved_tensors = self._saved.unpack(self)["tensors"]
+        context.saved_tensors = tuple(self.unpack())
         try:
             return self._flattened(self._backward(context, *map(pick, self._result_slots)))
         finally:
@@ -119,6 +119,3 @@ class CustomNode(Node):
                 raise OpRuntimeError(f"the backward of {self._op.full_name} must give a list of {count} for a list")
             flat += [grad] if count is None else [None] * count if grad is None else grad
         return flat
-
-    def release(self) -> None:
-        self._saved.release()
