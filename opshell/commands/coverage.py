@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from opshell.backends.coverage import OVERRIDEABLE, BackendOps, CoverageReport, Tally, against_aten
 from opshell.commands.load_yaml import listed_ops
@@ -18,6 +20,9 @@ from opshell.tracing.recorder import Recorder
 if TYPE_CHECKING:
     from opshell.commands.invocation import Invocation
     from opshell.workspace.state import Workspace
+
+# Looking through all of ATen is slow, and the workbench asks after every change.
+_stock_found: WeakKeyDictionary[Engine, dict[tuple[Backend, int], list[str]]] = WeakKeyDictionary()
 
 
 def run(workspace: Workspace, invocation: Invocation) -> CoverageReport | Failed:
@@ -33,9 +38,7 @@ def run(workspace: Workspace, invocation: Invocation) -> CoverageReport | Failed
 def of_aten(workspace: Workspace) -> CoverageReport:
     backend, engine = workspace.require_backend(), workspace.engine
     ops = _backend_ops(workspace, backend)
-    # Kernels that came with the device count too: its memory and view ops, or all of the CPU's.
-    stock = {op for op in workspace.catalogue.native_names() if _has_stock_kernel(engine, op, backend.key)}
-    return against_aten(ops._replace(supported={*ops.supported, *stock}))
+    return against_aten(ops._replace(supported={*ops.supported, *_stock_ops(engine, backend)}))
 
 
 def of_call(
@@ -94,6 +97,17 @@ def _backend_ops(workspace: Workspace, backend: Backend) -> BackendOps:
     autograd = {kernel.op for kernel in kernels if kernel.key == backend.autograd_key}
     supported |= listed_ops(workspace, backend) - autograd
     return BackendOps(backend.name, workspace.catalogue, supported, autograd)
+
+
+def _stock_ops(engine: Engine, backend: Backend) -> list[str]:
+    """The ops whose kernels came with the device: its memory and view ops, or all of the CPU's."""
+    found = _stock_found.setdefault(engine, {})
+    state = (backend, len(sys.modules))  # an import can bring more
+    if state not in found:
+        found.clear()
+        found[state] = [op for op in engine.catalogue.native_names() if _has_stock_kernel(engine, op, backend.key)]
+        return found[state]
+    return [op for op in found[state] if _has_stock_kernel(engine, op, backend.key)]
 
 
 def _has_stock_kernel(engine: Engine, op: str, key: str) -> bool:

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from opshell.engines.pytorch.tracing.calls import describe_call
-from opshell.engines.pytorch.tracing.costs import hop_costs, rare_full_collections
+from opshell.engines.pytorch.tracing.costs import hop_costs
 from opshell.engines.pytorch.tracing.interception import intercepting
 from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
 from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.records import Call
+from opshell.tracing.garbage import rare_full_collections
 from opshell.tracing.recorder import Recorder
 
 

@@ -1,11 +1,8 @@
-"""The costs of a trace that a hook's clock cannot tell from a kernel's time."""
+"""What a hop costs in C++, where a hook's clock cannot tell it from the kernel's time."""
 
 from __future__ import annotations
 
 import functools
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
@@ -15,20 +12,6 @@ from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.tracing.recorder import Recorder
 
 _CALLS = 40
-_COLLECTIONS_BETWEEN_FULL_ONES = 1000
-
-
-@contextmanager
-def rare_full_collections() -> Iterator[None]:
-    """A full garbage collection walks the whole trace so far, and its pause would pass for some kernel's time."""
-    usual = gc.get_threshold()
-    rare = (*usual[:2], max(usual[2], _COLLECTIONS_BETWEEN_FULL_ONES))
-    try:
-        gc.set_threshold(*rare)
-        yield
-    finally:
-        if gc.get_threshold() == rare:
-            gc.set_threshold(*usual)
 
 
 @functools.cache
