@@ -51,6 +51,7 @@ class Slide(NamedTuple):
 
     def positions(self, stops: int) -> Array:
         """What each element of the window sees at each stop. Those in the padding are out of range."""
+        require_room((self.size, stops), np.intp().itemsize)
         return np.add.outer(np.arange(self.size) * self.dilation, np.arange(stops) * self.stride - self.padding)
 
 

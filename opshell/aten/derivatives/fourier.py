@@ -5,31 +5,24 @@ from __future__ import annotations
 from typing import Any
 
 from opshell.aten.formulas import derivative
+from opshell.aten.kernels.fourier import resized
 from opshell.aten.rules import Aten
 from opshell.tensor.dtypes import DType
 from opshell.tensor.tensor import Tensor
 
 
-def _resized(grad: Tensor, shape: tuple[int, ...], dim: int) -> Any:
-    """Cut off, or filled up with zeros, along one dimension."""
-    if grad.shape[dim] >= shape[dim]:
-        return grad.narrow(dim, 0, shape[dim])
-    whole = grad.new_zeros(shape)
-    whole.narrow(dim, 0, grad.shape[dim]).copy_(grad)
-    return whole
-
-
 def _of_signal(
     aten: Aten, grad: Tensor, self_shape: tuple[int, ...], self_dtype: DType, dim: list[int], normalization: int
 ) -> Any:
-    return aten._fft_c2c.default(_resized(grad, self_shape, dim[-1]), dim, normalization, False).to(self_dtype)
+    whole = resized(aten, grad, dim[-1], self_shape[dim[-1]])
+    return aten._fft_c2c.default(whole, dim, normalization, False).to(self_dtype)
 
 
 def _of_spectrum(aten: Aten, grad: Tensor, self_shape: tuple[int, ...], dim: list[int], normalization: int) -> Any:
     spectrum = aten._fft_r2c.default(grad, dim, normalization, True)
     mirrored = grad.shape[dim[-1]] - spectrum.shape[dim[-1]]  # these frequencies stand for their negatives too
     spectrum.narrow(dim[-1], 1, mirrored).mul_(2)
-    return _resized(spectrum, self_shape, dim[-1])
+    return resized(aten, spectrum, dim[-1], self_shape[dim[-1]])
 
 
 derivative("_fft_r2c", self=_of_signal)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opshell.aten.checked import checked, require_shape, same_dtype, same_floating
 from opshell.aten.pointwise import pointwise
-from opshell.aten.rules import Aten, composite
+from opshell.aten.rules import Aten, composite, decomposition
 from opshell.aten.special import erf
 from opshell.errors import OpRuntimeError
 from opshell.tensor.dtypes import Array
@@ -69,6 +69,12 @@ def silu_backward(grad: Array, self: Array) -> Any:
     return grad * gate * (1 + self * (1 - gate))
 
 
+@decomposition("silu_backward")
+def silu_backward_in_ops(aten: Aten, grad: Tensor, self: Tensor) -> Any:
+    gate = self.sigmoid()
+    return grad * gate * (1 + self * (1 - gate))
+
+
 @pointwise("mish")
 def mish(self: Array) -> Any:
     return self * np.tanh(_softplus(_fractional(self)))
@@ -78,6 +84,12 @@ def mish(self: Array) -> Any:
 def mish_backward(grad: Array, self: Array) -> Any:
     gate = np.tanh(_softplus(self))
     return grad * (gate + self * _sigmoid(self) * (1 - gate * gate))
+
+
+@decomposition("mish_backward")
+def mish_backward_in_ops(aten: Aten, grad: Tensor, self: Tensor) -> Any:
+    gate = aten.softplus.default(self).tanh()
+    return grad * (gate + self * self.sigmoid() * (1 - gate * gate))
 
 
 @pointwise("elu")

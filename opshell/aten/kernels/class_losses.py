@@ -134,7 +134,8 @@ def _against_probabilities(scores: Tensor, target: Tensor, weight: Any, reductio
     dim = _class_dim(scores.ndim)
     if smoothing > 0:
         target = target * (1 - smoothing) + smoothing / scores.size(dim)
-    return reduced(-_weighted(scores * target, weight).sum([dim]), reduction)
+    losses = -_weighted(scores * target, weight).sum([dim])
+    return losses.sum() / losses.numel() if reduction == MEAN else reduced(losses, reduction)
 
 
 def _against_all_classes(scores: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: int) -> Any:

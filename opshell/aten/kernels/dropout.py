@@ -75,7 +75,7 @@ def _store_masked(target: Array, values: Array, mask: Array, scale: float) -> No
     target[...] = values * mask * scale
 
 
-@pointwise("native_dropout_backward", operands=2)
+@pointwise("native_dropout_backward", operands=2, result="floating")
 def native_dropout_backward(grad: Array, mask: Array, scale: float) -> Any:
     return grad * mask * scale
 

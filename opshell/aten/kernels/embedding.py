@@ -10,6 +10,7 @@ from opshell.aten.checked import checked, require_ndim, require_shape, same_floa
 from opshell.aten.rules import Aten, composite
 from opshell.aten.taps import summed_into
 from opshell.errors import OpIndexError, OpRuntimeError, UnsupportedError
+from opshell.tensor.array_kernels import tensors_in
 from opshell.tensor.dtypes import Array, NumpyType
 from opshell.tensor.promotion import promote_types
 from opshell.tensor.storage import blank
@@ -67,8 +68,9 @@ def embedding_dense_backward(grad: Array, indices: Array, count: int, padding_id
 
 
 @composite("embedding_bag")
-def embedding_bag(aten: Aten, *arguments: Any) -> Any:
-    return aten._embedding_bag.default(*arguments)
+def embedding_bag(aten: Aten, weight: Tensor, *rest: Any) -> Any:
+    needs_gradient = any(tensor.requires_grad for tensor in tensors_in([weight, *rest]))
+    return (aten._embedding_bag if needs_gradient else aten._embedding_bag_forward_only).default(weight, *rest)
 
 
 @composite("embedding_bag.padding_idx")
@@ -76,7 +78,7 @@ def embedding_bag_with_padding(aten: Aten, weight: Tensor, *rest: Any) -> Any:
     *arguments, padding_idx = rest
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise OpRuntimeError(f"padding_idx {padding_idx} is out of range for a table of {len(weight)} rows")
-    return aten._embedding_bag.default(weight, *arguments, -1 if padding_idx is None else padding_idx % len(weight))
+    return embedding_bag(aten, weight, *arguments, -1 if padding_idx is None else padding_idx % len(weight))
 
 
 def _bag_shapes(weight: Array, indices: Array, offsets: Array, *options: Any) -> Any:
@@ -103,7 +105,7 @@ def _bag_of_each(offsets: Array, count: int) -> Any:
     return np.searchsorted(offsets, np.arange(count), "right") - 1
 
 
-@checked("_embedding_bag", "_embedding_bag_forward_only", shapes=_bag_shapes)
+@checked("_embedding_bag", shapes=_bag_shapes)
 def bags_of_rows(weight: Array, indices: Array, offsets: Array, *options: Any) -> Any:
     _, mode, _, factors, _, padding_idx = options
     promised, promised_bags, *_ = _bag_shapes(weight, indices, offsets, *options)
@@ -118,6 +120,18 @@ def bags_of_rows(weight: Array, indices: Array, offsets: Array, *options: Any) -
     else:
         result, chosen = summed_into(count, bags, rows) / np.maximum(sizes, 1)[:, None], sizes.copy()
     return result, all_bags[: len(promised_bags)], sizes, chosen
+
+
+def _forward_only_shapes(weight: Array, indices: Array, offsets: Array, *options: Any) -> Any:
+    """A sum leaves the last two results unused, and PyTorch then makes them as long as `offsets`."""
+    result, bags, *counts = _bag_shapes(weight, indices, offsets, *options)
+    return result, bags, *([blank(offsets.shape, bags.dtype)] * 2 if options[1] == SUM else counts)
+
+
+@checked("_embedding_bag_forward_only", shapes=_forward_only_shapes)
+def bags_without_gradient(weight: Array, indices: Array, offsets: Array, *options: Any) -> Any:
+    result, bags, *counts = bags_of_rows(weight, indices, offsets, *options)
+    return result, bags, *(np.zeros((2, len(offsets))) if options[1] == SUM else counts)
 
 
 def _largest_of_bags(count: int, bags: Array, indices: Array, rows: Array) -> tuple[Array, Array]:

@@ -1,16 +1,20 @@
-"""The Fourier transforms that PyTorch's fft functions are built on."""
+"""Fourier transforms."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
 from opshell.aten.checked import checked
+from opshell.aten.rules import Aten, composite
 from opshell.errors import OpRuntimeError
+from opshell.tensor import dtypes
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import wrap_dims
 from opshell.tensor.storage import blank
+from opshell.tensor.tensor import Tensor
 
 Norm = Literal["backward", "ortho", "forward"]
 
@@ -62,3 +66,73 @@ def complex_to_complex(self: Array, dims: list[int], normalization: int, forward
     if forward:
         return np.fft.fftn(self, axes=dims, norm=_FORWARD_NORMS[normalization])
     return np.fft.ifftn(self, axes=dims, norm=_INVERSE_NORMS[normalization])
+
+
+def resized(aten: Aten, self: Tensor, dim: int, length: int) -> Any:
+    """Cut off, or filled up with zeros, along one dimension."""
+    missing = length - self.shape[dim]
+    if missing <= 0:
+        return self.narrow(dim, 0, length) if missing else self
+    return aten.constant_pad_nd.default(self, [0, 0] * (self.ndim - 1 - dim % self.ndim) + [0, missing])
+
+
+def _prepared(aten: Aten, self: Tensor, lengths: list[int] | None, dims: list[int] | None) -> tuple[Any, list[int]]:
+    """The input at the lengths asked for, where -1 keeps one, and the dimensions to transform."""
+    count = self.ndim if lengths is None else len(lengths)
+    dims = list(wrap_dims(range(-count, 0) if dims is None else dims, self.ndim))
+    if not self.ndim or not dims or (lengths is not None and len(lengths) != len(dims)):
+        raise OpRuntimeError(f"cannot transform the dimensions {dims} of {list(self.shape)} at the lengths {lengths}")
+    self = self if self.dtype.category >= dtypes.FLOATING else self.float()
+    for dim, length in zip(dims, lengths or (), strict=False):
+        if length < 1 and length != -1:
+            raise OpRuntimeError(f"a transform cannot have the length {length}")
+        self = self if length == -1 else resized(aten, self, dim, length)
+    return self, dims
+
+
+def _normalization(norm: Any, names: tuple[Norm, ...]) -> int:
+    if norm is not None and norm not in names:
+        raise OpRuntimeError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    return names.index(norm or "backward")
+
+
+def _as_complex(self: Tensor) -> Any:
+    return self.to(dtypes.BY_NAME[_COMPLEX_OF[self.dtype.name]]) if self.dtype.name in _COMPLEX_OF else self
+
+
+@composite("fft_fftn")
+def fftn(aten: Aten, self: Tensor, lengths: Any, dims: Any, norm: str | None) -> Any:
+    self, dims = _prepared(aten, self, lengths, dims)
+    return aten._fft_c2c.default(_as_complex(self), dims, _normalization(norm, _FORWARD_NORMS), True)
+
+
+@composite("fft_ifftn")
+def ifftn(aten: Aten, self: Tensor, lengths: Any, dims: Any, norm: str | None) -> Any:
+    self, dims = _prepared(aten, self, lengths, dims)
+    return aten._fft_c2c.default(_as_complex(self), dims, _normalization(norm, _INVERSE_NORMS), False)
+
+
+@composite("fft_rfftn")
+def rfftn(aten: Aten, self: Tensor, lengths: Any, dims: Any, norm: str | None) -> Any:
+    self, dims = _prepared(aten, self, lengths, dims)
+    return aten._fft_r2c.default(self, dims, _normalization(norm, _FORWARD_NORMS), True)
+
+
+@composite("fft_irfftn")
+def irfftn(aten: Aten, self: Tensor, lengths: Any, dims: Any, norm: str | None) -> Any:
+    last = lengths[-1] if lengths else -1
+    self, dims = _prepared(aten, self, lengths and [*lengths[:-1], -1 if last == -1 else last // 2 + 1], dims)
+    last = 2 * (self.shape[dims[-1]] - 1) if last == -1 else last
+    return aten._fft_c2r.default(_as_complex(self), dims, _normalization(norm, _INVERSE_NORMS), last)
+
+
+def _register_special_cases(name: str, transform: Callable[..., Any]) -> None:
+    composite(f"fft_{name}2")(transform)
+
+    @composite(f"fft_{name}")
+    def along_one_dimension(aten: Aten, self: Tensor, length: int | None, dim: int, norm: str | None) -> Any:
+        return transform(aten, self, None if length is None else [length], [dim], norm)
+
+
+for _name, _transform in {"fft": fftn, "ifft": ifftn, "rfft": rfftn, "irfft": irfftn}.items():
+    _register_special_cases(_name, _transform)

@@ -49,6 +49,8 @@ def _cubic(offset: Array, is_near: bool) -> tuple[Array, Array]:
 
 def _neighbours(coordinates: Array, length: int, mode: int, padding: int, align_corners: bool) -> Iterator[Neighbour]:
     scale = (length - 1 if align_corners else length) / 2
+    if mode == BICUBIC:  # its weights are small differences of large terms
+        coordinates = coordinates.astype(np.float64)
     places = (coordinates + 1) * scale - (0 if align_corners else 0.5)
 
     def neighbour(position: Array, weight: Any, slope: Any) -> Neighbour:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.checked import checked, require_shape, same_floating
-from opshell.aten.rules import Aten, composite
+from opshell.aten.rules import Aten, composite, decomposition
 from opshell.errors import OpRuntimeError
 from opshell.tensor.dtypes import Array, NumpyType, dtype_of
 from opshell.tensor.promotion import compute_type
@@ -29,7 +29,8 @@ def moments(values: Array, axes: Axes) -> tuple[Array, Array]:
     return mean, average(np.square(values - mean), axes)
 
 
-def scaled_and_shifted(values: Array, weight: Array | None, bias: Array | None, shape: Any) -> Any:
+def scaled_and_shifted(values: Any, weight: Any, bias: Any, shape: Any) -> Any:
+    """On arrays and tensors alike."""
     scaled = values if weight is None else values * weight.reshape(shape)
     return scaled if bias is None else scaled + bias.reshape(shape)
 
@@ -80,6 +81,27 @@ def native_layer_norm(input: Array, shape: list[int], weight: Array | None, bias
     return result, mean if input.size else np.zeros_like(mean), rstd
 
 
+def _array_of(tensor: Tensor | None) -> Array | None:
+    return None if tensor is None else tensor._array
+
+
+@decomposition("native_layer_norm")
+def layer_norm_in_ops(aten: Aten, input: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
+    """Batch normalization of a single sample, with a channel for each row."""
+    statistic = _layer_shapes(input._array, shape, _array_of(weight), _array_of(bias), eps)[1]
+    dtype = dtype_of(statistic.dtype)
+    if not input.numel():
+        return input.clone(), *(input.new_zeros(statistic.shape, dtype=dtype) for _ in range(2))
+    rows = input.contiguous().view([1, statistic.size, -1])
+    result, *statistics = aten.native_batch_norm.default(rows, None, None, None, None, True, 0.0, eps)
+    result = result.view(input.shape)
+    if weight is not None and bias is not None:
+        result = bias.addcmul(result, weight)
+    else:
+        result = scaled_and_shifted(result, weight, bias, shape)
+    return result.to(input.dtype), *(each.view(statistic.shape).to(dtype) for each in statistics)
+
+
 def _layer_gradient_shapes(
     grad: Array, input: Array, shape: list[int], mean: Array, rstd: Array, weight: Any, bias: Any, wanted: list[bool]
 ) -> Any:
@@ -105,7 +127,7 @@ def layer_norm(aten: Aten, input: Tensor, shape: list[int], weight: Any, bias: A
 @composite("rms_norm")
 def rms_norm(aten: Aten, input: Tensor, shape: list[int], weight: Tensor | None, eps: float | None) -> Any:
     _leading_shape(input.shape, shape)
-    require_shape("rms_norm's weight", None if weight is None else weight._array, shape)
+    require_shape("rms_norm's weight", _array_of(weight), shape)
     wide = compute_type(same_floating(input._array))
     values = input.to(dtype_of(wide))
     mean_square = values.pow(2).mean(list(_last_axes(shape)), True)
@@ -132,6 +154,20 @@ def native_group_norm(
     mean, variance = moments(grouped, (2, 3))
     rstd = 1 / np.sqrt(variance + eps)
     return scaled_and_shifted((grouped - mean) * rstd, weight, bias, (groups, channels // groups, 1)), mean, rstd
+
+
+@decomposition("native_group_norm")
+def group_norm_in_ops(aten: Aten, input: Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
+    n, channels, area, groups, eps = sizes_and_eps
+    dtype = dtype_of(
+        _group_shapes(input._array, _array_of(weight), _array_of(bias), n, channels, area, groups)[1].dtype
+    )
+    grouped = input.reshape([n, groups, channels // groups, area]).to(dtype_of(compute_type(input.dtype.dtype)))
+    variance, mean = aten.var_mean.correction(grouped, [2, 3], correction=0, keepdim=True)
+    rstd = (variance + eps).rsqrt()
+    result = scaled_and_shifted((grouped - mean) * rstd, weight, bias, [groups, channels // groups, 1])
+    statistics = (each.view([n, groups]).to(dtype) for each in (mean, rstd))
+    return result.to(input.dtype).contiguous().view(input.shape), *statistics
 
 
 def _group_gradient_shapes(grad: Array, input: Array, mean: Array, rstd: Array, weight: Any, *rest: Any) -> Any:

@@ -45,6 +45,8 @@ def _window(count: int, size: Sizes, stride: Sizes, padding: Sizes, dilation: Si
 
 def _sliding_shape(self: Array, window: Window, ceil_mode: bool) -> Array:
     _require_images(len(window), self.shape)
+    if not self.shape[-len(window) - 1]:
+        raise OpRuntimeError(f"an input of the shape {list(self.shape)} has no channels")
     if self.dtype.kind in "bc":
         raise OpRuntimeError(f"it takes real numbers, not {self.dtype}")
     return blank(self.shape[: -len(window)] + stops_of(window, self.shape, ceil_mode), self.dtype)
@@ -225,10 +227,19 @@ def _as_images(self: Tensor) -> Any:
     return self.unsqueeze(-2)
 
 
+def _with_height(name: str, width: Sizes, height: int = 1) -> Sizes:
+    return [height, *per_dimension(name, width, 1, least=0)]
+
+
 @composite("max_pool1d_with_indices")
 def max_pool1d_with_indices(aten: Aten, self: Tensor, *options: Any) -> Any:
     size, stride, padding, dilation, ceil_mode = options
-    in_2d = [1, *size], [1, *(stride or size)], [0, *padding], [1, *dilation]
+    in_2d = (
+        _with_height("kernel_size", size),
+        _with_height("stride", stride or size),
+        _with_height("padding", padding, 0),
+        _with_height("dilation", dilation),
+    )
     pooled = aten.max_pool2d_with_indices.default(_as_images(self), *in_2d, ceil_mode)
     return tuple(result.squeeze(-2) for result in pooled)
 
@@ -240,15 +251,20 @@ def max_pool1d(aten: Aten, *arguments: Any) -> Any:
 
 @composite("adaptive_max_pool1d")
 def adaptive_max_pool1d(aten: Aten, self: Tensor, output_size: Sizes) -> Any:
-    return tuple(result.squeeze(-2) for result in aten.adaptive_max_pool2d.default(_as_images(self), [1, *output_size]))
+    pooled = aten.adaptive_max_pool2d.default(_as_images(self), _with_height("output_size", output_size))
+    return tuple(result.squeeze(-2) for result in pooled)
 
 
 @composite("avg_pool1d")
 def avg_pool1d(aten: Aten, self: Tensor, size: Sizes, stride: Sizes, padding: Sizes, *options: Any) -> Any:
-    in_2d = [1, *size], [1, *(stride or size)], [0, *padding]
+    in_2d = (
+        _with_height("kernel_size", size),
+        _with_height("stride", stride or size),
+        _with_height("padding", padding, 0),
+    )
     return aten.avg_pool2d.default(_as_images(self), *in_2d, *options).squeeze(-2)
 
 
 @composite("adaptive_avg_pool1d")
 def adaptive_avg_pool1d(aten: Aten, self: Tensor, output_size: Sizes) -> Any:
-    return aten.adaptive_avg_pool2d.default(_as_images(self), [1, *output_size]).squeeze(-2)
+    return aten.adaptive_avg_pool2d.default(_as_images(self), _with_height("output_size", output_size)).squeeze(-2)
