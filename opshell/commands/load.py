@@ -29,7 +29,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
 
         load_yaml(workspace, path)
         return
-    if not path and what in workspace.plugins:
+    if plugins.is_loaded(workspace, path or what):
         workspace.on_undo(lambda: None)  # so that `undo` takes this line back, and not the one before it
         workspace.notice(f"the plugin {what} is loaded already")
         return

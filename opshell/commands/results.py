@@ -64,6 +64,7 @@ class PluginRow(NamedTuple):
     target: str  # `module:function`, or a file
     package: str  # the distribution that installs it, with its version
     loaded: bool
+    description: str = ""
 
 
 class PluginList(NamedTuple):
@@ -87,3 +88,4 @@ class Timing(NamedTuple):
 class Bench(NamedTuple):
     call: str
     timings: tuple[Timing, ...]
+    subject: int = 0  # which timing is that of the call as it was typed

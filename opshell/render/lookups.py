@@ -96,7 +96,11 @@ def draw_plugins(listing: PluginList, width: int | None) -> Iterator[Line]:
     if not listing.plugins:
         yield [("no plugins are installed", "dim")]
     rows = [
-        [[(row.name, "title")], [("loaded" * row.loaded, "good")], [(row.target, ""), (f"  {row.package}", "dim")]]
+        [
+            [(row.name, "title")],
+            [("loaded" * row.loaded, "good")],
+            [(row.description or row.target, ""), (f"  {row.package}", "dim")],
+        ]
         for row in listing.plugins
     ]
     yield from columns(rows, (), width)

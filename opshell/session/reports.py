@@ -13,7 +13,10 @@ from opshell.errors import OpshellError, Place
 from opshell.suggest import did_you_mean, nearest
 from opshell.workspace.output import ErrorReport, Frame
 
-_HIDDEN_PACKAGES = {"opshell", "torch", "numpy", "ml_dtypes", "contextlib", "functools", "importlib", "ast", "runpy"}
+_HIDDEN_PACKAGES = {
+    *("opshell", "opshell_plugins", "torch", "numpy", "ml_dtypes"),
+    *("contextlib", "functools", "importlib", "ast", "runpy"),
+}
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_FRAMES = 20
 _MAX_CAUSES = 3

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from opshell.errors import CommandError, Place
@@ -43,6 +44,8 @@ class Session:
 
             output = Streams()
         self.workspace = Workspace(_start_engine(torch, load_catalogue(native_functions)), output, self)
+        self.torch = bool(torch)
+        self.names = SimpleNamespace(**self.workspace.engine_names)  # the user may rebind those in the namespace
         self._journal: Journal | None = None
         self._depth = 0  # how many statements are running, one inside the other
 
@@ -144,6 +147,10 @@ class Session:
     def cpu_fallback(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run an op of another device on the CPU, for fallbacks that do more than that."""
         return self.workspace.engine.cpu_fallback(op, *args, **kwargs)
+
+    def notice(self, text: str) -> None:
+        """Tell the user something that is no result: on standard error, or wherever the session's notices go."""
+        self.output.notice(text)
 
     def on_undo(self, function: Callable[[], None]) -> None:
         """Call the function when the change that is being made, such as a plugin's load, is undone or rolled back."""

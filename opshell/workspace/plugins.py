@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from opshell.errors import CommandError, UsageError
+from opshell.errors import CommandError, OpshellError, UnsupportedError
 from opshell.files import read_text
 from opshell.suggest import did_you_mean, nearest
 from opshell.workspace.snippets import remember_source
@@ -28,23 +29,46 @@ def installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name)}
 
 
+def is_loaded(workspace: Workspace, name_or_path: str) -> bool:
+    """A file that was edited since counts as another plugin."""
+    text = workspace.plugin_texts.get(os.path.abspath(name_or_path))
+    return name_or_path in workspace.plugins if text is None else text == _read(name_or_path)
+
+
 def load_named(workspace: Workspace, name: str) -> None:
+    importlib.invalidate_caches()  # it may have been installed a moment ago
     entries = installed()
     if name not in entries:
         hint = did_you_mean(nearest(name, entries)) or "`plugins` lists them; a file ends in .py, .ops or .yaml"
         raise CommandError(f"there is no plugin {name}", hint=hint)
+    module = entries[name].module
+    if module not in sys.modules:
+        workspace.on_undo(lambda: _forget(module))
     _set_up(workspace, name, entries[name].load)
     workspace.assign("plugins", (*workspace.plugins, name))
 
 
 def load_file(workspace: Workspace, path: str) -> None:
-    text = read_text(path).text.replace("\r\n", "\n")
+    text = _read(path)
     workspace.running_files.append(path)
     try:
         _set_up(workspace, path, lambda: _import(path, text))
     finally:
         workspace.running_files.pop()
     workspace.assign("plugins", tuple(dict.fromkeys((*workspace.plugins, os.path.abspath(path)))))
+    workspace.assign("plugin_texts", workspace.plugin_texts | {os.path.abspath(path): text})
+
+
+def _read(path: str) -> str:
+    return read_text(path).text.replace("\r\n", "\n")
+
+
+def _forget(module: str) -> None:
+    """Let the next `load` import a plugin afresh: it may be mended by then, and may register as it is imported."""
+    parts = [name for name in sys.modules if name == module or name.startswith(f"{module}.")]
+    if all(str(getattr(sys.modules[name], "__file__", "")).endswith(".py") for name in parts):  # C cannot load twice
+        for name in parts:
+            del sys.modules[name]
 
 
 def _import(path: str, text: str) -> ModuleType:
@@ -64,8 +88,10 @@ def _set_up(workspace: Workspace, name: str, find: Callable[[], Any]) -> None:
         setup = getattr(found, "setup", None) if isinstance(found, ModuleType) else found
         if callable(setup):
             setup(workspace.host)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the plugin {name} cannot load, since {error.message}", hint=error.hint) from None
     except (Exception, SystemExit) as error:
-        cause = error.message if isinstance(error, CommandError | UsageError) else f"{type(error).__name__}: {error}"
+        cause = error.message if isinstance(error, OpshellError) else f"{type(error).__name__}: {error}"
         first_line = cause.partition("\n")[0]
         raise CommandError(f"the plugin {name} failed, and was rolled back: {first_line}") from error
     finally:

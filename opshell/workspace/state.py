@@ -42,6 +42,7 @@ class Workspace:
         self.written: dict[str, bytes] = {}  # by real path, what the session last read or wrote there
         self.origin: Origin = "user"
         self.plugins: tuple[str, ...] = ()  # the names and files of the loaded ones
+        self.plugin_texts: dict[str, str] = {}  # by absolute path, each of those files as it was loaded
         self.running_files: list[str] = []  # scripts and plugins, the innermost last
         self.traces: list[TraceView] = []
         self.last_op = ""  # the op that a command named last

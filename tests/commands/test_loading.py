@@ -82,10 +82,10 @@ def test_an_installed_plugin_is_listed_without_being_imported(folder, monkeypatc
     (folder / "acme_plugin.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(folder)
     session = start()
-    assert ("acme", "acme_plugin:setup", "acme 1.2", False) in session.run("plugins").plugins
+    assert ("acme", "acme_plugin:setup", "acme 1.2", False, "") in session.run("plugins").plugins
     assert "acme_plugin" not in sys.modules
     assert "acme" in failure(session, "load acmee").hint
-    assert ("acme", "acme_plugin:setup", "acme 1.2", True) in session.run("load acme\nload acme\nplugins").plugins
+    assert ("acme", "acme_plugin:setup", "acme 1.2", True, "") in session.run("load acme\nload acme\nplugins").plugins
     del sys.modules["acme_plugin"]
 
 

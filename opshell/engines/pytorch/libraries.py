@@ -18,12 +18,8 @@ from opshell.errors import OpRuntimeError
 from opshell.records import Origin, Source, Via
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_GO_BETWEENS = (
-    _TORCH + "library.py",
-    _TORCH + "_library" + os.sep,
-    os.path.dirname(opshell.__file__) + os.sep,
-    contextlib.__file__,
-)
+_OPSHELL = os.path.dirname(opshell.__file__) + os.sep
+_GO_BETWEENS = (_TORCH + "library.py", _TORCH + "_library" + os.sep, _OPSHELL, contextlib.__file__)
 
 _recordings: list[list[Undo]] = []
 
@@ -143,7 +139,21 @@ def _origin(frame: FrameType) -> Origin:
     if "site-packages" in file or "dist-packages" in file:
         caller: FrameType | None = frame
         while caller is not None and "-packages" in caller.f_code.co_filename:
-            if caller.f_code.co_name == "<module>":
+            if caller.f_code.co_filename.startswith(_OPSHELL):  # the session asked for this, wherever it is installed
+                break
+            if caller.f_code.co_name == "<module>" and not (_recordings and _is_entry_point(caller)):
                 return "pytorch"
             caller = caller.f_back
     return "plugin" if _recordings else "user"
+
+
+def _is_entry_point(module: FrameType) -> bool:
+    """Whether the module is being imported as a plugin, or as a part of one, rather than as a library that one uses."""
+    package = module.f_globals["__name__"].partition(".")[0]
+    for frame, _ in traceback.walk_stack(module):
+        importer = frame.f_globals.get("__name__", "")
+        if importer == "importlib.metadata":
+            return True
+        if importer.partition(".")[0] not in (package, "importlib"):
+            break
+    return False
