@@ -74,7 +74,8 @@ def same_dtype(first: Array, *others: Array | None) -> NumpyType:
             raise OpRuntimeError(
                 f"the tensors must have one dtype, not {first.dtype} and {other.dtype}", hint="convert one with .to()"
             )
-    return first.dtype
+    dtype: NumpyType = first.dtype
+    return dtype
 
 
 def same_floating(first: Array, *others: Array | None) -> NumpyType:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opshell.tensor.dtypes import Array
+from opshell.tensor.dtypes import Array, NumpyType
 
 _POINTS_PER_UNIT = 256
 
@@ -27,19 +27,22 @@ def _from_table(x: Array, function: Callable[[float], float], sign: int, reach: 
     scaled = np.clip(x, -reach, reach) * _POINTS_PER_UNIT
     nearest = np.rint(scaled)
     offset = (scaled - nearest) / _POINTS_PER_UNIT
-    index = np.nan_to_num(nearest).astype(np.intp) + reach * _POINTS_PER_UNIT
-    highest, *others = _coefficients(function, sign, reach, terms)[::-1]
-    total = highest[index]
+    index = np.fmax(nearest + reach * _POINTS_PER_UNIT, 0).astype(np.intp)  # a NaN gets 0, and lives on in `offset`
+    highest, *others = _coefficients(function, sign, reach, terms, x.dtype)[::-1]
+    total = highest.take(index)
     for coefficients in others:
-        total = total * offset + coefficients[index]
-    return total.astype(x.dtype, copy=False)
+        total *= offset
+        total += coefficients.take(index)
+    return total
 
 
 @cache
-def _coefficients(function: Callable[[float], float], sign: int, reach: int, terms: int) -> list[Array]:
+def _coefficients(
+    function: Callable[[float], float], sign: int, reach: int, terms: int, dtype: NumpyType
+) -> list[Array]:
     points = np.arange(-reach * _POINTS_PER_UNIT, reach * _POINTS_PER_UNIT + 1) / _POINTS_PER_UNIT
     rows = [np.array([function(point) for point in points.tolist()])]
     rows.append(sign * 2 / math.sqrt(math.pi) * np.exp(-points * points))
     for n in range(terms - 2):  # both functions solve y'' = -2xy'
         rows.append(-2 * ((n + 1) * points * rows[n + 1] + n * rows[n]) / ((n + 1) * (n + 2)))
-    return rows
+    return [row.astype(dtype) for row in rows]

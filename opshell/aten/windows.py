@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,8 @@ def _padded_zeros(shape: Shape, model: Array, window: Window, stops: Shape) -> t
     lengths = tuple(max(slide.padding + length, slide.covered(count)) for slide, length, count in dims)
     require_room(shape[: -len(window)] + lengths, model.itemsize)
     padded = np.zeros(shape[: -len(window)] + lengths, model.dtype)
-    return padded, padded[(..., *(slice(slide.padding, slide.padding + length) for slide, length, _ in dims))]
+    inside: Any = (..., *(slice(slide.padding, slide.padding + length) for slide, length, _ in dims))
+    return padded, padded[inside]
 
 
 def _sliding_view(array: Array, window: Window, stops: Shape) -> Array:

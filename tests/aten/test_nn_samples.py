@@ -70,7 +70,7 @@ def test_pools_with_ties_and_values_that_are_not_finite(filler):
     check_call("_adaptive_avg_pool2d", images, [4, 3])
 
 
-@pytest.mark.parametrize("options", itertools.product(range(3), range(3), [False, True]), ids=str)
+@pytest.mark.parametrize("options", list(itertools.product(range(3), range(3), [False, True])), ids=str)
 def test_grid_sampler(options):
     check_call("grid_sampler", random(2, 3, 5, 6), random(2, 4, 7, 2), *options)
     check_call("grid_sampler_2d", random(1, 2, 1, 4, dtype=torch.float32), random(1, 3, 3, 2).float(), *options)
@@ -130,3 +130,9 @@ def test_einsum(equation, shapes):
 @pytest.mark.parametrize("name", ["mm", "addmm", "baddbmm", "addmv", "dot", "vdot", "matmul"])
 def test_complex_products(name):
     check_op(name, dtypes=("complex128",))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("scale", [0.7, 1.3, 2.2])
+def test_nearest_with_a_scale_that_is_not_the_ratio_of_the_sizes(count, scale):
+    check_call(f"upsample_nearest{count}d.vec", random(1, 2, *[3] * count).detach(), None, [scale] * count)

@@ -102,3 +102,23 @@ def test_a_backends_own_convolution_gets_1d_as_2d_with_every_option_spelled_out(
     session.run('y = aten.conv1d(ones(2, 5, device="toy"), ones(3, 2, 3, device="toy"), stride=2)')
     assert seen == [((1, 2, 1, 5), (3, 2, 1, 3), [1, 2], [0, 0], [1, 1], False, [0, 0], 1)]
     assert session.namespace["y"].shape == (3, 2)
+
+
+@pytest.mark.parametrize("model", [convolutional_net, attention_block])
+def test_training_under_autocast_stays_near_pytorchs(torch, model):
+    def losses(aten, tensor, no_grad, autocast):
+        def in_bfloat16(*arguments):
+            parameters, loss = model(*arguments)
+
+            def cast_loss(training=True):
+                with autocast("cpu"):
+                    return loss(training)
+
+            return parameters, cast_loss
+
+        return losses_of(in_bfloat16, aten, tensor, no_grad, "float32")
+
+    names = Session().namespace
+    ours = losses(*(names[name] for name in ("aten", "tensor", "no_grad", "autocast")))
+    assert ours == pytest.approx(losses(torch.ops.aten, torch.tensor, torch.no_grad, torch.autocast), rel=0.05)
+    assert ours != losses_of(model, names["aten"], names["tensor"], names["no_grad"], "float32")

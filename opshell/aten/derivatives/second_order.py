@@ -83,9 +83,11 @@ def group_norm(
     grads: Any, grad_out: Tensor, input: Tensor, rstd: Tensor, weight: Any, N: int, C: int, HxW: int, group: int
 ) -> Any:
     shape = [N, group, C // group, HxW]
-    as_input, *grouped = _reshaped([grads[0], grad_out, input], shape)
+    as_input, grad_out, grouped = _reshaped([grads[0], grad_out, input], shape)
     *as_parameters, weight = _reshaped([*grads[1:], weight], [group, C // group, 1])
-    found = _of_normalization([as_input, *as_parameters], *grouped, weight, rstd.reshape([N, group, 1, 1]), [2, 3])
+    found = _of_normalization(
+        [as_input, *as_parameters], grad_out, grouped, weight, rstd.reshape([N, group, 1, 1]), [2, 3]
+    )
     return *_reshaped(found[:2], input.shape), found[2].sum([0, 3]).reshape([C])
 
 

@@ -128,7 +128,7 @@ def instance_norm(aten: Aten, input: Tensor, *rest: Any) -> Any:
     parameters, options = rest[:4], rest[4:]
     channels = _channels(input.shape)
     n, _, *spatial = input.shape
-    repeated = [None if parameter is None else parameter.repeat([n]) for parameter in parameters]
+    repeated: list[Any] = [None if parameter is None else parameter.repeat([n]) for parameter in parameters]
     result = aten.batch_norm.default(input.contiguous().view([1, n * channels, *spatial]), *repeated, *options)
     for running, updated in zip(parameters[2:], repeated[2:], strict=True):
         if running is not None and options[0]:

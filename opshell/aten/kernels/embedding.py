@@ -22,7 +22,8 @@ SUM, MEAN, MAX = range(3)
 def _index_type(indices: Array) -> NumpyType:
     if indices.dtype not in (np.int64, np.int32):
         raise OpRuntimeError(f"indices must be int64 or int32, not {indices.dtype}", hint="convert with .long()")
-    return indices.dtype
+    dtype: NumpyType = indices.dtype
+    return dtype
 
 
 def _require_rows(indices: Array, count: int) -> None:

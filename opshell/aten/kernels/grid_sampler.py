@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -100,7 +101,7 @@ def _shape(input: Array, grid: Array, mode: int, padding: int, align_corners: bo
 def grid_sampler_2d(input: Array, grid: Array, *options: Any) -> Any:
     pixels = _pixels(input)
     terms = (pixels[rows] * (x.weight * y.weight)[..., None] for rows, x, y in _corners(input, grid, *options))
-    return np.moveaxis(sum(terms), -1, 1)
+    return np.moveaxis(functools.reduce(np.add, terms), -1, 1)
 
 
 def _gradient_shapes(grad: Array, input: Array, grid: Array, *options: Any) -> Any:

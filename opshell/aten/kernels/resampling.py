@@ -23,10 +23,14 @@ def _step(length: int, new_length: int, scale: float | None) -> float:
 
 
 def _nearest(dtype: NumpyType, length: int, new_length: int, scale: float | None) -> Taps:
-    step = _step(length, new_length, None if new_length in (length, 2 * length) else scale)
     # PyTorch finds positions in float32, and its rounding decides which element is nearest.
-    positions = np.arange(new_length, dtype=np.float32) * np.float32(step)
+    positions = np.arange(new_length, dtype=np.float32) * np.float32(_step(length, new_length, scale))
     return Taps(np.minimum(positions.astype(np.intp), length - 1))
+
+
+def _nearest_in_2d(dtype: NumpyType, length: int, new_length: int, scale: float | None) -> Taps:
+    """Here PyTorch disregards a scale that happens to keep or double a length."""
+    return _nearest(dtype, length, new_length, None if new_length in (length, 2 * length) else scale)
 
 
 def _linear(dtype: NumpyType, length: int, new_length: int, align_corners: bool, scale: float | None) -> Taps:
@@ -56,7 +60,7 @@ def _register(name: str, count: int, make_taps: Callable[..., Taps]) -> None:
         return [make_taps(dtype, length, new_length, *shared, scale) for length, new_length, scale in dims]
 
     def shape(self: Array, output_size: Sizes, *options: Any) -> Array:
-        copies_bytes = make_taps is _nearest and self.dtype == np.uint8
+        copies_bytes = make_taps is not _linear and self.dtype == np.uint8
         dtype = self.dtype if copies_bytes else same_floating(self)
         return blank(_resized_shape(count, self.shape, output_size), dtype)
 
@@ -86,5 +90,5 @@ def _register(name: str, count: int, make_taps: Callable[..., Taps]) -> None:
 
 
 for _count, _linear_name in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _register(f"upsample_nearest{_count}d", _count, _nearest)
+    _register(f"upsample_nearest{_count}d", _count, _nearest_in_2d if _count == 2 else _nearest)
     _register(f"upsample_{_linear_name}{_count}d", _count, _linear)

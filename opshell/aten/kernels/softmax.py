@@ -44,7 +44,7 @@ def _gradient_shape(grad: Array, output: Array, dim: int, input_dtype: NumpyType
     wrap_dim(dim, output.ndim)
     require_shape("the gradient", grad, output.shape)
     dtype = same_floating(grad, output)
-    return blank(output.shape, input_dtype if (dtype, input_dtype) == (FLOAT32, np.float16) else dtype)
+    return blank(output.shape, input_dtype if dtype == FLOAT32 and input_dtype == np.float16 else dtype)
 
 
 @checked("_softmax_backward_data", shapes=_gradient_shape)
