@@ -7,7 +7,8 @@ import io
 import statistics
 import timeit
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from opshell.commands.invocation import Invocation
 from opshell.commands.results import Bench, Timing
@@ -18,10 +19,14 @@ from opshell.tracing.recorder import Recorder
 from opshell.workspace.snippets import Snippet
 from opshell.workspace.state import Workspace
 
+if TYPE_CHECKING:
+    from opshell.graph.capture import GraphCall
+
 _BATCH_SECONDS = 0.01
 _TOTAL_SECONDS = 1.0
 _FEWEST_BATCHES, _MOST_BATCHES = 3, 21
 _TRACED_BATCHES, _MOST_TRACED_CALLS = 3, 200
+_GRAPH_WARM_UPS = 2  # one call may capture anew, and the next may plan
 
 
 class _Discard(io.TextIOBase):
@@ -32,22 +37,53 @@ class _Discard(io.TextIOBase):
 def run(workspace: Workspace, invocation: Invocation) -> Bench:
     code = invocation.required_code
     call = workspace.prepare(code)
-    workspace.keep_result(call())  # the first call pays for what is set up once
+    runtime = getattr(workspace.engine, "runtime", None)
+    if runtime is None or runtime.graphs is None:
+        workspace.keep_result(call())  # the first call pays for what is set up once
+        return Bench(code.title, (measure(workspace, call),))
+
+    from opshell.graph.capture import graph_calls
+
+    value, calls = graph_calls(runtime, call)
+    workspace.keep_result(value)
+    if len(calls) == 1 and calls[0].result is value:
+        return _three_ways(workspace, code.title, calls[0])
     return Bench(code.title, (measure(workspace, call),))
 
 
-def measure(workspace: Workspace, call: Callable[[], Any], label: str = "") -> Timing:
-    """Time a call that has run once already. What it prints meanwhile is dropped."""
+def _three_ways(workspace: Workspace, title: str, call: GraphCall) -> Bench:
+    from opshell.graph.static import StaticGraph
+
+    is_static = isinstance(call.callee, StaticGraph)
+    fast = call.callee if is_static else StaticGraph(call.graph)
+    timings = []
+    for label, callee in (("eager", call.graph.function), ("interpreted", call.graph), ("static", fast)):
+        bound = partial(callee, *call.args, **call.named)
+        with silenced():
+            for _ in range(_GRAPH_WARM_UPS):
+                bound()
+        # A static graph computes outside any hop, so a trace cannot tell its kernels from the rest.
+        timings.append(measure(workspace, bound, label, split=callee is not fast))
+    return Bench(title, tuple(timings), subject=2 if is_static else 1)
+
+
+def silenced() -> contextlib.AbstractContextManager[object]:
+    """Drop what repeated calls print."""
+    return contextlib.redirect_stdout(_Discard())
+
+
+def measure(workspace: Workspace, call: Callable[[], Any], label: str = "", split: bool = True) -> Timing:
+    """Time a call that has run once already."""
     nothing = workspace.prepare(Snippet("None", Place("<bench>", 1)))
     overhead_ns = min(timeit.repeat(nothing, number=200, repeat=5)) / 200 * 1e9
-    with contextlib.redirect_stdout(_Discard()):
+    with silenced():
         calls, seconds = _batch_size(call)
         batches = max(_FEWEST_BATCHES, min(_MOST_BATCHES, int(_TOTAL_SECONDS / seconds)))
         samples = timeit.repeat(call, number=calls, repeat=batches)
         times_ns = [max(sample / calls * 1e9 - overhead_ns, 0.0) for sample in samples]
         median_ns = statistics.median(times_ns)
         timing = Timing(label, median_ns, min(times_ns), statistics.stdev(times_ns), batches, calls)
-        return _with_split(workspace, call, timing)
+        return _with_split(workspace, call, timing) if split else timing
 
 
 def _batch_size(call: Callable[[], Any]) -> tuple[int, float]:

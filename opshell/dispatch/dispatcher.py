@@ -20,6 +20,9 @@ from opshell.schema import Schema
 
 Stacks = dict[str, list[Kernel]]  # by key; the last kernel of a stack serves, and no stack is empty
 
+# Carried in a key set like the other flags: set on a thread whose calls a graph is being made from.
+WATCHED = key_bits.INFERENCE << 1
+
 _BUILT_IN = Source("builtin", label="ATen catalogue")
 
 
@@ -74,6 +77,7 @@ class Dispatcher:
         self.ops = Ops(self)
         self.fallbacks: Stacks = {}
         self.observers: tuple[Observer, ...] = ()
+        self.generation = 0  # goes up whenever an op or a kernel comes or goes
         self.own_ops: dict[str, Operator] = {}  # all but the built-in ones, oldest first
         self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # likewise, as (op, key, kernel)
         self.namespace_owners: dict[str, Source] = {"aten": _BUILT_IN}
@@ -127,6 +131,7 @@ class Dispatcher:
         self._operators[operator.full_name] = self.own_ops[operator.full_name] = operator
         self._overloads.setdefault(operator.schema.name, []).append(operator.full_name)
         self._forget_packet(operator)
+        self.generation += 1
         for listener in list(self._listeners):
             _tell(listener.on_registered, operator)
         return Handle(lambda: self.remove_operator(operator))
@@ -145,6 +150,7 @@ class Dispatcher:
                 del self._operators[operator.full_name], self.own_ops[operator.full_name]
                 self._overloads[operator.schema.name].remove(operator.full_name)
                 self._forget_packet(operator)
+                self.generation += 1
 
     def register(self, name: str, key: str, kernel: Kernel) -> Handle:
         """Stack a kernel on an op's key. With an empty name, it is the key's fallback."""
@@ -156,6 +162,7 @@ class Dispatcher:
         if kernel.source.origin != "builtin":
             self.own_kernels[name, key, kernel] = None
         self._drop_routes(name)
+        self.generation += 1
         return Handle(lambda: self.unregister(name, key, kernel))
 
     def unregister(self, name: str, key: str, kernel: Kernel) -> None:
@@ -167,6 +174,7 @@ class Dispatcher:
             del stacks[key]
         self.own_kernels.pop((name, key, kernel), None)
         self._drop_routes(name)
+        self.generation += 1
 
     def add_listener(self, listener: Listener) -> Handle:
         """Tell a listener of every op that exists, and then of each that is defined or removed."""

@@ -39,4 +39,4 @@ def _split(timing: Timing, label_width: int) -> Iterator[Line]:
 @json_form(Bench)
 def bench_json(bench: Bench) -> object:
     timings = [timing._asdict() for timing in bench.timings]
-    return {"call": bench.call, **timings[0], "timings": timings}
+    return {"call": bench.call, **timings[bench.subject], "timings": timings}

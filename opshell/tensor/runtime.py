@@ -11,7 +11,7 @@ import numpy as np
 
 from opshell.dispatch import keys as key_bits
 from opshell.dispatch.conversion import Conversions, Mismatch
-from opshell.dispatch.dispatcher import BuiltIns, Dispatcher
+from opshell.dispatch.dispatcher import WATCHED, BuiltIns, Dispatcher
 from opshell.dispatch.library import Library
 from opshell.dispatch.operator import Operator
 from opshell.dispatch.threads import KeyGuard
@@ -45,6 +45,7 @@ class Runtime(Dispatcher):
         super().__init__(Conversions(self.Tensor, converters), built_ins)
         self.Library: type[Library] = type("Library", (Library,), {"_dispatcher": self, "__module__": "opshell"})
         self.derived_twins: dict[str, Library] = {}  # by mutating op, the library that holds a twin nobody asked for
+        self.graphs: Any = None  # what `opshell.graph` keeps for the session, from the first use of graphs on
         self.aten: Any = self.ops.aten
         self.devices = [Device(backend) for backend in key_bits.BACKENDS]
         self.cpu, self.meta = self.devices[0], self.devices[-1]
@@ -124,6 +125,9 @@ class Runtime(Dispatcher):
             dtype = _NARROWER[found]
         with np.errstate(all="ignore"):
             result = self.wrap(array.astype((dtype or found).dtype, copy=False), self.cpu)
+        if self.local.included & WATCHED:
+            with KeyGuard(self.local, exclude=key_bits.BITS["Functionalize"]):
+                result = self.aten.lift_fresh_copy.default(result)  # each run of a graph makes the tensor anew
         if self.local.included & key_bits.BITS["Functionalize"]:
             result = self.aten.lift_fresh.default(result)  # that layer must hear of every new tensor
         target = self.device(device)

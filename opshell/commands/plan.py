@@ -1,0 +1,67 @@
+"""`plan CALL`"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from opshell.commands.bench import silenced
+from opshell.commands.invocation import Invocation
+from opshell.errors import CommandError
+from opshell.workspace.state import Workspace
+
+if TYPE_CHECKING:
+    from opshell.graph.plan import Plan
+    from opshell.graph.planning import Step
+
+
+class PlanRow(NamedTuple):
+    op: str
+    node: str  # as the graph prints it, without types
+    how: str  # native, out=, boxed or dropped
+    why: str
+    time_ns: float | None  # None for a dropped node
+
+
+class PlanReport(NamedTuple):
+    call: str
+    nodes: tuple[PlanRow, ...]
+    buffers: int  # those that last from call to call
+    buffer_bytes: int
+
+
+def run(workspace: Workspace, invocation: Invocation) -> PlanReport:
+    workspace.require_engine("embedded", "plan")
+    from opshell.graph.capture import graph_calls
+    from opshell.graph.static import static
+    from opshell.graph.timing import node_times
+
+    runtime, code = cast(Any, workspace.engine).runtime, invocation.required_code
+    value, calls = graph_calls(runtime, workspace.prepare(code))
+    if not calls:
+        hint = "give it a call with its arguments: fast = static(capture(f, x)), and then `plan fast(x)`"
+        raise CommandError("this calls no graph", hint=hint)
+    workspace.keep_result(value)
+    call = calls[-1]
+    fast = static(runtime, call.graph) if call.callee is call.graph else call.callee
+    with silenced():
+        plan, inputs = cast(Any, fast).plan_for(call.args, call.named)
+        times = node_times(runtime, plan, inputs)
+    steps = {step.node: step for step in (*plan.planner.steps, *plan.planner.rest)}
+    rows = []
+    for node in plan.program.nodes:
+        text = f"{', '.join(map(str, node.outputs))} = " * bool(node.outputs) + node.call_text()
+        step = steps.get(node)
+        how, why = (step.how, _why(plan, step)) if step else ("dropped", "nothing uses its result")
+        rows.append(PlanRow(node.op.full_name, text, how, why, times.get(node)))
+    kept = {buffer for buffer in plan.buffers.values() if buffer.is_kept}
+    return PlanReport(code.title, tuple(rows), len(kept), sum(buffer.nbytes for buffer in kept))
+
+
+def _why(plan: Plan, step: Step) -> str:
+    if step.reason:
+        return step.reason
+    [out] = step.made
+    buffer = plan.buffers[out]
+    if buffer.is_kept:
+        return f"into buffer {buffer.number}"
+    return "into new memory, since it leaves the plan" if out.escapes else "into the memory of a later result"

@@ -1,0 +1,1 @@
+"""Captured graphs, their interpreter, and the static runtime."""

@@ -1,0 +1,37 @@
+"""What a session's graphs share. None of it exists until graphs are used."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from opshell.graph.mirror import Mirror
+from opshell.graph.reading import Readers
+from opshell.graph.watching import Watch
+from opshell.tensor.runtime import Runtime
+
+if TYPE_CHECKING:
+    from opshell.graph.native import Native
+
+_making = threading.Lock()
+
+
+class _Thread(threading.local):
+    calls: list[Any] | None = None  # see `graph_calls`
+
+
+class Graphs:
+    def __init__(self, runtime: Runtime) -> None:
+        self.mirror = Mirror(runtime)
+        self.watch = Watch(runtime)
+        self.readers = Readers(runtime.Tensor, self.watch)
+        self.natives: tuple[Native, ...] = ()  # the oldest first
+        self.thread = _Thread()
+
+
+def graphs_of(runtime: Runtime) -> Graphs:
+    if runtime.graphs is None:
+        with _making:
+            runtime.graphs = runtime.graphs or Graphs(runtime)
+    graphs: Graphs = runtime.graphs
+    return graphs

@@ -1,0 +1,131 @@
+"""`static(graph)`: a graph for inference, which keeps a plan for each situation that it has been called in."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opshell.dispatch.keys import NEEDS_GRAD
+from opshell.errors import OpTypeError
+from opshell.graph.capture import Graph, record
+from opshell.graph.interpreter import Interpreter, outputs_of_result
+from opshell.graph.layouts import layout_of
+from opshell.graph.modes import FUNCTIONALIZE
+from opshell.graph.native import Choice, Chooser
+from opshell.graph.plan import Plan
+from opshell.graph.profile import Profile, Situation, situation_of
+from opshell.graph.program import Node, Program
+from opshell.graph.recording import Recorded
+from opshell.graph.state import graphs_of
+from opshell.graph.trees import leaves
+from opshell.graph.watching import keys_of_call
+from opshell.tensor.runtime import Runtime
+from opshell.tensor.tensor import Tensor
+
+MOST_PLANS = 16
+
+
+def static(runtime: Runtime, graph: Graph | StaticGraph) -> StaticGraph:
+    """A faster callable for a captured graph. It runs as under `no_grad`."""
+    if not isinstance(graph, Graph | StaticGraph):
+        hint = "capture one first: static(capture(f, x))"
+        raise OpTypeError(f"static takes a graph, not {type(graph).__name__}", hint=hint)
+    return StaticGraph(graph if isinstance(graph, Graph) else graph.graph)
+
+
+class StaticGraph:
+    # As with ops, a slot named __call__ lets the last plan's own entry function take the call.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._runtime = graph, graph.runtime
+        self._graphs = graphs_of(graph.runtime)
+        self._chooser = Chooser(graph.runtime)
+        self._plans: dict[tuple[Program, Situation], Plan] = {}  # the one used longest ago first
+        self._lock = threading.Lock()
+        self._generation = graph.runtime.generation
+        self.__call__ = self._call
+        graph.require_ops()
+        self._known_plan(graph.first, graph.first.situation)
+
+    def plan_for(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Plan, list[Tensor]]:
+        """The plan for a call, and the tensors that it takes. What is not known yet is found out on copies."""
+        with self._runtime.no_grad():
+            version, inputs = self.graph.find(args, named)
+            plan = None if version is None else self._known_plan(version.recorded, self._situation(inputs))
+            if plan is None:
+                recorded = record(self._runtime, self.graph.function, args, named, dry=True)[0]
+                inputs = [*leaves((args, named), Tensor), *recorded.program.outer.values()]
+                plan = self._plan_from(recorded)
+            return plan, inputs
+
+    def _call(self, /, *args: Any, **named: Any) -> Any:
+        runtime, generation = self._runtime, self._runtime.generation
+        if self._graphs.thread.calls is not None:
+            return self.graph.noted_call(self, args, named)
+        with runtime.no_grad():
+            if self._graphs.watch.is_on or runtime.local.included & FUNCTIONALIZE:
+                return self.graph(*args, **named)  # whoever is looking on must see every op
+            version, inputs = self.graph.find(args, named)
+            if version is None:
+                return self.graph.capture_anew(args, named)
+            program, situation = version.recorded.program, self._situation(inputs)
+            plan = self._known_plan(version.recorded, situation)
+            if plan is None:
+                return self._run_and_plan(program, situation, inputs)
+            takes_only_tensors = not named and all(type(argument) is runtime.Tensor for argument in args)
+            # The entry looks at neither offsets nor the dtypes that autocast has chosen.
+            is_settled = not program.assumptions.reads_offset and not getattr(program.assumptions.mode, "autocasts", ())
+            if takes_only_tensors and is_settled:
+                self.__call__ = plan.entry(generation, self._call)
+            return plan.run(inputs)
+
+    def _situation(self, inputs: Sequence[Tensor]) -> Situation:
+        return situation_of(self._runtime, [layout_of(tensor) for tensor in inputs])
+
+    def _known_plan(self, recorded: Recorded, situation: Situation) -> Plan | None:
+        """A plan that is kept, or that can be made from what capturing showed."""
+        with self._lock:
+            if self._generation != self._runtime.generation:
+                self._generation = self._runtime.generation
+                self._plans = {key: plan for key, plan in self._plans.items() if plan.is_current()}
+            plan = self._plans.get((recorded.program, situation))
+        if plan is None and situation == recorded.situation and recorded.profile.is_current():
+            plan = self._plan_from(recorded)
+        if plan is not None:
+            self._keep(plan, situation)
+        return plan
+
+    def _plan_from(self, recorded: Recorded) -> Plan:
+        program, profile, situation = recorded
+        choices = {node: self._chooser.choose(node, profile.nodes[node].keys) for node in program.live_nodes}
+        return Plan(self._runtime, program, situation, profile, choices)
+
+    def _run_and_plan(self, program: Program, situation: Situation, inputs: Sequence[Tensor]) -> Any:
+        """The first call in a situation goes through the dispatcher, and the plan is made from what it shows."""
+        profile, generation = Profile(self._graphs.watch), self._runtime.generation
+        choices: dict[Node, Choice] = {}
+
+        def call(node: Node, stack: list[Any]) -> list[Any]:
+            choices[node] = self._chooser.choose(node, keys_of_call(node.op, stack) & ~NEEDS_GRAD)
+            run = profile.run(node.op, choices[node].route or (lambda *values: node.op.dispatch(values)), stack)
+            outputs = outputs_of_result(node, run.result)
+            profile.add(node, run, stack, outputs)
+            return outputs
+
+        result = Interpreter(program, program.live_nodes).run(inputs, call)
+        if generation == self._runtime.generation or profile.is_current():
+            self._keep(Plan(self._runtime, program, situation, profile, choices), situation)
+        return result
+
+    def _keep(self, plan: Plan, situation: Situation) -> None:
+        with self._lock:
+            self._plans.pop((plan.program, situation), None)
+            self._plans[plan.program, situation] = plan
+            if len(self._plans) > MOST_PLANS:
+                del self._plans[next(iter(self._plans))]
+
+    def __repr__(self) -> str:
+        return f"# static\n{self.graph}"

@@ -1,0 +1,47 @@
+"""The time of each node of a plan."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import statistics
+from collections.abc import Sequence
+from time import perf_counter_ns
+
+from opshell.graph.layouts import stand_in
+from opshell.graph.plan import Plan
+from opshell.graph.program import Node
+from opshell.tensor.runtime import Runtime
+from opshell.tensor.tensor import Tensor
+
+_FEWEST_RUNS, _MOST_RUNS = 3, 200
+_TOTAL_NS = 200_000_000
+
+
+def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> dict[Node, float]:
+    """Medians in nanoseconds, from runs on copies of the inputs. The random numbers are left as they were."""
+    nodes = plan.program.live_nodes
+    marks = [0] * (len(nodes) + 1)
+    frame, runs = plan.timed(marks), list[list[int]]()
+    has_effects, copies = any(node.has_effects for node in nodes), list(inputs)
+    generator, runtime.random = runtime.random, copy.deepcopy(runtime.random)
+    try:
+        deadline = perf_counter_ns() + _TOTAL_NS
+        while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and perf_counter_ns() < deadline):
+            if has_effects:
+                copies = [stand_in(tensor) for tensor in inputs]
+            frame(*copies)
+            runs.append(_gaps(marks))
+    finally:
+        runtime.random = generator
+    clock_ns = _cost_of_a_mark()
+    columns = zip(nodes, zip(*runs, strict=True), strict=True)
+    return {node: max(statistics.median(times) - clock_ns, 0) for node, times in columns}
+
+
+def _gaps(marks: Sequence[int]) -> list[int]:
+    return [later - earlier for earlier, later in itertools.pairwise(marks)]
+
+
+def _cost_of_a_mark() -> float:
+    return statistics.median(_gaps([perf_counter_ns() for _ in range(100)]))
