@@ -97,9 +97,10 @@ class BackendPane(Pane):
         return [MARKS["missing"], (f" {op.removeprefix('aten::')}", ""), (core, "dim"), (needed, "mark")]
 
     def _findings(self, width: int) -> Iterator[Line]:
-        if self._survey.backend:
-            yield from draw(Problems(self._survey.problems, "lint"), width)
         yield from draw(self._checked, width) if self._checked else [[("Press c to check the kernels.", "dim")]]
+        if self._survey.backend:
+            yield []
+            yield from draw(Problems(self._survey.problems, "lint of the yaml"), width)
 
     def _yaml(self, width: int) -> Iterator[Line]:
         for text in self._survey.yaml.splitlines():

@@ -23,6 +23,8 @@ def kernel_script(workspace: Workspace, op: str, entry: TableEntry) -> str:
     source = entry.source
     if source is None or source.origin != "user" or source.function is None:
         return _new_kernel(workspace, op, entry.key)
+    if source.via and (source.via.api != "Library" or source.via.with_keyset):
+        return _new_kernel(workspace, op, entry.key)  # its function does not take the op's arguments as `impl` would
     command, definition = _command(workspace, op, entry), _definition(source)
     if source.label == "block" and definition:
         return command + ":\n" + definition.partition("\n")[2]

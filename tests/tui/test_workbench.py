@@ -127,11 +127,13 @@ async def test_the_backend_pane_says_what_to_write_next(script):
         await user.press("f6")
         assert user.bench.backend.next.text.startswith("○ add.Tensor  core  needed by 1 call")
         await user.press("enter")
-        await user.paste("self + alpha * other")
+        await user.paste("self + other")
         await user.press("ctrl+s")
         assert "add.Tensor " not in [line[2:13] for line in user.bench.backend.next.text.split("\n")]
         await user.press("f6", "right")
         assert "warning[missing-memory-op]" in user.screen_text
+        await user.press("c")
+        assert "error[wrong-result]" in user.screen_text
 
 
 @piloted
