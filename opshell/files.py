@@ -79,15 +79,24 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
             with open(path, "wb") as stream:  # a pipe or a device must not be replaced by a file
                 stream.write(data)
             return
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise OpshellError(f"cannot write {path}: it is read-only")
         with open(draft, "xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if os.path.exists(target):
-            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            _copy_permissions(os.stat(target), draft)
         os.replace(draft, target)
     except OSError as error:
         raise OpshellError(f"cannot write {path}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
+
+
+def _copy_permissions(old: os.stat_result, path: str) -> None:
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):  # only root may give a file away
+            os.chown(path, old.st_uid, old.st_gid)
+    os.chmod(path, stat.S_IMODE(old.st_mode))

@@ -9,6 +9,7 @@ CODES = {
         "The file nests deeper than 64 levels, has more than 150,000 values once its aliases are expanded, has more "
         "than 1,000,000 lines, or holds an alias inside its own value. No real backend yaml comes near that."
     ),
+    "file-error": "The file could not be read, or `--fix` could not write it. Only `--json` lists this as a problem.",
     "empty-file": "The file holds nothing but comments. It needs `backend:`, `cpp_namespace:` and a `supported:` list.",
     "unknown-op": (
         "ATen has no such op: it is misspelled, has another overload name, or was removed from PyTorch. Write the "

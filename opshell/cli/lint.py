@@ -10,7 +10,7 @@ from opshell.backends.lint import as_problem, lint
 from opshell.backends.reader import read_backend_yaml
 from opshell.backends.tree import YamlError
 from opshell.cli.parser import Parser
-from opshell.errors import OpshellError
+from opshell.errors import OpshellError, Place
 from opshell.files import TextFile, write_atomically
 from opshell.records import Problem
 from opshell.render.streams import Streams
@@ -54,6 +54,10 @@ def _lint_files(arguments: Namespace, catalogue: Catalogue, out: Streams) -> int
         except OpshellError as error:
             out.error(error)
             status = max(status, error.exit_code)
+            # A reader of the JSON must not take the file for a clean one.
+            found.append(
+                Problem("file-error", "error", error.message, error.hint, place=error.place or Place(path, 1, 1))
+            )
             continue
         found += problems
         if arguments.diff and not arguments.json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from typing import TYPE_CHECKING, NamedTuple
 
-from opshell.errors import UsageError
+from opshell.errors import OpshellError, UsageError
 from opshell.suggest import did_you_mean, nearest
 
 if TYPE_CHECKING:
@@ -54,7 +54,12 @@ class Options(NamedTuple):
         finally:
             gc.enable()
         for what in self.load:
-            session.load(what)
+            try:
+                session.load(what)
+            except OpshellError as error:
+                if error.place and error.place.file.startswith("<input"):
+                    error.place = None  # nobody typed that `load` line
+                raise
         return session
 
 
@@ -66,6 +71,8 @@ def parse_command_line(argv: list[str]) -> tuple[str, list[str], Options]:
         word = rest.pop(0)
         if word in SUBCOMMANDS and not script:
             return word, rest, options
+        if word == "-" and not script:  # standard input, which is read anyway
+            continue
         name, equals, value = word.partition("=")
         name = _SPELLINGS.get(name, name)
         if name not in OPTIONS:
@@ -97,4 +104,6 @@ def _unknown(word: str, after_script: bool) -> UsageError:
         return UsageError(f"-c takes one argument, and {word} follows it", hint="put the whole script in quotes")
     if word.endswith((".ops", ".py")):
         return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell run {word}`?")
+    if word.endswith((".yaml", ".yml")):
+        return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell lint {word}`?")
     return UsageError(f"there is no subcommand {word}", hint=did_you_mean(nearest(word, SUBCOMMANDS, 2)) or fallback)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import Any, NoReturn
 
+from opshell.cli.options import OPTIONS
 from opshell.errors import UsageError
+
+_LEADING_OPTIONS = ("--torch", "--load", "--native-functions")
 
 
 class Parser(argparse.ArgumentParser):
@@ -15,4 +18,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog=f"opshell {subcommand}", description=description, allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
+        words = {word.partition("=")[0].replace("_", "-") for word in message.split()}
+        if late := next((name for name in _LEADING_OPTIONS if name in words), None):
+            example = self.prog.replace(" ", f" {late} {OPTIONS[late][0]} ", 1)
+            raise UsageError(f"{late} stands before the subcommand", hint=" ".join(f"write {example} …".split()))
         raise UsageError(message, hint=" ".join(self.format_usage().split()))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
 from opshell.cli.shell import read_input
+from opshell.errors import UsageError
 from opshell.files import read_text
 
 
@@ -19,14 +21,19 @@ def main(argv: list[str], options: Options) -> int:
     if not program:
         parser.error("run needs FILE")
     file, *file_arguments = program
+    if file.lower().endswith((".yaml", ".yml")):
+        hint = f"`opshell --load {file}` makes its backend live, and `opshell lint {file}` checks it"
+        raise UsageError(f"{file} is a yaml file, not a script", hint=hint)
+    if arguments.interactive:
+        read_text(file)  # a file that cannot be read is a wrong call, and leaves nothing to look at
+    session = options.session()
+    session.namespace["__file__"] = os.path.abspath(file)
     if not arguments.interactive:
-        options.session().run_file(file, file_arguments)
+        session.run_file(file, file_arguments)
         return 0
 
     from opshell.session.reports import report
 
-    read_text(file)  # a file that cannot be read is a wrong call, and leaves nothing to look at
-    session = options.session()
     try:
         session.run_file(file, file_arguments)
     except SystemExit:

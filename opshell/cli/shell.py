@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from opshell.files import MAX_FILE_BYTES, decode
@@ -16,17 +18,29 @@ def main(argv: list[str], options: Options) -> int:
     session = options.session()
     if not argv:
         return read_input(session)
-    session.run("\n".join(argv), "<command>")
+    with _as_main_module(session):
+        session.run("\n".join(argv), "<command>")
     return 0
 
 
 def read_input(session: Session) -> int:
     if sys.stdin is None:
         return 0
-    if sys.stdin.isatty():
-        from opshell.repl import run_repl
+    with _as_main_module(session):
+        if sys.stdin.isatty():
+            from opshell.repl import run_repl
 
-        run_repl(session)
-        return 0
-    session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
+            run_repl(session)
+        else:
+            session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
     return 0
+
+
+@contextmanager
+def _as_main_module(session: Session) -> Iterator[None]:
+    """pickle and typing look for the user's classes and functions in `__main__`."""
+    launcher, sys.modules["__main__"] = sys.modules["__main__"], session.workspace.module
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = launcher

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opshell.commands.invocation import Invocation
+from opshell.commands.registry import OWN_LINE
 from opshell.engines.protocol import Kernel
 from opshell.errors import CommandError, Place, SchemaError
 from opshell.records import Registration, Source
@@ -35,6 +36,8 @@ def _parse(code: Snippet) -> Schema:
         return parse_schema(text)
     except SchemaError as error:
         error.place = _in_script(error.place, code.place)
+        if error.place.column and error.place.text.startswith(";", error.place.column - 1):
+            error.hint = OWN_LINE
         raise
 
 

@@ -15,6 +15,7 @@ _SPACE = re.compile(r"(?:\s|\\\n)*")
 _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\S)+""")
 _KEYS = re.compile(r"[^\s,]+(?:\s*,\s*[^\s,]+)*,?")
 _FLAG = re.compile(r"--[A-Za-z][\w-]*")
+_LAST_FLAG = re.compile(r"""\s(--[a-z]+)(?:[ =](?:"[^"]*"|'[^']*'|[^\s"')]+))?\s*$""")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 
 _Found = TypeVar("_Found")
@@ -150,6 +151,11 @@ class _Reader:
             raise self.error(f"{self.command.name} takes {parameter.name} or a block, not both")
         self._refuse_late_flag()
         code = Snippet(self.text[self.position :], self.here())
+        # Python would read `f(x) --json` as a subtraction.
+        last = _LAST_FLAG.search(self.text, self.position)
+        if last and any(flag.name == last[1] for flag in self.command.flags) and "#" not in code.text:
+            self.position = last.start(1)
+            self._refuse_late_flag()
         self.position = len(self.text)
         return code
 

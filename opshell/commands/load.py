@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError
+from opshell.files import read_text
 from opshell.workspace import plugins
+from opshell.workspace.history import LoadedScript
 from opshell.workspace.state import Workspace
 from opshell.workspace.undo import Change
 
@@ -46,12 +48,14 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
 
 
 def _run_script(workspace: Workspace, path: str) -> None:
+    script = LoadedScript(path, read_text(path).text)
     try:
         workspace.host.run_file(path)
     except BaseException:
-        if os.path.isfile(path):
-            workspace.notice(f"{os.path.basename(path)} stopped, and its changes are rolled back")
+        workspace.notice(f"{os.path.basename(path)} stopped, and its changes are rolled back")
         raise
+    workspace.loaded_scripts.append(script)
+    workspace.on_undo(lambda: setattr(script, "undone", True))
 
 
 def _refuse_cycle(workspace: Workspace, path: str) -> None:

@@ -171,7 +171,7 @@ def _report(workspace: Workspace, backend: Backend, file: LoadedFile, usable: se
     unknown = dict.fromkeys(entry.name for claim, entry in claims_in(doc) if claim.op not in usable)
     if unknown:
         names = op_list(quoted(rules.short(name)) for name in unknown)
-        workspace.warn(f"{doc.path} lists ops that there are not, and which were left out: {names}", hint)
+        workspace.warn(f"{doc.path} lists unknown ops, which were left out: {names}", hint)
     faults = [problem for problem in form_problems(doc, workspace.catalogue) if problem.severity == "error"]
     if faults:
         others = f" (and {len(faults) - 1:,} more errors)" if len(faults) > 1 else ""

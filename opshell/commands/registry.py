@@ -248,3 +248,5 @@ _WRITING = (
 
 GROUPS = {"Change": _CHANGING, "Look up": _LOOKING, "Watch a call": _CALLING, "Write": _WRITING}
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
+
+OWN_LINE = "a command stands on a line of its own: `;` neither starts nor ends one"

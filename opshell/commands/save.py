@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 
 from opshell import __version__
 from opshell.commands.invocation import Invocation
@@ -24,12 +25,34 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     if not invocation.has("--force") and not _may_replace(path):
         raise CommandError(f"{name} exists, and opshell did not write it", hint=f"`save --force {name}` replaces it")
     history = workspace.history
-    lines = [_header(workspace), *(entry.replay_text(os.path.dirname(path)) for entry in history)]
+    lines = [_header(workspace), *_statements(workspace, path, name)]
     write_atomically(os.path.expanduser(name), "\n".join(lines) + "\n")
     count = sum(entry.replayed for entry in history)
     workspace.notice(f"saved {count} statement{'' if count == 1 else 's'} to {name}")
     if lost := sum(entry.lost for entry in history):
         workspace.warn(f"{lost} of the changes were made by calling the Session from Python, and are not saved")
+
+
+def _statements(workspace: Workspace, path: str, name: str) -> list[str]:
+    """A `load` of the very file that is being replaced gives way to the text that it read."""
+    real_path = os.path.realpath(path)
+    history = workspace.history
+    texts = [entry.replay_text(os.path.dirname(path)) for entry in history]
+    versions = [script for script in workspace.loaded_scripts if script.real_path == real_path]
+    loads = [
+        n for n, entry in enumerate(history) if entry.loaded_file and os.path.realpath(entry.loaded_file) == real_path
+    ]
+    # Written out, a load is many changes, and no longer the one that `undo` took back.
+    if len(loads) != len(versions) or any(script.undone for script in versions):
+        raise CommandError(f"replaying this session needs {name} as it is now", hint="save under another name")
+    for number, script in zip(loads, versions, strict=True):
+        texts[number] = _without_header(script.text)
+    return texts
+
+
+def _without_header(text: str) -> str:
+    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+    return textwrap.dedent("\n".join(lines[1:] if text.startswith(_MARK) else lines))
 
 
 def _header(workspace: Workspace) -> str:

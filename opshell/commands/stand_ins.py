@@ -25,7 +25,7 @@ _ABOUT_MEMORY = frozenset(
         *("unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "_has_compatible_shallow_copy_type"),
     )
 )
-# With a kernel for one of these, `copy_` and its like would be derived from it, and the derivation itself needs them.
+# These functional twins are composites of `copy_` and its like, which every device has.
 _TWINS_OF_MEMORY_OPS = ("copy", "resize", "resize_as", "set")
 # Batch norm writes to these, although its schema does not say so.
 _UNDECLARED_WRITES = ("running_mean", "running_var")

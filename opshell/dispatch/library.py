@@ -26,7 +26,8 @@ def caller_source(function: Callable[..., Any] | None = None, via: Via | None = 
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return Source("user", frame.f_code.co_filename, frame.f_lineno, getattr(function, "__name__", ""), function, via)
+    label = str(getattr(function, "__name__", "")).strip("<>")
+    return Source("user", frame.f_code.co_filename, frame.f_lineno, label, function, via)
 
 
 class Library:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from opshell.dispatch import keys as key_bits
-from opshell.dispatch.keyset import DispatchKeySet, bits_in
+from opshell.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, parse_key
 from opshell.dispatch.precedence import candidates
 from opshell.dispatch.signature import Signature
 from opshell.errors import OpRuntimeError
@@ -95,6 +95,14 @@ class Operator:
         return f"{self.schema.name.partition('::')[2]}.{self.schema.overload_name or 'default'}"
 
     @property
+    def _opname(self) -> str:
+        return self.__name__.partition(".")[0]
+
+    @property
+    def _overloadname(self) -> str:
+        return self.__name__.partition(".")[2]
+
+    @property
     def overloadpacket(self) -> Packet:
         return self.dispatcher.packet(self.schema.name)
 
@@ -113,6 +121,10 @@ class Operator:
         with self.dispatcher.setting_up():
             self.__call__ = self.signature.entry(self.dispatcher.local, self.routes, self.route)
         return self.__call__
+
+    def has_kernel_for_dispatch_key(self, key: DispatchKey) -> bool:
+        """Whether a kernel is registered to exactly this key."""
+        return bool(self.dispatcher.kernels_of(self.full_name).get(parse_key(key).name))
 
     def dispatch(self, values: Sequence[Any]) -> Any:
         """Call the op from the top with values that are already bound."""

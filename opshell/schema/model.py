@@ -74,6 +74,11 @@ class Argument(NamedTuple):
         return self.default_text is not None
 
     @property
+    def N(self) -> int | None:
+        """The 2 of `int[2]` and of `int[2]?`."""
+        return (self.type.elements[0] if self.type.kind == "Optional" else self.type).size
+
+    @property
     def alias_info(self) -> Alias | None:
         """The annotation, on whichever level of the type it stands."""
         type_ = self.type

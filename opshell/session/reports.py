@@ -5,19 +5,19 @@ from __future__ import annotations
 import builtins
 import linecache
 import os
+import re
+import sys
 import traceback
 from types import FrameType
 
-from opshell.commands.registry import COMMANDS
+from opshell.commands.registry import COMMANDS, OWN_LINE
 from opshell.errors import OpshellError, Place
 from opshell.suggest import did_you_mean, nearest
 from opshell.workspace.output import ErrorReport, Frame
 
-_HIDDEN_PACKAGES = {
-    *("opshell", "opshell_plugins", "torch", "numpy", "ml_dtypes"),
-    *("contextlib", "functools", "importlib", "ast", "runpy"),
-}
+_HIDDEN_PACKAGES = {"opshell", "opshell_plugins", "torch", "numpy", "ml_dtypes", "yaml", "rich"}
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MAX_FRAMES = 20
 _MAX_CAUSES = 3
 
@@ -49,7 +49,10 @@ def user_frames(error: BaseException) -> list[Frame]:
 def _is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     module = str(frame.f_globals.get("__name__", ""))
-    if file.startswith(_PACKAGE_FOLDER) or module.partition(".")[0] in _HIDDEN_PACKAGES:
+    package = module.partition(".")[0]
+    if file.startswith(_PACKAGE_FOLDER) or package in _HIDDEN_PACKAGES:
+        return False
+    if package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY):
         return False
     # Generated code has a name in angle brackets, as typed code has, but it does not run in the session's namespace.
     return not file.startswith("<") or (module == "__main__" and file in linecache.cache)
@@ -64,6 +67,9 @@ def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
     message = _message(error)
     if isinstance(error, MemoryError):
         return ErrorReport(message or "there is not enough memory", "MemoryError")
+    if isinstance(error, BaseExceptionGroup):
+        members = tuple(f"{type(member).__name__}: {_message(member)}" for member in error.exceptions[:_MAX_FRAMES])
+        return ErrorReport(message, kind, notes=members)
     hint = _name_hint(error) if frames else "set OPSHELL_TRACEBACK=1 to see where this came from"
     return ErrorReport(message, kind, hint)
 
@@ -88,6 +94,8 @@ def _syntax_hint(error: SyntaxError) -> str:
         return f"{word} is a command only at the left edge, not inside a block"
     if word in COMMANDS and (error.filename or "").endswith(".py"):
         return "a .py file is plain Python: commands go in an .ops script"
+    if re.search(rf";\s*(?:{'|'.join(COMMANDS)})\s", text):
+        return OWN_LINE
     return ""
 
 

@@ -32,6 +32,8 @@ def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any,
 
         if error.place is None and not user_frames(error):
             error.place = place
+        if statement.text.strip() == statement.command and statement.command in workspace.namespace:
+            error.hint = f"this line is the command; write ({statement.command}) for the variable"
         raise
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
 
 _AUTHORED = ("user", "plugin")
+# A derived kernel stores a result with `resize_` and `copy_`, and cannot move a tensor to other memory.
+_NEVER_DERIVED = ("aten::copy_", "aten::resize_", "aten::resize_as_", "aten::set_")
 
 
 @contextmanager
@@ -58,6 +60,8 @@ def _derivations(
     else:
         return
     for member in members:
+        if member.partition(".")[0] in _NEVER_DERIVED:
+            continue
         if _gives_way(newest_kernel(workspace, member, key), provider) and (function := deriver.kernel(member, group)):
             yield member, provider, function
 

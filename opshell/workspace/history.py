@@ -22,6 +22,15 @@ class Entry(NamedTuple):
         return f"load {quoted(os.path.relpath(self.loaded_file, folder) if nearby else self.loaded_file)}"
 
 
+class LoadedScript:
+    """A script as it was when it was loaded, for a `save` that replaces it."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.real_path = os.path.realpath(path)
+        self.text = text
+        self.undone = False
+
+
 def quoted(word: str) -> str:
     """The word as a command's argument."""
     if word and word[0] not in "#-=" and not any(letter.isspace() or letter in "'\"" for letter in word):

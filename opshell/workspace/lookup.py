@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -97,6 +98,8 @@ def find_key(engine: Engine, text: str) -> str:
     hint = did_you_mean(nearest(text, [*devices, *keys.RUNTIME_KEYS, *keys.ALIAS_KEYS]))
     if text in keys.PER_BACKEND:
         hint = f"{text} has a key for each backend, such as {keys.PER_BACKEND[text]}CPU"
+    elif not text.isidentifier() or keyword.iskeyword(text) or text == "fallthrough":
+        hint = "a key such as CPU or Autograd belongs here; `keys` lists them"
     raise CommandError(
         f"{text} is no dispatch key or device",
         hint=hint or f"`keys` lists the keys, and `backend {text}` makes a device",

@@ -85,6 +85,8 @@ def source_of(workspace: Workspace, function: Callable[..., Any] | None, place: 
 def implement(workspace: Workspace, op: str, keys: Sequence[str], source: Source, *, tensors: bool = False) -> None:
     """What `impl` does. A source without a function is a fallthrough."""
     function = None if source.function is None else _fitted(source.function, workspace.engine.schema(op))
+    if "Undefined" in keys:
+        raise CommandError("Undefined takes no kernel", hint="CompositeExplicitAutograd serves calls without a key")
     for key in dict.fromkeys(keys):
         registrations = workspace.engine.describe(op).registrations
         composite_keys = _autograd_keys_from_composite(workspace, op, registrations)

@@ -43,7 +43,8 @@ def parse(snippet: Snippet) -> list[ast.stmt]:
 
 def prepare_each(snippet: Snippet, namespace: dict[str, Any]) -> list[Callable[[], Any]]:
     """For each statement of the code, a function that runs it in the namespace. An expression's gives its value."""
-    return [partial(eval, _compile_statement(node, snippet.place.file), namespace) for node in parse(snippet)]
+    file = snippet.place.file
+    return [partial(eval, _compile_statement(node, file, namespace), namespace) for node in parse(snippet)]
 
 
 def prepare(snippet: Snippet, namespace: dict[str, Any]) -> Callable[[], Any]:
@@ -66,7 +67,7 @@ def function_from_block(name: str, parameters: str, block: Snippet, namespace: d
     header = f"def {name}({parameters}):\n"
     place = _line_above(block.place)
     made: dict[str, Any] = {}
-    exec(_compile_statement(_parse_at(header + block.text, place).body[0], place.file), namespace, made)
+    exec(_compile_statement(_parse_at(header + block.text, place).body[0], place.file, namespace), namespace, made)
     lines = linecache.getlines(place.file)
     if place.line <= len(lines):
         lines[place.line - 1] = header
@@ -78,11 +79,13 @@ def _line_above(place: Place) -> Place:
     return Place(place.file, place.line - 1)
 
 
-def _compile_statement(node: ast.stmt, file: str) -> CodeType:
+def _compile_statement(node: ast.stmt, file: str, namespace: dict[str, Any]) -> CodeType:
+    # `from __future__ import annotations` was a statement of its own, and has left only this name behind.
+    flags = annotations.compiler_flag if namespace.get("annotations") is annotations else 0
     try:
         if isinstance(node, ast.Expr):
-            return compile(ast.Expression(node.value), file, "eval", dont_inherit=True)
-        return compile(ast.Module([node], []), file, "exec", dont_inherit=True)
+            return compile(ast.Expression(node.value), file, "eval", flags, dont_inherit=True)
+        return compile(ast.Module([node], []), file, "exec", flags, dont_inherit=True)
     except RecursionError:
         raise _too_deep(Place(file, node.lineno)) from None
 

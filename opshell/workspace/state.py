@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from opshell.engines.protocol import Backend, Engine, Kernel, Undo
     from opshell.records import Origin
     from opshell.views import TraceView
-    from opshell.workspace.history import Entry
+    from opshell.workspace.history import Entry, LoadedScript
     from opshell.workspace.output import Output
 
 
@@ -39,7 +39,7 @@ class Workspace:
         self.history: list[Entry] = []
         self.backend: Backend | None = None
         self.loaded_yaml: Any = None
-        self.written: dict[str, bytes] = {}  # by real path, what the session last read or wrote there
+        self.loaded_scripts: list[LoadedScript] = []  # undone ones too, since the history still loads them
         self.origin: Origin = "user"
         self.plugins: tuple[str, ...] = ()  # the names and files of the loaded ones
         self.plugin_texts: dict[str, str] = {}  # by absolute path, each of those files as it was loaded
@@ -69,7 +69,7 @@ class Workspace:
         setattr(self, attribute, value)
 
     def use_backend(self, name: str) -> Backend:
-        backend, undo = self.engine.add_backend(name)
+        backend, undo = self.engine.add_backend(name.lower())  # PyTorch's device names are in lower case
         self.on_undo(undo)
         self.assign("backend", backend)
         return backend

@@ -126,6 +126,14 @@ def test_opshell_test(tmp_path, capsys):
     assert main(["test", "--update", str(script)]) == 1 and "[1., 2.]" in out.read_text()
 
 
+def test_opshell_test_sees_the_depth_of_a_hop(tmp_path):
+    script, out = tmp_path / "s.ops", tmp_path / "s.out"
+    script.write_text("trace ones(2)")
+    assert main(["test", "--update", str(script)]) == 0
+    out.write_text(out.read_text().replace("   └", " └"))
+    assert main(["test", str(script)]) == 1
+
+
 def test_the_examples_print_what_is_recorded():
     result = opshell("test", ROOT / "examples")
     assert result.returncode == 0, result.stdout

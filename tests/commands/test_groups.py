@@ -51,3 +51,10 @@ def test_an_out_kernel_serves_a_structured_group():
 def test_built_in_kernels_are_not_replaced_by_derived_ones():
     session = start("impl add.Tensor CPU lambda self, other, alpha: self * 0")
     assert session.run("ones(1).add_(1).tolist()") == [2.0]
+
+
+@pytest.mark.parametrize("op", ["copy", "resize", "resize_as", "set.source_Tensor", "fill.Scalar", "zero", "clone"])
+def test_a_twin_of_a_memory_op_leaves_that_op_alone(op):
+    session = start(TOY + ADD + f"impl {op} toy lambda self, *args, **named: self.copy()\nout = empty(0, device='toy')")
+    assert session.run("aten.add.out(t, t, out=out).tolist()") == [2.0, 4.0]
+    assert session.run("t.copy_(out).tolist(), t.zero_().tolist()") == ([2.0, 4.0], [0.0, 0.0])

@@ -34,7 +34,7 @@ def test_a_library_that_nobody_holds_unregisters(torch):
     assert_same_as_torch(torch, 'lib = Library("NS", "DEF")\nlib.define("f() -> ()")\ndel lib\nhasattr(ops.NS, "f")')
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_stacked_kernels_unwind_in_any_order(order):
     names = embedded_names()
     owner = names["Library"]("t", "DEF")

@@ -24,7 +24,7 @@ def test_a_twin_prints_what_it_prints_on_plain_pytorch(torch, twin):
 def test_without_torch_it_says_how_to_install_it():
     result = opshell("--torch", "-c", "1", before="sys.modules['torch'] = None")
     assert result.returncode == 2
-    assert 'pip install "opshell[torch]"' in result.stderr
+    assert "pip install torch==2.13.0" in result.stderr
     assert "Traceback" not in result.stderr
 
 

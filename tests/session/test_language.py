@@ -147,3 +147,55 @@ def test_a_script_saved_on_windows_runs(tmp_path, encoding):
     session = start()
     session.run_file(script)
     assert session.output.values == [[0.0, 0.0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("trace ones(1) --json", "--json must come straight after trace"),
+        ("trace ones(1) --depth 2", "--depth must come straight after trace"),
+        ("x = 1; trace ones(1)", "a line of its own"),
+        ("define f(Tensor x) -> Tensor; f", "a line of its own"),
+        ("impl relu lambda self: self", "a key such as CPU"),
+        ("impl relu Undefined lambda self: self", "Undefined takes no kernel"),
+        ("table = 3\ntable", "write (table) for the variable"),
+        ("raise ExceptionGroup('both', [ValueError('first'), TypeError('second')])", "TypeError: second"),
+    ],
+)
+def test_a_common_slip_is_named(text, said):
+    report = failure(start(), text)
+    assert said in " ".join([report.message, report.hint, *report.notes])
+
+
+@pytest.mark.parametrize("call", ["len('a --json')", "len('a --op b')", "ones(1)  # --json"])
+def test_a_flag_in_a_string_or_a_comment_is_no_flag(call):
+    assert start().interact(f"trace {call}")
+
+
+def test_postponed_annotations_hold_for_later_statements():
+    session = start("from __future__ import annotations\ndef f(x: Unknown): pass")
+    assert session.run("f.__annotations__") == {"x": "Unknown"}
+    assert "Unknown" in failure(start(), "def f(x: Unknown): pass").message
+
+
+def test_a_devices_name_is_what_pytorch_would_make_it():
+    assert start("backend NPU").run("ones(1, device='npu').device.type") == "npu"
+    assert "--torch" in start("backend npu2").output.warnings[0]
+
+
+def test_a_name_that_is_imported_late_has_help():
+    [section] = start().run("help register_fake").sections
+    assert section.title.startswith("register_fake(op") and "Meta kernel" in section.code
+
+
+def test_an_op_tells_what_pytorchs_does():
+    session = start("define f.o(Tensor x, int[2]? size) -> Tensor\nimpl f.o CPU lambda x, size: x")
+    assert session.run("f.o._opname, f.o._overloadname, [each.N for each in f.o._schema.arguments]") == (
+        "f",
+        "o",
+        [None, 2],
+    )
+    assert session.run("[f.o.has_kernel_for_dispatch_key(key) for key in (DispatchKey.CPU, DispatchKey.XLA)]") == [
+        True,
+        False,
+    ]

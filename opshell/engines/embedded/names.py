@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,7 +70,7 @@ def session_names(runtime: Runtime) -> dict[str, Any]:
         **{name: getattr(dtypes, name) for name in _DTYPES.split()},
         **{name: _factory(runtime, name, spreads_size=True) for name in ("zeros", "ones", "empty", "rand", "randn")},
         **{name: _factory(runtime, name, spreads_size=False) for name in ("full", "arange")},
-        **{name: _on_demand(runtime, name, module) for name, module in _ON_DEMAND.items()},
+        **{name: _OnDemand(runtime, name, module) for name, module in _ON_DEMAND.items()},
     }
 
 
@@ -91,9 +93,27 @@ def _factory(runtime: Runtime, name: str, spreads_size: bool) -> Callable[..., T
     return factory
 
 
-def _on_demand(runtime: Runtime, name: str, module: str) -> Callable[..., Any]:
-    def function(*args: Any, **named: Any) -> Any:
-        return getattr(importlib.import_module(module), name)(runtime, *args, **named)
+class _OnDemand:
+    def __init__(self, runtime: Runtime, name: str, module: str) -> None:
+        self.__name__ = self.__qualname__ = name
+        self._runtime = runtime
+        self._module = module
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        return self._target(self._runtime, *args, **named)
+
+    @cached_property
+    def _target(self) -> Callable[..., Any]:
+        target: Callable[..., Any] = getattr(importlib.import_module(self._module), self.__name__)
+        return target
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self._target.__doc__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(partial(self._target, self._runtime))
+
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"

@@ -37,7 +37,10 @@ def check_name(name: str) -> None:
             hint=f"use `backend {current}`, or start opshell again",
         )
     if not re.fullmatch("[a-z][a-z_]*", name):
-        raise CommandError(f"PyTorch cannot call a device {name}: it allows only letters and underscores")
+        raise CommandError(
+            f"PyTorch cannot call a device {name}: it allows only letters and underscores",
+            hint="choose such a name; only the embedded engine takes digits too",
+        )
     if name in _RESERVED_NAMES:
         raise CommandError(f"PyTorch has a device type {name} of its own", hint="choose another name")
     if (taken := _clash(name)) is not None:

@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
-    raise UsageError('this needs PyTorch, which is not installed: run pip install "opshell[torch]"') from None
+    raise UsageError("this needs PyTorch, which is not installed: run pip install torch==2.13.0") from None
 
 TESTED_VERSIONS = ("2.10.0", "2.13.0")
 
@@ -373,3 +373,14 @@ def is_differentiating() -> bool:
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
     _set_code_strategy(function.__code__, _skip_with_callees)
+
+
+# Checks
+_set_versions = _need("_C._autograd._unsafe_set_version_counter")
+
+
+def keep_version(tensor: Any) -> Callable[[], None]:
+    """A function that sets the tensor's count of writes back to what it is now."""
+    if tensor.is_inference():
+        return lambda: None
+    return functools.partial(_set_versions, (tensor,), (tensor._version,))
