@@ -25,7 +25,7 @@ class Rule(NamedTuple):
 _RULES: dict[str, Rule] = {}
 
 # Searched first, so that a short script loads little else.
-_COMMONEST = ("creation", "memory", "arithmetic", "views")
+_COMMONEST = ("creation", "memory", "arithmetic", "views", "reductions", "elementary", "reshaping", "products")
 _unloaded: list[str] | None = None
 
 

@@ -96,6 +96,28 @@ class Tensor(TensorGradients):
     def mT(self) -> Any:
         return self._runtime.aten.mT.default(self)
 
+    @property
+    def mH(self) -> Any:
+        return self._runtime.aten.mH.default(self)
+
+    @property
+    def real(self) -> Any:
+        return self._runtime.aten.real.default(self)
+
+    @property
+    def imag(self) -> Any:
+        return self._runtime.aten.imag.default(self)
+
+    def norm(self, p: Any = "fro", dim: Any = None, keepdim: builtins.bool = False, dtype: DType | None = None) -> Any:
+        return self._runtime.aten.linalg_vector_norm(self, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
+
+    def unique(
+        self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False
+    ) -> Any:
+        values, *more = self._runtime.aten._unique2.default(self, sorted, return_inverse, return_counts)
+        wanted = [each for each, is_wanted in zip(more, (return_inverse, return_counts), strict=True) if is_wanted]
+        return (values, *wanted) if wanted else values
+
     def __getitem__(self, index: Any) -> Any:
         return indexing.get_item(self, index)
 

@@ -11,6 +11,8 @@ import pytest
 
 from opshell.catalogue import bundled
 from opshell.engines.embedded import EmbeddedEngine
+from opshell.engines.protocol import Kernel
+from opshell.records import Source
 from opshell.tensor import dtypes
 from opshell.tensor.geometry import strides_in_order
 
@@ -49,8 +51,11 @@ class Stored(NamedTuple):
         return torch.empty(0, dtype=getattr(torch, self.dtype)).set_(storage, self.offset, self.shape, self.stride)
 
     def for_opshell(self, device="cpu"):
-        memory = session()["from_numpy"](self.memory.copy())
-        memory = memory if device == "cpu" else memory.to(device)
+        runtime = session()["Tensor"]._runtime
+        if device == "meta":
+            memory = runtime.allocate(self.memory.shape, [1], self.memory.dtype, runtime.meta)
+        else:
+            memory = runtime.wrap(self.memory.copy(), runtime.device(device))
         return memory._view(self.shape, self.stride, self.offset, dtypes.BY_NAME[self.dtype].dtype)
 
     def scattered(self):
@@ -121,7 +126,10 @@ class Call(NamedTuple):
 
 @functools.cache
 def session():
-    return EmbeddedEngine(bundled()).names()
+    """An embedded engine's names. Its device `xla` runs on the CPU fallback."""
+    engine = EmbeddedEngine(bundled())
+    engine.fallback("XLA", Kernel(engine.cpu_fallback, "boxed", Source("user")))
+    return engine.names()
 
 
 def name_of(value):

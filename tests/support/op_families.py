@@ -28,8 +28,8 @@ FAMILIES = {
     """,
     "views": """
         as_strided view permute transpose t expand squeeze unsqueeze select slice unbind split split_with_sizes
-        diagonal unfold reshape reshape_as view_as flatten unflatten ravel narrow chunk unsafe_split tensor_split movedim T mT mH
-        expand_as broadcast_to broadcast_tensors meshgrid atleast_1d atleast_2d atleast_3d
+        diagonal unfold reshape reshape_as view_as flatten unflatten ravel narrow chunk unsafe_split tensor_split
+        movedim T mT mH expand_as broadcast_to broadcast_tensors meshgrid atleast_1d atleast_2d atleast_3d
         view_as_complex complex real conj_physical resolve_conj resolve_neg
     """,
     "twins of views": """

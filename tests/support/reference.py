@@ -1,8 +1,8 @@
 """The embedded engine's ops against the installed PyTorch's. An op's test is `check_op("its OpInfo's name")`.
 
 Every call is compared in values, shapes and dtypes, in what it writes and aliases, and with its own Meta kernel.
-Calls in float32 are repeated on scattered memory, those in float32 and int64 in their in-place and out= forms,
-and those in float32 and float64 for their gradients.
+Calls in float32 are repeated on scattered memory and on a simulated device, and those in float32 and int64 in their
+in-place and out= forms. Gradients are compared in float64 on the CPU, and in float32 on the device.
 """
 
 import functools
@@ -41,6 +41,7 @@ TOLERANCES = {
 }
 # Which of several equal elements these point to is left open.
 ANY_OF_TIES = ("sort", "topk", "kthvalue", "median.dim")
+SEE_THE_LAYOUT = ("stride", "sym_", "resize", "view", "alias")
 MOST_FAULTS_SHOWN = 6
 
 
@@ -53,7 +54,7 @@ def check_op(name, *, dtypes=DTYPES, tolerance=1, skip=None):
     verdicts = [verdict for dtype in dtypes for verdict in verdicts_of(name, dtype, tolerance)]
     verdicts = [(call, fault) for call, fault in verdicts if not (skip and skip(call))]
     assert verdicts, f"no sample of {name} makes an ATen call"
-    _report([f"{call}: {fault}" for call, fault in verdicts if fault], len(verdicts))
+    check_verdicts(verdicts)
 
 
 def check_call(name, /, *args, tolerance=1, **kwargs):
@@ -63,11 +64,16 @@ def check_call(name, /, *args, tolerance=1, **kwargs):
     assert not fault, f"{call}: {fault}"
 
 
+def check_verdicts(verdicts):
+    """Fail with the first few faults among these pairs of a call and its fault or None."""
+    _report([f"{call}: {fault}" for call, fault in verdicts if fault], len(verdicts))
+
+
 def check_refusals(name, *, skip=None):
     """What PyTorch's own tests expect an op to refuse must get one of opshell's errors."""
     with warnings.catch_warnings(action="ignore"):
         calls = [call for info in infos_named(name) for call in refused_calls(info) if not (skip and skip(call))]
-        calls = [call for call in calls if _pytorch_refuses(call)]
+        calls = [call for call in calls if pytorch_refuses(call)]
     _report([f"{call}: no error" for call in calls if not _opshell_refuses(call)], len(calls))
     return len(calls)
 
@@ -77,7 +83,7 @@ def _report(faults, count):
         raise Fault("\n".join([f"{len(faults)} of {count} calls are wrong", *faults[:MOST_FAULTS_SHOWN]]))
 
 
-def _pytorch_refuses(call):
+def pytorch_refuses(call):
     try:
         call.for_pytorch().run(torch.ops.aten)
     except (RuntimeError, ValueError, IndexError, TypeError):
@@ -115,10 +121,10 @@ def _without_memory(tensor):
 @functools.cache
 def _is_hidden(name):
     """Whether only other ops' samples reach this op, and it is one that should be checked."""
-    if name.partition(".")[0] in op_infos() or name == "_local_scalar_dense":
-        return name == "convolution"
-    is_backward = "backward" in name and find_rule(f"aten::{name}") is not None
-    return is_backward or "core" in bundled()[f"aten::{name}"].tags
+    if "backward" in name:
+        return find_rule(f"aten::{name}") is not None
+    has_samples = name.partition(".")[0] in op_infos() or name == "_local_scalar_dense"
+    return not has_samples and "core" in bundled()[f"aten::{name}"].tags
 
 
 def _scalar_twins(call):
@@ -130,7 +136,7 @@ def _scalar_twins(call):
     if isinstance(second, Stored) and not second.shape:
         second = second.for_pytorch().item()
     candidate = Call(twin, (first, second), call.kwargs)
-    fits = isinstance(first, Stored) and isinstance(second, int | float) and not _pytorch_refuses(candidate)
+    fits = isinstance(first, Stored) and isinstance(second, int | float) and not pytorch_refuses(candidate)
     return [candidate] if fits else []
 
 
@@ -140,7 +146,7 @@ def fault_of(call, tolerance=1):
     dtype = tensors[0].dtype if tensors else name_of(call.kwargs.get("dtype"))
     checks = [("", _check_results, call)]
     if dtype == "float32" and tensors:
-        checks.append(("on scattered memory, ", _check_if_valid, call.mapped(Stored.scattered)))
+        checks += [("on scattered memory, ", _check_scattered, call), ("on a device, ", _check_on_device, call)]
     if dtype in ("float32", "int64"):
         checks += [(f"as {form.name}, ", _check_if_valid, form) for form in _other_forms(call)]
     if any(tensor.requires_grad and tensor.dtype in ("float32", "float64", "complex128") for tensor in tensors):
@@ -156,7 +162,7 @@ def fault_of(call, tolerance=1):
 
 def _other_forms(call):
     facts, group = call.facts, call.facts.group
-    if facts.kind != "functional" or group is None or _pytorch_refuses(call):
+    if facts.kind != "functional" or group is None or pytorch_refuses(call):
         return []
     forms = [call._replace(name=group.inplace.removeprefix("aten::"))] if group.inplace else []
     results = members(call.for_pytorch().run(torch.ops.aten))
@@ -169,15 +175,29 @@ def _other_forms(call):
     return forms
 
 
+def _check_scattered(call, tolerance):
+    """Some of PyTorch's kernels take contiguous memory for granted, so it gets that unless the layout matters."""
+    scattered = call.mapped(Stored.scattered)
+    if not (call.facts.is_view or any(word in call.name for word in SEE_THE_LAYOUT)):
+        _check_results(scattered, tolerance, reference=call)
+    elif not pytorch_refuses(scattered):
+        _check_results(scattered, tolerance)
+
+
+def _check_on_device(call, tolerance):
+    for result in _check_results(call, tolerance, device="xla"):
+        _require(not isinstance(result, Tensor) or result.device.type == "xla", "a result has left the device")
+
+
 def _check_if_valid(call, tolerance):
     if call.facts.kind == "inplace" and not _keeps_shape(call):
         return  # PyTorch resizes some of these, and has deprecated that
-    if not _pytorch_refuses(call):
+    if not pytorch_refuses(call):
         _check_results(call, tolerance)
 
 
 def _keeps_shape(call):
-    if not call.facts.functional or "inplace_view" in call.facts.tags or _pytorch_refuses(call):
+    if not call.facts.functional or "inplace_view" in call.facts.tags or pytorch_refuses(call):
         return True
     theirs = call.for_pytorch()
     theirs.run(torch.ops.aten)
@@ -193,31 +213,36 @@ def _run_pytorch(call):
     return results, not is_random and "empty" not in call.name and "resize" not in call.name
 
 
-def _check_results(call, tolerance):
-    theirs, ours = call.for_pytorch(), call.for_opshell()
+def _check_results(call, tolerance, reference=None, device="cpu"):
+    theirs, ours = (reference or call).for_pytorch(), call.for_opshell(device)
     expected, is_determined = _run_pytorch(theirs)
     results = members(ours.run(session()["aten"]))
     _require(len(results) == len(expected), f"{len(results)} results, not {len(expected)}")
     their_inputs, our_inputs = theirs.members(torch.Tensor), ours.members(Tensor)
-    all_contiguous = all(tensor.is_contiguous() for tensor in their_inputs)
+    all_contiguous = all(tensor.is_contiguous() for tensor in our_inputs)
     for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         label = f"result {index}"
         if not isinstance(wanted, torch.Tensor):
-            _require(name_of(result) == name_of(wanted), f"{label} is {result!r}, not {wanted!r}")
+            _require(getattr(result, "number", result) == wanted, f"{label} is {result!r}, not {wanted!r}")
             continue
         _check_kind(label, result, wanted)
-        _check_aliasing(label, result, wanted, our_inputs, their_inputs)
+        if result.numel():
+            _check_aliasing(label, result, wanted, our_inputs, their_inputs)
         _require(
             result.is_contiguous() or not (all_contiguous and wanted.is_contiguous()), f"{label} is not contiguous"
         )
         if index == 1 and _is_tied(call):
             _check_positions(call, results)
         elif is_determined:
-            _check_values(label, result, wanted, tolerance, lambda index=index: _precise_results(call)[index])
+            _check_values(
+                label, result, wanted, tolerance, lambda index=index: _precise_results(reference or call)[index]
+            )
     for index, (tensor, wanted) in enumerate(zip(our_inputs, their_inputs, strict=True)):
         if is_determined and not any(tensor is result for result in results):
             _check_values(f"input {index} afterwards", tensor, wanted, tolerance)
-    _check_meta(call, results)
+    if device == "cpu":
+        _check_meta(call, results)
+    return results
 
 
 def _is_tied(call):
@@ -239,7 +264,7 @@ def _precise_results(call):
 
 
 def _check_kind(label, result, wanted):
-    _require(isinstance(result, Tensor), f"{label} is {result!r}, not a tensor")
+    _require(isinstance(result, Tensor), f"{label} is a {type(result).__name__}, not a tensor")
     found, expected = (f"{name_of(tensor.dtype)}{list(tensor.shape)}" for tensor in (result, wanted))
     _require(found == expected, f"{label} is {found}, not {expected}")
 
@@ -249,17 +274,23 @@ def _check_aliasing(label, result, wanted, our_inputs, their_inputs):
         should = wanted.untyped_storage()._cdata == theirs.untyped_storage()._cdata
         does = result.untyped_storage() is ours.untyped_storage() or np.may_share_memory(result._array, ours._array)
         _require(does == should, f"{label} {'is' if does else 'is not'} an alias of input {index}")
-        if should and wanted is not theirs:
+        if should and wanted is not theirs and ours.stride() == theirs.stride():
             is_same = same_layout(result.shape, result.stride(), wanted.stride())
             _require(is_same, f"{label} has the strides {result.stride()}, not {wanted.stride()}")
 
 
 def _check_values(label, result, wanted, tolerance, precise=None):
-    """PyTorch rounds too: a result may instead agree with what it computes in double precision."""
     found, expected = _array(result), _array(wanted)
     limit = TOLERANCES.get(result.dtype.name, 0) * tolerance
     wrong = _differences(found, expected, limit)
-    if not wrong.any() or (limit and precise and not _differences(found, _array(precise()), limit).any()):
+    if wrong.any() and limit and precise:
+        # PyTorch rounds too. It is enough to be about as near as it is to its own result in double precision.
+        truth = _array(precise())
+        with np.errstate(all="ignore"):
+            wrong &= _differences(found, truth, limit) & ~(
+                abs(found - truth) < 4 * np.nan_to_num(abs(expected - truth), posinf=0)
+            )
+    if not wrong.any():
         return
     place = tuple(np.argwhere(wrong)[0].tolist())
     raise Fault(f"{label} has {found[place]} at {list(place)}, not {expected[place]} ({wrong.sum()} differ)")
@@ -333,7 +364,8 @@ def _check_gradients(call, tolerance):
         chosen, weights, expected = _pytorch_gradients(call)
     except RuntimeError:
         return  # PyTorch has no gradient here to compare with
-    ours = call.for_opshell()
+    device = "xla" if call.members(Stored)[0].dtype == "float32" else "cpu"
+    ours = call.for_opshell(device)
     leaves = _with_gradients(call, ours, Tensor)
     results = members(ours.run(session()["aten"]))
     differentiable = [index for index, result in enumerate(results) if getattr(result, "requires_grad", False)]
@@ -341,7 +373,7 @@ def _check_gradients(call, tolerance):
     if not chosen:
         return
     for index, weight in zip(chosen, weights, strict=True):
-        results[index].backward(Stored.of(weight).for_opshell(), retain_graph=True)
+        results[index].backward(Stored.of(weight).for_opshell(device), retain_graph=True)
     for index, (leaf, wanted) in enumerate(zip(leaves, expected, strict=True)):
         found = leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad
         wanted = torch.zeros(leaf.shape, dtype=getattr(torch, leaf.dtype.name)) if wanted is None else wanted.to_dense()

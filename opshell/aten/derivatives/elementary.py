@@ -32,7 +32,6 @@ holomorphic("asin", self=lambda grad, self: grad * (1 - self * self).rsqrt())
 holomorphic("acos", self=lambda grad, self: -grad * (1 - self * self).rsqrt())
 holomorphic("atan", self=lambda grad, self: grad / (1 + self * self))
 holomorphic("asinh", self=lambda grad, self: grad * (self * self + 1).rsqrt())
-holomorphic("acosh", self=lambda grad, self: grad * (self - 1).rsqrt() * (self + 1).rsqrt())
 holomorphic("atanh", self=lambda grad, self: grad / (1 - self * self))
 
 holomorphic("sigmoid", self=lambda aten, grad, result: aten.sigmoid_backward(grad, result))
@@ -44,6 +43,14 @@ holomorphic(
 derivative("deg2rad", self=lambda grad: grad.deg2rad())
 derivative("rad2deg", self=lambda grad: grad.rad2deg())
 derivative("frac", self=lambda grad: grad)
+
+
+def _of_acosh(grad: Tensor, self: Tensor) -> Any:
+    # One root of the product would take the wrong branch in the left half of the complex plane.
+    return grad * ((self - 1).rsqrt() * (self + 1).rsqrt() if self.is_complex() else (self * self - 1).rsqrt())
+
+
+holomorphic("acosh", self=_of_acosh)
 
 
 def _of_logit(grad: Tensor, self: Tensor, eps: float | None) -> Any:

@@ -70,6 +70,6 @@ def conjugate(aten: Aten, self: Tensor) -> Any:
     return result
 
 
-@composite("resolve_conj", "resolve_neg", "lift_fresh", "lift")
+@composite("resolve_conj", "resolve_neg", "lift_fresh")
 def unchanged(aten: Aten, self: Tensor) -> Tensor:
     return self

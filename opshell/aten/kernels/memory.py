@@ -132,9 +132,9 @@ def copy_from_and_resize(runtime: Runtime, self: Tensor, dst: Tensor) -> Tensor:
 
 
 @composite("copy_")
-def copy_(aten: Aten, self: Tensor, src: Any, non_blocking: bool) -> Tensor:
+def copy_(aten: Aten, self: Tensor, src: Any, non_blocking: bool) -> Any:
     if not isinstance(src, Tensor):
-        return _write(self, np.asarray(src))
+        return _write(self, np.asarray(src)) if self.is_cpu else aten.fill_.Scalar(self, src)
     if src.shape != self.shape and broadcast_shapes(src.shape, self.shape) != self.shape:
         raise OpRuntimeError(f"cannot copy a tensor of the shape {list(src.shape)} into one of {list(self.shape)}")
     require_writable(self)

@@ -1,4 +1,4 @@
-"""Extremes, sorting and searching. As in PyTorch, NaN is larger than any number, and ties go to the first."""
+"""Extremes, sorting and searching. As in PyTorch, NaN is larger than any number."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from opshell.tensor.storage import blank, require_room
 from opshell.tensor.tensor import Tensor
 
 Pair = tuple[Array, Array]
+
+_SHORT_ROW = 32  # topk sorts these whole
 
 
 def _comparable(self: Array) -> Array:
@@ -117,10 +119,19 @@ def _topk_shape(self: Array, k: int, dim: int, *order: bool) -> Pair:
     return blank(shape, self.dtype), blank(shape, INT64)
 
 
+def _first_in_order(self: Array, k: int, dim: int, descending: bool) -> Array:
+    length = self.shape[dim]
+    if not k or length <= _SHORT_ROW:
+        return _order(self, dim, descending).take(np.arange(k), dim)
+    wanted = np.arange(length - k, length) if descending else np.arange(k)
+    chosen = np.argpartition(_comparable(self), wanted[0 if descending else -1], dim).take(wanted, dim)
+    return np.take_along_axis(chosen, _order(np.take_along_axis(self, chosen, dim), dim, descending), dim)
+
+
 @kernel("topk", meta=_topk_shape)
 def topk(self: Array, k: int, dim: int, largest: bool, is_sorted: bool) -> Pair:
     shape = _topk_shape(self, k, dim)[0].shape
-    order = _order(self, dim, largest).take(np.arange(k if self.ndim else 1), dim)
+    order = _first_in_order(self, k, dim, largest) if self.ndim else np.zeros(1, INT64)
     return np.take_along_axis(np.atleast_1d(self), order, dim).reshape(shape), order.reshape(shape)
 
 

@@ -21,6 +21,8 @@ def length_of(self: Tensor, dim: int) -> int:
 
 @composite("reshape")
 def reshape(aten: Aten, self: Tensor, shape: list[int]) -> Any:
+    if self._array.flags.c_contiguous and not self.is_meta:
+        return aten.view.default(self, shape)
     size = infer_size(shape, self.numel())
     if view_strides(self.shape, self.stride(), size) is not None:
         return aten.view.default(self, shape)

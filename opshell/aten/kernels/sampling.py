@@ -90,7 +90,7 @@ def randperm_out(runtime: Runtime, n: int, generator: object, out: Tensor) -> Te
     return out
 
 
-@primitive("exponential_")
+@primitive("exponential_", everywhere=False)
 def exponential_(runtime: Runtime, self: Tensor, rate: float, generator: object) -> Tensor:
     if not self.is_floating_point() or not rate > 0:
         raise OpRuntimeError(
@@ -112,7 +112,7 @@ def normal_of_size(aten: Aten, mean: float, std: float, size: list[int], generat
     return aten.normal_.default(allocate(aten, size, *options), mean, std)
 
 
-@primitive("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
+@primitive("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", everywhere=False)
 def normal(runtime: Runtime, mean: Any, std: Any, generator: object) -> Tensor:
     model = mean if isinstance(mean, Tensor) else std
     means, stds = (np.asarray(getattr(each, "_array", each)) for each in (mean, std))
