@@ -50,6 +50,9 @@ def load_named(workspace: Workspace, name: str) -> None:
 
 def load_file(workspace: Workspace, path: str) -> None:
     text = _read(path)
+    folder = os.path.dirname(os.path.abspath(path))
+    if folder not in sys.path:
+        sys.path.append(folder)  # as for a script: its neighbours can be imported, but hide no installed module
     workspace.running_files.append(path)
     try:
         _set_up(workspace, path, lambda: _import(path, text))

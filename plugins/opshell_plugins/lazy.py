@@ -16,17 +16,15 @@ if TYPE_CHECKING:
 
 # They overwrite a tensor without reading it. Doing that to a new tensor is creating it, which need not wait.
 FILLS = (
-    *("fill_.Scalar", "fill_.Tensor", "zero_", "eye.out", "eye.m_out"),
+    *("copy_", "fill_.Scalar", "fill_.Tensor", "zero_", "eye.out", "eye.m_out"),
     *("arange.start_out", "linspace.out", "logspace.out"),
 )
-_CREATING = {f"aten::{op}" for op in (*FILLS, "copy_")}
+_CREATING = {f"aten::{op}" for op in FILLS}
 
 # Every device starts with kernels for these, which would touch its memory out of turn.
 TAKEN_OVER = (
     *FILLS,
     *("normal_", "uniform_", "random_", "random_.from", "random_.to", "randperm.generator_out", "_local_scalar_dense"),
-    *("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor"),
-    *("normal.Tensor_float_out", "normal.float_Tensor_out", "normal.Tensor_Tensor_out"),
 )
 
 # Ops with such names write running statistics that their schemas do not mention, or have results whose shapes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 import traceback
 from collections import deque
 from contextlib import ExitStack
@@ -55,13 +55,17 @@ def _with_device(tensor: Any) -> str:
 
 def _is_printing() -> bool:
     """PyTorch formats a tensor with dozens of ops, which would bury the user's own."""
-    frames = traceback.walk_stack(sys._getframe())
+    frames = traceback.walk_stack(inspect.currentframe())
     return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in frames)
 
 
 def setup(session: Session) -> None:
     log = session.namespace["op_log"] = OpLog(session)
     session.fallback(KEY, log.fallback)
+    if session.torch:
+        # nn.Parameter and other subclasses are made from these ops' results, which Python must not have seen before.
+        for op in ("aten::detach", "aten::alias"):
+            session.impl(op, KEY, "fallthrough")
     session.on_undo(log.off)
     session.notice(f"a fallback at {KEY} now logs each op; op_log.off() and op_log.on() switch it")
     log.on()
