@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from importlib import import_module
 from types import ModuleType
@@ -86,11 +85,7 @@ def _command_page(command: Command) -> Help:
 
 
 def _codes() -> dict[str, dict[str, str]]:
-    codes = {}
-    for tool, module in _CODE_MODULES.items():
-        with contextlib.suppress(ModuleNotFoundError):
-            codes[tool] = import_module(module).CODES
-    return codes
+    return {tool: import_module(module).CODES for tool, module in _CODE_MODULES.items()}
 
 
 def _python_name(workspace: Workspace, topic: str) -> HelpSection:

@@ -13,6 +13,7 @@ from opshell.records import Call, OpDescription, Registration, Source, Table
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
+    from opshell.engines.lab import Lab
     from opshell.schema import Schema
     from opshell.tracing.recorder import Recorder
 
@@ -107,3 +108,6 @@ class Engine(Protocol):
 
     def watching_calls(self) -> AbstractContextManager[list[Call]]:
         """Note each outermost call before its kernel is looked up. Only the last one need be kept."""
+
+    def lab(self) -> Lab:
+        """What `check` needs to experiment with kernels."""

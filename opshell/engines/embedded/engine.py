@@ -25,6 +25,7 @@ from opshell.tensor.devices import Device
 from opshell.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
+    from opshell.engines.lab import Lab
     from opshell.tracing.recorder import Recorder
 
 
@@ -161,6 +162,11 @@ class EmbeddedEngine:
         watcher = CallWatcher()
         with self.runtime.observed_by(watcher):
             yield watcher.calls
+
+    def lab(self) -> Lab:
+        from opshell.engines.embedded.lab import EmbeddedLab
+
+        return EmbeddedLab(self.runtime)
 
     def _register(self, op: str, key: str, kernel: operator.Kernel) -> Undo:
         self.runtime.register(op, key, kernel)

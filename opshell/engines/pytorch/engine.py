@@ -19,6 +19,7 @@ from opshell.schema import Schema
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
+    from opshell.engines.lab import Lab
     from opshell.tracing.recorder import Recorder
 
 
@@ -200,6 +201,11 @@ class PyTorchEngine:
         from opshell.engines.pytorch.tracing import watching_calls
 
         return watching_calls()
+
+    def lab(self) -> Lab:
+        from opshell.engines.pytorch.lab import PyTorchLab
+
+        return PyTorchLab()
 
 
 def _attach(attachment: registry.Attachment) -> Undo:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -64,6 +65,7 @@ class _Arrays:
     def __init__(self, device: Any) -> None:
         self._device = device  # that of the results
         self._pairs: list[tuple[memory.Array, Any]] = []
+        self._copies: list[tuple[memory.Array, Any]] = []
 
     def unwrap(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -86,8 +88,21 @@ class _Arrays:
         for array, tensor in pairs:
             if array is value and array.shape == tensor.shape:
                 return tensor
+        for array, tensor in self._copies:
+            if (view := memory.view_in_copy(np.asarray(value), array, tensor)) is not None:
+                return view
         storages = [tensor.untyped_storage() for _, tensor in pairs]
         return memory.tensor_of(np.asarray(value), storages, on_cpu=self._device == memory.CPU)
+
+    def keep_aliases(self, result: Any) -> Any:
+        """Results are copied. Those that overlap go on doing so, in one copy of the array that owns their memory."""
+        arrays = [each for each in result if isinstance(each, np.ndarray)] if type(result) in (tuple, list) else []
+        for first, second in itertools.pairwise(sorted(arrays, key=lambda array: array.ctypes.data)):
+            owner = first if first.base is None else first.base
+            is_own = isinstance(owner, np.ndarray) and owner.flags.owndata and owner.flags.forc
+            if is_own and np.may_share_memory(first, second) and (copy := self.wrap(owner)) is not None:
+                self._copies.append((owner, copy))
+        return result
 
     def release(self) -> None:
         windows = [memory.window_of(array) for array, _ in self._pairs]
@@ -143,7 +158,9 @@ class _Runner:
 
     def _run_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arrays = _Arrays(self._result_device(kwargs.get("device")))
-        result = self._fit(self._function(*arrays.unwrap(args), **arrays.unwrap(kwargs)), arrays.wrap)
+        returned = self._function(*arrays.unwrap(args), **arrays.unwrap(kwargs))
+        result = self._fit(arrays.keep_aliases(returned), arrays.wrap)
+        del returned  # it may be a view of an argument, which `release` would take for one that the kernel kept
         arrays.release()
         return result
 

@@ -188,6 +188,15 @@ def tensor_of(array: Array, storages: Sequence[Any], on_cpu: bool) -> Any:
     return tensor
 
 
+def view_in_copy(array: Array, original: Array, copy: Any) -> Any:
+    """The part of a dense array's copy that a view of that array shows. None if it is no such view."""
+    start, item = _address(array) - _address(original), array.itemsize
+    is_inside = 0 <= start < original.nbytes and array.dtype == original.dtype
+    if not is_inside or any(step < 0 or step % item for step in array.strides):
+        return None
+    return view_of(copy.untyped_storage(), copy.dtype, start // item, array.shape, [n // item for n in array.strides])
+
+
 def _dense_strides(array: Array) -> list[int]:
     """Strides without gaps, in the order in which the array lies in memory."""
     axes = list(reversed(range(array.ndim)))

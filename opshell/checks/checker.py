@@ -1,0 +1,234 @@
+"""All checks of one op: find its samples, vary them, run each check on each device, and shrink what fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from opshell.checks import reach
+from opshell.checks.capture import SampleCall
+from opshell.checks.gradients import gradient_faults, lost_its_gradient
+from opshell.checks.memory import aliases, mutations
+from opshell.checks.meta import meta_mismatches
+from opshell.checks.numbers import made_up
+from opshell.checks.opcheck import opcheck_faults
+from opshell.checks.results import wrong_results
+from opshell.checks.running import Runner, error_text, keeping_random_state, quietly
+from opshell.checks.samples import Sample, fingerprint, operands
+from opshell.checks.search import NoSample, find_samples, fitted, plain_guess
+from opshell.checks.shrinking import shrunk
+from opshell.checks.spelling import call_text, qualified
+from opshell.checks.subject import CPU, Fault, Subject, Target
+from opshell.checks.trial import Trial
+from opshell.checks.variations import variations
+from opshell.engines.protocol import Backend, Engine
+from opshell.errors import Place
+from opshell.records import Problem
+
+Check = Callable[[Trial, Target], Iterator[Fault]]
+
+_MEMORY_CHECKS: tuple[Check, ...] = (mutations, aliases)
+_ALL_CHECKS: tuple[Check, ...] = (*_MEMORY_CHECKS, wrong_results, meta_mismatches, gradient_faults)
+_PER_KERNEL = ("undeclared-mutation", "undeclared-alias", "wrong-result")
+
+
+class Request(NamedTuple):
+    op: str
+    callee: str = ""  # how calls of it are spelled at the prompt
+    call: SampleCall | None = None
+    backend: Backend | None = None  # the current one
+    backend_only: bool = False  # judge that backend's kernels alone
+
+
+class Verdict(NamedTuple):
+    problems: list[Problem]
+    calls: int  # the different ones that a kernel accepted
+    devices: list[str]  # where one did
+
+
+def check_op(engine: Engine, request: Request) -> Verdict:
+    checker = _Checker(engine, request)
+    with keeping_random_state(checker.runner.lab), quietly():
+        checker.run()
+    devices = [target.backend.name for target in checker.working]
+    return Verdict(list(checker.problems.values()), checker.calls, list(dict.fromkeys(devices)))
+
+
+class _Checker:
+    def __init__(self, engine: Engine, request: Request) -> None:
+        self.request = request
+        self.subject = Subject(engine, request.op)
+        self.runner = Runner(self.subject, engine.lab(), engine.names())
+        self.problems: dict[tuple[str, ...], Problem] = {}
+        self.working: dict[Target, None] = {}
+        self.calls = 0
+        self._tried: set[object] = set()
+
+    def run(self) -> None:
+        subject, call = self.subject, self.request.call
+        guess = call.sample if call else plain_guess(subject)
+        has_tensors = bool(operands(call.sample)) if call else subject.takes_tensors
+        if not has_tensors and (fault := reach.without_dispatch_argument(subject)):
+            self._report(fault, guess, Target(CPU))
+            return
+        targets = self._targets(guess)
+        if not targets:
+            return
+        try:
+            judge, bases = self._bases(targets)
+        except NoSample as failure:
+            if not self.problems:
+                self._report_no_sample(failure, targets[0])
+            return
+        for base in bases:
+            self._examine(base, targets)
+            for kind, sample in variations(base, judge):
+                if fingerprint(sample) not in self._tried:
+                    self._examine(fitted(Trial(self.runner, sample, kind), judge), targets)
+        self._report_idle_kernels(bases[0], judge, targets)
+        self._opcheck(bases[0], judge)
+
+    def _backends(self) -> list[Backend]:
+        """The devices where the op must work."""
+        subject, request = self.subject, self.request
+        if request.backend_only and request.backend is not None:
+            return [request.backend]
+        called = subject.engine.find_backend(request.call.device) if request.call else None
+        backends = [backend for backend in subject.own_backends() if self._is_usable(backend)]
+        if called is not None and called.key != "Meta":
+            backends.append(called)
+        return list(dict.fromkeys([CPU, *backends] if subject.serves("CPU") or not backends else backends))
+
+    def _is_usable(self, backend: Backend) -> bool:
+        try:
+            self.runner.tensor(made_up(()), backend.name)
+        except Exception:  # PyTorch takes kernels for devices that its build lacks
+            return False
+        return True
+
+    def _targets(self, guess: Sample | None) -> list[Target]:
+        subject, current, targets = self.subject, self.request.backend, []
+        for backend in self._backends():
+            if fault := reach.without_backend_kernel(subject, backend):
+                self._report(fault, guess, Target(backend))
+            if fault is None or subject.has_own_kernel(backend.autograd_key):
+                targets.append(Target(backend))
+            if fault is None and subject.has_own_kernel(backend.autograd_key) and backend.key in subject.own_keys:
+                targets.append(Target(backend, "inference"))  # its autograd kernel may hide it otherwise
+        # A composite runs the backend's kernels of other ops.
+        is_composite = current is not None and "Composite" in (subject.entries[current.key].served_from or "")
+        if current is not None and is_composite and current.key != "Meta" and targets and subject.takes_tensors:
+            targets.append(Target(current))
+        return list(dict.fromkeys(targets))
+
+    def _bases(self, targets: Sequence[Target]) -> tuple[Target, list[Trial]]:
+        """The samples to start from, and who has accepted them."""
+        subject, call = self.subject, self.request.call
+        judges = list(dict.fromkeys([subject.reference or targets[0], *targets]))
+        if call is not None:
+            base = Trial(self.runner, call.sample, "base")
+            judge = next(filter(base.accepted_by, judges), None)
+            if judge is None:
+                raise NoSample("the call fails on copies of its tensors", base)
+            return judge, [base]
+        failures = []
+        for judge in judges[:1] if subject.is_aten else judges:
+            try:
+                return judge, find_samples(self.runner, judge)
+            except NoSample as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    def _examine(self, trial: Trial, targets: Sequence[Target]) -> None:
+        self._tried.add(fingerprint(trial.sample))
+        reference = self.subject.reference
+        if self.subject.is_aten and reference and not trial.accepted_by(reference):
+            return
+        accepting = [target for target in targets if trial.accepted_by(target)]
+        self.calls += bool(accepting)
+        is_ordinary = trial.kind != "extreme" and all(each.values.size for each in operands(trial.sample).values())
+        if is_ordinary or trial.kind == "base":
+            self.working |= dict.fromkeys(accepting)
+        for target in targets:
+            for check in _MEMORY_CHECKS if trial.kind == "extreme" else _ALL_CHECKS:
+                faults = list(check(trial, target))
+                for fault in faults:
+                    if self._identity(fault, target) not in self.problems:
+                        self._shrink_and_report(fault, check, trial, target)
+                if faults and check is wrong_results:
+                    break  # its shapes and gradients would only say the same again
+
+    def _identity(self, fault: Fault, target: Target) -> tuple[str, ...]:
+        is_own = self.subject.entries[target.backend.key].served_from == target.backend.key
+        kernel = target.backend.key if is_own else "CPU"  # a fallback or a composite repeats the CPU's faults
+        return fault.code, fault.about, kernel if fault.code in _PER_KERNEL else ""
+
+    def _shrink_and_report(self, fault: Fault, check: Check, trial: Trial, target: Target) -> None:
+        shown, judge = (fault, trial.sample), self.subject.reference or target
+
+        def shows_fault(sample: Sample) -> bool:
+            nonlocal shown
+            smaller = fitted(trial.with_sample(sample), judge)
+            if self.subject.is_aten and not smaller.accepted_by(judge):
+                return False
+            for again in check(smaller, target):
+                if (again.code, again.about) == (fault.code, fault.about):
+                    shown = again, smaller.sample
+                    return True
+            return False
+
+        shrunk(self.subject, trial.sample, shows_fault)
+        self._report(*shown, target)
+
+    def _report_idle_kernels(self, base: Trial, judge: Target, targets: Sequence[Target]) -> None:
+        """A kernel may decline some calls, but not all, and not the one that the user gave."""
+        subject, call = self.subject, self.request.call
+        for target in targets:
+            error = base.on(target).error
+            is_called = call is not None and call.error is not None and call.device == target.backend.name
+            is_idle = target not in self.working and target.backend.key in subject.own_keys
+            if error is None or not (is_idle or is_called):
+                continue
+            which = "every call that was tried" if is_idle else "this call"
+            message = f"{subject.kernel_name(target)} fails on {which}, and {subject.kernel_name(judge)} does not"
+            hint = "paste the call to see the traceback"
+            fault = Fault("wrong-result", "", f"{message}: {error_text(error)}", hint, target.backend.key)
+            if self._identity(fault, target) not in self.problems:
+                self._report(fault, base.sample, target)
+        if subject.is_aten and subject.reference is None and not self.problems:
+            message = f"the results of {subject.op} were not compared: there is no CPU kernel for it"
+            self._report(Fault("unchecked", "", message, "`opshell --torch` has PyTorch's own"), None, judge)
+
+    def _opcheck(self, base: Trial, judge: Target) -> None:
+        subject, target = self.subject, judge._replace(mode="normal")
+        if subject.engine.name == "pytorch" and not subject.is_aten and base.accepted_by(target):
+            for fault in opcheck_faults(base, target, {problem.code for problem in self.problems.values()}):
+                self._report(fault, base.sample, target)
+
+    def _report_no_sample(self, failure: NoSample, target: Target) -> None:
+        subject, call = self.subject, self.request.call
+        if call is not None and call.error is not None:
+            raise call.error
+        error = failure.attempt.on(subject.reference or target).error if failure.attempt else None
+        message = f"{subject.op} was not checked: {failure}" + (f" ({error_text(error)})" if error else "")
+        hint = f"give it a sample: check {self.request.callee or qualified(subject.op)}(…)"
+        sample = failure.attempt.sample if failure.attempt else None
+        self._report(Fault("unchecked", "", message, hint, target.backend.key), sample, target)
+
+    def _report(self, fault: Fault, sample: Sample | None, target: Target) -> None:
+        subject = self.subject
+        sample = fault.sample or sample
+        callee = self.request.callee or qualified(subject.op)
+        call = "" if sample is None else call_text(callee, subject.schema, sample, target.backend.name)
+        source = subject.entries[fault.key].source if fault.key in subject.entries else None
+        place = (
+            Place(source.file, source.line) if source and source.file and subject.has_own_kernel(fault.key) else None
+        )
+        problem = Problem(fault.code, self._severity(fault), fault.message, fault.hint, subject.op, place, call)
+        self.problems[self._identity(fault, target)] = problem
+
+    def _severity(self, fault: Fault) -> Literal["error", "warning"]:
+        # A backend is not to blame for an op that never had a gradient, and may be for inference only.
+        is_not_the_backends = self.request.backend_only and not lost_its_gradient(self.subject)
+        is_mild = fault.code == "unchecked" or (fault.code == "missing-autograd" and is_not_the_backends)
+        return "warning" if is_mild else "error"

@@ -1,0 +1,183 @@
+"""A kernel's results against the CPU's, and against its own on the same values in another layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from opshell.checks.running import Outcome, Seen, error_text, is_refusal
+from opshell.checks.samples import is_float, operands
+from opshell.checks.spelling import circumstance
+from opshell.checks.subject import CPU, Fault, Target
+from opshell.checks.trial import Trial
+from opshell.engines.lab import Array
+
+# Relative, and absolute as a share of the largest value. A float64 kernel may compute in float32.
+_TOLERANCES = {"bfloat16": (6e-2, 4e-2), "float16": (1e-2, 5e-3)}
+_USUAL_TOLERANCE = (1e-4, 1e-5)
+_STRIDES_HINT = "a kernel gets any strides and offset: read by index, or make a contiguous copy first"
+
+
+def wrong_results(trial: Trial, target: Target) -> Iterator[Fault]:
+    subject, outcome, reference = trial.subject, trial.on(target), trial.subject.reference
+    kernel, when = subject.kernel_name(target), circumstance(trial.sample)
+    if target.mode == "inference":
+        reference, when = target._replace(mode="normal"), f" in inference mode{when}"
+    if reference is not None and reference != target and trial.accepted_by(reference):
+        other = _name_of(reference, target)
+        if outcome.error is None:
+            difference = _real_difference(trial, target, trial, reference)
+            # Some of ATen's inner ops take contiguous input for granted.
+            if difference and (
+                not subject.trusts_its_caller or _real_difference(trial, target, trial.contiguous, reference)
+            ):
+                is_layout = trial.contiguous.accepted_by(target) and not differences(
+                    trial.contiguous, target, reference
+                )
+                hint = _STRIDES_HINT if is_layout else f"make it compute what {other} does, or raise for such calls"
+                yield _fault(target, f"{kernel} differs from {other}{when}: {difference}", hint)
+                return
+        elif not is_refusal(outcome.error) and trial.contiguous.accepted_by(target):
+            yield _fault(
+                target, f"{kernel} fails{when}, and {other} does not: {error_text(outcome.error)}", _STRIDES_HINT
+            )
+    is_comparable = outcome.error is None and _ignores_layout(trial)
+    if is_comparable and (difference := _real_difference(trial, target, trial.contiguous, target)):
+        yield _fault(target, f"{kernel} gives other values{when} than when it is not: {difference}", _STRIDES_HINT)
+
+
+def _fault(target: Target, message: str, hint: str) -> Fault:
+    return Fault("wrong-result", "", message, hint, target.backend.key)
+
+
+def _name_of(reference: Target, target: Target) -> str:
+    if target.mode == "inference":
+        return "its autograd kernel"
+    return "the kernel that it shadows" if target.backend == CPU else "the CPU's"
+
+
+def _ignores_layout(trial: Trial) -> bool:
+    """Whether the layout is unusual, and should not matter. A view op may well look at strides."""
+    subject = trial.subject
+    is_view = any(result.alias_info and not result.is_write for result in subject.schema.returns)
+    return not (subject.is_aten or is_view) and any(
+        each.layout != "contiguous" for each in operands(trial.sample).values()
+    )
+
+
+def _real_difference(trial: Trial, target: Target, other: Trial, reference: Target) -> str:
+    """The first difference that is not down to chance."""
+    actual, expected = trial.on(target), other.on(reference)
+    if expected.error is not None or not _difference(trial, actual, expected, target):
+        return ""
+    return _difference(trial, actual, expected, target, by_chance=other.unsteady(reference, reseeding=True))
+
+
+def differences(trial: Trial, target: Target, reference: Target) -> str:
+    return _difference(trial, trial.on(target), trial.on(reference), target)
+
+
+def _difference(
+    trial: Trial, actual: Outcome, expected: Outcome, target: Target, by_chance: Collection[str] = ()
+) -> str:
+    mine, theirs = actual.outputs, expected.outputs
+    if len(mine) != len(theirs) and not by_chance:
+        return f"it gives {len(actual.results)} results, not {len(expected.results)}"
+    for label, right in theirs.items():
+        found = mine.get(label)
+        if right is None and trial.subject.is_aten:  # a gradient that nobody asked for
+            continue
+        if isinstance(found, Seen) and isinstance(right, Seen):
+            text = _tensor_difference(trial, label, found, right, target, label in by_chance)
+        elif label in by_chance or _same_plain(found, right):
+            text = ""
+        else:
+            text = f"{label} is {_brief(found)}, not {_brief(right)}"
+        if text:
+            return text
+    return ""
+
+
+def _tensor_difference(trial: Trial, label: str, found: Seen, right: Seen, target: Target, by_chance: bool) -> str:
+    subject = trial.subject
+    if found.shape != right.shape and (subject.is_aten or not by_chance):
+        return f"{label} has the shape {list(found.shape)}, not {list(right.shape)}"
+    if not same_dtype(trial, found.dtype, right.dtype):
+        return f"{label} has the dtype {found.dtype}, not {right.dtype}"
+    if found.device == "cpu" != target.backend.name and not subject.is_aten and _stays_on_one_device(trial):
+        return f"{label} is on the CPU, not on {target.backend.name}"
+    if by_chance or found.values is None or right.values is None or _breaks_ties(trial, right):
+        return ""
+    wrong = mismatches(trial, found.values, right.values)
+    if not wrong.any():
+        return ""
+    index = tuple(np.argwhere(wrong)[0])
+    return f"{element(label, index)} is {number(found.values[index])}, not {number(right.values[index])}"
+
+
+def same_dtype(trial: Trial, first: np.dtype[Any], second: np.dtype[Any]) -> bool:
+    """numpy widens bfloat16 at every turn, so that counts only where the user's own sample is of that type."""
+    has_bfloat16 = any(each.values.dtype.name == "bfloat16" for each in operands(trial.sample).values())
+    return first == second or (trial.kind == "dtype" and has_bfloat16 and is_float(first) and is_float(second))
+
+
+def _stays_on_one_device(trial: Trial) -> bool:
+    takes_device = any("Device" in str(argument.type) for argument in trial.subject.schema.arguments)
+    on_cpu = [each.stays_on_cpu for each in operands(trial.sample).values()]
+    return bool(on_cpu) and not takes_device and not any(on_cpu)
+
+
+def _breaks_ties(trial: Trial, result: Seen) -> bool:
+    """Whether these are indices of a sort or a maximum, and equal elements leave them open."""
+    subject, first = trial.subject, next(iter(operands(trial.sample).values()), None)
+    gives_indices = subject.name == "argsort" or len(subject.schema.returns) > 1
+    if (
+        first is None
+        or not subject.is_aten
+        or not gives_indices
+        or result.dtype != np.int64
+        or trial.sample.get("stable")
+    ):
+        return False
+    return np.unique(first.values.astype(np.float64)).size < first.values.size
+
+
+def mismatches(trial: Trial, found: Array, right: Array) -> Array:
+    """Where two arrays differ by more than rounding explains."""
+    if not is_float(right.dtype) and right.dtype.kind != "c":
+        return np.asarray(found != right)
+    inputs = [each.values for each in operands(trial.sample).values() if each.is_float]
+    relative, absolute = max(_TOLERANCES.get(array.dtype.name, _USUAL_TOLERANCE) for array in (right, *inputs))
+    found, right = found.astype(np.complex128), right.astype(np.complex128)
+    # Rounding errors are as large as the terms of a sum, which may cancel, and grow with their number.
+    scale = max(_largest(right), min(max(map(_largest, inputs), default=0.0), 100 * _largest(right) or math.inf))
+    scale *= max(math.sqrt(max((array.size for array in inputs), default=0)) / 16, 1)
+    wrong = ~np.isclose(found, right, relative, absolute * scale, equal_nan=True)
+    return np.asarray(wrong & np.isfinite(right) & np.isfinite(found) if trial.kind == "ties" else wrong)
+
+
+def _largest(array: Array) -> float:
+    magnitudes = np.abs(array.astype(np.complex128))
+    return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0))
+
+
+def _same_plain(found: Any, right: Any) -> bool:
+    if isinstance(right, float | complex) and isinstance(found, int | float | complex):
+        return bool(np.isclose(found, right, *_TOLERANCES["float16"], equal_nan=True))
+    return not isinstance(right, Seen | bool | int | str | None) or (not isinstance(found, Seen) and found == right)
+
+
+def _brief(value: Any) -> str:
+    return "a tensor" if isinstance(value, Seen) else repr(value)
+
+
+def element(label: str, index: tuple[Any, ...]) -> str:
+    return f"{label}[{', '.join(map(str, index))}]" if index else label
+
+
+def number(value: Any) -> str:
+    plain = np.asarray(value).item()
+    return f"{plain + 0:.6g}" if isinstance(plain, float | complex) else str(plain)

@@ -1,0 +1,89 @@
+"""The op under test: what its schema and its table say, and where it can be run."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from opshell.checks.samples import Sample
+from opshell.dispatch.keys import has_memory
+from opshell.engines.protocol import Backend, Engine
+from opshell.records import Source, TableEntry
+
+CPU = Backend("cpu", "CPU", "AutogradCPU")
+META = Backend("meta", "Meta", "AutogradMeta")
+IMPLICIT = "CompositeImplicitAutograd"
+
+
+class Target(NamedTuple):
+    """A way to run the op. `shadowed` leaves the session's CPU kernels out."""
+
+    backend: Backend
+    mode: Literal["normal", "inference", "shadowed"] = "normal"
+
+
+class Fault(NamedTuple):
+    code: str
+    about: str  # faults with the same code that are about the same thing are reported once
+    message: str
+    hint: str
+    key: str = ""  # the key whose kernel is to blame
+    sample: Sample | None = None  # the call that shows it, if that is not the one that was tried
+
+
+def is_own(source: Source | None) -> bool:
+    return source is not None and source.origin not in ("builtin", "pytorch")
+
+
+class Subject:
+    def __init__(self, engine: Engine, op: str) -> None:
+        self.engine, self.op = engine, op
+        self.schema = engine.schema(op)
+        self.arguments = {argument.name: argument for argument in self.schema.arguments}
+        self.entries = engine.table(op).entries
+        description = engine.describe(op)
+        self.tags = description.tags
+        self.keys = {found.key for found in description.registrations if not found.fallthrough}
+        self.own_keys = {found.key for found in description.registrations if is_own(found.source)}
+        self.is_aten = op in engine.catalogue
+        self.takes_tensors = any("Tensor" in str(argument.type) for argument in self.schema.arguments)
+        self.name = self.schema.name.partition("::")[2]
+        self.short_name = op.removeprefix("aten::").removeprefix("user::")
+
+    def serves(self, key: str) -> bool:
+        entry = self.entries[key]
+        return entry.served_from not in (None, "ambiguous") and not entry.fallthrough
+
+    def has_own_kernel(self, key: str) -> bool:
+        """Whether a kernel that the session gave this op serves the key."""
+        entry: TableEntry = self.entries[key]
+        return self.serves(key) and entry.served_from != "fallback" and is_own(entry.source)
+
+    def own_backends(self) -> list[Backend]:
+        """The devices that the session gave this op a kernel for, at their own key or their autograd key."""
+        keys = sorted({key.removeprefix("Autograd") for key in self.own_keys})
+        found = (self.engine.find_backend(key) for key in keys if has_memory(key))
+        return [backend for backend in found if backend is not None]
+
+    @property
+    def reference(self) -> Target | None:
+        """Whose results are right."""
+        if not self.serves("CPU"):
+            return None
+        beneath = (found for found in self.entries["CPU"].shadowed if found.op and not found.fallthrough)
+        has_other = any(found.key != "CPU" or not is_own(found.source) for found in beneath)
+        return Target(CPU, "shadowed" if "CPU" in self.own_keys and has_other else "normal")
+
+    @property
+    def trusts_its_caller(self) -> bool:
+        """ATen's inner ops assume shapes and values that fit each other, and may crash on others."""
+        is_inner = "backward" in self.name or self.name.startswith(("_", "native_", "mkldnn_", "slow_", "thnn_"))
+        is_safe = "pointwise" in self.tags or self.name.endswith("__") or self.name in ("_softmax", "_log_softmax")
+        return self.is_aten and is_inner and not is_safe
+
+    def kernel_name(self, target: Target) -> str:
+        """`the toy kernel of aten::relu`"""
+        served_from = self.entries[target.backend.key].served_from
+        name = "CPU" if target.backend == CPU else target.backend.name
+        if served_from == target.backend.key:
+            return f"the {name} kernel of {self.op}"
+        return self.op if target.backend == CPU else f"{self.op} on {name}"

@@ -1,0 +1,114 @@
+"""`check [CALL]`, `check OP`"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from opshell.checks.capture import SampleCall, capture
+from opshell.checks.checker import Request, Verdict, check_op
+from opshell.checks.subject import CPU
+from opshell.commands.invocation import Invocation
+from opshell.commands.results import Failed
+from opshell.errors import CommandError, UnknownOpError
+from opshell.views import Problems
+from opshell.workspace.lookup import find_overloads
+from opshell.workspace.snippets import Snippet
+from opshell.workspace.state import Workspace
+
+_OP = re.compile(r"((?:\w+::)?\w+(?:\.\w+)*)\s*(?:#.*)?")
+
+
+def run(workspace: Workspace, invocation: Invocation) -> Problems | Failed:
+    report = of_backend(workspace) if invocation.code is None else _of_code(workspace, invocation.code)
+    if errors := sum(problem.severity == "error" for problem in report.problems):
+        return Failed(report, CommandError(f"{report.subject} failed the check, with {_count(errors, 'error')}"))
+    return report
+
+
+def of_op(workspace: Workspace, op: str, call: SampleCall | None = None) -> Problems:
+    workspace.last_op = op
+    verdict = check_op(workspace.engine, Request(op, _bare_name(workspace, op), call, workspace.backend))
+    return Problems(verdict.problems, op, _all_clear([verdict]))
+
+
+def of_backend(workspace: Workspace) -> Problems:
+    """Without a backend, all that the session has defined and attached."""
+    engine, backend = workspace.engine, workspace.backend
+    kernels = [each for each in engine.own_kernels() if each.op and each.source.origin in ("user", "plugin")]
+    if backend is not None and backend != CPU:
+        kernels = [each for each in kernels if each.key in (backend.key, backend.autograd_key) and not each.fallthrough]
+    elif not kernels:
+        workspace.require_backend()
+    ops = sorted({each.op for each in kernels if each.op in engine.overloads(each.op.partition(".")[0])})
+    is_device = backend is not None and backend.key not in ("CPU", "Meta")
+    verdicts = _check_each(workspace, ops, backend_only=is_device)
+    problems = [problem for verdict in verdicts for problem in verdict.problems]
+    fine = _all_clear(verdicts) if ops else "no kernels to check"
+    return Problems(problems, f"backend {backend.name}" if backend else "the session", fine)
+
+
+def _of_code(workspace: Workspace, code: Snippet) -> Problems:
+    named = _OP.fullmatch(code.text.strip())
+    ops = _ops_named(workspace, named[1]) if named else ()
+    if not ops:
+        call = capture(workspace.engine, workspace.prepare(code))
+        return of_op(workspace, call.op, call)
+    if len(ops) == 1:
+        return of_op(workspace, ops[0])
+    verdicts = _check_each(workspace, ops, backend_only=False)
+    problems = [problem for verdict in verdicts for problem in verdict.problems]
+    return Problems(problems, ops[0].partition(".")[0], _all_clear(verdicts))
+
+
+def _ops_named(workspace: Workspace, text: str) -> Sequence[str]:
+    """None when the text is Python that may call an op, as `x.T` does."""
+    try:
+        overloads = find_overloads(workspace, text)
+    except UnknownOpError:
+        first, dot, _ = text.partition(".")
+        if dot and first in workspace.namespace and first not in ("ops", "aten", "torch", *workspace.bound_names):
+            return ()
+        return _held_by(workspace, workspace.namespace.get(text)) or find_overloads(workspace, text)
+    if len(overloads) == 1 or not overloads[0].startswith("aten::"):
+        return overloads
+    # Of ATen's many overloads, those with kernels of the session's are meant, or else the plain one.
+    own = {each.op for each in workspace.engine.own_kernels() if each.source.origin != "derived"}
+    return [op for op in overloads if op in own] or [workspace.find_op(text)]
+
+
+def _held_by(workspace: Workspace, value: object) -> Sequence[str]:
+    """The op in a variable: an overload, all overloads of a name, or what `custom_op` returned."""
+    spelled = str(getattr(value, "_opoverload", value))
+    if not callable(value) or not _OP.fullmatch(spelled):
+        return ()
+    return find_overloads(workspace, spelled)
+
+
+def _check_each(workspace: Workspace, ops: Sequence[str], *, backend_only: bool) -> list[Verdict]:
+    verdicts: list[Verdict] = []
+    with workspace.output.progress("checking ops", len(ops)) as advance:
+        for op in ops:
+            request = Request(op, _bare_name(workspace, op), None, workspace.backend, backend_only)
+            verdicts.append(check_op(workspace.engine, request))
+            advance(len(verdicts))
+    return verdicts
+
+
+def _bare_name(workspace: Workspace, op: str) -> str:
+    """The op's name at the prompt, if `define` gave it one that still holds."""
+    name = op.partition("::")[2]
+    qualified, bound = workspace.bound_names.get(name.partition(".")[0], ("", None))
+    return (
+        name if qualified == op.partition(".")[0] and workspace.namespace.get(name.partition(".")[0]) is bound else ""
+    )
+
+
+def _all_clear(verdicts: Sequence[Verdict]) -> str:
+    devices = " and ".join(dict.fromkeys(device for verdict in verdicts for device in verdict.devices))
+    ops = f" of {len(verdicts)} ops" if len(verdicts) > 1 else ""
+    return f"no problems in {_count(sum(verdict.calls for verdict in verdicts), 'call')}{ops} on {devices}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
