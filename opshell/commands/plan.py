@@ -52,7 +52,9 @@ def run(workspace: Workspace, invocation: Invocation) -> PlanReport:
         text = f"{', '.join(map(str, node.outputs))} = " * bool(node.outputs) + node.call_text()
         step = steps.get(node)
         how, why = (step.how, _why(plan, step)) if step else ("dropped", "nothing uses its result")
-        rows.append(PlanRow(node.op.full_name, text, how, why, times.get(node)))
+        if step and not step.calls_out and node in times.interpreted:
+            how, why = "boxed", "an earlier result is not laid out as planned, so the interpreter took over"
+        rows.append(PlanRow(node.op.full_name, text, how, why, times.by_node.get(node)))
     kept = {buffer for buffer in plan.buffers.values() if buffer.is_kept}
     return PlanReport(code.title, tuple(rows), len(kept), sum(buffer.nbytes for buffer in kept))
 

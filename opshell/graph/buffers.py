@@ -6,9 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from opshell.graph.planning import Slot, Step
+from opshell.graph.planning import Slot, Step, first_write, is_elementwise
 from opshell.graph.trees import leaves
 
 LARGE = 1 << 14  # from this many bytes on, saving memory is worth a little time
@@ -58,12 +56,10 @@ def _best_fit(candidates: Sequence[Buffer], slot: Slot) -> Buffer | None:
 
 def _can_overwrite(step: Step, spent: Slot, out: Slot) -> bool:
     """An elementwise call may write where it reads, if nothing reads there after it."""
-    first = next(index for index, call in enumerate(step.calls) if out in leaves(call, Slot))
-    function = step.calls[first][0]
+    first = first_write(step.calls, out)
     readers = [slot for slot in leaves(step.calls[first], Slot) if slot.root is spent]
     return (
-        isinstance(function, np.ufunc)
-        and function.signature is None
+        is_elementwise(step.calls[first][0])
         and all(slot is spent and slot.layout[:3] == out.layout[:3] for slot in readers)
         and all(slot.root is not spent for slot in leaves(step.calls[first + 1 :], Slot))
     )

@@ -149,7 +149,7 @@ def form_of(runtime: Runtime, args: Sequence[Any], named: Mapping[str, Any]) -> 
         if isinstance(leaf, runtime.Tensor):
             return Tensor
         if isinstance(leaf, CONSTANT_TYPES):
-            return type(leaf), repr(leaf)  # the text tells 0.0 from -0.0, and a NaN's equals another's
+            return type(leaf).__name__, repr(leaf)  # the text tells 0.0 from -0.0, and a NaN's equals another's
         if isinstance(leaf, np.ndarray):
             return _Same(leaf), leaf.shape, leaf.tobytes()
         return frozenset(leaf) if isinstance(leaf, set | frozenset) else _Same(leaf)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opshell.errors import OpRuntimeError
+from opshell.errors import OpRuntimeError, OpshellError
 from opshell.graph.mirror import Mirror
 from opshell.graph.naming import quoted
 from opshell.graph.program import Node, Program, Value, tree_text
@@ -40,7 +40,11 @@ class Interpreter:
             for position in node.varying:
                 given = stack[position]
                 stack[position] = values[given] if type(given) is Value else map_leaves(filled, given)
-            outputs = call(node, stack) if node.mode is None else call_in_mode(call, node, stack)
+            try:
+                outputs = call(node, stack) if node.mode is None else call_in_mode(call, node, stack)
+            except OpshellError as error:
+                error.add_note(f"in a graph's node {node.call_text()}, from {quoted(node.place)}")
+                raise
             for position, value in enumerate(node.outputs):
                 values[value] = outputs[position]
             for value in self._spent[index]:

@@ -7,6 +7,7 @@ returns the calls to make, each as `(function, *arguments)`, or None if it does 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -38,6 +39,7 @@ Recipe = Callable[..., Calls | None]
 RECIPES: dict[str, Recipe] = {}
 
 _SMALL = 4096  # up to this many elements, the cost of a call counts for more than that of its loop
+_TINY = 1024
 
 
 def _recipe(*names: str) -> Callable[[Recipe], Recipe]:
@@ -67,7 +69,21 @@ def _as_array(operand: Any, partner: Operand) -> Any:
 
 
 def _elementwise(function: Callable[..., Any], out: Operand, *operands: Any) -> Calls | None:
-    return [(function, *(_as_array(operand, out) for operand in operands), out)] if _floats(out, *operands) else None
+    return (
+        _broadcasting(function, out, *(_as_array(each, out) for each in operands)) if _floats(out, *operands) else None
+    )
+
+
+def _broadcasting(function: Callable[..., Any], out: Operand, *operands: Any) -> Calls:
+    """Setting up a broadcast takes a ufunc longer than it takes to spread a small operand out first."""
+    calls: Calls = []
+    spread = list(operands)
+    for index, operand in enumerate(operands):
+        shape = operand.layout.shape if _is_tensor(operand) else operand.shape
+        if shape not in ((), out.layout.shape) and out.layout.size <= _TINY and out.layout.is_contiguous:
+            spread[index] = Scratch(out.layout.shape, out.layout.dtype)
+            calls.append((operator.setitem, spread[index], ..., operand))
+    return [*calls, (function, *spread, out)]
 
 
 def _comparison(function: np.ufunc, out: Operand, self: Operand, other: Any) -> Calls | None:
@@ -176,7 +192,7 @@ def _product(out: Operand, left: Operand, right: Operand) -> Calls | None:
 @_recipe("addmm", "addmv", "baddbmm")
 def _add_product(out: Operand, self: Operand, left: Operand, right: Operand, beta: float, alpha: float) -> Calls | None:
     product = _product(out, left, right) if beta == alpha == 1 and _floats(out, self) else None
-    return product and [*product, (np.add, out, self, out)]
+    return product and [*product, *_broadcasting(np.add, out, out, self)]
 
 
 def _dot_transposed(left: Array, right: Array, out: Array) -> None:
@@ -193,7 +209,7 @@ def _linear(out: Operand, input: Operand, weight: Operand, bias: Operand | None)
     if product is None:
         return None
     multiply = _matmul_transposed if product[0][0] is np.matmul else _dot_transposed
-    return [(multiply, input, weight, out), *([] if bias is None else [(np.add, out, bias, out)])]
+    return [(multiply, input, weight, out), *([] if bias is None else _broadcasting(np.add, out, out, bias))]
 
 
 @_recipe("sum.dim_IntList")
@@ -222,10 +238,10 @@ def _softmax(out: Operand, self: Operand, dim: int, option: object) -> Calls | N
     row = Scratch(reduced_shape(self.layout.shape, dim, True), out.layout.dtype)
     return [
         (np.maximum.reduce, self, dim, None, row, True, -math.inf),
-        (np.subtract, self, row, out),
+        *_broadcasting(np.subtract, out, self, row),
         (np.exp, out, out),
         (np.add.reduce, out, dim, None, row, True),
-        (np.divide, out, row, out),
+        *_broadcasting(np.divide, out, out, row),
     ]
 
 

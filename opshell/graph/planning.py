@@ -12,12 +12,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from opshell.dispatch.keys import ALL_BACKENDS, BACKEND_BIT, NEEDS_GRAD, highest_backend
 from opshell.dispatch.operator import Route
 from opshell.graph.layouts import Layout
 from opshell.graph.native import Choice
 from opshell.graph.out_kernels import RECIPES, Calls
-from opshell.graph.profile import Outcome, Profile, Seen
+from opshell.graph.profile import Profile, Seen
 from opshell.graph.program import Node, Program, Value
 from opshell.graph.trees import leaves, map_leaves
 from opshell.tensor.dtypes import dtype_of
@@ -25,8 +27,7 @@ from opshell.tensor.geometry import Shape
 
 How = Literal["native", "out=", "boxed"]
 
-# Where these views lie is not a matter of their argument's layout alone.
-_NO_NATIVE_VIEW = ("aten::as_strided", "aten::view.dtype")
+_REGISTERED = "registered with register_native"
 
 
 @dataclass(eq=False)
@@ -107,7 +108,7 @@ class Planner:
                 self._use(node.inputs)
                 self.steps.append(self._lower(node, seen, choice))
             elif choice.route is not None:
-                self.rest.append(Step(node, "native", "registered with register_native"))
+                self.rest.append(Step(node, "native", _REGISTERED, native=choice.route))
             else:
                 self.rest.append(Step(node, "boxed", choice.objection or f"{reshaper} changes a layout in place"))
         self._use([value for step in self.rest for value in step.node.inputs if value in self.slots])
@@ -129,11 +130,11 @@ class Planner:
         arguments = map_leaves(lambda leaf: self.slots[leaf] if type(leaf) is Value else leaf, node.arguments)
         step = Step(node, "boxed", choice.objection or seen.obstacle, arguments, keys=seen.keys)
         if choice.route is not None:
-            step.how, step.reason, step.native = "native", "registered with register_native", choice.route
+            step.how, step.reason, step.native = "native", _REGISTERED, choice.route
         elif not step.reason and node.mode is not None and not node.mode.is_no_grad:
             step.reason = f"it runs under {node.mode}"
         step.runs_users_code = bool(step.reason)
-        if not step.reason and _is_plain_view(node, seen):
+        if not step.reason and _is_plain_view(step, seen):
             return self._as_view(step, seen)
         step.reason = step.reason or self._try_out_kernel(step, seen)
         return step if step.how == "out=" else self._as_call(step, seen)
@@ -167,8 +168,8 @@ class Planner:
         out = self._slot(outcome.layout, is_owned=True)
         is_ordinary = all(layout.size and layout.dtype.kind in "fiub" for layout in layouts)
         calls = recipe(out, *step.arguments) if is_ordinary and (node.written or outcome.source is None) else None
-        # Once the first call has written in place, the operands may no longer hold what they did.
-        if calls is None or (node.written and any(slot is not out for slot in leaves(calls[1:], Slot))):
+        # Once a call has written in place, the operands may no longer hold what they did.
+        if calls is None or (node.written and set(leaves(calls[first_write(calls, out) + 1 :], Slot)) - {out}):
             dtypes = " and ".join(dict.fromkeys(dtype_of(layout.dtype).name for layout in layouts))
             return f"its out= kernel does not cover this call on {dtypes}"
         target = self.slots[value] = operands[0] if node.written else out
@@ -197,12 +198,18 @@ class Planner:
         return step
 
 
-def _is_plain_view(node: Node, seen: Seen) -> bool:
+def first_write(calls: Calls, out: Slot) -> int:
+    return next(index for index, call in enumerate(calls) if out in leaves(call, Slot))
+
+
+def is_elementwise(function: object) -> bool:
+    return isinstance(function, np.ufunc) and function.signature is None
+
+
+def _is_plain_view(step: Step, seen: Seen) -> bool:
     """The schema declares the alias. Ops such as `reshape` and `to` only may return one, so the profile must agree."""
-
-    def is_view(outcome: Outcome) -> bool:
-        return outcome.source is node.inputs[0]
-
-    is_declared = node.op.is_view and len(node.inputs) == 1 and node.op.full_name not in _NO_NATIVE_VIEW
-    keeps_dtype = not node.op.full_name.startswith(("aten::view_as_", "aten::real", "aten::imag"))
-    return is_declared and keeps_dtype and all(map(is_view, seen.outcomes.values()))
+    node = step.node
+    if not node.op.is_view or len(node.inputs) != 1 or node.op.full_name == "aten::as_strided":
+        return False  # that op counts its offset from the storage's start, which is no part of a layout
+    dtype = leaves(step.arguments, Slot)[0].layout.dtype
+    return all(each.source is node.inputs[0] and each.layout.dtype == dtype for each in seen.outcomes.values())

@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from opshell.graph.watching import Watch
-from opshell.tensor.dtypes import MemoryFormat, contiguous_format
+from opshell.tensor.devices import Device
+from opshell.tensor.dtypes import Array, MemoryFormat, contiguous_format
+from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -44,8 +46,8 @@ Reader = Callable[..., Any]  # (recording, tensor, *arguments)
 
 
 class Readers:
-    def __init__(self, tensor_type: type[Tensor], watch: Watch) -> None:
-        self._type = tensor_type
+    def __init__(self, runtime: Runtime, watch: Watch) -> None:
+        self._runtime, self._type = runtime, runtime.Tensor
         self._thread = watch.thread
         self._lock = threading.Lock()
         self._captures = 0
@@ -62,6 +64,7 @@ class Readers:
     def installed(self) -> Iterator[None]:
         with self._lock:
             self._captures += 1
+            self._runtime.wrap = self._wrap  # type: ignore[method-assign]
             for name, member in self._members.items():
                 setattr(self._type, name, member)
         try:
@@ -69,8 +72,14 @@ class Readers:
         finally:
             with self._lock:
                 self._captures -= 1
-                for name in () if self._captures else self._members:
-                    delattr(self._type, name)
+                if not self._captures:
+                    del self._runtime.wrap
+                    for name in self._members:
+                        delattr(self._type, name)
+
+    def _wrap(self, array: Array, device: Device) -> Tensor:
+        recording = self._thread.recording
+        return Runtime.wrap(self._runtime, array, device) if recording is None else recording.wrap(array, device)
 
     def _member(self, name: str, reader: Reader) -> Any:
         thread, session_type, original = self._thread, self._type, getattr(Tensor, name)

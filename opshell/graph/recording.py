@@ -30,18 +30,19 @@ from opshell.graph.state import graphs_of
 from opshell.graph.trees import leaves, map_leaves
 from opshell.graph.watching import keys_of_call
 from opshell.tensor.devices import Device
-from opshell.tensor.dtypes import DType
+from opshell.tensor.dtypes import Array, DType
 from opshell.tensor.runtime import Runtime
+from opshell.tensor.storage import Storage
 from opshell.tensor.tensor import Tensor
 
 CONSTANT_TYPES = (type(None), bool, int, float, complex, str, bytes, range, np.generic, DType, Device)
 
-# ATen's ops that give Python something which follows from a tensor's layout alone.
-_LAYOUT_OPS = frozenset(
-    f"aten::{prefix}{name}"
-    for name in ("size", "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_same_size", "result_type")
-    for prefix in ("", "sym_")
-)
+_SIZE_OPS = ("size", "stride", "numel", "storage_offset", "is_contiguous", "is_same_size")
+# ATen's ops whose result follows from a tensor's layout alone, and the question that each amounts to.
+_LAYOUT_OPS = {
+    **{f"aten::{prefix}{name}": "shape" for name in _SIZE_OPS for prefix in ("", "sym_")},
+    **{f"aten::{name}": "dtype" for name in ("result_type", "is_floating_point", "is_complex", "is_signed")},
+}
 # Their schemas do not say that they update the running statistics.
 _WRITE_UNDECLARED = ("batch_norm", "instance_norm")
 
@@ -73,6 +74,7 @@ class Recording:
         self._layouts: list[Layout] = []  # of the parameters and then the outer tensors, as they were at first
         self._facts: list[tuple[Any, ...]] = []
         self._nodes: list[Node] = []
+        self._borrowed: set[Storage] = set()  # see `wrap`
         self._questions: set[str] = set()
         self._frame: FrameType | None = None  # where the last op was called
         self._refusal: OpRuntimeError | None = None
@@ -110,7 +112,7 @@ class Recording:
                 return ask(tensor, question, arguments)
             handle = self._handle(tensor)
             if handle.sized_by and question in SIZE_QUESTIONS:
-                self._refuse_size(handle.sized_by)
+                self.refuse(f"reads a size that depends on the values given to {handle.sized_by}", VALUE_HINT)
             answer = ask(handle.real, question, arguments)
         if handle.node is not None and question != "untyped_storage" and question != "requires_grad":
             check = Check(handle.value, question, arguments, answer, naming.place_of(naming.users_frame()))
@@ -118,15 +120,19 @@ class Recording:
                 handle.node.checks.append(check)
         return answer
 
+    def wrap(self, array: Array, device: Device) -> Tensor:
+        """A tensor on an array of the function's. Nothing shows whether that array would be new in each call."""
+        tensor = Runtime.wrap(self._runtime, array, device)
+        with self._graphs.watch.by(None):
+            self._borrowed.add(self._handle(tensor).real.untyped_storage())
+        return tensor
+
     def requires_grad(self, tensor: Tensor) -> bool:
         return bool(self._real(tensor)._keys & NEEDS_GRAD)
 
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", "this function")
-
-    def _refuse_size(self, op: str) -> NoReturn:
-        self.refuse(f"reads a size that depends on the values given to {op}", VALUE_HINT)
 
     @contextlib.contextmanager
     def _keeping_random_state(self) -> Iterator[None]:
@@ -200,7 +206,9 @@ class Recording:
                 route = op.route(keys_of_call(op, values))
             if op.schema.name in _LAYOUT_OPS:
                 self._questions.add(op.schema.name.removeprefix("aten::").removeprefix("sym_"))
-                return self._refuse_size(sized_by) if sized_by else route(*values)
+                for tensor in leaves(list(shown), Tensor):
+                    self.answer(tensor, _LAYOUT_OPS[op.schema.name], None)
+                return route(*values)
             self._require_entry(op)
             self._look_at(frame := naming.users_frame())
             node = Node(op, arguments, (), naming.place_of(frame))
@@ -222,6 +230,10 @@ class Recording:
 
     def _run(self, node: Node, route: Route, values: Sequence[Any]) -> Run:
         op, mode = node.op, current_mode(self._runtime)
+        for argument, value in zip(op.schema.arguments, values, strict=True):
+            if argument.is_write and any(tensor._storage in self._borrowed for tensor in leaves(value, Tensor)):
+                hint = "make it with tensor() if it is new in each call, or else outside the function"
+                self.refuse("writes a tensor that the function made with from_numpy", hint)
         suspects = [] if op.namespace == "aten" else [t for t in leaves(values, Tensor) if not t.is_meta]
         before = _checksums(suspects)
         run = self._profile.run(op, route, values)
@@ -245,7 +257,7 @@ class Recording:
 
         returns, results = node.schema.returns, []
         for returned, real in zip(returns, [run.result] if len(returns) == 1 else run.result or (), strict=True):
-            if not holds_tensors(returned.type):
+            if real is not None and not holds_tensors(returned.type):
                 results.append(Unknown(self, node.op.full_name, Value(str(returned.type)), real))
                 continue
             results.append(map_leaves(show, real))
@@ -267,9 +279,9 @@ class Recording:
     def _name_values(self, variables: Mapping[str, Any], nested: bool = False) -> None:
         for name, held in list(variables.items()):
             for leaf in leaves(held) if nested else [held]:
-                if id(leaf) in self._handles and not name.startswith("_"):
-                    value = self._handles[id(leaf)].value
-                    value.name = value.name or name
+                holder = leaf if type(leaf) is Unknown else self._handles.get(id(leaf))
+                if holder is not None and not name.startswith("_"):
+                    holder.value.name = holder.value.name or name
 
     def _assumptions(self, form: Hashable) -> Assumptions:
         # A guard that changes nothing in this mode leaves no trace, and might in another.

@@ -24,7 +24,7 @@ class Graphs:
     def __init__(self, runtime: Runtime) -> None:
         self.mirror = Mirror(runtime)
         self.watch = Watch(runtime)
-        self.readers = Readers(runtime.Tensor, self.watch)
+        self.readers = Readers(runtime, self.watch)
         self.natives: tuple[Native, ...] = ()  # the oldest first
         self.thread = _Thread()
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opshell.dispatch.keys import NEEDS_GRAD
+from opshell.dispatch.signature import MISSING
 from opshell.errors import OpTypeError
 from opshell.graph.capture import Graph, record
+from opshell.graph.entry import Entry, can_check, write_entry
 from opshell.graph.interpreter import Interpreter, outputs_of_result
 from opshell.graph.layouts import layout_of
 from opshell.graph.modes import FUNCTIONALIZE
@@ -44,6 +46,7 @@ class StaticGraph:
         self._graphs = graphs_of(graph.runtime)
         self._chooser = Chooser(graph.runtime)
         self._plans: dict[tuple[Program, Situation], Plan] = {}  # the one used longest ago first
+        self._entries: dict[Plan, Entry] = {}  # replaced, never changed, so that it can be read without the lock
         self._lock = threading.Lock()
         self._generation = graph.runtime.generation
         self.__call__ = self._call
@@ -62,6 +65,10 @@ class StaticGraph:
             return plan, inputs
 
     def _call(self, /, *args: Any, **named: Any) -> Any:
+        for entry in reversed(self._entries.values()):
+            if (result := entry.attempt(*args, **named)) is not MISSING:
+                self.__call__ = entry.call
+                return result
         runtime, generation = self._runtime, self._runtime.generation
         if self._graphs.thread.calls is not None:
             return self.graph.noted_call(self, args, named)
@@ -75,12 +82,19 @@ class StaticGraph:
             plan = self._known_plan(version.recorded, situation)
             if plan is None:
                 return self._run_and_plan(program, situation, inputs)
-            takes_only_tensors = not named and all(type(argument) is runtime.Tensor for argument in args)
-            # The entry looks at neither offsets nor the dtypes that autocast has chosen.
+            # An entry looks at neither offsets nor the dtypes that autocast has chosen.
             is_settled = not program.assumptions.reads_offset and not getattr(program.assumptions.mode, "autocasts", ())
-            if takes_only_tensors and is_settled:
-                self.__call__ = plan.entry(generation, self._call)
+            if is_settled and not named and can_check(runtime, args):
+                self._add_entry(plan, args, generation)
             return plan.run(inputs)
+
+    def _add_entry(self, plan: Plan, args: Sequence[Any], generation: int) -> None:
+        if plan not in self._entries or self._entries[plan].generation != generation:
+            entry = write_entry(self._runtime, plan, args, generation, self._call)
+            with self._lock:
+                kept = set(self._plans.values())
+                self._entries = {other: each for other, each in self._entries.items() if other in kept} | {plan: entry}
+            self.__call__ = entry.call
 
     def _situation(self, inputs: Sequence[Tensor]) -> Situation:
         return situation_of(self._runtime, [layout_of(tensor) for tensor in inputs])
@@ -95,7 +109,7 @@ class StaticGraph:
         if plan is None and situation == recorded.situation and recorded.profile.is_current():
             plan = self._plan_from(recorded)
         if plan is not None:
-            self._keep(plan, situation)
+            self._keep(plan)
         return plan
 
     def _plan_from(self, recorded: Recorded) -> Plan:
@@ -117,13 +131,13 @@ class StaticGraph:
 
         result = Interpreter(program, program.live_nodes).run(inputs, call)
         if generation == self._runtime.generation or profile.is_current():
-            self._keep(Plan(self._runtime, program, situation, profile, choices), situation)
+            self._keep(Plan(self._runtime, program, situation, profile, choices))
         return result
 
-    def _keep(self, plan: Plan, situation: Situation) -> None:
+    def _keep(self, plan: Plan) -> None:
         with self._lock:
-            self._plans.pop((plan.program, situation), None)
-            self._plans[plan.program, situation] = plan
+            self._plans.pop((plan.program, plan.situation), None)
+            self._plans[plan.program, plan.situation] = plan
             if len(self._plans) > MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
 

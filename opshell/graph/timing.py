@@ -7,6 +7,7 @@ import itertools
 import statistics
 from collections.abc import Sequence
 from time import perf_counter_ns
+from typing import NamedTuple
 
 from opshell.graph.layouts import stand_in
 from opshell.graph.plan import Plan
@@ -18,11 +19,17 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 200
 _TOTAL_NS = 200_000_000
 
 
-def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> dict[Node, float]:
-    """Medians in nanoseconds, from runs on copies of the inputs. The random numbers are left as they were."""
+class Times(NamedTuple):
+    by_node: dict[Node, float]  # medians, in nanoseconds
+    interpreted: set[Node]  # the nodes that the generated function handed to the interpreter
+
+
+def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> Times:
+    """The inputs and the random numbers are left as they were."""
     nodes = plan.program.live_nodes
     marks = [0] * (len(nodes) + 1)
-    frame, runs = plan.timed(marks), list[list[int]]()
+    interpreted: set[Node] = set()
+    frame, runs = plan.timed(marks, interpreted), list[list[int]]()
     has_effects, copies = any(node.has_effects for node in nodes), list(inputs)
     generator, runtime.random = runtime.random, copy.deepcopy(runtime.random)
     try:
@@ -36,7 +43,7 @@ def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> dict[N
         runtime.random = generator
     clock_ns = _cost_of_a_mark()
     columns = zip(nodes, zip(*runs, strict=True), strict=True)
-    return {node: max(statistics.median(times) - clock_ns, 0) for node, times in columns}
+    return Times({node: max(statistics.median(times) - clock_ns, 0) for node, times in columns}, interpreted)
 
 
 def _gaps(marks: Sequence[int]) -> list[int]:

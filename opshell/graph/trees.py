@@ -39,5 +39,6 @@ def outline(describe: Callable[[Any], Hashable], tree: Any) -> Hashable:
     items = branches(tree)
     if items is None:
         return describe(tree)
+    kind: object = type(tree)
     names = tuple(tree) if isinstance(tree, dict) else ()
-    return type(tree), names, tuple([outline(describe, item) for item in items])
+    return (kind, names, *[outline(describe, item) for item in items])

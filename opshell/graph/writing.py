@@ -20,7 +20,7 @@ from opshell.graph.buffers import LARGE, Buffer
 from opshell.graph.interpreter import Call, Interpreter, call_in_mode, outputs_of_result
 from opshell.graph.layouts import Layout
 from opshell.graph.out_kernels import Scratch
-from opshell.graph.planning import Planner, Slot, Step
+from opshell.graph.planning import Planner, Slot, Step, first_write, is_elementwise
 from opshell.graph.program import Value
 from opshell.graph.trees import branches, leaves, map_leaves, rebuilt
 from opshell.tensor.runtime import Runtime
@@ -42,9 +42,9 @@ class Names:
         self.values[name] = value
         return name
 
-    def has_layout(self, array: str, layout: Layout) -> str:
+    def has_layout(self, tensor: str, layout: Layout) -> str:
         shape, steps, dtype = self.of(layout.shape), self.of(layout.steps), self.of(layout.dtype)
-        return f"{array}.shape == {shape} and {array}.strides == {steps} and {array}.dtype == {dtype}"
+        return f"(array := {tensor}._array).shape == {shape} and array.strides == {steps} and array.dtype is {dtype}"
 
 
 def view_of(root: Tensor, slot: Slot) -> Tensor:
@@ -75,6 +75,7 @@ class Writer:
         self._inputs = [planner.slots[value] for value in planner.program.inputs]
         self._names = Names(T=runtime.Tensor, new=object.__new__, empty=np.empty, ndarray=np.ndarray, view_of=view_of)
         self._setup: list[str] = []
+        self._scratch: dict[str, str] = {}  # more of the setup, by variable
         self._body: list[str] = []
         self._locals: dict[Slot, list[str]] = defaultdict(list)  # by root, the variables that hold its memory
 
@@ -105,7 +106,8 @@ class Writer:
                 lambda leaf: planner.slots[leaf] if type(leaf) is Value else leaf, planner.program.result
             )
             self._body.append(f"return {self._expression(result, 't')}")
-        lines = ["def make():", *(f"    {line}" for line in self._setup), "    def run(context, *inputs):"]
+        setup = [*self._setup, *self._scratch.values()]
+        lines = ["def make():", *(f"    {line}" for line in setup), "    def run(context, *inputs):"]
         return generate([*lines, *(f"        {line}" for line in self._body), "    return run"], self._names.values)
 
     def _write_step(self, step: Step, index: int, live: dict[Value, None]) -> None:
@@ -115,12 +117,37 @@ class Writer:
             for slot in step.made:
                 self._assign(self._body, slot, "a", f"t{slot.number}._array" if slot.as_array else "")
             return
-        for slot in step.made:
-            (self._write_root if slot.is_owned else self._write_view)(slot)
-        for function, *arguments in step.calls:
+        if step.how == "out=":
+            self._write_out_kernel(step)
+        else:
+            for slot in step.made:
+                self._write_view(slot)
+
+    def _write_out_kernel(self, step: Step) -> None:
+        out = step.made[0] if step.made else None  # None if it works in place
+        allocating = None if out is None else self._allocating_call(step, out)
+        if out is not None and allocating is None:
+            self._write_root(out)
+        for index, (function, *arguments) in enumerate(step.calls):
             texts = [self._expression(argument, "a") for argument in arguments]
+            if out is not None and index == allocating:
+                self._assign(self._body, out, "a", f"{self._names.of(function)}({', '.join(texts[:-1])})")
+                continue
             texts[-1] = f"out={texts[-1]}" if function in _OUT_BY_KEYWORD else texts[-1]
             self._body.append(f"{self._names.of(function)}({', '.join(texts)})")
+        if out is not None and out.as_tensor:
+            lines = self._lines_for(out)
+            self._assign(lines, out, "t", "new(T)")
+            lines += [f"t{out.number}._array = a{out.number}", f"t{out.number}._keys = {out.layout.keys}"]
+
+    def _allocating_call(self, step: Step, out: Slot) -> int | None:
+        """The call that would make just the new array that is wanted if it were given none, which costs less."""
+        index = first_write(step.calls, out)
+        function, *arguments, _ = step.calls[index]
+        layouts = [slot.layout for slot in leaves(arguments, Slot)]
+        is_full_size = is_elementwise(function) and any(layout.shape == out.layout.shape for layout in layouts)
+        fits = (is_full_size or function is np.ndarray.dot) and all(layout.is_contiguous for layout in layouts)
+        return index if fits and out.escapes and out.layout.shape and self._is_own_buffer(out) else None
 
     def _lines_for(self, slot: Slot) -> list[str]:
         return self._setup if slot.root.is_owned and self._buffers[slot.root].is_kept else self._body
@@ -136,6 +163,8 @@ class Writer:
 
     def _array_on_root(self, slot: Slot) -> str:
         name, root, layout = self._names.of, slot.root, slot.layout
+        if slot is not root and not slot.offset and (layout.shape[::-1], layout.steps[::-1]) == root.layout[:2]:
+            return f"a{root.number}.T"
         memory = f"a{root.number}" if self._is_own_buffer(root) else f"b{self._buffers[root].number}"
         start = slot.offset * layout.dtype.itemsize
         return f"ndarray({name(layout.shape)}, {name(layout.dtype)}, {memory}, {start}, {name(layout.steps)})"
@@ -150,9 +179,6 @@ class Writer:
             if slot.escapes:
                 self._locals[slot].append(f"b{buffer.number}")
             self._assign(lines, slot, "a", self._shared_array(slot) or self._array_on_root(slot))
-        if slot.as_tensor:
-            self._assign(lines, slot, "t", "new(T)")
-            lines += [f"t{slot.number}._array = a{slot.number}", f"t{slot.number}._keys = {layout.keys}"]
 
     def _shared_array(self, slot: Slot) -> str:
         """numpy need not look for overlap between an operand and an output that are the same object."""
@@ -194,7 +220,7 @@ class Writer:
         """Later steps were planned for the layouts that this one gave before."""
         written = [self._planner.slots[value] for value in step.node.written] if step.runs_users_code else []
         tests = [
-            f"{self._names.has_layout(f't{slot.number}._array', slot.layout)}"
+            f"{self._names.has_layout(f't{slot.number}', slot.layout)}"
             f" and t{slot.number}._keys & {~NEEDS_GRAD} == {slot.layout.keys}"
             for slot in (*step.made, *written)
             if slot.known_layout is not None and slot.root.last_use > index
@@ -212,9 +238,9 @@ class Writer:
         if isinstance(tree, Slot):
             return f"{form}{tree.number}"
         if isinstance(tree, Scratch):
-            line = f"s{self._names.of(tree)} = empty({self._names.of(tree.shape)}, {self._names.of(tree.dtype)})"
-            self._setup += [] if line in self._setup else [line]
-            return f"s{self._names.of(tree)}"
+            name = f"s{self._names.of(tree)}"
+            self._scratch[name] = f"{name} = empty({self._names.of(tree.shape)}, {self._names.of(tree.dtype)})"
+            return name
         items = branches(tree)
         if items is None:
             return self._names.of(tree)

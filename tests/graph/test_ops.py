@@ -22,6 +22,7 @@ OUT = [
     *(f"aten.{name}(x + y, 0.3)" for name in ("clamp_min", "clamp_max", "clamp_min_", "clamp_max_", "full_like")),
     *(f"aten.{name}(x - y, -0.2, 0.4)" for name in ("clamp", "clamp_", "hardtanh", "hardtanh_")),
     *("x.clamp(max=0.1)", "x.maximum(y)", "x.minimum(y)", "x.abs() ** y", "x ** 2", "x ** 0.5", "x ** -3", "x + y[0]"),
+    *("x[:, :1] * y[0]", "(x + 1).sub_(y[0])", "(x + 1).mul_(y[:, :1])", "x[:1] > y", "x[:1].add(y[0], alpha=2)"),
     *("x.add(y, alpha=3)", "(x * 2).sub(y * 3, alpha=0.5)", "x.add(2, alpha=3)", "aten.rsub(x, 2, 3)", "x * y.sum()"),
     *("x.mm(y.t())", "x @ y.t()", "x @ y[0]", "x[:, 0] @ y", "x[0] @ y[0]", "x.mv(y[0])", "x[None] @ y.t()"),
     *(

@@ -30,7 +30,15 @@ VIEWS = [
     *("same({a})", "turned({a})"),
 ]
 WRITES = [
-    *("{a}.add_({b})", "{a}.mul_(0.5)", "{a}.relu_()", "{a}.sigmoid_()", "{a}.add_({b}, alpha=0.5)", "{a}.copy_({b})"),
+    *(
+        "{a}.add_({b})",
+        "{a}.mul_(0.5)",
+        "{a}.sub_({b}[1])",
+        "{a}.relu_()",
+        "{a}.sigmoid_()",
+        "{a}.add_({b}, alpha=0.5)",
+        "{a}.copy_({b})",
+    ),
     *("{a}[0].zero_()", "{a}[:, 1].sub_({b}[1])", "{a}[1:] = {b}[:-1]", "{a}.diagonal().fill_(1)", "bump_({a})"),
     *("aten.add.out({a}, 1, out={b})", "{a}.unbind(1)[1].neg_()"),
 ]
