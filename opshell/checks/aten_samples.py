@@ -146,7 +146,8 @@ def _table() -> dict[str, list[Sample]]:
         "slice slice_copy slice_scatter": [
             {"self": _floats(3, 5), "dim": 1, "start": 1, "end": 5, "step": 2, "src": _floats(3, 2)}
         ],
-        "narrow narrow_copy": [{"self": matrix, "dim": 1, "length": 2}],
+        "narrow narrow_copy": [{"self": matrix, "dim": 1, "start": _longs(1), "length": 2}],
+        "unfold": [{"self": _floats(2, 5), "dimension": 1, "size": 3, "step": 2}],
         "as_strided as_strided_copy as_strided_scatter": [
             {"self": matrix, "size": [2, 2], "stride": [1, 2], "src": _floats(2, 2)}
         ],
@@ -210,15 +211,18 @@ def known_arguments(runner: Runner) -> list[Sample]:
     forward = f"aten::{_FORWARDS.get(name, name.removesuffix('_backward'))}"
     if "backward" in name and forward in subject.engine.catalogue and "pointwise" not in subject.tags:
         return list(_after_forward(runner, forward)) if forward != subject.schema.name else []
+    if "no_stats" in subject.op:  # outside training, PyTorch's kernel crashes for want of statistics
+        return _TABLE[name][:1]
     return [{key: value for key, value in each.items() if _fits(subject, key, value)} for each in _TABLE.get(name, ())]
 
 
 def _fits(subject: Subject, name: str, value: Any) -> bool:
-    """Overloads give one name to tensors and to numbers."""
+    """Overloads give one name to tensors, to numbers and to words."""
+    if name not in subject.arguments or value is None:
+        return name in subject.arguments
+    type_ = str(subject.arguments[name].type)
     holds_tensors = isinstance(value[0] if isinstance(value, list) else value, Operand)
-    return name in subject.arguments and (
-        value is None or holds_tensors == ("Tensor" in str(subject.arguments[name].type))
-    )
+    return holds_tensors == ("Tensor" in type_) and isinstance(value, str) == type_.startswith("str")
 
 
 def _after_forward(runner: Runner, forward: str) -> Iterator[Sample]:
@@ -231,9 +235,8 @@ def _after_forward(runner: Runner, forward: str) -> Iterator[Sample]:
     except NoSample:
         return
     for trial in trials:
-        results = [
-            seen for seen in trial.on(judge).results.values() if isinstance(seen, Seen) and seen.values is not None
-        ]
+        seen = trial.on(judge).results.values()
+        results = [each.values for each in seen if isinstance(each, Seen) and each.values is not None]
         if not results:
             continue
         given = {
@@ -241,10 +244,12 @@ def _after_forward(runner: Runner, forward: str) -> Iterator[Sample]:
         } | trial.sample
         first = next(value for value in trial.sample.values() if isinstance(value, Operand))
         derived = {
-            **{name: Operand(results[index].values) for name, index in _RESULTS.items() if index < len(results)},  # type: ignore[arg-type]
+            **{name: Operand(results[index]) for name, index in _RESULTS.items() if index < len(results)},
             **dict.fromkeys(("grad", "grad_out", "grad_output"), _floats(*results[0].shape, seed=3)),
             "input_size": list(first.shape),
             "input_sizes": list(first.shape),
+            "self_sizes": list(first.shape),
+            "dim": given.get("dimension"),
             "input_dtype": first.values.dtype,
             "num_weights": first.shape[0] if first.shape else 1,
             "bias_sizes": list(results[0].shape[1:2]),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opshell.checks import numbers
-from opshell.checks.running import keeping_random_state
+from opshell.checks.running import keeping_random_state, settle
 from opshell.checks.samples import DeviceUnderTest, Operand, Sample, leaves, map_leaves, operand_like
 from opshell.engines.protocol import Engine
 from opshell.errors import CommandError
@@ -22,26 +22,20 @@ class SampleCall(NamedTuple):
     error: Exception | None = None  # what the call raised
 
 
-class NoCall(CommandError):
-    def __init__(self, value: object) -> None:
-        super().__init__(
-            "this calls no op", hint="give it a call or an op, such as `check ones(2) + 1` or `check relu`"
-        )
-        self.value = value
-
-
 def capture(engine: Engine, code: Callable[[], Any]) -> SampleCall:
     """The last call of a custom op that the code makes, or failing that, its last call."""
     watcher = _Watcher(engine)
     with keeping_random_state(watcher.lab), watcher.restoring, watcher.names["no_grad"]():
         try:
             with watcher.lab.around_calls(watcher.around):
-                value = code()
+                code()
         except Exception as error:
             if watcher.chosen is None or watcher.chosen.error is not error:
                 raise
     if watcher.chosen is None:
-        raise NoCall(value)
+        raise CommandError(
+            "this calls no op", hint="give it a call or an op, as in `check ones(2) + 1` or `check relu`"
+        )
     return watcher.chosen
 
 
@@ -56,9 +50,11 @@ class _Watcher:
         found = (leaf for name, value in arguments.items() for _, leaf in leaves(name, value))
         tensors = [leaf for leaf in found if isinstance(leaf, self.names["Tensor"])]
         for tensor in tensors:
+            settle(tensor)
             if id(tensor) not in self._preserved:
                 self._preserved[id(tensor)] = tensor
                 self.restoring.callback(self.lab.preserve(tensor))
+                self.restoring.callback(settle, tensor)
         catalogue = self.engine.catalogue
         if self.chosen is not None and op in catalogue and self.chosen.op not in catalogue:
             return run()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from opshell.checks import reach
@@ -49,7 +50,7 @@ class Verdict(NamedTuple):
 def check_op(engine: Engine, request: Request) -> Verdict:
     checker = _Checker(engine, request)
     with keeping_random_state(checker.runner.lab), quietly():
-        checker.run()
+        checker.runner.lab.with_python_warnings(checker.run)
     devices = [target.backend.name for target in checker.working]
     return Verdict(list(checker.problems.values()), checker.calls, list(dict.fromkeys(devices)))
 
@@ -58,6 +59,7 @@ class _Checker:
     def __init__(self, engine: Engine, request: Request) -> None:
         self.request = request
         self.subject = Subject(engine, request.op)
+        self.callee = request.callee or qualified(request.op)
         self.runner = Runner(self.subject, engine.lab(), engine.names())
         self.problems: dict[tuple[str, ...], Problem] = {}
         self.working: dict[Target, None] = {}
@@ -80,6 +82,7 @@ class _Checker:
             if not self.problems:
                 self._report_no_sample(failure, targets[0])
             return
+        self._show_in_inference_mode(bases[0], targets)
         for base in bases:
             self._examine(base, targets)
             for kind, sample in variations(base, judge):
@@ -138,6 +141,16 @@ class _Checker:
             except NoSample as failure:
                 failures.append(failure)
         raise failures[0]
+
+    def _show_in_inference_mode(self, base: Trial, targets: Sequence[Target]) -> None:
+        """Now that a valid call is known, give it to the findings about kernels that only autograd has."""
+        for target in filter(base.accepted_by, targets):
+            if fault := reach.without_backend_kernel(self.subject, target.backend):
+                sample = shrunk(self.subject, base.sample, partial(self._accepts, target))
+                self._report(fault, sample, target, f"inference_mode()({self.callee})")
+
+    def _accepts(self, target: Target, sample: Sample) -> bool:
+        return self.runner.run(sample, target).error is None
 
     def _examine(self, trial: Trial, targets: Sequence[Target]) -> None:
         self._tried.add(fingerprint(trial.sample))
@@ -211,15 +224,14 @@ class _Checker:
             raise call.error
         error = failure.attempt.on(subject.reference or target).error if failure.attempt else None
         message = f"{subject.op} was not checked: {failure}" + (f" ({error_text(error)})" if error else "")
-        hint = f"give it a sample: check {self.request.callee or qualified(subject.op)}(…)"
+        hint = f"give it a sample: check {self.callee}(…)"
         sample = failure.attempt.sample if failure.attempt else None
         self._report(Fault("unchecked", "", message, hint, target.backend.key), sample, target)
 
-    def _report(self, fault: Fault, sample: Sample | None, target: Target) -> None:
+    def _report(self, fault: Fault, sample: Sample | None, target: Target, callee: str = "") -> None:
         subject = self.subject
         sample = fault.sample or sample
-        callee = self.request.callee or qualified(subject.op)
-        call = "" if sample is None else call_text(callee, subject.schema, sample, target.backend.name)
+        call = "" if sample is None else call_text(callee or self.callee, subject.schema, sample, target.backend.name)
         source = subject.entries[fault.key].source if fault.key in subject.entries else None
         place = (
             Place(source.file, source.line) if source and source.file and subject.has_own_kernel(fault.key) else None

@@ -18,11 +18,28 @@ _WORDS = {
     "approximate": ["none", "tanh"],
     "reduce": ["sum", "add", "prod", "amax", "mean"],
     "reduction": ["mean", "sum", "none"],
+    "padding": ["same", "valid"],
+    "ord": ["fro"],
     "indexing": ["ij", "xy"],
     "side": ["left", "right"],
     "UPLO": ["L", "U"],
 }
-_FLOATS = {"eps": [1e-5, 0.25], "p": [0.5, 2.0], "min": [-0.5], "min_val": [-0.5], "start": [0.5], "end": [4.5]}
+_FLOATS: dict[str, list[Any]] = {
+    "eps": [1e-5, 0.25],
+    "p": [0.5, 2.0],
+    "min": [-0.5],
+    "min_val": [-0.5],
+    "start": [0.5],
+    "end": [4.5],
+}
+_BY_KIND: dict[str, list[Any]] = {
+    "bool": [False, True],
+    "SymBool": [False, True],
+    "complex": [0.5 + 1j],
+    "ScalarType": [np.dtype("float64"), np.dtype("float32")],
+    "Device": [DeviceUnderTest],
+    "Any": [2],
+}
 # ATen's options that leave results open, choose an implementation, or must agree with other arguments.
 _LEFT_ALONE = frozenset({"sorted", "half_to_float", "sparse", "sparse_grad", "self_is_result", "is_result", "implicit"})
 
@@ -41,15 +58,7 @@ def candidates(name: str, type_: Type) -> list[Any]:
         return _dims(name) if _is_dim(name) else [0, 1] if name in ("start", "offset", "low", "from") else [2, 1, 3, 0]
     if kind in ("float", "Scalar", "SymFloat"):
         return _FLOATS.get(name, [0.5, 2] if kind == "Scalar" else [0.5, 2.0])
-    return {
-        "bool": [False, True],
-        "SymBool": [False, True],
-        "complex": [0.5 + 1j],
-        "str": _WORDS.get(name, ["mean", "sum", "none", ""]),
-        "ScalarType": [np.dtype("float64"), np.dtype("float32")],
-        "Device": [DeviceUnderTest],
-        "Any": [2],
-    }.get(kind, [])  # type: ignore[return-value]
+    return _WORDS.get(name, ["mean", "sum", "none", ""]) if kind == "str" else _BY_KIND.get(kind, [])
 
 
 def _is_dim(name: str) -> bool:
@@ -87,6 +96,8 @@ def other_values(subject: Subject, argument: Argument, sample: Sample) -> Iterat
         is_whole = type(value) is int and not any(operand.is_float for operand in operands(sample).values())
         yield from ((other, True) for other in ([2, 3] if is_whole else candidates(name, type_)))
         yield from ((other, False) for other in ((0, 1) if is_whole else (0.0, 1.0)))
+    elif type_.kind == "str" and not subject.is_aten:
+        yield from ((word, True) for word in subject.words_in_kernels())
     elif type_.kind in ("bool", "ScalarType") or _is_dim(name) or (type_.kind == "str" and name in _WORDS):
         yield from ((other, True) for other in candidates(name, type_))
     elif type_.kind in _INTEGERS:

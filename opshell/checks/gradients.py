@@ -12,7 +12,7 @@ import numpy as np
 from opshell.checks import numbers
 from opshell.checks.differences import contradiction
 from opshell.checks.results import element, mismatches
-from opshell.checks.running import NOTHING, Seen, error_text, is_refusal
+from opshell.checks.running import NOTHING, Seen, error_text, is_refusal, settle
 from opshell.checks.samples import (
     Operand,
     Sample,
@@ -22,6 +22,7 @@ from opshell.checks.samples import (
     name_in,
     operands,
     with_floats,
+    with_values,
 )
 from opshell.checks.spelling import circumstance
 from opshell.checks.subject import CPU, IMPLICIT, Fault, Subject, Target
@@ -44,38 +45,38 @@ class _Backward(NamedTuple):
 
 def gradient_faults(trial: Trial, target: Target) -> Iterator[Fault]:
     subject = trial.subject
-    if trial.kind in ("dtype", "ties") or not _promises_gradient(subject, target) or not _float_results(trial, target):
+    if trial.kind in ("dtype", "ties") or not _promises_gradient(trial, target) or not _float_results(trial, target):
         return
     labels = [label for label, each in operands(trial.sample).items() if each.is_float and each.values.size]
-    if _lacks_autograd_kernel(subject, target):
-        for label in labels[:_MOST_TENSORS]:
-            if trial.kind in ("base", "values") and _depends_on(trial, target, label):
-                yield _missing(trial, target, label, "")
-                return
-        return
     for label in labels[:_MOST_TENSORS]:
-        if fault := _fault_of(trial, target, label):
-            yield fault
+        if not _lacks_autograd_kernel(subject, target):
+            if fault := _fault_of(trial, target, label):
+                yield fault
+        elif trial.kind in ("base", "values") and _depends_on(trial, target, label):
+            yield _missing(trial, target, label, "")
+            return
 
 
 def lost_its_gradient(subject: Subject) -> bool:
     return IMPLICIT in subject.keys
 
 
-def _promises_gradient(subject: Subject, target: Target) -> bool:
-    entry = subject.entries[target.backend.autograd_key]
-    is_twin = (
-        entry.source is not None and entry.source.via is not None and entry.source.via.api == "register_functional_op"
+def _promises_gradient(trial: Trial, target: Target) -> bool:
+    subject, key = trial.subject, target.backend.autograd_key
+    entry = subject.entries[key]
+    declines = subject.made_by(key) == "register_functional_op" or (
+        entry.fallthrough and entry.served_from != "fallback"
     )
-    declines = is_twin or (entry.fallthrough and entry.served_from != "fallback")
     if subject.schema.is_mutable or declines or target.mode != "normal":
         return False
-    if not subject.is_aten or subject.has_own_kernel(target.backend.autograd_key):
-        return True
     if _lacks_autograd_kernel(subject, target):
-        return lost_its_gradient(subject)
-    # ATen's own derivative says nothing about a backend's kernel.
-    return not subject.own_keys and target.backend == CPU and not subject.trusts_its_caller
+        # `register_autograd` takes no view op.
+        return lost_its_gradient(subject) or not (subject.is_aten or subject.is_view)
+    if not subject.is_aten or subject.has_own_kernel(key):
+        return True
+    # ATen's own derivative says nothing about a backend's kernel. Some of its options bend it on purpose.
+    is_plain = trial.kind in ("base", "values", "layout", "broadcast") and "nondeterministic_seeded" not in subject.tags
+    return is_plain and not subject.own_keys and target.backend == CPU and not subject.trusts_its_caller
 
 
 def _lacks_autograd_kernel(subject: Subject, target: Target) -> bool:
@@ -93,8 +94,9 @@ def _float_results(trial: Trial, target: Target) -> dict[str, Array]:
 def _depends_on(trial: Trial, target: Target, label: str) -> bool:
     """Whether a floating point result follows this argument's values, rather than only its shape."""
     before = _float_results(trial, target)
-    for change in (lambda values: values * 0.75, lambda values: 1.5 - 3 * values):
-        moved = changed(trial.sample, lambda each: each.holding(change(each.values).astype(each.values.dtype)), [label])  # noqa: B023
+    values = operands(trial.sample)[label].values
+    for other in (0.75 * values, 1.5 - 3 * values):
+        moved = with_values(trial.sample, label, np.asarray(other).astype(values.dtype))
         after = _float_results(trial.with_sample(moved), target)
         differing = {name for name in before.keys() & after.keys() if before[name].tobytes() != after[name].tobytes()}
         if differing and differing - trial.unsteady(target, reseeding=False):
@@ -183,13 +185,15 @@ def _backward(trial: Trial, target: Target, label: str) -> _Backward:
         return _Backward(missing="it calls an op that has no autograd kernel")
     if not weights and not _marks_constants(trial.subject, target):
         return _Backward(missing=f"its results are cut off from {label}")
-    return _Backward(None if leaf.grad is None else runner.lab.values(leaf.grad).astype(np.float64), weights)
+    if leaf.grad is None:
+        return _Backward(None, weights)
+    settle(leaf.grad)
+    return _Backward(runner.lab.values(leaf.grad).astype(np.float64), weights)
 
 
 def _marks_constants(subject: Subject, target: Target) -> bool:
     """With `register_autograd`, a result has no gradient only if it was marked as not differentiable."""
-    source = subject.entries[target.backend.autograd_key].source
-    return source is not None and source.via is not None and source.via.api in ("register_autograd", "custom_op")
+    return subject.made_by(target.backend.autograd_key) in ("register_autograd", "custom_op")
 
 
 def _contradiction(
@@ -247,13 +251,10 @@ class _Terms(NamedTuple):
         return np.array(np.nan)
 
     def _moved(self, shift: float) -> dict[str, Array]:
-        def move(operand: Operand) -> Operand:
-            values = operand.values.copy()
-            values[self.position] += shift
-            return operand.holding(values)
-
-        runner = self.trial.runner
-        results = runner.call(runner.realize(changed(self.trial.sample, move, [self.label]), self.target), self.target)
+        runner, sample = self.trial.runner, self.trial.sample
+        values = operands(sample)[self.label].values.copy()
+        values[self.position] += shift
+        results = runner.call(runner.realize(with_values(sample, self.label, values), self.target), self.target)
         return {name: runner.lab.values(results[name]) for name in self.weights}
 
 

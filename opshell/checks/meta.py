@@ -64,13 +64,17 @@ def _differences(
         mine, name = predicted.get(label), "the result" if label == "result" else label
         if not isinstance(mine, Seen) or not isinstance(theirs, Seen):
             if isinstance(mine, Seen) != isinstance(theirs, Seen) and not trial.subject.is_aten:
-                yield "type", name, *("Tensor" if isinstance(each, Seen) else each for each in (mine, theirs))
+                yield "type", name, _type_name(mine), _type_name(theirs)
         elif mine.shape != theirs.shape:
             yield "shape", name, list(mine.shape), list(theirs.shape)
         elif not same_dtype(trial, mine.dtype, theirs.dtype):
             yield "dtype", name, mine.dtype, theirs.dtype
         elif not same_strides(mine.shape, mine.strides, theirs.strides) and _strides_count(trial, theirs):
             yield "strides", name, list(mine.strides), list(theirs.strides)
+
+
+def _type_name(value: object) -> str:
+    return "Tensor" if isinstance(value, Seen) else type(value).__name__
 
 
 def _strides_count(trial: Trial, real: Seen) -> bool:

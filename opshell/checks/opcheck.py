@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+import numpy as np
+
 from opshell.checks.meta import ON_META
 from opshell.checks.running import Seen, error_text
 from opshell.checks.samples import is_float, operands
@@ -57,19 +59,13 @@ def _applies(test: str, trial: Trial, target: Target) -> bool:
         return has_shapes
     # The compiler takes no custom op that returns an alias or a plain value, and results are compared without a seed.
     is_plain = all(str(result.type).startswith("Tensor") and not result.alias_info for result in subject.schema.returns)
-    has_nan = any(isinstance(seen, Seen) and (seen.values != seen.values).any() for seen in results)  # type: ignore[union-attr]
+    arrays = [seen.values for seen in results if isinstance(seen, Seen) and seen.values is not None]
+    has_nan = any(np.isnan(array).any() for array in arrays)
     return is_plain and bool(results) and not has_nan and not trial.unsteady(target, reseeding=True)
 
 
 def _is_differentiable(trial: Trial, target: Target) -> bool:
-    subject, entry = trial.subject, trial.subject.entries[target.backend.autograd_key]
-    is_twin = (
-        entry.source is not None and entry.source.via is not None and entry.source.via.api == "register_functional_op"
-    )
+    subject, key = trial.subject, target.backend.autograd_key
+    has_gradient = subject.has_own_kernel(key) and subject.made_by(key) != "register_functional_op"
     gives_floats = any(isinstance(seen, Seen) and is_float(seen.dtype) for seen in trial.on(target).results.values())
-    return (
-        gives_floats
-        and not subject.schema.is_mutable
-        and not is_twin
-        and subject.has_own_kernel(target.backend.autograd_key)
-    )
+    return has_gradient and gives_floats and not subject.schema.is_mutable

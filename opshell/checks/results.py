@@ -61,11 +61,8 @@ def _name_of(reference: Target, target: Target) -> str:
 
 def _ignores_layout(trial: Trial) -> bool:
     """Whether the layout is unusual, and should not matter. A view op may well look at strides."""
-    subject = trial.subject
-    is_view = any(result.alias_info and not result.is_write for result in subject.schema.returns)
-    return not (subject.is_aten or is_view) and any(
-        each.layout != "contiguous" for each in operands(trial.sample).values()
-    )
+    is_unusual = any(each.layout != "contiguous" for each in operands(trial.sample).values())
+    return is_unusual and not (trial.subject.is_aten or trial.subject.is_view)
 
 
 def _real_difference(trial: Trial, target: Target, other: Trial, reference: Target) -> str:

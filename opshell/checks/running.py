@@ -103,7 +103,10 @@ class Runner:
         random.seed(seed)
         args, kwargs = self.split(arguments)
         result = (self._on_cpu if target.backend == CPU else self._handle)(*args, **kwargs)
-        return dict(leaves("result", result)) if self.subject.schema.returns else {}
+        results = dict(leaves("result", result)) if self.subject.schema.returns else {}
+        for tensor in self.tensors_in({"call": [arguments, results]}).values():
+            settle(tensor)
+        return results
 
     def _mode(self, target: Target) -> contextlib.AbstractContextManager[Any]:
         if target.mode == "shadowed":
@@ -144,6 +147,13 @@ class Runner:
         if self.lab.memory(after.tensor) != memory:
             return "values"
         return "storage" if before.addresses != after.addresses else ""
+
+
+def settle(tensor: Any) -> None:
+    """Make a backend that defers its work compute a tensor, before its memory is read."""
+    if tensor.device.type not in ("cpu", "meta"):
+        with contextlib.suppress(Exception):
+            tensor.cpu()
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -122,11 +123,10 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # it teaches numpy the name
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
 
 
 def leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -168,6 +168,10 @@ def changed(sample: Sample, change: Callable[[Operand], Operand], only: Sequence
 
 def laid_out(sample: Sample, layout: Layout, only: Sequence[str] | None = None) -> Sample:
     return changed(sample, lambda operand: operand.laid_out(layout), only)
+
+
+def with_values(sample: Sample, label: str, values: Array) -> Sample:
+    return changed(sample, lambda operand: operand.holding(values), [label])
 
 
 def with_floats(sample: Sample, change: Callable[[Array], Any]) -> Sample:

@@ -11,6 +11,8 @@ import numpy as np
 from opshell.checks import numbers
 from opshell.checks.aten_samples import known_arguments
 from opshell.checks.choices import candidates
+from opshell.checks.gradients import gradient_faults
+from opshell.checks.meta import meta_mismatches
 from opshell.checks.running import Runner, Seen
 from opshell.checks.samples import GAP, Operand, Sample, Shape, changed, name_in, operands, with_floats
 from opshell.checks.subject import CPU, Subject, Target
@@ -18,6 +20,7 @@ from opshell.checks.trial import Trial
 from opshell.schema import Argument, Type
 
 _MOST_CHOICES = 24
+_MOST_ALTERNATIVES = 14
 _INDEX_NAMES = ("index", "indices", "idx", "ids", "labels", "offsets", "positions", "perm", "lengths")
 _MASK_NAMES = ("mask", "condition", "cond")
 
@@ -72,8 +75,10 @@ class NoSample(Exception):
 
 def find_samples(runner: Runner, judge: Target) -> list[Trial]:
     """Valid calls: one for each entry in the table of ATen's samples, or else just one."""
-    found, failures = [], []
-    for known in known_arguments(runner) or [{}]:
+    found, failures, table = [], [], known_arguments(runner)
+    if not table and _may_crash(runner.subject):
+        raise NoSample("PyTorch's kernel trusts its arguments, and might crash on made-up ones")
+    for known in table or [{}]:
         try:
             found.append(_search(runner, judge, known))
         except NoSample as failure:
@@ -81,6 +86,13 @@ def find_samples(runner: Runner, judge: Target) -> list[Trial]:
     if not found:
         raise failures[0]
     return found
+
+
+def _may_crash(subject: Subject) -> bool:
+    if subject.engine.name != "pytorch" or not subject.trusts_its_caller or subject.name.startswith("_foreach_"):
+        return False
+    tensors = [each for each in subject.schema.arguments if "Tensor" in str(each.type) and not each.is_out]
+    return len(tensors) > 1 or "indices" in subject.name or "backward" in subject.name
 
 
 def plain_guess(subject: Subject) -> Sample | None:
@@ -92,13 +104,27 @@ def plain_guess(subject: Subject) -> Sample | None:
 
 
 def _search(runner: Runner, judge: Target, known: Sample) -> Trial:
-    first = None
-    for sample in _guesses(runner.subject, known):
-        trial = fitted(Trial(runner, _with_outs(runner, sample), "base"), judge)
-        if trial.accepted_by(judge):
-            return trial
-        first = first or trial
-    raise NoSample("no call made from its schema was accepted", first)
+    samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
+    trials = (fitted(Trial(runner, sample, "base"), judge) for sample in samples)
+    first = next(trials)
+    accepted = (trial for trial in itertools.chain([first], trials) if trial.accepted_by(judge))
+    found = next(accepted, None)
+    if found is None:
+        raise NoSample("no call made from its schema was accepted", first)
+    if runner.subject.is_aten or _suits_all_kernels(found, judge):
+        return found
+    # numpy takes more shapes than the op is meant for. A vector would hide too much.
+    others = (trial for trial in itertools.islice(accepted, _MOST_ALTERNATIVES) if _has_matrix(trial.sample))
+    return next((trial for trial in others if _suits_all_kernels(trial, judge)), found)
+
+
+def _suits_all_kernels(trial: Trial, judge: Target) -> bool:
+    """Whether the backward and the Meta kernel can take the sample too."""
+    return all(fault.about != "fails" for check in (meta_mismatches, gradient_faults) for fault in check(trial, judge))
+
+
+def _has_matrix(sample: Sample) -> bool:
+    return any(len(operand.shape) > 1 for operand in operands(sample).values())
 
 
 def _guesses(subject: Subject, known: Sample) -> Iterator[Sample]:
@@ -130,6 +156,8 @@ def _choices(subject: Subject, argument: Argument) -> list[Any]:
     if argument.has_default_value() and (argument.name != "device" or subject.takes_tensors):
         return []
     values = candidates(argument.name, argument.type)
+    if argument.type.kind == "str" and not subject.is_aten:
+        values = [*subject.words_in_kernels(), *values]
     if not values:
         raise NoSample(f"no value can be made up for its argument `{argument}`")
     return values
@@ -159,11 +187,12 @@ def _tensors(name: str, type_: Type, theme: _Theme, positions: Iterator[int]) ->
     if type_.kind != "Tensor":
         raise NoSample(f"no value can be made up for its argument {name}")
     position = next(positions)
-    shape, dtype = (each[min(position, len(each) - 1)] for each in (theme.shapes, theme.dtypes))
+    shape = theme.shapes[min(position, len(theme.shapes) - 1)]
+    dtype = theme.dtypes[min(position, len(theme.dtypes) - 1)]
     last_word = name.rpartition("_")[2]
     if dtype == "index" or last_word in _INDEX_NAMES:
-        return numbers.indices(shape)  # type: ignore[arg-type]
-    return numbers.made_up(shape, "bool" if last_word in _MASK_NAMES else dtype, position)  # type: ignore[arg-type]
+        return numbers.indices(shape)
+    return numbers.made_up(shape, "bool" if last_word in _MASK_NAMES else dtype, position)
 
 
 def _with_outs(runner: Runner, sample: Sample) -> Sample:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from opshell.checks.samples import Sample
+from opshell.checks.samples import Sample, leaves
 from opshell.dispatch.keys import has_memory
 from opshell.engines.protocol import Backend, Engine
-from opshell.records import Source, TableEntry
+from opshell.records import Source
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
@@ -46,6 +46,7 @@ class Subject:
         self.own_keys = {found.key for found in description.registrations if is_own(found.source)}
         self.is_aten = op in engine.catalogue
         self.takes_tensors = any("Tensor" in str(argument.type) for argument in self.schema.arguments)
+        self.is_view = any(result.alias_info and not result.is_write for result in self.schema.returns)
         self.name = self.schema.name.partition("::")[2]
         self.short_name = op.removeprefix("aten::").removeprefix("user::")
 
@@ -55,8 +56,20 @@ class Subject:
 
     def has_own_kernel(self, key: str) -> bool:
         """Whether a kernel that the session gave this op serves the key."""
-        entry: TableEntry = self.entries[key]
+        entry = self.entries[key]
         return self.serves(key) and entry.served_from != "fallback" and is_own(entry.source)
+
+    def made_by(self, key: str) -> str:
+        """The function of `torch.library` that registered the key's kernel, if one did."""
+        source = self.entries[key].source
+        return source.via.api if source is not None and source.via is not None else ""
+
+    def words_in_kernels(self) -> list[str]:
+        """The strings that the kernels' code mentions, among which are the ones that its `str` arguments take."""
+        functions = (entry.source.function for entry in self.entries.values() if entry.source and is_own(entry.source))
+        constants = [getattr(getattr(function, "__code__", None), "co_consts", ()) for function in functions]
+        words = (word for _, word in leaves("", constants) if isinstance(word, str) and word.isidentifier())
+        return list(dict.fromkeys(words))[:8]
 
     def own_backends(self) -> list[Backend]:
         """The devices that the session gave this op a kernel for, at their own key or their autograd key."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +31,12 @@ Variation = tuple[Kind, Sample]
 
 _MOST_TENSORS = 4  # that are varied one at a time
 _SMALL = 200  # elements
+_OTHER_VALUES: tuple[Callable[[Any], Any], ...] = (
+    np.negative,
+    lambda values: values * 4,
+    lambda values: -np.abs(values),
+    *numbers.DOMAINS[:2],
+)
 _EXTREMES: tuple[Callable[[Any], Any], ...] = (
     lambda values: values * 1000,
     np.zeros_like,
@@ -123,7 +130,7 @@ def _cast(operand: Operand, dtype: np.dtype[Any]) -> Operand:
 
 
 def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
-    for change in (np.negative, lambda values: values * 4, *numbers.DOMAINS[:2], lambda values: -np.abs(values)):
+    for change in _OTHER_VALUES:
         yield "values", with_floats(sample, change)
     if not any(operand.is_float for operand in operands(sample).values()):
         seeds = itertools.count()
@@ -142,17 +149,23 @@ def _options(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 
 def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bool]) -> Iterator[Variation]:
-    if len(operands(sample)) < 2:
+    shapes = {label: operand.shape for label, operand in operands(sample).items()}
+    if len(shapes) < 2:
         return
+    are_alike = len(set(shapes.values())) == 1
+    largest = max(shapes.values(), key=math.prod)
     for label in _only_read(subject, sample)[:_MOST_TENSORS]:
-        if not operands(sample)[label].shape:
+        # Beside a bias or a scale, the largest tensor is the one that sets the result's shape.
+        if not shapes[label] or (shapes[label] == largest and not are_alike and not subject.is_aten):
             continue
         row = reshaped(sample, lambda shape: (1, *shape[1:]), [label])
         column = reshaped(sample, lambda shape: (*shape[:-1], 1), [label])
         # numpy lets a matrix product take a vector, which its author seldom has in mind. It fails one of these.
         if accepts(row) and accepts(column):
-            lower = [reshaped(sample, lambda shape: shape[1:], [label]), reshaped(sample, lambda shape: (), [label])]
-            yield from (("broadcast", each) for each in (row, column, *lower))
+            yield from (("broadcast", row), ("broadcast", column))
+            if are_alike or subject.is_aten:
+                yield "broadcast", reshaped(sample, lambda shape: shape[1:], [label])
+                yield "broadcast", reshaped(sample, lambda shape: (), [label])
 
 
 def _shapes(sample: Sample) -> Iterator[Variation]:

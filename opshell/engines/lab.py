@@ -38,6 +38,9 @@ class Lab(Protocol):
 
     def keeping_random_state(self) -> AbstractContextManager[None]: ...
 
+    def with_python_warnings(self, work: Callable[[], None]) -> None:
+        """Do the work so that every warning of a kernel is Python's, and can be filtered."""
+
     def around_calls(self, around: Around) -> AbstractContextManager[None]:
         """Let a function step in around each outermost call."""
 

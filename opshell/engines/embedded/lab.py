@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,9 @@ class EmbeddedLab:
         finally:
             generator.bit_generator.state = state
             self._runtime.random = generator
+
+    def with_python_warnings(self, work: Callable[[], None]) -> None:
+        work()
 
     def around_calls(self, around: Around) -> contextlib.AbstractContextManager[None]:
         return self._runtime.observed_by(_OutermostCalls(around))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,15 @@ class PyTorchLab:
             yield
         finally:
             torch.set_rng_state(state)
+
+    def with_python_warnings(self, work: Callable[[], None]) -> None:
+        # Under `torch.ops`, C++ warns straight to the terminal. Tensor methods turn that into Python's warnings for as
+        # long as they run, and this one calls back.
+        def once(element: float) -> float:
+            work()
+            return element
+
+        memory.allocate((), (), torch.float32, on_cpu=True).apply_(once)
 
     @contextlib.contextmanager
     def around_calls(self, around: Around) -> Iterator[None]:
