@@ -12,10 +12,11 @@ EXPRESSIONS = """
     x.sum(); x.sum(1); x.sum((0, 1)); x.sum(dim=-1, keepdim=True); (x > 0).sum(); x.mean(dim=[0]); n.int().sum()
     x.var(); x.var(1); x.var(dim=0, unbiased=False); x.std(1, correction=0); x.std(False); x.prod(0); n.cumsum(1)
     x.norm(); x.norm(1); x.norm(dim=1); x.norm(p=float('inf'), dim=0, keepdim=True); x.logsumexp(1); x.dist(x * 2)
+    x.lerp(x * 3, 0.2); x.addcdiv(x, x + 9); x.isclose(x.round()); x.sign(); x.square(); n.float().sqrt()
     x.max(); x.max(1).indices; x.min(dim=0)[0]; x.max(n); x.amax(1); x.argmax(); x.argmin(dim=1, keepdim=True)
     x.sort(descending=True).values; x.argsort(0); x.topk(2, largest=False).indices; x.median(); x.any(1); x.all()
     n.unique(); (n % 2).unique(return_counts=True)[1]; (n % 2).unique(return_inverse=True)[1]; n.count_nonzero()
-    x.clamp(min=0); x.clamp(-1, 1); x.clip(max=n); n.clamp(0.5); x.round(decimals=1); x.where(x > 0, 0); x.lerp(x * 3, 0.2)
+    x.clamp(min=0); x.clamp(-1, 1); x.clip(max=n); n.clamp(0.5); x.round(decimals=1); x.where(x > 0, 0)
     x.reshape(3, 2); x.reshape(-1); x.flatten(); x.T; x.mT; x.mH; x.real; x.unflatten(1, (3, 1)); x.reshape_as(x.T)
     x.repeat(2, 1); x.tile((2,)); x.repeat_interleave(2, dim=0); x.flip(0, 1); x.roll(1, 1); x.chunk(2, 1)[1]
     x.movedim(0, 1); x.narrow(1, 1, 2); x[None].squeeze(0); x[0].diag(); x.tril(-1); x.expand(2, -1, -1); x.trace()

@@ -66,7 +66,7 @@ _extreme(np.argmax, "max")
 _extreme(np.argmin, "min")
 
 
-def _order(self: Array, dim: int, descending: bool = False) -> Array:
+def _order(self: Array, dim: int, descending: bool = False) -> Any:
     """The indices of a stable sort, with at least one dimension."""
     values, axis = np.atleast_1d(_comparable(self)), wrap_dim(dim, self.ndim)
     if not descending:
@@ -119,7 +119,7 @@ def _topk_shape(self: Array, k: int, dim: int, *order: bool) -> Pair:
     return blank(shape, self.dtype), blank(shape, INT64)
 
 
-def _first_in_order(self: Array, k: int, dim: int, descending: bool) -> Array:
+def _first_in_order(self: Array, k: int, dim: int, descending: bool) -> Any:
     length = self.shape[dim]
     if not k or length <= _SHORT_ROW:
         return _order(self, dim, descending).take(np.arange(k), dim)

@@ -27,7 +27,7 @@ def _total(values: Array, axes: Shape, keepdim: bool) -> Any:
     if values.size > _SHORT_SUM and values.dtype == FLOAT32 and count_of(values.shape, axes) > _SHORT_SUM:
         is_unbroken = values.flags.c_contiguous and min(axes) + len(axes) == values.ndim
         dtype = None if is_unbroken else FLOAT64
-    return np.add.reduce(values, axes, dtype, keepdims=keepdim)
+    return values.sum(axes, dtype, keepdims=keepdim)
 
 
 def _summands(self: Array, dtype: NumpyType | None) -> Array:

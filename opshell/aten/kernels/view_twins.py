@@ -81,12 +81,12 @@ def as_strided_scatter(aten: Aten, self: Tensor, source: Tensor, *where: Any) ->
 
 
 @kernel("unfold_backward", meta=lambda grad, sizes, *windows: blank(sizes, grad.dtype))
-def unfold_backward(grad: Array, sizes: list[int], dim: int, size: int, step: int) -> Array:
+def unfold_backward(grad: Array, sizes: list[int], dim: int, size: int, step: int) -> Any:
     if not sizes:
         return grad.sum().astype(grad.dtype)
     require_room(sizes, grad.itemsize)
     dim, windows = wrap_dim(dim, len(sizes)), widened(grad)
     result = np.zeros(sizes, windows.dtype)
     places = np.arange(grad.shape[dim])[:, None] * step + np.arange(size)
-    np.add.at(result, (*[slice(None)] * dim, places), np.moveaxis(windows, -1, dim + 1))
+    np.add.at(np.moveaxis(result, dim, 0), places, np.moveaxis(windows, (dim, -1), (0, 1)))
     return result.astype(grad.dtype, copy=False)
