@@ -126,3 +126,21 @@ def test_draws_follow_their_distributions(run):
 def test_a_write_may_read_what_it_overwrites(run):
     assert run("(lambda x: x.index_put_([tensor([1, 2, 3])], x[:3]))(arange(4))").tolist() == [0, 0, 1, 2]
     assert run("(lambda x: x[1:].add_(x[:3]))(arange(4))").tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize(("source", "target"), [("xla", "mps"), ("mps", "xla")])
+def test_a_copy_between_two_devices_asks_each_of_them(source, target):
+    names, seen = EmbeddedEngine(bundled()).names(), []
+    x = names["ones"](2, device=source)
+
+    def copy(self, dst, non_blocking):
+        seen.append((self.device.type, dst.device.type))
+        dst._array[...] = self._array
+        return dst
+
+    library = names["Library"]("aten", "IMPL")
+    for key in ("XLA", "MPS"):
+        library.impl("_copy_from", copy, key)
+    moved = x.to(target)
+    assert seen == [(source, "cpu"), ("cpu", target)]
+    assert moved.tolist() == [1, 1]

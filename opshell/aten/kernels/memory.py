@@ -142,6 +142,8 @@ def copy_(aten: Aten, self: Tensor, src: Any, non_blocking: bool) -> Any:
         raise UnsupportedError("cannot copy out of a meta tensor: it has no data")
     if self.is_meta or (self.is_cpu and src.is_cpu):
         return _write(self, src._array)
+    if not (src.is_cpu or self.is_cpu or src.device is self.device):
+        src = src.cpu()  # neither device's kernel may touch the other's memory
     aten._copy_from.default(src, self, non_blocking)
     return self
 
