@@ -35,8 +35,8 @@ def run(workspace: Workspace, invocation: Invocation) -> CoverageReport | Failed
     return report if error is None else Failed(report, error)
 
 
-def of_aten(workspace: Workspace) -> CoverageReport:
-    backend, engine = workspace.require_backend(), workspace.engine
+def of_aten(workspace: Workspace, backend: Backend | None = None) -> CoverageReport:
+    backend, engine = backend or workspace.require_backend(), workspace.engine
     ops = _backend_ops(workspace, backend)
     return against_aten(ops._replace(supported={*ops.supported, *_stock_ops(engine, backend)}))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from opshell.records import Trace
 from opshell.render import drawing, json_form
 from opshell.render.hops import op_name, origin_cell
-from opshell.render.lines import Line, clip, is_narrow, joined, text_of, wrap
+from opshell.render.lines import GAP, Line, Span, clip, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
 from opshell.tracing.comparison import Change, Route, compare
@@ -16,21 +16,31 @@ from opshell.views import TraceComparison
 
 _MARKS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "error"), "changed": ("~", "mark")}
 _DEEPEST = 12
+_WIDEST_NAME = 56
+_LEAST_FOR_ORIGIN = 12
 _MARGIN = 3 * TIME_WIDTH + 7
 
 
 @drawing(TraceComparison)
 def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[Line]:
     changes = compare(comparison.before, comparison.after)
-    yield [(f"{'before':>{TIME_WIDTH}} {'after':>{TIME_WIDTH}} {'change':>{TIME_WIDTH + 1}}    hop", "dim")]
+    short = is_narrow(width)
+    key_width = max([len("key"), *(len(change.site.key) for change in changes)])
+    room = _WIDEST_NAME if width is None else width - _MARGIN - key_width - 2 * len(GAP) - _LEAST_FOR_ORIGIN
+    name_width = max(min(max((width_of(_name(change, short)) for change in changes), default=0), room), len("op"))
+    times = f"{'before':>{TIME_WIDTH}} {'after':>{TIME_WIDTH}} {'change':>{TIME_WIDTH + 1}}"
+    yield clip([(f"{times:{_MARGIN}}{'op':{name_width}}{GAP}{'key':{key_width}}{GAP}kernel", "dim")], width)
     for change in changes:
-        for line in _change_lines(change, is_narrow(width)):
-            yield clip(line, width)
+        key = [(change.site.key.ljust(key_width), "key")]
+        cells = [pad(_name(change, short), name_width), key, origin_cell(change.site, short)]
+        yield clip(_times_and_mark(change) + joined(cells), width)
+        for remark in _remarks(change, short):
+            yield clip([(" " * _MARGIN + _indent(change) + "  ", ""), remark], width)
     kinds = Counter(change.kind for change in changes)
     found = ", ".join(f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed") if kinds[kind])
     before, after = _whole_ns(comparison.before), _whole_ns(comparison.after)
     old_name, new_name = comparison.names
-    times = f"{old_name} {duration(before)}, {new_name} {duration(after)}"
+    times = f"{old_name} took {duration(before)}, {new_name} took {duration(after)}"
     yield from wrap([(f"hops: {found}" if found else "the same hops", "title"), (f"; {times}", "dim")], width, 2)
 
 
@@ -38,28 +48,35 @@ def _whole_ns(trace: Trace) -> int:
     return sum(total.self_ns for total in trace.totals)
 
 
-def _change_lines(change: Change, short: bool) -> Iterator[Line]:
-    old, new, site = change.before, change.after, change.site
+def _indent(change: Change) -> str:
+    return "  " * min(change.depth, _DEEPEST)
+
+
+def _name(change: Change, short: bool) -> Line:
+    role = _MARKS[change.kind][1] if change.after else "dim"
+    name = [(_indent(change), ""), (op_name(change.site.op, short), role)]
+    calls = _calls(change.before, change.after)
+    return name if calls == "1" else [*name, (f" ×{calls}", "mark")]
+
+
+def _times_and_mark(change: Change) -> Line:
+    old, new = change.before, change.after
     gain = (new.total_ns if new else 0) - (old.total_ns if old else 0)
     difference = (("+" if gain >= 0 else "") + duration(gain)).rjust(TIME_WIDTH + 1)
-    cells = [time_cell(route.total_ns, "dim") if route else ("·".rjust(TIME_WIDTH), "dim") for route in (old, new)]
+    cells = [[time_cell(route.total_ns, "dim") if route else ("·".rjust(TIME_WIDTH), "dim")] for route in (old, new)]
     mark, role = _MARKS[change.kind]
-    indent = "  " * min(change.depth, _DEEPEST)
-    calls = _calls(old, new)
-    name = [
-        (indent, ""),
-        (op_name(site.op, short), role if new else "dim"),
-        *([(f" ×{calls}", "mark")] if calls != "1" else []),
-    ]
     time_role = "dim" if change.kind == "same" else "mark" if gain > 0 else "good"
-    times = joined([[cells[0]], [cells[1]], [(difference, time_role)]], (" ", ""))
-    yield [*times, (f"  {mark} ", role), *joined([name, [(site.key, "key")], origin_cell(site, short)])]
-    if old and new:
-        below = (" " * _MARGIN + indent + "  ", "")
-        if (old.site.served_from, old.site.source) != (site.served_from, site.source):
-            yield [below, (f"was {text_of(origin_cell(old.site, short))}", "dim")]
-        if old.error != new.error:
-            yield [below, (f"now raises {new.error}" if new.error else f"no longer raises {old.error}", "mark")]
+    return [*joined([*cells, [(difference, time_role)]], (" ", "")), (f"  {mark} ", role)]
+
+
+def _remarks(change: Change, short: bool) -> Iterator[Span]:
+    old, new = change.before, change.after
+    if old is None or new is None:
+        return
+    if (old.site.served_from, old.site.source) != (new.site.served_from, new.site.source):
+        yield f"was {text_of(origin_cell(old.site, short))}", "dim"
+    if old.error != new.error:
+        yield f"now raises {new.error}" if new.error else f"no longer raises {old.error}", "mark"
 
 
 def _calls(old: Route | None, new: Route | None) -> str:

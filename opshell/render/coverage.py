@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 
 from opshell.backends.coverage import CoverageReport, Usage
+from opshell.backends.stubs.project import RUNTIME_OPS
 from opshell.backends.torchgen_rules import short
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, columns, count, meter, wrap
@@ -81,11 +82,17 @@ def _against_calls(report: CoverageReport, width: int | None) -> Iterator[Line]:
         yield [("missing, under the names to put in the yaml:", "title")]
         yield from _ranking(report)
     else:
-        yield [("nothing is missing", "good")]
+        yield [("nothing is missing" + (" on opshell's device" if report.builtin else ""), "good")]
+    runtime = {op: usage for op, usage in report.builtin.items() if short(op) in RUNTIME_OPS}
+    others = {op: usage for op, usage in report.builtin.items() if op not in runtime}
     for title, ops in (
+        ("built into opshell's device, but not in the yaml; on a real device they would fall back", others),
+        (
+            "memory and views that no fallback can serve, not in the yaml; `opshell stubs --project` writes them",
+            runtime,
+        ),
         ("native", report.native),
         ("decompose", report.composite),
-        ("not in the yaml, but built into opshell's device; a real device needs these too", report.builtin),
     ):
         if ops:
             yield []

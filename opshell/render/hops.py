@@ -21,18 +21,24 @@ class Row(NamedTuple):
 
 def walk(nodes: Sequence[Node], deepest: int, is_open: Callable[[Node], bool] = lambda node: True) -> Iterator[Row]:
     """Nodes in drawing order. Past `deepest` levels, a row says its depth and is indented no further."""
-    pending = [(node, 0, "", True) for node in reversed(nodes)]
+    pending = [(iter(nodes), nodes[-1], "")] if nodes else []
     while pending:
-        node, depth, stem, is_last = pending.pop()
-        children = node.children if is_open(node) else ()
-        if depth > deepest:
-            guide, below = f"{stem}┊{depth} ", stem
-        elif depth:
-            guide, below = stem + ("└ " if is_last else "├ "), stem + ("  " if is_last else "│ ")
+        siblings, last, stem = pending[-1]
+        depth = len(pending) - 1
+        for node in siblings:
+            children = node.children if is_open(node) else ()
+            if depth > deepest:
+                guide, below = f"{stem}┊{depth} ", stem
+            elif depth:
+                guide, below = (stem + "└ ", stem + "  ") if node is last else (stem + "├ ", stem + "│ ")
+            else:
+                guide = below = ""
+            yield Row(node, guide, below + ("│ " if children else "  "))
+            if children:
+                pending.append((iter(children), children[-1], below))
+                break
         else:
-            guide = below = ""
-        yield Row(node, guide, below + ("│ " if children else "  "))
-        pending += [(child, depth + 1, below, child is children[-1]) for child in reversed(children)]
+            pending.pop()
 
 
 def times_cell(node: Node, longest_ns: int, bar_cells: int) -> Line:
@@ -62,7 +68,7 @@ def name_cell(node: Node, short: bool) -> Line:
 
 def origin_cell(site: Site, short: bool) -> Line:
     origin = brief_origin(site.key, site.served_from, site.source, short=short)
-    return [("inferred ", "mark"), *origin] if site.inferred else origin
+    return [*origin, (" inferred", "mark")] if site.inferred else origin
 
 
 def arguments_cell(node: HopNode) -> Line:

@@ -35,40 +35,43 @@ def short_place(file: str, line: int, short: bool = False) -> str:
 
 
 def source_line(source: Source | None, fallthrough: bool = False, short: bool = False) -> Line:
-    """`lambda  first_op.ops:3`, or `built-in`."""
+    """`lambda at first_op.ops:3`, or `built-in shape rule`."""
     if source is None:
         return [("fallthrough", "dim")] if fallthrough else []
     label = "fallthrough" if fallthrough else source.label
     place = "" if source.origin == "builtin" else short_place(source.file, source.line, short)
-    origin = "" if source.origin == "user" or source.origin in label else _ORIGINS.get(source.origin, source.origin)
-    if source.origin == "pytorch" and place:
-        origin = ""
+    goes_without_saying = source.origin == "user" or source.origin in label or (source.origin == "pytorch" and place)
+    origin = "" if goes_without_saying else _ORIGINS.get(source.origin, source.origin)
     role = "user" if is_own(source) else "dim"
-    words = [(label, role if is_own(source) or fallthrough else ""), (origin, "dim"), (place, role)]
+    at = "at" if place and (origin or label) else ""
+    words = [(origin, "dim"), (label, role if is_own(source) or fallthrough else ""), (at, "dim"), (place, role)]
     return joined([[word] for word in words if word[0]], (" ", ""))
 
 
 def brief_origin(key: str, served_from: str | None, source: Source | None, *, short: bool = False) -> Line:
-    """The shortest words that tell a hop's kernel from the others that could have served its key."""
-    if served_from in (None, "ambiguous"):
+    """Whose kernel a hop took, and then the alias key or the fallback through which it serves the hop's key."""
+    if served_from is None or served_from == "ambiguous":
         return [(served_from or "no kernel", "error")]
-    assert served_from is not None
-    via = "" if served_from == key else alias_name(served_from, short)
+    via = "" if served_from == key else served_from
+    if short and via.startswith("Composite"):
+        via = "composite"
+    elif short:
+        via = "" if via == "Autograd" and not is_own(source) else alias_name(via, short)
     if source is None:
         return [(via, "dim")] if via else []
     if not is_own(source):
-        return [(via or _ORIGINS[source.origin], "dim")]
-    if served_from == "fallback" and source.label.endswith("fallback"):
+        whose = (_ORIGINS[source.origin], "dim")
+    elif served_from == "fallback" and source.label.endswith("fallback"):
         return [(source.label, "mark")]
-    place = short_place(source.file, source.line) if source.origin in ("user", "plugin") else source.origin
-    return joined([[(via, "dim")] if via else [], [(place or source.label or source.origin, "user")]], (" ", ""))
+    else:
+        place = short_place(source.file, source.line, short) if source.origin in ("user", "plugin") else source.origin
+        whose = (place or source.label or source.origin, "user")
+    return [whose, (f" {via}", "dim")] if via else [whose]
 
 
 def entry_origin(entry: TableEntry, short: bool = False) -> Line:
     if entry.served_from is None:
         return [("no kernel", "mark")]
-    if short and entry.served_from == entry.key:
-        return [("itself", "")]
     return [(alias_name(entry.served_from, short), "error" if entry.served_from == "ambiguous" else "")]
 
 
@@ -76,7 +79,9 @@ def shadow_line(shadowed: Registration, short: bool = False) -> Line:
     key = alias_name(shadowed.key, short) if shadowed.op else "fallback"
     if short and not is_own(shadowed.source):
         return [(f"shadows {key} ({_ORIGINS[shadowed.source.origin]})", "dim")]
-    return [(f"shadows {key}: {text_of(source_line(shadowed.source, shadowed.fallthrough, short))}", "dim")]
+    kernel = text_of(source_line(shadowed.source, shadowed.fallthrough, short))
+    is_named = not shadowed.op and shadowed.source.label.endswith("fallback")
+    return [(f"shadows the {kernel}" if is_named else f"shadows {key}: {kernel}", "dim")]
 
 
 def source_json(source: Source | None) -> dict[str, object] | None:

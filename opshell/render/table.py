@@ -18,6 +18,8 @@ _WELL_KNOWN = (*_ALWAYS_SHOWN, "Meta")
 # And these stand for their likes before any other key does.
 _NEXT_BEST_KNOWN = ("AutocastCPU", "AutogradCUDA", "CUDA")
 
+HEADING: list[Line] = [[("key", "dim")], [("registered to", "dim")], [("kernel", "dim")]]
+
 
 def key_groups(view: TableView) -> list[list[TableEntry]]:
     """The rows of a view, highest priority first. In the compact form, a row stands for keys that are served alike."""
@@ -60,7 +62,7 @@ def _likeness(entry: TableEntry) -> tuple[object, ...]:
 def group_rows(group: Sequence[TableEntry], short: bool) -> Iterator[list[Line]]:
     """Cells for key, origin and kernel. Further rows hold what it shadows."""
     entry = group[0]
-    name = [(entry.key, "key"), (f" +{len(group) - 1}" if len(group) > 1 else "", "dim")]
+    name = [(entry.key, "key"), (f" and {len(group) - 1} more" if len(group) > 1 else "", "dim")]
     yield [name, entry_origin(entry, short), source_line(entry.source, entry.fallthrough, short)]
     for shadowed in entry.shadowed:
         yield [[], shadow_line(shadowed, short)]
@@ -70,9 +72,8 @@ def group_rows(group: Sequence[TableEntry], short: bool) -> Iterator[list[Line]]
 def draw_view(view: TableView, width: int | None) -> Iterator[Line]:
     yield from wrap(schema_line(view.table.schema), width, 4)
     groups = key_groups(view)
-    heading: list[Line] = [[("key", "dim")], [("from", "dim")], [("kernel", "dim")]]
     rows = [row for group in groups for row in group_rows(group, is_narrow(width))]
-    yield from (clip(line, width) for line in columns([heading, *rows], indent=2))
+    yield from (clip(line, width) for line in columns([HEADING, *rows], indent=2))
     if not view.keys and not view.all:
         shown = {entry.key for group in groups for entry in group}
         others = [entry for entry in view.table.entries.values() if entry.key not in shown]

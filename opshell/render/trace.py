@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from opshell.errors import Place
 from opshell.records import Hop, Site, Total, Trace
 from opshell.render import EncodedJson, drawing, json_form
 from opshell.render.hops import (
@@ -21,7 +22,7 @@ from opshell.render.hops import (
     times_heading,
     walk,
 )
-from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, width_of, wrap
+from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import alias_name, source_json
 from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
 from opshell.tracing.filters import select
@@ -29,14 +30,14 @@ from opshell.tracing.folding import HopNode, Node, fold
 from opshell.views import TraceView
 
 _LONGEST_LINE = 240  # where there is no terminal to say
-_LEAST_FOR_ARGUMENTS = 14
+_ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it
+_LEAST_FOR_ORIGIN = 12
 _ROWS_MEASURED = 500
 _WIDEST_NAME = 56
-_USUAL_ORIGIN = 17
 
 
 class Layout(NamedTuple):
-    """How hops are set in the room that there is. Columns have a width of 0 when they are not aligned."""
+    """How hops are set in the room that there is."""
 
     width: int
     short: bool  # leave out `aten::`, and shorten alias keys
@@ -45,6 +46,7 @@ class Layout(NamedTuple):
     name: int = 0
     key: int = 0
     origin: int = 0
+    arguments: int = 0  # what the longest would need
 
     @property
     def margin(self) -> int:
@@ -54,63 +56,69 @@ class Layout(NamedTuple):
     def deepest(self) -> int:
         return max(min((self.width - self.margin - 36) // 2, 24), 3)
 
+    @property
+    def room_for_arguments(self) -> int:
+        return self.width - self.margin - self.name - self.key - self.origin - 3 * len(GAP)
+
+    @property
+    def arguments_fit(self) -> bool:
+        return self.room_for_arguments >= min(self.arguments, _ROOM_FOR_ARGUMENTS)
+
 
 def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
-    """Align as many of the columns as fit. `marks` is room before each name."""
-    short = is_narrow(width)
-    longest_ns = max((node.total_ns for node in nodes), default=0)
-    layout = Layout(width or _LONGEST_LINE, short, 5 if short else BAR_CELLS, longest_ns)
-    name, key, origin = len("op"), len("key"), len("kernel")
-    for row in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
-        if isinstance(row.node, HopNode):
-            name = max(name, min(len(row.guide) + marks + width_of(name_cell(row.node, short)), _WIDEST_NAME))
-            key = max(key, len(row.node.hop.site.key))
-            origin = max(origin, width_of(origin_cell(row.node.hop.site, short)))
-    origin = min(origin, _USUAL_ORIGIN) if short else origin
-    room = layout.width - layout.margin - name - key - 2 * len(GAP)
-    if room < origin:
-        return layout
-    return layout._replace(name=name, key=key, origin=origin if room >= origin + 2 * _LEAST_FOR_ARGUMENTS else 0)
+    """Whole names if the arguments still fit beside them, and else short ones. `marks` is room before each name."""
+    longest_ns = max([node.total_ns for node in nodes], default=0)
+    layout = Layout(width or _LONGEST_LINE, is_narrow(width), 5 if is_narrow(width) else BAR_CELLS, longest_ns)
+    layout = _measured(nodes, layout, marks)
+    if not layout.arguments_fit and not layout.short:
+        layout = _measured(nodes, layout._replace(short=True), marks)
+    # A few long names run over their column, so that the others keep their keys and kernels in sight.
+    room = layout.width - layout.margin - layout.key - 2 * len(GAP) - min(layout.origin, _LEAST_FOR_ORIGIN)
+    return layout._replace(name=max(min(layout.name, room), 0))
 
 
-def heading(layout: Layout) -> Line:
+def _measured(nodes: Sequence[Node], layout: Layout, marks: int) -> Layout:
+    name, key, origin, arguments = len("op"), len("key"), len("kernel"), len("arguments")
+    for node, guide, _ in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
+        if isinstance(node, HopNode):
+            name = max(name, len(guide) + marks + width_of(name_cell(node, layout.short)))
+            key = max(key, len(node.hop.site.key))
+            origin = max(origin, width_of(origin_cell(node.hop.site, layout.short)))
+            arguments = max(arguments, width_of(arguments_cell(node)))
+    return layout._replace(name=min(name, _WIDEST_NAME), key=key, origin=origin, arguments=arguments)
+
+
+def heading(layout: Layout, with_arguments: bool) -> Line:
     names = ["op".ljust(layout.name), "key".ljust(layout.key), "kernel".ljust(layout.origin), "arguments"]
-    line = [*times_heading(layout.bar_cells), (" " + GAP.join(names), "dim")]
-    return line if width_of(line) <= layout.width else [*line[:-1], (" " + GAP.join(names[:-1]).rstrip(), "dim")]
+    return [*times_heading(layout.bar_cells), (" " + GAP.join(names if with_arguments else names[:-1]).rstrip(), "dim")]
 
 
-def node_line(node: Node, guide: Line, layout: Layout) -> Line:
-    """A row up to its arguments."""
+def node_line(node: Node, guide: Line, layout: Layout, last_cell: Line) -> Line:
     times = [*times_cell(node, layout.longest_ns, layout.bar_cells), (" ", "")]
     name = guide + name_cell(node, layout.short)
     if not isinstance(node, HopNode):
-        return times + name
+        return times + joined([name, last_cell])
     site = node.hop.site
-    key = [(site.key.ljust(layout.key), "key")]
-    return times + joined([pad(name, layout.name), key, pad(origin_cell(site, layout.short), layout.origin)])
+    key, origin = [(site.key.ljust(layout.key), "key")], origin_cell(site, layout.short)
+    return times + joined([pad(name, layout.name), key, pad(origin, layout.origin if last_cell else 0), last_cell])
 
 
 def _row_lines(row: Row, layout: Layout) -> Iterator[Line]:
-    line = node_line(row.node, [(row.guide, "guide")], layout)
     below = [(" " * layout.margin, ""), (row.guide_below, "guide")]
     arguments = arguments_cell(row.node) if isinstance(row.node, HopNode) else []
-    room = layout.width - width_of(line) - len(GAP)
-    if width_of(arguments) <= room or room >= _LEAST_FOR_ARGUMENTS * (1 if row.guide else 2):
-        yield joined([line, arguments])
-    else:
-        yield line
-        if arguments:
-            yield below + arguments
+    yield node_line(row.node, [(row.guide, "guide")], layout, arguments if layout.arguments_fit else [])
+    if arguments and not layout.arguments_fit:
+        yield [*below, (f"({text_of(arguments[:1])})", "dim"), *arguments[1:]]
     if error := failure(row.node):
         yield [*below, ("✗ raised ", "error"), (error, "")]
 
 
-def _tree(hops: Sequence[Hop], width: int | None) -> Iterator[Line]:
+def _tree(hops: Sequence[Hop], call: str, width: int | None) -> Iterator[Line]:
     nodes = fold(hops)
     layout = lay_out(nodes, width)
-    yield heading(layout)
+    yield clip(heading(layout, layout.arguments_fit), layout.width)
     margin = (" " * layout.margin, "")
-    caller, thread = None, ""
+    caller, thread = _own_line(hops, call), ""
     for row in walk(nodes, layout.deepest):
         if isinstance(row.node, HopNode):
             hop = row.node.hop
@@ -120,9 +128,16 @@ def _tree(hops: Sequence[Hop], width: int | None) -> Iterator[Line]:
                 yield clip([margin, stem, (f"thread {thread or 'main'}", "mark")], layout.width)
             if hop.caller is not None and hop.caller != caller:
                 caller = hop.caller
-                yield clip([margin, stem, *caller_cell(caller)], layout.width)
+                yield clip([margin, stem, ("# ", "dim"), *caller_cell(caller)], layout.width)
         for line in _row_lines(row, layout):
             yield clip(line, layout.width)
+
+
+def _own_line(hops: Sequence[Hop], call: str) -> Place | None:
+    """The line of the `trace` command, if it made all the calls itself. Then naming it would say nothing new."""
+    first = hops[0].caller
+    is_command = first is not None and bool(call) and call in first.text
+    return first if is_command and all(hop.caller == first for hop in hops) else None
 
 
 def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
@@ -170,7 +185,7 @@ def draw_view(view: TraceView, width: int | None) -> Iterator[Line]:
     shown = _selected(view)
     body: Iterator[Line] = iter(())
     if shown.hops:
-        body = _tree(shown.hops, width)
+        body = _tree(shown.hops, view.call, width)
     elif shown.totals and (view.summary or not view.trace.hops):
         body = _summary(shown.totals, width)
     return chain(body, _footer(view, shown, width))

@@ -37,7 +37,7 @@ def draw_explanation(explanation: Explanation, width: int | None) -> Iterator[Li
 
 def _headline(explanation: Explanation) -> Line:
     op, key = (explanation.call.op, "op"), (explanation.key, "key")
-    if explanation.served_from in (None, "ambiguous"):
+    if explanation.fix or explanation.served_from in (None, "ambiguous"):
         return [op, (" finds no kernel", "error"), (" at ", ""), key]
     if explanation.served_from == "fallback":
         return [op, (" takes the fallback at ", ""), key]
@@ -83,14 +83,14 @@ def _step_rows(step: Step, explanation: Explanation, short: bool) -> Iterator[li
     mark, mark_role, key_role, verdict = _OUTCOMES[step.outcome]
     decides = step.key == explanation.key
     text: Line = [(verdict, mark_role if decides else "")]
-    if decides and step.rule:
-        text.append((f": {step.rule}", ""))
-    elif step.outcome == "wins":
+    if step.outcome == "wins" and not decides:
         text = [("runs first, and redispatches", "")]
     origins = list(step.origins[:_MOST_NAMED]) + (["…"] if len(step.origins) > _MOST_NAMED else [])
     if origins:
         text.append((f" (from {', '.join(origins)})", "dim"))
     yield [[(f"{mark} ", mark_role), (step.key, key_role)], text]
+    if decides and step.rule:
+        yield from ([[], [(clause, "")]] for clause in step.rule.split("; "))
     entry = step.entry
     if step.outcome in ("wins", "below") and entry.source and (not explanation.fix or is_own(entry.source)):
         via = "" if decides or entry.served_from == step.key else f"{alias_name(entry.served_from or '', short)}: "
@@ -102,7 +102,8 @@ def _step_rows(step: Step, explanation: Explanation, short: bool) -> Iterator[li
 @json_form(Explanation)
 def explanation_json(explanation: Explanation) -> object:
     call = explanation.call
-    winner = next((step for step in explanation.steps if step.outcome == "wins"), None)
+    # A layer may run before a missing kernel, but the fields are about the key that decided the call.
+    winner = next((step for step in explanation.steps if step.key == explanation.key), None)
     return {
         "op": call.op,
         "arguments": [argument._asdict() for argument in call.arguments],

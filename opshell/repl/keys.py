@@ -9,7 +9,7 @@ from prompt_toolkit.filters import Condition, has_focus, has_selection
 from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyBindingsBase, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from opshell.session.unfinished import INDENT, enter_runs, excess_indent, next_indent, pasted
+from opshell.session.unfinished import INDENT, Indenter, enter_runs, excess_indent, pasted
 
 
 @Condition
@@ -25,18 +25,13 @@ def _at_start_of_later_line() -> bool:
 
 def key_bindings() -> KeyBindingsBase:
     keys = KeyBindings()
-    # The text as it was when Enter had just indented a line. Whoever then types or pastes spaces does the indenting.
-    freshly_indented = ""
+    indenter = Indenter()
 
     def give_up_fresh_indent(buffer: Buffer) -> None:
-        nonlocal freshly_indented
-        if buffer.text == freshly_indented and _in_indent():
-            buffer.delete_before_cursor(buffer.document.cursor_position_col)
-        freshly_indented = ""
+        buffer.delete_before_cursor(indenter.give_way(buffer.document.text_before_cursor))
 
     @keys.add("enter")
     def enter(event: KeyPressEvent) -> None:
-        nonlocal freshly_indented
         buffer = event.current_buffer
         document = buffer.document
         if buffer.complete_state and buffer.complete_state.current_completion:
@@ -44,8 +39,7 @@ def key_bindings() -> KeyBindingsBase:
         elif enter_runs(document.text_before_cursor, document.text_after_cursor):
             run(event)
         else:
-            buffer.insert_text("\n" + next_indent(document.text_before_cursor))
-            freshly_indented = buffer.text
+            buffer.insert_text(indenter.new_line(document.text_before_cursor))
 
     @keys.add("escape", "enter")
     def run(event: KeyPressEvent) -> None:
@@ -66,6 +60,7 @@ def key_bindings() -> KeyBindingsBase:
 
     @keys.add("tab", filter=_in_indent | _at_start_of_later_line)
     def indent(event: KeyPressEvent) -> None:
+        give_up_fresh_indent(event.current_buffer)
         event.current_buffer.insert_text(INDENT)
 
     @keys.add("backspace", filter=_in_indent)

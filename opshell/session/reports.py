@@ -11,6 +11,7 @@ import traceback
 from types import FrameType
 
 from opshell.commands.registry import COMMANDS, OWN_LINE
+from opshell.dispatch.kernels import HOP
 from opshell.errors import OpshellError, Place
 from opshell.suggest import did_you_mean, nearest
 from opshell.workspace.output import ErrorReport, Frame
@@ -39,11 +40,15 @@ def report(error: BaseException, causes: int = _MAX_CAUSES) -> ErrorReport:
 def user_frames(error: BaseException) -> list[Frame]:
     frames = []
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if _is_users(frame) or os.environ.get("OPSHELL_TRACEBACK"):
+        if _is_shown(frame):
             file, function = frame.f_code.co_filename, frame.f_code.co_name
             place = Place(file, line, text=linecache.getline(file, line or 0).rstrip())
             frames.append(Frame(place, "" if function == "<module>" else function))
     return frames
+
+
+def _is_shown(frame: FrameType) -> bool:
+    return _is_users(frame) or bool(os.environ.get("OPSHELL_TRACEBACK"))
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -117,6 +122,21 @@ def _name_hint(error: BaseException) -> str:
     return did_you_mean(nearest(error.name, [*vars(builtins), *COMMANDS, *frame.f_globals, *frame.f_locals], 2))
 
 
+def _ops_of_user_frames(error: BaseException) -> list[str]:
+    """For each of `user_frames`, the op whose kernel it is, if it is one. The frame that called a kernel knows."""
+    ops, op = [], ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if _is_shown(frame):
+            ops.append(op)
+            op = ""
+        if HOP in frame.f_globals:
+            op = frame.f_globals[HOP][0].name()
+        elif frame.f_globals.get("__name__", "").startswith("opshell.engines.pytorch"):
+            named = getattr(frame.f_locals.get("self"), "_op", frame.f_locals.get("op"))
+            op = named if isinstance(named, str) else op
+    return ops
+
+
 def _with_cycle(described: ErrorReport, error: RecursionError, frames: list[Frame]) -> tuple[ErrorReport, list[Frame]]:
     """Keep the way into the cycle, and one round of it."""
     first_seen: dict[Frame, int] = {}
@@ -127,7 +147,11 @@ def _with_cycle(described: ErrorReport, error: RecursionError, frames: list[Fram
     else:
         return described, frames
     rounds = (len(frames) - start) // (index - start)
-    cycle = " → ".join(f"{each.function} ({each.place})" for each in frames[start : index + 1])
+    ops = _ops_of_user_frames(error)
+    cycle = " → ".join(
+        f"{ops[at] or frames[at].function} ({frames[at].place})" for at in range(index, 2 * index - start)
+    )
+    cycle += f" → {ops[index] or frames[index].function}"
     described = described._replace(notes=(f"the cycle, {rounds} times over: {cycle}",))
     hidden_frames = sum(1 for _ in traceback.walk_tb(error.__traceback__)) - len(frames)
     if hidden_frames >= rounds:  # so each round went through the dispatcher

@@ -87,6 +87,33 @@ def next_indent(text: str) -> str:
     return indent.removesuffix(INDENT) if _LEAVES_BLOCK.match(line) else indent
 
 
+class Indenter:
+    """Indents new lines, until the user types an indent in place of one. Text that brings its own then keeps it."""
+
+    def __init__(self) -> None:
+        self._automatic = True
+        self._fresh = ""  # the text before the cursor, when Enter had just indented a line
+
+    def reset(self) -> None:
+        self._automatic, self._fresh = True, ""
+
+    def new_line(self, before: str) -> str:
+        """What Enter types."""
+        if "\n" not in before:
+            self.reset()
+        line = "\n" + (next_indent(before) if self._automatic else "")
+        self._fresh = before + line
+        return line
+
+    def give_way(self, before: str) -> int:
+        """How many characters to take back, now that a blank is being typed."""
+        is_fresh, self._fresh = before == self._fresh, ""
+        if not is_fresh:
+            return 0
+        self._automatic = False
+        return len(before.rpartition("\n")[2])
+
+
 def excess_indent(text: str) -> int:
     """How far a freshly typed `else:` must move left to stand under the statement that it belongs to."""
     *above, line = text.split("\n")
@@ -104,7 +131,8 @@ def excess_indent(text: str) -> int:
 
 
 def asks_to_leave(text: str, namespace: Mapping[str, object]) -> bool:
-    return text.strip() in ("exit", "quit") and text.strip() not in namespace
+    word = text.strip().removesuffix("()")
+    return word in ("exit", "quit") and word not in namespace
 
 
 def pasted(text: str) -> str:

@@ -6,11 +6,12 @@ recurses over hops, and a node's children are worked out only when they are aske
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from opshell.records import Hop, Site
+from opshell.tracing.garbage import no_collections
 
 _PERIODS_TRIED = 4  # a loop's body is looked for between a hop and each of its next few likes
 _FEWEST_IN_A_LOOP = 6  # folding a shorter repeated sequence would hide more than it saves
@@ -24,7 +25,7 @@ class Node:
         self.hops = hops
         self.parent = parent
         self.repeats = repeats
-        self.total_ns = sum([hop.total_ns for hop in hops])
+        self.total_ns = hops[0].total_ns if len(hops) == 1 else sum([hop.total_ns for hop in hops])
 
     @cached_property
     def children(self) -> Sequence[Node]:
@@ -92,8 +93,9 @@ class CycleNode(Node):
 
 def fold(hops: Sequence[Hop], *, repeats: bool = True) -> Sequence[Node]:
     """Without `repeats`, only cycles are folded."""
-    shapes = _Shapes(hops, repeats)
-    return _fold([hops], shapes.roots, None, shapes)
+    with no_collections():
+        shapes = _Shapes(hops, repeats)
+        return _fold([hops], shapes.roots, None, shapes)
 
 
 class _Shapes:
@@ -144,7 +146,9 @@ def _fold(rows: Sequence[Sequence[Hop]], numbers: Sequence[int], parent: Node | 
     nodes: list[Node] = []
     for run in _runs(numbers) if shapes.folds_repeats else map(_Run, range(len(numbers))):
         start, period, repeats = run
-        if period > 1:
+        if repeats == 1:
+            nodes.append(HopNode([row[start] for row in rows], parent, 1, numbers[start], shapes))
+        elif period > 1:
             loop = LoopNode([hop for row in rows for hop in row[start : run.end]], parent, repeats)
             turns = [row[first : first + period] for row in rows for first in range(start, run.end, period)]
             loop.length = period
@@ -168,7 +172,7 @@ def _runs(numbers: Sequence[int]) -> list[_Run]:
     position = 0
     while position < len(numbers):
         best, best_length = None, 0
-        for period in _periods(following, position):
+        for period in _periods(numbers, following, position):
             if matched_until.get(period, 0) > position or (best and period % best[1] == 0 and period < best_length):
                 continue
             first, last = _matching_stretch(numbers, position, period)
@@ -191,12 +195,20 @@ def _next_likes(numbers: Sequence[int]) -> list[int]:
     return following
 
 
-def _periods(following: list[int], position: int) -> Iterator[int]:
-    like = position
+def _periods(numbers: Sequence[int], following: list[int], position: int) -> list[int]:
+    """The distances to the next few likes. A loop's body has several hops, so a neighbour must have its like too."""
+    periods = []
+    like, last = position, len(numbers) - 1
     for _ in range(_PERIODS_TRIED):
         if not (like := following[like]):
-            return
-        yield like - position
+            break
+        if (
+            like == position + 1
+            or (like < last and numbers[position + 1] == numbers[like + 1])
+            or (position and numbers[position - 1] == numbers[like - 1])
+        ):
+            periods.append(like - position)
+    return periods
 
 
 def _matching_stretch(numbers: Sequence[int], position: int, period: int) -> tuple[int, int]:

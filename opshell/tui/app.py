@@ -10,19 +10,21 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import TextArea
 
 from opshell.commands.registry import COMMANDS, GROUPS
-from opshell.render.lines import Line
+from opshell.render.lines import Line, count
 from opshell.session import Session
 from opshell.session.recovery import Abandoned, Journal
 from opshell.session.reports import report
 from opshell.session.restoring import recoverable, restore
 from opshell.session.splitter import command_name
 from opshell.tui.help import HelpScreen
+from opshell.tui.keyboard import Keyboard
 from opshell.tui.output import Mailbox
 from opshell.tui.pane import Run
 from opshell.tui.runner import Runner
@@ -33,6 +35,7 @@ from opshell.tui.workbench import PANE_KEYS, Workbench
 
 _POLL_SECONDS = 0.025
 _UNDISTURBED_SECONDS = 0.1
+_UNDISTURBED_SECONDS_AT_START = 1.0
 _SLOW_SECONDS = 0.3
 
 
@@ -59,6 +62,8 @@ class WorkbenchApp(App[None]):
         self._survey = Survey()
         self._survey_is_due = False  # it waits a moment, since one command is often followed by another
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()  # each with what follows it
+        self._inputs: list[Future[Any]] = []  # those of the jobs that the user asked for
+        self._keyboard = Keyboard(self, super().on_event)
         self._busy_since = 0.0
         self._given_at_start = 0  # statements that came from FILE and --load, and need no saving
         self._undo_on_exit = ExitStack()
@@ -68,7 +73,7 @@ class WorkbenchApp(App[None]):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._jobs) or self._survey_is_due
+        return bool(self._jobs) or self._survey_is_due or self._keyboard.is_busy
 
     def get_default_screen(self) -> Screen[None]:
         return self.bench
@@ -80,10 +85,17 @@ class WorkbenchApp(App[None]):
         self.mailbox.notice("Type commands or Python here. `help` lists the commands, and F1 the keys.")
         self._abandoned = recoverable(self.session)
         self.session.journal = self._journal
-        self._run(self._start)
+        self._run(self._start, undisturbed=_UNDISTURBED_SECONDS_AT_START)
 
     def on_ready(self) -> None:
         self.set_interval(_POLL_SECONDS, self._poll)
+        self.run_worker(self._keyboard.serve())
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self._keyboard.put(event)
+        else:
+            await super().on_event(event)
 
     def _start(self) -> bool:
         try:
@@ -122,7 +134,12 @@ class WorkbenchApp(App[None]):
 
         self._run(interact, message.then)
 
-    def _run(self, work: Callable[[], bool], then: Callable[[bool], None] | None = None) -> None:
+    def _run(
+        self,
+        work: Callable[[], bool],
+        then: Callable[[bool], None] | None = None,
+        undisturbed: float = _UNDISTURBED_SECONDS,
+    ) -> None:
         def job() -> tuple[bool, str]:
             workspace = self.session.workspace
             workspace.last_op = ""
@@ -135,9 +152,12 @@ class WorkbenchApp(App[None]):
             self.bench.follow_session(named_op)
             self._survey_is_due = True
 
-        self._submit(job, follow)
+        self._inputs = [*self._unfinished_inputs(), self._submit(job, follow)]
         # Drawing meanwhile would take turns with the job for the interpreter, and those turns would show in its trace.
-        wait([self._jobs[-1][0]], timeout=_UNDISTURBED_SECONDS if len(self._jobs) == 1 else 0)
+        wait(self._inputs, timeout=undisturbed if len(self._inputs) == 1 else 0)
+
+    def _unfinished_inputs(self) -> list[Future[Any]]:
+        return [future for future in self._inputs if not future.done()]
 
     def _reporting(self, work: Callable[[], bool]) -> bool:
         try:
@@ -150,12 +170,17 @@ class WorkbenchApp(App[None]):
             self.mailbox.error(report(error))
         return False
 
-    def _submit(self, job: Callable[[], Any], follow: Callable[[Any], None]) -> None:
+    def _submit(
+        self, job: Callable[[], Any], follow: Callable[[Any], None], *, interruptible: bool = True
+    ) -> Future[Any]:
         if not self._jobs:
             self._busy_since = time.monotonic()
-        self._jobs.append((self.runner.submit(job), follow))
+        future = self.runner.submit(job, interruptible=interruptible)
+        self._jobs.append((future, follow))
+        return future
 
     def _show_survey(self, found: Survey) -> None:
+        self._survey_is_due |= found.state is None
         if found is not self._survey:
             self._survey = found
             self.bench.show_survey(found)
@@ -166,7 +191,7 @@ class WorkbenchApp(App[None]):
             return
         if self._survey_is_due and not self._jobs:
             self._survey_is_due = False
-            self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey)
+            self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey, interruptible=False)
         finished = []
         while self._jobs and self._jobs[0][0].done():
             finished.append(self._jobs.popleft())
@@ -186,14 +211,17 @@ class WorkbenchApp(App[None]):
 
     def _activity(self) -> Line:
         seconds = time.monotonic() - self._busy_since
-        if not self._jobs or seconds < _SLOW_SECONDS:
+        inputs = self._unfinished_inputs()
+        if not inputs or seconds < _SLOW_SECONDS:
             return []
-        return self.mailbox.status or [(f"busy {seconds:.0f} s", "warning"), (" · ^c stops", "dim")]
+        remark = f" · {len(inputs) - 1} waiting" if len(inputs) > 1 else " · ^c stops"
+        return self.mailbox.status or [(f"busy {seconds:.0f} s", "warning"), (remark, "dim")]
 
     def action_interrupt(self) -> None:
         selected = self.focused.selected_text if isinstance(self.focused, TextArea) else ""
-        if self._jobs:
-            self.runner.interrupt()
+        if self._unfinished_inputs():
+            if dropped := self.runner.interrupt():
+                self.mailbox.notice(f"{count(dropped, 'waiting input')} interrupted too; Up brings inputs back")
         elif text := selected or self.screen.get_selected_text():
             self.copy_to_clipboard(text)
         elif self.bench.console.has_focus_within and self.bench.console.input.text:

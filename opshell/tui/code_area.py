@@ -10,7 +10,7 @@ from textual.widgets import TextArea
 
 from opshell.render.lines import harmless
 from opshell.session.highlighting import highlight
-from opshell.session.unfinished import INDENT, excess_indent, next_indent, pasted
+from opshell.session.unfinished import INDENT, Indenter, excess_indent, pasted
 from opshell.tui.themes import styled
 
 _highlight = lru_cache(maxsize=4)(highlight)
@@ -22,8 +22,7 @@ class CodeArea(TextArea):
             compact=True, highlight_cursor_line=False, placeholder=placeholder, show_line_numbers=show_line_numbers
         )
         self.cursor_blink = False
-        # The text when Enter had just indented a line. Whoever then types or pastes spaces does the indenting.
-        self._freshly_indented = ""
+        self._indenter = Indenter()
 
     @property
     def before_cursor(self) -> str:
@@ -34,6 +33,7 @@ class CodeArea(TextArea):
 
     def set_text(self, text: str) -> None:
         """Put the cursor at the end."""
+        self._indenter.reset()
         self.load_text(pasted(text))
         self.move_cursor(self.document.end)
 
@@ -49,10 +49,9 @@ class CodeArea(TextArea):
     def handle_editing_key(self, event: events.Key) -> bool:
         line = self.before_cursor.rpartition("\n")[2]
         if event.key == "enter":
-            self.type_text("\n" + next_indent(self.before_cursor))
-            self._freshly_indented = self.text
+            self.type_text(self._indenter.new_line(self.before_cursor))
         elif event.key == "tab":
-            self.type_text(INDENT)
+            self.type_text(INDENT, self._give_up_fresh_indent())
         elif event.key == "backspace" and line.isspace() and self.selection.is_empty:
             self.type_text("", min(len(line), len(line) % len(INDENT) or len(INDENT)))
         elif event.character == " ":
@@ -70,6 +69,4 @@ class CodeArea(TextArea):
         self.type_text(text, self._give_up_fresh_indent() if text[:1] in (" ", "\t") else 0)
 
     def _give_up_fresh_indent(self) -> int:
-        is_fresh, self._freshly_indented = self.text == self._freshly_indented, ""
-        line = self.before_cursor.rpartition("\n")[2]
-        return len(line) if is_fresh and line.isspace() else 0
+        return self._indenter.give_way(self.before_cursor)

@@ -30,8 +30,11 @@ def _facts(node: HopNode, table: Table | None) -> Iterator[tuple[str, Line]]:
     yield "key set", key_list(site.keys)
     steps = _steps(site, table)
     skipped = [step.key for step in steps if step.outcome == "fallthrough"]
-    above = node.parent.hop.site if isinstance(node.parent, HopNode) else None
-    why: Line = [(f"{above.key} redispatched; ", "dim")] if above and above.op == site.op else []
+    above = node.parent.hop if isinstance(node.parent, HopNode) else None
+    why: Line = []
+    if above and above.site.op == site.op:
+        how = "redispatched" if above.arguments == hop.arguments else "passed on other arguments"
+        why.append((f"{above.site.key} {how}; ", "dim"))
     if skipped:
         why.append((f"{', '.join(skipped)} fell through; ", "dim"))
     rule = f": {steps[-1].rule}" if steps else ""

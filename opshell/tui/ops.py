@@ -69,8 +69,6 @@ class OpsPane(Pane):
         """The cursor stays on its op, unless the session has a new one of its own to show."""
         is_at_top = not self.shown or not survey.own <= self._survey.own
         self._survey = survey
-        if survey.kinds is None:
-            self._kind = "all"
         self._refill("" if is_at_top else self.shown[self.list.cursor])
 
     def _refill(self, selected: str = "") -> None:
@@ -78,16 +76,14 @@ class OpsPane(Pane):
         ops = survey.ops if self._kind == "all" else [op for op in survey.ops if kinds.get(op) == self._kind]
         self.shown = matching(ops, survey.own, self.filter.value)
         self.list.fill(len(self.shown), self.shown.index(selected) if selected in self.shown else 0)
-        self.kinds.display = survey.kinds is not None
         labels: dict[str, Line] = {kind: [mark, (f" {kind}", "dim")] for kind, mark in MARKS.items()}
         self.kinds.show({"all": [("all", "dim")], **labels}, self._kind)
         part = "" if len(self.shown) == len(survey.ops) else f"{len(self.shown):,} of "
-        self.set_title(f"on {survey.backend.name}" if survey.backend else "", f"{part}{len(survey.ops):,}")
+        self.set_title(f"on {survey.backend.name if survey.backend else 'cpu'}", f"{part}{len(survey.ops):,}")
 
     def _op_line(self, index: int) -> Line:
         op = self.shown[index]
-        kinds = self._survey.kinds
-        mark = [] if kinds is None else [MARKS.get(kinds.get(op, ""), (" ", "")), (" ", "")]
+        mark = [MARKS.get((self._survey.kinds or {}).get(op, ""), (" ", "")), (" ", "")]
         name = (op.removeprefix("aten::"), "user" if op in self._survey.own else "")
         return [*mark, name, (self._signature(op) if self.list.room > _ROOM_FOR_SIGNATURES else "", "dim")]
 
@@ -129,9 +125,6 @@ class OpsPane(Pane):
         self._refill()
 
     def action_next_kind(self) -> None:
-        if self._survey.kinds is None:
-            self.notify("There is no current backend. Choose one with `backend NAME`.")
-            return
         self._kind = _KINDS[(_KINDS.index(self._kind) + 1) % len(_KINDS)]
         self._refill()
 

@@ -19,27 +19,29 @@ _NAP_SECONDS = 0.05
 
 class Runner:
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], bool] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._working = False
+        self._interruptible = False  # whether such a job is running
         self._thread = threading.Thread(target=self._serve, name="opshell session", daemon=True)
         usual_size = threading.stack_size(_STACK_BYTES)
         self._thread.start()
         threading.stack_size(usual_size)
 
-    def submit(self, job: Callable[[], Result]) -> Future[Result]:
+    def submit(self, job: Callable[[], Result], *, interruptible: bool = True) -> Future[Result]:
         future: Future[Result] = Future()
-        self._jobs.put((job, future))
+        self._jobs.put((job, future, interruptible))
         return future
 
-    def interrupt(self) -> None:
-        """Raise KeyboardInterrupt in the running job, and cancel those that wait."""
+    def interrupt(self) -> int:
+        """Raise KeyboardInterrupt in the running job. Cancel those that wait, and say how many they were."""
+        cancelled = 0
         with suppress(queue.Empty):
             while waiting := self._jobs.get_nowait():
-                waiting[1].cancel()
+                cancelled += waiting[1].cancel()
         with self._lock:
-            if self._working:
+            if self._interruptible:
                 self._raise_in_thread(ctypes.py_object(KeyboardInterrupt))
+        return cancelled
 
     def stop(self) -> None:
         self.interrupt()
@@ -51,20 +53,20 @@ class Runner:
 
     def _serve(self) -> None:
         while waiting := self._jobs.get():
-            job, future = waiting
+            job, future, interruptible = waiting
             try:
-                result = self._run(job)
+                result = self._run(job, interruptible)
             except BaseException as error:
                 future.set_exception(error)
             else:
                 future.set_result(result)
 
-    def _run(self, job: Callable[[], Result]) -> Result:
+    def _run(self, job: Callable[[], Result], interruptible: bool) -> Result:
         try:
-            self._working = True
+            self._interruptible = interruptible
             return job()
         finally:
-            self._working = False
+            self._interruptible = False
             with self._lock:  # an interrupt that is on its way lands here at the latest
                 pass
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opshell.backends.coverage import CoverageReport
 from opshell.backends.lint import lint
 from opshell.backends.reader import parse_backend_yaml
+from opshell.checks.subject import CPU
 from opshell.commands.coverage import of_aten
 from opshell.commands.export_yaml import yaml_text
 from opshell.engines.protocol import Backend
@@ -22,7 +23,7 @@ class Survey(NamedTuple):
     own: frozenset[str] = frozenset()
     backend: Backend | None = None
     coverage: CoverageReport | None = None
-    kinds: dict[str, str] | None = None  # of each op on the backend: native, composite or missing
+    kinds: dict[str, str] | None = None  # of each op on the backend, or else on the CPU: native, composite or missing
     yaml: str = ""
     problems: tuple[Problem, ...] = ()
 
@@ -39,11 +40,14 @@ def survey(workspace: Workspace, last: Survey) -> Survey:
         (op for op in names if op not in own), key=lambda op: (not op.startswith("aten::"), "::_" in op, op)
     )
     found = Survey(state, (*own, *others), frozenset(own), backend)
-    if backend is None:
-        return found
-    coverage = of_aten(workspace)
+    if not last.ops:  # the names are there at once, and their marks follow
+        return found._replace(state=None)
+    marked = backend or CPU
+    coverage = of_aten(workspace, marked)
     kinds = {op: kind for kind in ("native", "composite", "missing") for op in getattr(coverage, kind)}
-    kinds |= {op: _kind(workspace, op, backend.key) for op in own if op not in kinds}
+    kinds |= {op: _kind(workspace, op, marked.key) for op in own if op not in kinds}
+    if backend is None:
+        return found._replace(kinds=kinds)
     return _with_yaml(found._replace(coverage=coverage, kinds=kinds), workspace, f"{backend.name}.yaml")
 
 

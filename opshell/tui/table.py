@@ -12,7 +12,7 @@ from opshell.records import Table, TableEntry
 from opshell.render.lines import Line, columns, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, shadow_line, source_line
-from opshell.render.table import group_rows, key_groups
+from opshell.render.table import HEADING, group_rows, key_groups
 from opshell.session import Session
 from opshell.session.highlighting import highlight
 from opshell.tui.kernel_text import kernel_source
@@ -34,6 +34,7 @@ class TablePane(Pane):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.schema = Page(id="schema", can_focus=False)
+        self.heading = Page(id="heading", can_focus=False)
         self.keys = Picker(self._key_line, id="keys")
         self.source = Page(id="source")
         self._table: Table | None = None
@@ -42,29 +43,28 @@ class TablePane(Pane):
         self._rows: list[tuple[str, Line]] = []  # each with the key that it is about
 
     def compose(self) -> ComposeResult:
-        yield self.schema
-        yield self.keys
-        yield self.source
+        yield from (self.schema, self.heading, self.keys, self.source)
 
     def show(self, table: Table | None, key: str) -> None:
         """Light a key. It gets a row of its own if it has none."""
         self._table, self._lit = table, key
         self.set_title(table.op if table else "")
-        self.source.display = table is not None
+        self.heading.display = self.source.display = table is not None
         if table is None:
             self._rows = []
             self.schema.show(lambda width: wrap([("Choose an op under Ops, or define one.", "dim")], width))
             self.keys.fill(0)
             return
         self.schema.show(lambda width: list(wrap(schema_line(table.schema), width, 4))[:_MOST_SCHEMA_LINES])
-        self._rows = self._stack(table)
+        (_, heading), *self._rows = self._stack(table)
+        self.heading.show_lines([("  ", ""), *heading])
         self.keys.fill(len(self._rows), next((row for row, (name, _) in enumerate(self._rows) if name == key), 0))
         self._show_source()
 
     def _stack(self, table: Table) -> list[tuple[str, Line]]:
         backend = self.session.workspace.backend
         named = (self._lit, *((backend.key, backend.autograd_key) if backend else ()))
-        keys, cells = [], []
+        keys, cells = [""], [HEADING]
         for group in key_groups(TableView(table, all=self._all, backend_keys=named)):
             for row in group_rows(group, short=True):
                 keys.append(group[0].key)

@@ -14,11 +14,12 @@ from textual.message import Message
 from opshell.records import Site
 from opshell.render import draw
 from opshell.render.hops import Row, arguments_cell, failure, walk
-from opshell.render.lines import Line, count, joined, wrap
+from opshell.render.lines import Line, count, wrap
 from opshell.render.trace import heading, lay_out, node_line
 from opshell.session import Session
 from opshell.tracing.filters import select
 from opshell.tracing.folding import HopNode, Node, fold
+from opshell.tracing.garbage import no_collections
 from opshell.tui.flame import Flame
 from opshell.tui.hop_details import hop_details
 from opshell.tui.pane import Pane, Select, table_of
@@ -40,6 +41,12 @@ class HopTree(Picker):
     @dataclass
     class Sideways(Message):
         inwards: bool
+
+    class Resized(Message):
+        pass
+
+    def on_resize(self) -> None:
+        self.post_message(self.Resized())
 
     def action_sideways(self, inwards: bool) -> None:
         self.post_message(self.Sideways(inwards))
@@ -136,12 +143,16 @@ class TracePane(Pane):
         if had_focus:
             self.take_focus()
 
-    def on_resize(self) -> None:
-        self.call_after_refresh(self._lay_out)
+    def on_hop_tree_resized(self) -> None:
+        old = self._layout_of_rows
+        if self.hops.room != old.width:
+            self._lay_out()
+        if self._layout_of_rows.deepest != old.deepest:
+            self._list_rows(self.selected)
 
     def _lay_out(self) -> None:
         self._layout_of_rows = lay_out(self._roots, self.hops.room, marks=2)
-        self.heading.show_lines(heading(self._layout_of_rows))
+        self.heading.show_lines(heading(self._layout_of_rows, self._shows_arguments))
         self.hops.refresh()
 
     def _is_open(self, node: Node) -> bool:
@@ -154,17 +165,24 @@ class TracePane(Pane):
             if not self._is_open(above):
                 self._toggled ^= {above}
             above = above.parent
-        self._rows = list(walk(self._roots, self._layout_of_rows.deepest, self._is_open))
+        with no_collections():
+            self._rows = list(walk(self._roots, self._layout_of_rows.deepest, self._is_open))
         self.hops.fill(len(self._rows), next((y for y, row in enumerate(self._rows) if row.node is selected), 0))
         self.show_details()
 
     def _row_line(self, index: int) -> Line:
         node, guide, _ = self._rows[index]
         mark = "" if not node.children else "▾ " if self._is_open(node) else "▸ "
-        line = node_line(node, [(guide, "guide"), (mark or "· ", "dim" if mark else "guide")], self._layout_of_rows)
+        stem = [(guide, "guide"), (mark or "· ", "dim" if mark else "guide")]
         if error := failure(node):
-            return joined([line, [(f"✗ {error}", "error")]])
-        return joined([line, arguments_cell(node) if isinstance(node, HopNode) else []])
+            return node_line(node, [(guide, "guide"), ("✗ ", "error")], self._layout_of_rows, [(error, "error")])
+        arguments = arguments_cell(node) if isinstance(node, HopNode) and self._shows_arguments else []
+        return node_line(node, stem, self._layout_of_rows, arguments)
+
+    @property
+    def _shows_arguments(self) -> bool:
+        """Where the rows have no room for them, the details still do."""
+        return self._layout_of_rows.room_for_arguments >= len("arguments")
 
     def show_details(self) -> None:
         node = self.selected

@@ -28,6 +28,7 @@ PANE_KEYS = {"ops": "F2", "table": "F3", "trace": "F4", "editor": "F5", "backend
 _DOING = {"console": "typing", "editor": "editing"}  # on a narrow screen, it decides the console's height
 _MEDIUM_COLUMNS = 120
 _WIDE_COLUMNS, _WIDE_ROWS = 170, 40
+_WIDE_ORDER = ("trace", "table", "ops", "console", "editor", "backend")
 
 
 class Workbench(Screen[None]):
@@ -80,9 +81,8 @@ class Workbench(Screen[None]):
             mode, shown = "narrow", {"console", self._recent[0]}
         grid = self.query_one("#panes")
         grid.set_classes([mode, _DOING.get(self._current, "looking")])
-        if grid.children.index(self.console) != (place := 3 if mode == "wide" else len(self.panes) - 1):
-            order: list[Widget] = [pane for pane in self.panes.values() if pane is not self.console]
-            order.insert(place, self.console)
+        order: list[Widget] = [self.panes[name] for name in _WIDE_ORDER] if mode == "wide" else [*self.panes.values()]
+        if list(grid.children) != order:
             grid.sort_children(key=order.index)
         for name, pane in self.panes.items():
             pane.display = name in shown

@@ -37,12 +37,33 @@ def chain(depth, names, error=""):
 def test_a_hop_shows_its_op_key_origin_arguments_and_times():
     trace = trace_of(layered("user::f", 3000, caller=Place("/x/work.ops", 7, text="f(x)")))
     assert plain(trace).split("\n") == [
-        "  total    self            op         key          kernel      arguments",
-        "                           work.ops:7  f(x)",
-        "4.00 µs 1.00 µs ██████████ user::f    AutogradCPU  fallback    f32[2]",
+        "  total    self            op         key          kernel             arguments",
+        "                           # work.ops:7  f(x)",
+        "4.00 µs 1.00 µs ██████████ user::f    AutogradCPU  built-in fallback  f32[2]",
         "3.00 µs 3.00 µs ███████▌   └ user::f  CPU          work.ops:3",
         "2 hops, in all 4.00 µs",
     ]
+
+
+def test_the_traced_line_is_named_only_beside_other_lines():
+    command, other = Place("a.ops", 7, text="trace f(x)"), Place("a.ops", 2, text="return -x")
+    assert "a.ops:7" not in plain(TraceView(trace_of(hop("f", caller=command)), call="f(x)"))
+    both = trace_of(hop("f", caller=command), hop("neg", caller=other))
+    assert rows(TraceView(both, call="f(x)"))[::2] == ["# a.ops:7 trace f(x)", "# a.ops:2 return -x"]
+
+
+@pytest.mark.parametrize("width", [72, 80, 100, 120, None])
+def test_columns_stand_under_their_headings(width):
+    below = hop("add.Tensor", key="PrivateUse1", source=MINE, arguments=("f32[2,2]@toy",) * 2)
+    top = hop("user::dense", below, key="AutogradPrivateUse1", served_from="CompositeImplicitAutograd")
+    trace = trace_of(top)
+    for record in (trace, TraceComparison(trace, trace)):
+        heading, *lines = plain(record, width).split("\n")
+        starts = {word: next(line.index(word) for line in lines if word in line) for word in ("built-in", "work.ops")}
+        assert set(starts.values()) == {heading.index("kernel")}
+    heading, *lines = plain(trace, width).split("\n")
+    places = {line.index("f32") for line in lines if "f32" in line and "s " in line[:8]}
+    assert places == ({heading.index("arguments")} if "arguments" in heading else set())
 
 
 def test_repeats_fold_and_add_up():
@@ -168,7 +189,7 @@ def test_a_comparison_marks_what_changed():
     after = trace_of(hop("relu", key="XLA", source=MINE), hop("sum"), hop("mul"))
     assert rows(TraceComparison(before, after)) == [
         "~ aten::relu XLA work.ops:3",
-        "was fallback",
+        "was built-in fallback",
         "· - aten::_to_copy CPU built-in",
         "aten::sum CPU built-in",
         "· + aten::mul CPU built-in",

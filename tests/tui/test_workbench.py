@@ -59,7 +59,7 @@ async def test_a_whole_piece_of_work(tmp_path, monkeypatch):
         await user.press("enter")
         await user.paste("return x * by")
         await user.press("enter", "enter")
-        assert lit_row(user).startswith("▶ PrivateUse1 itself block")
+        assert lit_row(user).startswith("▶ PrivateUse1 PrivateUse1 block at")
         assert "return x * by" in bench.table.source.text
 
         await user.run("impl relu toy lambda self: np.maximum(self, 0)")
@@ -79,7 +79,7 @@ async def test_a_whole_piece_of_work(tmp_path, monkeypatch):
 
         await user.press("f4", "c")
         [changed] = [line for line in bench.trace.sheet.text.split("\n") if " ~ " in line]
-        assert "user::scale  PrivateUse1" in changed
+        assert "user::scale PrivateUse1" in " ".join(changed.split())
         assert "hops: 1 changed" in bench.trace.sheet.text
 
         await user.press("f6", "left")
@@ -96,7 +96,7 @@ async def test_a_file_shows_its_last_op_and_trace_and_the_table_follows(script):
         assert "Trace · twice(x)" in user.screen_text
         assert "user::twice Autograd" in user.bench.trace.flame.text
         await user.run("impl twice toy lambda x: x + x")
-        assert lit_row(user).startswith("▶ PrivateUse1 itself lambda")
+        assert lit_row(user).startswith("▶ PrivateUse1 PrivateUse1 lambda at")
         assert "shadows CompositeImplicit" in user.bench.table.keys.text
         await user.run("undo")
         assert lit_row(user).startswith("▶ PrivateUse1 CompositeImplicit lambda")
