@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import cache
 from typing import TYPE_CHECKING
 
 from opshell.backends.coverage import BackendOps, CoverageReport, Tally, against_aten
@@ -12,12 +13,15 @@ from opshell.backends.wording import op_list
 from opshell.cli import INTERRUPTED
 from opshell.cli.parser import Parser
 from opshell.cli.program import Program
+from opshell.cli.torch_import import once_torch_is_imported
 from opshell.errors import OpshellError
 from opshell.render.streams import Streams
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
     from opshell.cli.options import Options
+    from opshell.engines.pytorch.engine import PyTorchEngine
+    from opshell.engines.pytorch.replay import CallLog
 
 
 def _parser() -> Parser:
@@ -61,15 +65,20 @@ def _read_ops(path: str, catalogue: Catalogue) -> tuple[BackendOps, list[str]]:
 
 def _against_program(ops: BackendOps, program: Program, out: Streams) -> tuple[CoverageReport, int]:
     from opshell.commands.coverage import serving_missing_ops
-    from opshell.engines.pytorch import PyTorchEngine
-    from opshell.engines.pytorch.replay import CallLog
     from opshell.tracing.recorder import Recorder
 
-    engine, log = PyTorchEngine(ops.catalogue), CallLog()
+    @cache
+    def engine_and_log() -> tuple[PyTorchEngine, CallLog]:
+        from opshell.engines.pytorch.engine import PyTorchEngine
+        from opshell.engines.pytorch.replay import CallLog
+
+        return PyTorchEngine(ops.catalogue), CallLog()
+
     with out.progress("running, hops") as advance:
         recorder = Recorder(0, advance)
-        with log.recording(recorder):
+        with once_torch_is_imported(lambda: engine_and_log()[1].recording(recorder)):
             status = program.run()
+    engine, log = engine_and_log()
     # The device comes only now, or the program might find an accelerator and behave otherwise.
     backend, _ = engine.add_backend("PrivateUse1")
     tally = Tally(ops, backend.key, backend.autograd_key, has_builtins=False)

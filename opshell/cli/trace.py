@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import gc
 import os
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
 from opshell.cli.program import Program
+from opshell.cli.torch_import import once_torch_is_imported
 from opshell.commands.registry import COMMANDS
 from opshell.commands.trace import hop_limit, write_chrome
 from opshell.errors import OpshellError, UsageError
@@ -48,14 +50,10 @@ def main(argv: list[str], options: Options) -> int:
     chrome = arguments.chrome and _checked_target(arguments.chrome)
     if options.load:
         options._replace(torch=True).session()
-    from opshell.engines.pytorch import registry
-    from opshell.engines.pytorch.tracing import tracing
-
-    registry.watch()  # so that the program's own kernels are named
     out = Streams()
     with out.progress("tracing, hops") as advance:
         recorder = Recorder(hop_limit(arguments.summary, bool(chrome)), advance)
-        with tracing(recorder):
+        with once_torch_is_imported(lambda: _tracing(recorder)):
             status = program.run()
             gc.disable()  # a trace has no cycles, and looking for some in a large one takes longer than drawing it
     view = TraceView(recorder.finish(), arguments.summary, arguments.op or "", arguments.depth, call=program.name)
@@ -69,6 +67,14 @@ def main(argv: list[str], options: Options) -> int:
     gc.freeze()
     gc.enable()
     return status
+
+
+def _tracing(recorder: Recorder) -> AbstractContextManager[None]:
+    from opshell.engines.pytorch import registry
+    from opshell.engines.pytorch.tracing import tracing
+
+    registry.watch()  # so that the program's own kernels are named
+    return tracing(recorder)
 
 
 def _checked_target(path: str) -> str:

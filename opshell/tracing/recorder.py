@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import threading
 from collections.abc import Callable
+from operator import itemgetter
 from time import perf_counter_ns
 from typing import Any
 
@@ -18,6 +19,9 @@ _PROGRESS_EVERY = 4096
 # A hop in the making is a list, the cheapest thing to build while the traced code waits.
 Frame = list[Any]
 _PROBE, _SNAPSHOT, _CALLER, _CHILDREN, _PARENT, _ENTERED, _STARTED, _HIDDEN, _INNER, _TOTAL, _ERROR = range(11)
+# What an engine may ask of the running hop, so that a redispatch need not look at the same arguments again.
+probe_of: Callable[[Frame], Probe] = itemgetter(_PROBE)
+snapshot_of: Callable[[Frame], Any] = itemgetter(_SNAPSHOT)
 
 
 class Probe:
@@ -133,6 +137,7 @@ class Recorder:
         return summary, True
 
     def finish(self) -> Trace:
+        """Hand the hops over. It works once."""
         if 0 < self.max_hops < self.count:
             self.note(
                 f"reached the cap of {self.max_hops:,} hops: the last {self.count - self.max_hops:,} are not shown"
@@ -165,7 +170,9 @@ def _build(lanes: list[Lane]) -> list[Hop]:
     pending = [(lane.roots, lane.thread, hops) for lane in lanes]
     while pending:
         frames, thread, siblings = pending.pop()
-        for probe, snapshot, caller, inside, _, _, started, _, inner, total, failure in frames:
+        frames.reverse()
+        while frames:  # each frame is freed as its hop is made, so a trace is never in memory twice
+            probe, snapshot, caller, inside, _, _, started, _, inner, total, failure = frames.pop()
             if caller not in places:
                 places[caller] = Place(caller[0], caller[1], text=linecache.getline(*caller).strip())
             arguments = probe.describe(snapshot)

@@ -19,7 +19,7 @@ def installed(torch):
     return (
         core._dispatch_get_registrations_for_dispatch_key("PythonDispatcher"),
         repr(core._dispatch_tls_local_include_set()),
-        [dict(vars(owner)) for owner in (*classes, torch.Tensor, threading.Thread, ctypes.CDLL)],
+        [dict(vars(owner)) for owner in (*classes, torch.Tensor, threading.Thread, ThreadPoolExecutor, ctypes.CDLL)],
         (torch._guards._TLS, torch.autograd._engine_run_backward, core._create_function_from_trace),
         gc.get_threshold(),
     )
@@ -123,9 +123,26 @@ def test_a_thread_that_outlives_the_trace_gets_the_real_kernels(torch):
         traced(lambda: pool.submit(torch.ones, 1).result())
         assert pool.submit(lambda: (torch.arange(4.0) % 2).tolist()).result() == [0, 1, 0, 1]
         assert "PythonDispatcher" not in repr(pool.submit(torch._C._dispatch_tls_local_include_set).result())
-        _, trace = traced(lambda: pool.submit(torch.ones, 1).result())
-        assert not trace.hops and "lingering_0" in trace.notes[0]
     assert installed(torch) == before
+
+
+def test_an_older_pool_is_traced_task_by_task(torch):
+    before = installed(torch)
+    with ThreadPoolExecutor(1, thread_name_prefix="older") as pool:
+        pool.submit(int).result()
+        result, trace = traced(lambda: pool.submit(torch.ones, 1, dtype=torch.int8).result())
+        assert installed(torch) == before
+    assert result.dtype == torch.int8 and not trace.notes
+    assert [(hop.site.op, hop.thread, hop.caller) for hop in trace.hops] == [("aten::ones", "older_0", None)]
+
+
+def test_any_other_older_thread_is_named(torch):
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait, name="older")
+    thread.start()
+    _, trace = traced(done.set)
+    thread.join()
+    assert trace.notes == ("not traced: threads that were already running (older)",)
 
 
 def test_traces_do_not_nest_and_the_outer_one_goes_on(torch):

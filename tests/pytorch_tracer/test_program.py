@@ -79,3 +79,33 @@ def test_a_wrong_call_is_refused_before_the_program_runs(arguments, message, tmp
     assert main(["trace", *arguments]) == 2
     output = capsys.readouterr()
     assert message in output.err and not output.out
+
+
+def test_the_program_is_the_one_to_import_pytorch(trace_program):
+    source = """
+import importlib.util, os, sys
+os.environ["ATEN_CPU_CAPABILITY"] = "default"
+print(importlib.util.find_spec("torch").name in sys.modules, end=" ")
+from torch import nn
+import torch
+print(torch.backends.cpu.get_cpu_capability())
+nn.functional.relu(torch.empty(1))
+"""
+    own, document = trace_program(source, "--json").stdout.splitlines()
+    assert own == "False DEFAULT"
+    assert [hop["op"] for hop in json.loads(document)["hops"]] == ["aten::empty.memory_format", "aten::relu"]
+
+
+def test_a_thread_that_starts_before_the_import_is_traced(trace_program):
+    source = """
+import multiprocessing, threading
+def work():
+    import torch
+    torch.empty(1)
+if __name__ == "__main__":
+    threading.Thread(target=work).start()
+    multiprocessing.get_context("spawn").Process(target=int).start()
+"""
+    document = trace_program(source, "--json").stdout
+    assert [hop["op"] for hop in json.loads(document)["hops"]] == ["aten::empty.memory_format"]
+    assert "child processes" in document

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import FrameType
@@ -13,12 +14,12 @@ PYTORCH_IMPORT = ("", 0)
 
 _USER, _LIBRARY, _IMPORTER = range(3)
 _OWN_FOLDER = os.path.dirname(opshell.__file__) + os.sep
-_PASSED_OVER = ("torch", "contextlib", "copy", "threading")
+_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
 _kinds: dict[str, int] = {}
 
 
 def find_caller() -> tuple[str, int] | None:
-    """The innermost line that is neither PyTorch's nor opshell's. Autograd's own threads have none."""
+    """The innermost line outside PyTorch, opshell and the standard library. Autograd's own threads have none."""
     try:
         frame: FrameType | None = sys._getframe(2)  # past this function and the hook
     except ValueError:
@@ -41,4 +42,5 @@ def _kind_of(file: str, frame: FrameType) -> int:
         return _IMPORTER
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_generated = file.startswith("<eval_with_key>") or ":codegen(" in file
-    return _LIBRARY if package in _PASSED_OVER or is_generated or file.startswith(_OWN_FOLDER) else _USER
+    is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY)
+    return _LIBRARY if package == "torch" or is_standard or is_generated or file.startswith(_OWN_FOLDER) else _USER

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ExtensionFileLoader
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from opshell.engines.pytorch import private, tables
@@ -15,7 +17,7 @@ from opshell.engines.pytorch.tracing.exemptions import exemptions
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hooks
 from opshell.engines.pytorch.tracing.net import CompilerWatch, net, thread_state
 from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c, replaced, wrapped_by
-from opshell.engines.pytorch.tracing.threads import older_threads, start_traced
+from opshell.engines.pytorch.tracing.threads import older_threads, start_traced, submit_traced
 from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.errors import OpRuntimeError
 
@@ -100,6 +102,8 @@ class _Interception:
             yield wrapped_by(owner, name, self._change_fallbacks_too)
         yield wrapped_by(*private.LIBRARY_RESET, self._reset_library)
         yield wrapped_by(threading.Thread, "start", start_traced)
+        yield wrapped_by(ThreadPoolExecutor, "submit", submit_traced)
+        yield wrapped_by(BaseProcess, "start", self._start_process)
         yield replaced(*private.COMPILER_STATE, CompilerWatch(getattr(*private.COMPILER_STATE)))
         yield from exemptions(self.note)
 
@@ -114,6 +118,11 @@ class _Interception:
             net.retired_hooks = self._hooks.references() or net.retired_hooks
         self._hooks.remove_all()
         self._tracer.forget_kernels()
+
+    def _start_process(self, start: Callable[[BaseProcess], None], process: BaseProcess) -> None:
+        """The net notices a fork, but not a process that is spawned."""
+        self.note(notes.CHILD_PROCESSES)
+        start(process)
 
     def _change_kernels(self, change: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -1,22 +1,24 @@
-"""The key is a thread's own, so a thread is traced only if it turns the key on as it starts."""
+"""The key is a thread's own, so a thread is traced only if it turns the key on as it starts, or takes up a task."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.net import net, thread_state
 
 _INTERFACE_PACKAGES = ("opshell", "prompt_toolkit", "rich", "textual", "tqdm")
-_NOT_THE_USERS = ("Dummy-", "asyncio_")  # started by C++, and by the event loop of the prompt
+_NO_NEWS = (*_INTERFACE_PACKAGES, "concurrent")  # a pool's threads are traced task by task
+_STARTED_BY_CPP = "Dummy-"
 _MAX_NAMES = 3
 
 
 def start_traced(start: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
     """In the place of `Thread.start`: a traced thread's children are traced."""
-    if private.is_key_included(HOOK_KEY) and not thread_state.asides and not _draws_the_terminal(thread):
+    if _is_traced() and _package_of(thread) not in _INTERFACE_PACKAGES:
         run = thread.run
 
         def run_traced() -> None:
@@ -29,17 +31,33 @@ def start_traced(start: Callable[[threading.Thread], None], thread: threading.Th
     start(thread)
 
 
+def submit_traced(submit: Callable[..., Any], pool: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In the place of `ThreadPoolExecutor.submit`: a traced thread's tasks are traced, however old the pool is."""
+    if not _is_traced():
+        return submit(pool, task, *args, **kwargs)
+
+    def run_traced() -> Any:
+        with net.key_turned_on():
+            return task(*args, **kwargs)
+
+    return submit(pool, run_traced)
+
+
+def _is_traced() -> bool:
+    return bool(private.is_key_included(HOOK_KEY)) and not thread_state.asides
+
+
 def older_threads() -> list[str]:
-    """The names of the first few other threads that might call ops."""
+    """The names of the first few other threads that might call ops unseen."""
     ours = (threading.current_thread(), threading.main_thread())
     names = [
         thread.name
         for thread in threading.enumerate()
-        if thread not in ours and not _draws_the_terminal(thread) and not thread.name.startswith(_NOT_THE_USERS)
+        if thread not in ours and _package_of(thread) not in _NO_NEWS and not thread.name.startswith(_STARTED_BY_CPP)
     ]
     return names if len(names) <= _MAX_NAMES else [*names[:_MAX_NAMES], "…"]
 
 
-def _draws_the_terminal(thread: threading.Thread) -> bool:
+def _package_of(thread: threading.Thread) -> str:
     module = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
-    return module.partition(".")[0] in _INTERFACE_PACKAGES
+    return module.partition(".")[0]

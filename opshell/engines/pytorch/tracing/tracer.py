@@ -17,7 +17,7 @@ from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, run_untraced
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, TensorSlots
 from opshell.engines.pytorch.tracing.snapshots import describe_snapshot, take_snapshot
 from opshell.records import Site
-from opshell.tracing.recorder import _PROBE, _SNAPSHOT, Probe, Recorder
+from opshell.tracing.recorder import Probe, Recorder, probe_of, snapshot_of
 
 _ASYNCHRONOUS = ("CUDA", "HIP", "XPU", "MPS")
 _TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
@@ -78,8 +78,8 @@ class Tracer:
             lane = self._local.lane
             parent = lane.top
             caller = find_caller() if parent is None else None
-            if parent is not None and parent[_PROBE] in senders:
-                snapshot = parent[_SNAPSHOT]
+            if parent is not None and probe_of(parent) in senders:
+                snapshot = snapshot_of(parent)
             else:
                 recorder = lane.recorder
                 snapshot = take_snapshot(args, kwargs) if recorder.count < recorder.max_hops else ()
