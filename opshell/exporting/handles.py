@@ -20,7 +20,7 @@ def _op(value: Any) -> str:
 
 
 def _packet(value: Any) -> str:
-    return attribute("torch.ops", *value._qualified_op_name.split("::"))
+    return attribute("torch.ops", *str(value).split("."))
 
 
 def _device(value: Any) -> str:
@@ -46,7 +46,8 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(("Device", "device"), _device),
     "Namespace": lambda value: attribute("torch.ops", repr(value).strip("<>").removeprefix("ops.")),
     "_OpNamespace": lambda value: attribute("torch.ops", value.name),
-    **dict.fromkeys(("CustomOp", "CustomOpDef"), lambda value: _op(value._opoverload)),
+    "CustomOp": lambda value: _op(value._opoverload),
+    "CustomOpDef": lambda value: overload(repr(value).removeprefix("<CustomOpDef(").removesuffix(")>")),
     "DispatchKey": lambda value: _key(value.name),
     "DispatchKeySet": _key_set,
     "Size": lambda value: f"torch.Size({list(value)})",

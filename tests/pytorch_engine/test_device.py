@@ -175,3 +175,11 @@ def test_impossible_tensors_are_refused():
     calls = ["x.as_strided((9,), (1,))", "empty(-1, device='toy')", "empty(2**55, device='toy')", "x.to('toy:1')"]
     kinds = [output.partition(":")[0] for output in after(BARE, *calls)]
     assert kinds == ["RuntimeError", "RuntimeError", "MemoryError", "OpRuntimeError"]
+
+
+def test_fallbacks_stack_and_come_off_one_by_one():
+    call = "(-x)[1].item()"
+    own = "fallback toy lambda op, *args, **kwargs: kwargs['out'].fill_(7)"
+    steps = [f"fallback toy cpu\n{call}", f"{own}\n{call}", *[f"undo\n{call}"] * 3]
+    *served, bare = after(SERVED, *steps)
+    assert served == ["-1.0", "7.0", "-1.0", "-1.0"] and bare.startswith("NoKernelError")

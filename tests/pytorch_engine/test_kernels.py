@@ -141,3 +141,16 @@ def test_a_missing_kernel_is_reported_in_two_lines():
 )
 def test_too_little_memory_never_reaches_cpp(command, call):
     assert "PyTorch's own kernels rely on that" in after(command, call)[0]
+
+
+@pytest.mark.parametrize(("call", "op", "out"), [("x * x", "mul.Tensor", "mul.out"), ("x.abs()", "abs", "abs.out")])
+def test_a_missing_kernel_is_reported_under_the_op_that_was_called(call, op, out):
+    (error,) = after("backend toy\nx = ones(2, device='toy')", call)
+    assert error.startswith(f"NoKernelError: aten::{op} has no kernel for PrivateUse1 (toy): ")
+    assert f"through aten::{out}," in error and f"impl {op} toy" in error
+
+
+@pytest.mark.parametrize("op", ["to.dtype", "_to_copy"])
+def test_a_cast_of_a_number_must_give_one_element(op):
+    (error,) = after(f"impl {op} CPU lambda *args, **kwargs: np.zeros(0, np.float32)", "ones(4) + 1")
+    assert "gave the shape [0] where [] was asked for" in error

@@ -73,7 +73,6 @@ def set_up(name: str) -> None:
         # Even an unnamed device is given its default name for good: autograd ignores a device that was never named.
         private.set_up_device(name, _device_module(name))
         memory.device = torch.device(name, 0)
-        private.print_from_cpu(memory.device)
         _allocate_storages()
         _copy_pending_views()
 
@@ -139,7 +138,6 @@ def _device_module(name: str) -> ModuleType:
         set_device=lambda device: None,
         device=lambda device: contextlib.nullcontext(),
         synchronize=lambda device=None: None,
-        _is_in_bad_fork=lambda: False,
         manual_seed=torch.default_generator.manual_seed,
         manual_seed_all=torch.default_generator.manual_seed,
         get_rng_state=lambda device=None: torch.get_rng_state(),

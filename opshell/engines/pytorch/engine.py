@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from opshell.dispatch import keys as key_table
 from opshell.engines.protocol import Backend, Kernel, Undo
-from opshell.engines.pytorch import calls, device, kernels, libraries, missing, private, registry, tables
+from opshell.engines.pytorch import calls, device, kernels, libraries, missing, printing, private, registry, tables
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
@@ -33,6 +33,7 @@ class PyTorchEngine:
         self._started = registry.next_serial()
         self._device_name: str | None = None
         registry.watch()
+        private.replace_format_values(printing.format_values)
 
     # Looking
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opshell.engines.protocol import Kernel
-from opshell.engines.pytorch import calls, memory, private, tables
+from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.promises import promise_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
@@ -115,7 +115,7 @@ def adapt(op: str, key: str, kernel: Kernel) -> Callable[..., Any]:
     """The function to register for one op. It takes the key set first."""
     if kernel.function is None:
         return _FALLTHROUGH
-    return _Runner(op, key, kernel.function, kernel).run
+    return printing.passed_over(op, key, _Runner(op, key, kernel.function, kernel).run)
 
 
 def adapt_fallback(key: str, kernel: Kernel) -> Callable[..., Any]:

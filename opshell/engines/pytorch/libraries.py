@@ -12,7 +12,7 @@ from typing import Any
 
 import opshell
 from opshell.engines.protocol import Undo
-from opshell.engines.pytorch import calls, handles, private, registry
+from opshell.engines.pytorch import calls, handles, printing, private, registry
 from opshell.engines.pytorch.private import torch
 from opshell.errors import OpRuntimeError
 from opshell.records import Origin, Source, Via
@@ -87,7 +87,7 @@ class WatchedLibrary:
     def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
         source = _source(function)._replace(via=Via("Library", with_keys))
         if source.origin != "pytorch" and function is not torch.library.fallthrough_kernel:
-            function, with_keys = calls.redispatchable(op, function, with_keys), True
+            function, with_keys = printing.passed_over(op, key, calls.redispatchable(op, function, with_keys)), True
         self._add(registry.Attachment(op, key, function, source, with_keys))
 
     def _add(self, entry: registry.Entry) -> None:

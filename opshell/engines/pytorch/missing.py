@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from opshell.catalogue import bundled
 from opshell.dispatch.keys import BACKENDS
+from opshell.dispatch.precedence import EXPLICIT
 from opshell.engines.explain import fix_line
 from opshell.engines.pytorch import memory, private, registry
 from opshell.errors import NoKernelError
@@ -23,23 +24,35 @@ def _raise(op: str, key: str) -> NoReturn:
 
 def error(op: str, key: str) -> NoKernelError:
     if key == "Undefined":
-        message = f"{op} has no composite kernel, and the call has no key that does not fall through"
+        message = f"{op} has no composite kernel, and the call has no tensor, or all of its keys fall through"
         return NoKernelError(message, hint=f"give it one: {fix_line(op, key)}")
     is_device = key == "PrivateUse1" and memory.device is not None
     target = memory.device.type if is_device else key
-    message = f"{op} has no kernel for {key}" + (f" ({target})" if is_device else "")
-    if others := [backend for backend in BACKENDS if backend != key and private.has_kernel(op, private.KEYS[backend])]:
-        message += f", only for {', '.join(others)}"
-    hint = f"give it one: {fix_line(_as_called(op), target)}"
+    called = _as_called(op, key)
+    message = f"{called} has no kernel for {key}" + (f" ({target})" if is_device else "")
+    others = ", ".join(backend for backend in BACKENDS if backend != key and _has_kernel(op, backend))
+    if called != op:
+        message += f": PyTorch computes it through {op}, which has " + (f"one only for {others}" if others else "none")
+    elif others:
+        message += f", only for {others}"
+    hint = f"give it one: {fix_line(called, target)}"
     if is_device:
         hint += f"; or let the CPU serve what is missing: fallback {target} cpu"
     return NoKernelError(message, hint=hint)
 
 
-def _as_called(op: str) -> str:
-    """PyTorch computes a structured op through its out= form, but the functional one is the easier to write."""
+def _as_called(op: str, key: str) -> str:
+    """PyTorch computes many ops through their out= form. Users call the functional one, and its kernel serves both."""
     facts = bundled().get(op)
-    return facts.functional if facts and facts.structured and facts.functional else op
+    if facts is None or facts.group is None or facts.kind != "out":
+        return op
+    functional = facts.group.functional
+    is_composite = any(name.startswith(EXPLICIT) for name in bundled()[functional].keys)
+    return functional if is_composite and not _has_kernel(functional, key) else op
+
+
+def _has_kernel(op: str, key: str) -> bool:
+    return key in private.KEYS and bool(private.has_kernel(op, private.KEYS[key]))
 
 
 def _shorten_own(event: registry.Event, op: str) -> None:

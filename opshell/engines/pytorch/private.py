@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import operator
 import threading
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from opshell.errors import UsageError
+from opshell.records import Via
 
 try:
     import torch as torch
@@ -281,6 +283,48 @@ def refresh_packet(packet: Any) -> bool:
     return True
 
 
+# The kernels that `register_autograd`, `register_fake` and `custom_op` make
+def behind_kernel(kernel: Any) -> tuple[Callable[..., Any] | None, Via] | None:
+    """The user's function in such a kernel, if it has one, and the call that made it. None for any other kernel."""
+    try:
+        return _behind_kernel(kernel)
+    except (AttributeError, LookupError, ValueError):
+        return None  # another PyTorch builds them differently; `export` then names the kernel as one it cannot carry
+
+
+def _behind_kernel(kernel: Any) -> tuple[Callable[..., Any] | None, Via] | None:
+    name = _name_in_library(kernel)
+    if name == "autograd_impl":
+        forward = _variable(kernel, "Generated").forward
+        if "orig_forward" in forward.__code__.co_freevars:  # wrapped once more, for an op with lists of tensors
+            forward = _variable(forward, "orig_forward")
+        info = _variable(forward, "info")
+        if info._backward_fn is None:
+            return None, Via("custom_op")
+        return info._backward_fn, Via("register_autograd", setup_context=info._setup_context_fn)
+    if name == "meta_kernel":
+        fake = _variable(kernel, "fake_impl_holder").kernel.func
+        if _name_in_library(fake) == "inner":
+            fake = _variable(fake, "func")
+        if _name_in_library(fake) == "fake_impl":
+            fake = _variable(fake, "self")._abstract_fn
+        return fake, Via("register_fake" if fake else "custom_op")
+    if name == "backend_impl":
+        wrapped = _variable(kernel, "self")._backend_fns[_variable(kernel, "device_type")]
+        return _variable(inspect.unwrap(wrapped), "fn"), Via("custom_op")
+    return (None, Via("custom_op")) if name in ("adinplaceorview_impl", "backend_select") else None
+
+
+def _name_in_library(function: Any) -> str:
+    """What a function of `torch.library` is called there, whatever name it has taken over."""
+    module = function.__globals__.get("__name__", "") if isinstance(function, FunctionType) else ""
+    return function.__code__.co_name if module.startswith(("torch.library", "torch._library.")) else ""
+
+
+def _variable(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+
+
 # Memory and the PrivateUse1 device
 borrow_storage = _need("_C._construct_storage_from_data_pointer")  # (address, device, bytes); owns nothing
 device_tensor = _need("_C._acc.create_empty_tensor")  # (shape, dtype); has no memory yet
@@ -290,7 +334,7 @@ private_device_name = _need("_C._get_privateuse1_backend_name")
 _swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
 _set_up_device = _need("utils.backend_registration._setup_privateuseone_for_python_backend")
-_format_values = _need("_tensor_str._tensor_str")
+format_values = _need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
 
 
 def repoint_storage(storage: Any, address: int, size: int) -> None:
@@ -302,16 +346,12 @@ def repoint_storage(storage: Any, address: int, size: int) -> None:
 
 def set_up_device(name: str, module: Any) -> None:
     """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
+    module._is_in_bad_fork = lambda: False
     _set_up_device(name, module)
 
 
-def print_from_cpu(device: Any) -> None:
-    """Formatting a tensor takes a dozen ops, which a new device lacks."""
-
-    def format_values(tensor: Any, indent: int) -> Any:
-        return _format_values(tensor.cpu() if tensor.device == device else tensor, indent)
-
-    torch._tensor_str._tensor_str = format_values
+def replace_format_values(function: Callable[[Any, int], str]) -> None:
+    torch._tensor_str._tensor_str = function
 
 
 # Tracing

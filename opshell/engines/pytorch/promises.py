@@ -44,8 +44,8 @@ def _strided(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
 
 
 def _like_self(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
-    if not isinstance(args[0], torch.Tensor):
-        return ""
+    if not isinstance(args[0], torch.Tensor):  # the 1 of `x + 1`
+        return _compare(result, (), kwargs.get("dtype") or result.dtype)
     return _compare(result, args[0].shape, kwargs.get("dtype") or args[0].dtype, kwargs.get("memory_format"))
 
 
@@ -54,6 +54,10 @@ def _converted(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> st
     if device is not None and result.device.type != device.type:
         return f"gave a tensor on {result.device} where {device} was asked for"
     return _like_self(args, kwargs, result)
+
+
+def _cast(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
+    return _like_self(args, {"dtype": args[1]}, result)
 
 
 def _new(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
@@ -90,6 +94,7 @@ _PROMISES: dict[str, Promise] = {
     "full": _filled,
     "empty_strided": _strided,
     "_to_copy": _converted,
+    "to.dtype": _cast,
     "resize_": _resized,
     "resize_as_": _resized_as,
 }
