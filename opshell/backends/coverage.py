@@ -31,9 +31,9 @@ class CoverageReport(NamedTuple):
     native: Mapping[str, Usage]
     composite: Mapping[str, Usage]
     missing: Mapping[str, Usage]
-    builtin: Mapping[str, Usage]  # not in a yaml, but served by opshell's device: creating, copying and viewing
+    builtin: Mapping[str, Usage]  # not in a yaml, but served by opshell's device: creating, filling, copying, viewing
     core: frozenset[str]  # the ops of core ATen
-    to_write: tuple[str, ...]  # the missing ops under the names to put in the yaml, the most needed first
+    to_write: tuple[str, ...]  # the missing ops under their yaml names, the most needed first; then the built-in ones
     notes: tuple[str, ...] = ()
 
 
@@ -63,7 +63,9 @@ class BackendOps(NamedTuple):
     def needs_kernel(self, op: str) -> bool:
         """Whether an op's composite kernel only looks like one. A structured op's just calls its out= form."""
         facts = self.catalogue.get(op)
-        return op in OVERRIDEABLE or (facts is not None and facts.structured and _NON_FUNCTIONAL in facts.keys)
+        if facts is None or facts.is_composite_implicit:
+            return False
+        return op in OVERRIDEABLE or (facts.structured and _NON_FUNCTIONAL in facts.keys)
 
 
 def against_aten(ops: BackendOps, notes: Iterable[str] = ()) -> CoverageReport:
@@ -118,7 +120,7 @@ class Tally:
                 pending.extend((child, inner) for child in hop.children)
 
     def _sort(self, hop: Hop, times: int, within: str) -> str | None:
-        """Count a hop. `within` is the native op whose kernel made it; gives its children's, or None to skip them."""
+        """Count a hop. `within` is the counted op whose kernel made it; gives its children's, or None to skip them."""
         op, key, _, served_from, source, _ = hop.site
         is_composite = served_from in _COMPOSITES
         origin = source.origin if source and served_from != "fallback" else None
@@ -134,8 +136,11 @@ class Tally:
                 _count(self._native, provider, hop, times)
             return provider if origin in _AUTHORED else None
         if served_from in (None, "fallback", "ambiguous") or self._lacks_real_kernel(hop):
-            _count(self._missing, self._ops.yaml_name(op), hop, times)
-            return None
+            name = self._ops.yaml_name(op)
+            if name != within:
+                _count(self._missing, name, hop, times)
+            # On the way to its out= form, a structured op may call others: indexing with a mask calls `nonzero`.
+            return name if is_composite else None
         if not within:
             _count(self._composite if is_composite else self._builtin, op, hop, times)
         return within if is_composite else None
@@ -154,8 +159,9 @@ class Tally:
         builtin = {} if self._builtin is self._native else self._builtin
         native, composite, missing, builtin = map(_ranked, (self._native, composite, self._missing, builtin))
         core = frozenset(self._ops.catalogue.with_tag("core"))
+        to_write = (*missing, *builtin)
         return CoverageReport(
-            self._ops.name, subject, native, composite, missing, builtin, core, tuple(missing), tuple(notes)
+            self._ops.name, subject, native, composite, missing, builtin, core, to_write, tuple(notes)
         )
 
 

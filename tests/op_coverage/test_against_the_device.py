@@ -23,6 +23,8 @@ def train(device):
         F.scaled_dot_product_attention(h, h, h, is_causal=True).square().mean().backward()
         with torch.no_grad():
             F.gelu(h)
+        F.silu(norm.weight)[norm.bias == 0].sum().backward()
+        repr(h)
 """
 PROGRAM = """
 import sys, model, torch
@@ -89,7 +91,8 @@ def test_a_call_lists_what_really_falls_back(session_lines, fell_back):
     assert on_cpu["missing"] == fell_back
     expected = {"bmm", "_softmax", "_softmax_backward_data", "native_batch_norm", "convolution_backward_overrideable"}
     assert {f"aten::{op}" for op in expected} <= set(fell_back)
-    assert "aten::gelu_backward" not in fell_back
+    assert "aten::nonzero" in fell_back  # on the way to index.Tensor_out
+    assert not {"aten::gelu_backward", "aten::silu_backward", "aten::masked_select"} & set(fell_back)
 
 
 def test_a_program_with_autocast_custom_ops_and_checkpoints(folder):
@@ -114,3 +117,4 @@ def test_a_program_lists_what_really_falls_back_but_for_the_yamls_ops(folder, fe
     assert list(report["missing"].values()) == sorted(report["missing"].values(), reverse=True)
     assert "aten::scaled_dot_product_attention" in report["composite"]
     assert "aten::empty.memory_format" in report["builtin"]
+    assert report["to_write"] == [*report["missing"], *report["builtin"]]

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opshell.dispatch import keys as key_bits
-from opshell.engines.pytorch import private
+from opshell.engines.pytorch import printing, private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.samples import NotDenseError, Sampler, TensorSample, signature
 from opshell.engines.pytorch.tracing import tracing
@@ -100,6 +100,9 @@ class CallLog:
     def _note_and_run(self, invocation: Invocation) -> Any:
         running_in = self._formula.running_in
         if running_in != _NO_PASS and running_in == private.backward_pass_id():
+            return invocation.run()
+        if printing.state.formatting:
+            self.notes["left out: the ops that format a tensor, since a device can print a copy on the CPU"] = None
             return invocation.run()
         with unobserved():
             kind = self._kind_of(invocation)
