@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import errno
 import io
@@ -14,6 +15,7 @@ from opshell.cli.options import parse_command_line
 
 INTERRUPTED = 130
 _OUTPUT_FAULTS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ASCII_DRAWINGS = str.maketrans("µ█▉▊▋▌▍▎▏░└├│×●↓·✗↻→±…", "u########.`||x*v.!@>~.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,12 +56,20 @@ def _run(argv: list[str]) -> int:
 
 
 def _prepare_streams() -> None:
+    codecs.register_error("opshell-ascii", _in_ascii)
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:  # closed before opshell started
             setattr(sys, name, io.StringIO())
         elif isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="opshell-ascii")
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """What an output that is not UTF-8 gets for the characters that it lacks."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(_ASCII_DRAWINGS)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def _drop_output() -> None:

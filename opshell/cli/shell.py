@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ def main(argv: list[str], options: Options) -> int:
     if not argv:
         return read_input(session)
     with _as_main_module(session):
-        session.run("\n".join(argv), "<command>")
+        session.run(_as_typed("\n".join(argv)), "<command>")
     return 0
 
 
@@ -34,6 +35,13 @@ def read_input(session: Session) -> int:
         else:
             session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
     return 0
+
+
+def _as_typed(argument: str) -> str:
+    """Bytes that the locale cannot read reach Python as surrogates, which it then refuses to compile."""
+    if not any("\ud800" <= letter <= "\udfff" for letter in argument):
+        return argument
+    return decode(os.fsencode(argument), "the text of -c").text
 
 
 @contextmanager

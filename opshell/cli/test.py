@@ -16,6 +16,8 @@ from opshell.files import read_text, write_atomically
 from opshell.render.times import mask_times
 
 _INTERRUPTED = 130
+_LAST_LINES = 40
+_PACKAGE = Path(__file__).parents[1]
 
 
 def main(argv: list[str], options: Options) -> int:
@@ -35,7 +37,7 @@ def main(argv: list[str], options: Options) -> int:
 
 def _scripts(path: Path) -> list[Path]:
     if not path.is_dir():
-        if path.suffix != ".ops":
+        if path.exists() and path.suffix != ".ops":
             raise UsageError(f"{path} is neither an .ops script nor a folder")
         read_text(path)  # refuse an unreadable one before anything runs
         return [path]
@@ -51,7 +53,8 @@ def _test(script: Path, options: Options, update: bool) -> tuple[str, list[str]]
     if result.returncode == _INTERRUPTED:
         raise KeyboardInterrupt
     if result.returncode:
-        return "FAILED", [*result.stderr.splitlines(), f"the script ended with exit code {result.returncode}"]
+        last_words = [*result.stdout.splitlines()[-_LAST_LINES:], *result.stderr.splitlines()[-_LAST_LINES:]]
+        return "FAILED", [*last_words, f"the script ended with exit code {result.returncode}"]
     out = script.with_suffix(".out")
     actual = _comparable(result.stdout)
     expected = _comparable(read_text(out).text) if out.exists() else None
@@ -82,7 +85,8 @@ def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
             encoding="utf-8",
             errors="replace",
         )
-    # The output must not depend on where the scripts are kept.
+    # The output must not depend on where the scripts are kept, or where opshell is installed.
+    result.stdout = result.stdout.replace(os.path.join(_PACKAGE, ""), "opshell/")
     result.stdout = result.stdout.replace(os.path.join(script.absolute().parent, ""), "")
     return result
 

@@ -80,6 +80,8 @@ class Library:
         if not isinstance(op_name, str | Operator):
             raise OpRuntimeError("impl takes an op's name or one overload", hint="write ops.ns.name.default")
         name = self._qualified(op_name if isinstance(op_name, str) else op_name.full_name)
+        if name.endswith(".default"):
+            raise OpRuntimeError("`default` is no overload's name", hint=f"write {name.removesuffix('.default')}")
         key = self._key(dispatch_key) or IMPLICIT
         if key == "Meta" and IMPLICIT in self._dispatcher.kernels_of(name):
             raise OpRuntimeError(f"{name} is an implicit composite: the ops that it calls give its shapes on Meta")

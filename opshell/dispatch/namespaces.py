@@ -99,6 +99,9 @@ class Packet:
     def __iter__(self) -> Iterator[str]:
         return iter(self.overloads())
 
+    def __deepcopy__(self, memo: object) -> Packet:
+        return self
+
     def __str__(self) -> str:
         return self._qualified_op_name.replace("::", ".")
 

@@ -187,6 +187,9 @@ class Operator:
             route = observer.wrap(self, found, route)
         return route
 
+    def __deepcopy__(self, memo: object) -> Operator:
+        return self
+
     def __str__(self) -> str:
         return f"{self.namespace}.{self.__name__}"
 

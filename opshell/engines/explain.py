@@ -49,7 +49,7 @@ def _steps(call: Call, table: Table) -> tuple[Step, ...]:
             outcome = "fallthrough"
         elif ended:
             outcome = "unreached"
-        elif entry.served_from in (None, "ambiguous"):
+        elif entry.served_from in (None, "ambiguous") or _only_refuses(entry):
             outcome, ended = "missing", True
         else:
             outcome, started = ("below" if started else "wins"), True
@@ -58,6 +58,12 @@ def _steps(call: Call, table: Table) -> tuple[Step, ...]:
         origins = tuple(name for name, bits in sources if wanted and bits & wanted == wanted)
         steps.append(Step(key, outcome, origins, entry, _rule(entry, table)))
     return tuple(steps)
+
+
+def _only_refuses(entry: TableEntry) -> bool:
+    """Meta's own fallback does nothing but say that the op has no kernel there."""
+    is_stock = entry.source is not None and entry.source.origin in ("builtin", "pytorch")
+    return entry.key == "Meta" and entry.served_from == "fallback" and is_stock
 
 
 def _bits(names: tuple[str, ...]) -> int:
@@ -71,6 +77,8 @@ def _rule(entry: TableEntry, table: Table) -> str:
         if key == "Undefined":
             return "no argument brings a key, and only a composite kernel serves such a call"
         return "no kernel, no alias key that covers it, and no fallback"
+    if _only_refuses(entry):
+        return "no kernel gives the shapes of its results, and Meta's fallback only says so"
     if served_from == "ambiguous":
         return f"both {IMPLICIT} and a backend under AutogradOther have a kernel, so neither can be chosen"
     if served_from == key:

@@ -9,7 +9,7 @@ from opshell.backends.stubs.project import RUNTIME_OPS
 from opshell.backends.torchgen_rules import short
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, columns, count, meter, wrap
-from opshell.render.times import duration
+from opshell.render.times import time_cell
 
 _METER_CELLS = 20
 _PLAIN_WIDTH = 100  # lists of names are broken off a terminal too
@@ -104,7 +104,7 @@ def _ranking(report: CoverageReport) -> Iterator[Line]:
     rows: list[list[Line]] = [[[("calls", "dim")], [("time", "dim")], [("op", "dim")]]]
     for op, (calls, total_ns) in report.missing.items():
         name = [(short(op), "op"), ("  core" if op in report.core else "", "dim")]
-        rows.append([[(f"{calls:,}", "")], [(duration(total_ns), "time")], name])
+        rows.append([[(f"{calls:,}", "")], [time_cell(total_ns)], name])
     return columns(rows, right={0, 1}, indent=2)
 
 

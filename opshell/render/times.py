@@ -43,7 +43,20 @@ def mask_times(text: str) -> str:
     text = re.sub(r'("batches": )\d+(, "calls": )\d+', r"\g<1>0\g<2>0", text)
     text = re.sub(r"\([\d,]+ batches of [\d,]+ calls?\)", "(<batches>)", text)
     text = re.sub(_BAR_OR_SHARE, "<time>", re.sub(_TIME, " <time>", text))
+    text = re.sub(r"(?m)(^ +calls +time +op\n)((?: +[\d,]+ <time>.*\n)+)", _sorted_rows, text)
+    text = re.sub(r'(?m)^\{"backend": .*"to_write": .*\}$', _unranked_coverage, text)
     return re.sub(rf"(?m)(^ +self +total .* {SUMMARY_HEADING} .*\n)((?: <time>.*\n)+)", _sorted_rows, text)
+
+
+def _unranked_coverage(document: re.Match[str]) -> str:
+    import json
+
+    try:
+        fields = json.loads(document[0])
+    except ValueError:
+        return document[0]
+    lists = {name: sorted(value, key=str) for name, value in fields.items() if isinstance(value, list)}
+    return json.dumps(fields | lists, sort_keys=True)
 
 
 def _sorted_rows(summary: re.Match[str]) -> str:

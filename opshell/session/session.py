@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from opshell.errors import CommandError, Place
+from opshell.errors import CommandError, OpTypeError, Place
 from opshell.files import read_text
 from opshell.session import statements
 from opshell.session.splitter import normalize, pasted_output, split
@@ -74,6 +74,8 @@ class Session:
 
     def run(self, text: str, name: str | None = None) -> Any:
         """Run a script up to its first error, which is raised. Gives the last statement's value or record."""
+        if not isinstance(text, str):
+            raise OpTypeError(f"run takes a script's text, not {type(text).__name__}", hint="run_file takes a path")
         file = name or f"<input {next(_input_numbers)}>"
         remember_source(file, normalize(text))
         if skipped := pasted_output(text):

@@ -98,6 +98,8 @@ def find_key(engine: Engine, text: str) -> str:
     hint = did_you_mean(nearest(text, [*devices, *keys.RUNTIME_KEYS, *keys.ALIAS_KEYS]))
     if text in keys.PER_BACKEND:
         hint = f"{text} has a key for each backend, such as {keys.PER_BACKEND[text]}CPU"
+    elif text.endswith(":"):
+        hint = "a block goes on indented lines below the colon"
     elif not text.isidentifier() or keyword.iskeyword(text) or text == "fallthrough":
         hint = "a key such as CPU or Autograd belongs here; `keys` lists them"
     raise CommandError(

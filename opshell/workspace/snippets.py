@@ -82,12 +82,14 @@ def _line_above(place: Place) -> Place:
 def _compile_statement(node: ast.stmt, file: str, namespace: dict[str, Any]) -> CodeType:
     # `from __future__ import annotations` was a statement of its own, and has left only this name behind.
     flags = annotations.compiler_flag if namespace.get("annotations") is annotations else 0
+    tree, mode = (
+        (ast.Expression(node.value), "eval") if isinstance(node, ast.Expr) else (ast.Module([node], []), "exec")
+    )
     try:
-        if isinstance(node, ast.Expr):
-            return compile(ast.Expression(node.value), file, "eval", flags, dont_inherit=True)
-        return compile(ast.Module([node], []), file, "exec", flags, dont_inherit=True)
+        code: CodeType = compile(tree, file, mode, flags, dont_inherit=True)
     except RecursionError:
         raise _too_deep(Place(file, node.lineno)) from None
+    return code
 
 
 def _too_deep(place: Place) -> CommandError:

@@ -140,3 +140,10 @@ def test_a_script_knows_its_file(capsys):
     Path("a.ops").write_text("print(__file__)")
     assert main(["run", "a.ops"]) == 0
     assert capsys.readouterr().out == os.path.abspath("a.ops") + "\n"
+
+
+def test_a_locale_without_unicode():
+    environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = opshell("-c", "len('é')\ntrace ones(1)", env=environment)
+    assert result.stdout.startswith("1\n") and "` aten::ones" in result.stdout, result.stderr
+    assert result.stdout.isascii() and "\\" not in result.stdout

@@ -134,6 +134,19 @@ def test_opshell_test_sees_the_depth_of_a_hop(tmp_path):
     assert main(["test", str(script)]) == 1
 
 
+def test_opshell_test_masks_a_ranking_by_time(tmp_path, monkeypatch):
+    (tmp_path / "s.ops").write_text(
+        "import os, time\nbackend toy\nt = ones(1, device='toy')\n"
+        "fallback toy lambda op, x: time.sleep(0.02 * (op.name() == os.environ['SLOW'])) or x.clone()\n"
+        "coverage t.sin().cos()\ncoverage --json t.sin().cos()\nwhy --json t.sin()"
+    )
+    monkeypatch.setenv("SLOW", "aten::sin")
+    assert main(["test", "--update", str(tmp_path)]) == 0
+    monkeypatch.setenv("SLOW", "aten::cos")
+    assert main(["test", str(tmp_path)]) == 0
+    assert str(ROOT) not in (tmp_path / "s.out").read_text()
+
+
 def test_the_examples_print_what_is_recorded():
     result = opshell("test", ROOT / "examples")
     assert result.returncode == 0, result.stdout

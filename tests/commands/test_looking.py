@@ -134,3 +134,11 @@ def test_the_reference_has_every_command_as_the_registry_has_it():
 )
 def test_what_is_expected_while_typing(text, kind, prefix):
     assert expected_at(text)[1:3] == (kind, prefix)
+
+
+@pytest.mark.parametrize(("device", "key", "served_from"), [("meta", "Meta", "fallback"), ("xla", "XLA", None)])
+def test_why_names_the_key_without_a_kernel(device, key, served_from):
+    session = start("define f(Tensor x) -> Tensor\nimpl f Autograd lambda x: redispatch(x)")
+    why = as_json(session, f"why f(ones(1, device='{device}'))")
+    assert (why["key"], why["from"], why["fix"]) == (key, served_from, f"impl f {key} CALLABLE")
+    assert why["source"] is None or why["source"]["origin"] == "builtin"

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from support.shell import start
 from support.twinned import assert_same_as_torch, embedded_names
 
 from opshell import OpshellError
@@ -112,3 +113,27 @@ def test_guards_belong_to_one_thread(names):
 def test_a_tensor_of_another_session_is_refused(names):
     with pytest.raises(RuntimeError, match="another session"):
         names["ones"](1) + embedded_names()["ones"](1)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [
+        ("ones('a')", TypeError),
+        ("ones(2).relu(3)", TypeError),
+        ("ones(2).sum('a')", TypeError),
+        ("aten.relu(3)", RuntimeError),
+        ("aten.add('a')", RuntimeError),
+        ("Library('aten', 'IMPL').impl('relu.default', abs, 'CPU')", RuntimeError),
+    ],
+)
+def test_a_call_that_does_not_fit_raises_what_pytorch_does(call, kind):
+    with pytest.raises(kind):
+        start(call)
+
+
+def test_a_deep_copy_shares_its_ops():
+    assert start("import copy\nheld = [aten.relu, aten.relu.default]").run("copy.deepcopy(held) == held")
+
+
+def test_a_new_tensor_has_not_been_written_to():
+    assert start().run("[t._version for t in (zeros(1), ones(1), rand(1), arange(2), full([1], 2))]") == [0] * 5

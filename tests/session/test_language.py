@@ -157,6 +157,7 @@ def test_a_script_saved_on_windows_runs(tmp_path, encoding):
         ("x = 1; trace ones(1)", "a line of its own"),
         ("define f(Tensor x) -> Tensor; f", "a line of its own"),
         ("impl relu lambda self: self", "a key such as CPU"),
+        ("impl relu CPU: return self", "indented lines below"),
         ("impl relu Undefined lambda self: self", "Undefined takes no kernel"),
         ("table = 3\ntable", "write (table) for the variable"),
         ("raise ExceptionGroup('both', [ValueError('first'), TypeError('second')])", "TypeError: second"),
@@ -199,3 +200,8 @@ def test_an_op_tells_what_pytorchs_does():
         True,
         False,
     ]
+
+
+def test_run_takes_only_text(tmp_path):
+    with pytest.raises(TypeError, match="run_file"):
+        start().run(tmp_path)
