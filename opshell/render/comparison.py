@@ -17,7 +17,7 @@ from opshell.views import TraceComparison
 _MARKS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "error"), "changed": ("~", "mark")}
 _DEEPEST = 12
 _WIDEST_NAME = 56
-_LEAST_FOR_ORIGIN = 12
+_LEAST_FOR_ORIGIN = len("built-in")
 _MARGIN = 3 * TIME_WIDTH + 7
 
 

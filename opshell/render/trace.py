@@ -31,7 +31,7 @@ from opshell.views import TraceView
 
 _LONGEST_LINE = 240  # where there is no terminal to say
 _ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it
-_LEAST_FOR_ORIGIN = 12
+_LEAST_FOR_ORIGIN = len("built-in")
 _ROWS_MEASURED = 500
 _WIDEST_NAME = 56
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import CompleteEvent, get_common_complete_suffix
 from prompt_toolkit.enums import DEFAULT_BUFFER
-from prompt_toolkit.filters import Condition, has_focus, has_selection
+from prompt_toolkit.filters import Condition, has_completions, has_focus, has_selection
 from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyBindingsBase, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
@@ -57,6 +58,17 @@ def key_bindings() -> KeyBindingsBase:
         buffer.insert_text(":")
         if excess := excess_indent(buffer.document.text_before_cursor):
             buffer.insert_text(buffer.delete_before_cursor(buffer.document.cursor_position_col)[excess:])
+
+    @keys.add("tab", filter=~has_completions)
+    def complete(event: KeyPressEvent) -> None:
+        """At once: prompt_toolkit would complete in the background, after keys that were typed ahead."""
+        buffer = event.current_buffer
+        choices = list(buffer.completer.get_completions(buffer.document, CompleteEvent(completion_requested=True)))
+        if len(choices) == 1:
+            buffer.apply_completion(choices[0])
+        elif choices:
+            buffer.insert_text(get_common_complete_suffix(buffer.document, choices))
+            buffer.start_completion()
 
     @keys.add("tab", filter=_in_indent | _at_start_of_later_line)
     def indent(event: KeyPressEvent) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -18,6 +20,7 @@ from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.styles import Style
+from prompt_toolkit.utils import is_dumb_terminal
 
 from opshell.render.lines import Line, clip, text_of, wrap
 from opshell.render.theme import TERMINAL
@@ -75,7 +78,16 @@ class Prompt:
 
     def read(self) -> str:
         text, self._typed_ahead = self._typed_ahead, ""
+        self._start_on_a_fresh_line()
         return self._prompt.prompt(default=text, accept_default=bool(text) and enter_runs(text, ""))
+
+    def _start_on_a_fresh_line(self) -> None:
+        """The prompt would draw over output that did not end its line. A row of blanks wraps only after such output."""
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # the user's code may have closed the stream
+            sys.stdout.flush()
+        if not is_dumb_terminal():
+            self._output.write_raw(" " * self._output.get_size().columns + "\r")
+            self._output.erase_end_of_line()
 
     def type_ahead(self, text: str) -> None:
         self._typed_ahead = text

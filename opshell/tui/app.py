@@ -81,6 +81,7 @@ class WorkbenchApp(App[None]):
     def on_mount(self) -> None:
         self._undo_on_exit.enter_context(self.mailbox.as_standard_streams())
         self._undo_on_exit.enter_context(self.runner.waking_from_sleep())
+        self._undo_on_exit.enter_context(self.runner.taking_short_turns())
         self.session.output = self.mailbox
         self.mailbox.notice("Type commands or Python here. `help` lists the commands, and F1 the keys.")
         self._abandoned = recoverable(self.session)

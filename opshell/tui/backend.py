@@ -55,11 +55,16 @@ class BackendPane(Pane):
 
     def show(self, survey: Survey) -> None:
         self._survey, coverage = survey, survey.coverage
-        self.set_title(f"{survey.backend.name} ({survey.backend.key})" if survey.backend else "")
+        advice = "`coverage CALL` ranks what to write" if coverage and not self._needed else ""
+        self.set_title(f"{survey.backend.name} ({survey.backend.key})" if survey.backend else "", advice)
         self.bars.show(lambda width: _bars(coverage, width) if coverage else wrap([(_NO_BACKEND, "dim")], width))
-        self._to_write = sorted(coverage.to_write if coverage else (), key=lambda op: -self._needed[op])
+        self._to_write = sorted(coverage.to_write if coverage else (), key=self._urgency)
         self.next.fill(len(self._to_write))
         self._turn_to(self._page)
+
+    def _urgency(self, op: str) -> tuple[int, bool, bool]:
+        core = self._survey.coverage.core if self._survey.coverage else ()
+        return -self._needed[op], op not in core, "::_" in op
 
     def take_note(self, record: object) -> None:
         """Learn from what a command showed."""

@@ -38,14 +38,19 @@ class Keyboard:
         self._arrived.set()
 
     async def serve(self) -> None:
-        screen = None
+        screen, after_text = None, False
         while await self._arrived.wait():
             if self._app.screen is not screen:
                 screen = self._app.screen
                 await self._focus()
-            self._app.call_later(self._deliver, event := self._waiting.popleft())
-            if not (self._is_text(event) and self._waiting and self._is_text(self._waiting[0])):
-                await self._settled()
+            event = self._waiting.popleft()
+            is_text = self._is_text(event)
+            if after_text and not is_text:
+                await self._settle(passes=1)
+            self._app.call_later(self._deliver, event)
+            if not is_text:
+                await self._settle(_PASSES)
+            after_text = is_text
             if not self._waiting:
                 self._arrived.clear()
 
@@ -60,16 +65,17 @@ class Keyboard:
                 while self._app.focused is None:
                     await asyncio.sleep(0.01)
 
-    async def _settled(self) -> None:
-        await _caught_up(self._app)
-        for _ in range(_PASSES):
-            for node in (self._app.focused or self._app.screen).ancestors_with_self:
-                await _caught_up(node)
+    async def _settle(self, passes: int) -> None:
+        """Follow the messages from the focused widget up to the app. A widget that is being removed may not answer."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await _caught_up(self._app)
+                for _ in range(passes):
+                    for node in (self._app.focused or self._app.screen).ancestors_with_self:
+                        await _caught_up(node)
 
 
 async def _caught_up(node: MessagePump) -> None:
-    """A widget that is being removed may never answer."""
     done = asyncio.Event()
     if node.call_later(done.set):
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(done.wait(), _PATIENCE_SECONDS)
+        await done.wait()

@@ -7,6 +7,7 @@ import io
 import os
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,8 @@ from opshell.render.messages import Caution, Notice
 from opshell.render.progress import progress_line
 from opshell.workspace.output import Advance, ErrorReport
 
-_MOST_WAITING = 50_000  # more than the console keeps
+_MOST_WAITING = 2_000
+_LONGEST_WAIT_SECONDS = 1.0
 _MOST_BYTES_AT_ONCE = 1 << 20
 
 
@@ -25,17 +27,24 @@ class Mailbox:
     """A session's `Output`. Printed text is kept as `str`, and all else as a record."""
 
     def __init__(self) -> None:
-        self._items: deque[object] = deque(maxlen=_MOST_WAITING)
+        self._items: deque[object] = deque()
+        self._emptied = threading.Event()
         self._low_level: Callable[[], str] = str
         self.status: Line = []
 
     def take(self) -> list[object]:
         items = [self._items.popleft() for _ in range(len(self._items))]
+        self._emptied.set()
         stray = self._low_level()
         return [stray, *items] if stray else items
 
     def put(self, item: object) -> None:
+        """Code that prints without end waits for the screen, as it would for a terminal, and so lets it draw."""
         self._items.append(item)
+        if len(self._items) % _MOST_WAITING == 0 and threading.current_thread() is not threading.main_thread():
+            self._emptied.clear()
+            if self._items:
+                self._emptied.wait(_LONGEST_WAIT_SECONDS)
 
     def record(self, record: object, *, json: bool = False) -> None:
         self.put(json_text(record) + "\n" if json else record)

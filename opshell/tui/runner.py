@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 
 _STACK_BYTES = 64 * 1024 * 1024  # a runaway kernel must reach Python's recursion limit before the stack's end
 _NAP_SECONDS = 0.05
+_TURN_SECONDS = 0.001
 
 
 class Runner:
@@ -69,6 +71,16 @@ class Runner:
             self._interruptible = False
             with self._lock:  # an interrupt that is on its way lands here at the latest
                 pass
+
+    @contextmanager
+    def taking_short_turns(self) -> Iterator[None]:
+        """A key's way to the screen gives the interpreter up dozens of times, and waits out a turn each time."""
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(_TURN_SECONDS)
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(usual)
 
     @contextmanager
     def waking_from_sleep(self) -> Iterator[None]:

@@ -49,7 +49,7 @@ class TablePane(Pane):
         """Light a key. It gets a row of its own if it has none."""
         self._table, self._lit = table, key
         self.set_title(table.op if table else "")
-        self.heading.display = self.source.display = table is not None
+        self.set_class(table is None, "empty")
         if table is None:
             self._rows = []
             self.schema.show(lambda width: wrap([("Choose an op under Ops, or define one.", "dim")], width))

@@ -41,6 +41,7 @@ class Transcript(Lines, can_focus=False):
         self._drawn_width = 0
 
     def add(self, items: Iterable[object]) -> None:
+        self._follow_width()
         for is_printed, group in groupby(items, lambda item: isinstance(item, str)):
             if is_printed:
                 self._print("".join(map(str, group)))
@@ -61,6 +62,9 @@ class Transcript(Lines, can_focus=False):
         self.anchor()
 
     def on_resize(self) -> None:
+        self._follow_width()
+
+    def _follow_width(self) -> None:
         if self.room != self._drawn_width:
             self._drawn_width = self.room
             for index in range(-min(len(self._entries), _ENTRIES_REDRAWN), 0):
@@ -77,7 +81,7 @@ class Transcript(Lines, can_focus=False):
 
     def _drawn(self, item: object) -> _Entry:
         is_trace = isinstance(item, TraceView)
-        lines = _draw(item, self.room)
+        lines = _draw(item, self._drawn_width)
         kept = list(islice(lines, _MOST_LINES_A_TRACE if is_trace else _MOST_LINES_AN_ENTRY))
         if next(lines, None) is not None:
             kept.append([("… the Trace pane has all of it" if is_trace else "… and more", "dim")])

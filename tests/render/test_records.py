@@ -37,7 +37,7 @@ def test_the_compact_table_folds_like_keys_and_names_what_is_shadowed(session):
     lines = squeezed(plain(session.run("table f")))
     assert len(lines) < 10
     assert lines[-3:-1] == ["CPU CPU lambda at work.ops:3", "shadows CompositeExplicitAutograd: lambda at work.ops:2"]
-    assert any(line.startswith("Meta +") and "CompositeExplicitAutograd" in line for line in lines)
+    assert any(line.startswith("Meta and ") and "CompositeExplicitAutograd" in line for line in lines)
 
 
 def test_every_key_is_in_the_full_table_and_in_json(session):

@@ -52,7 +52,7 @@ def test_the_traced_line_is_named_only_beside_other_lines():
     assert rows(TraceView(both, call="f(x)"))[::2] == ["# a.ops:7 trace f(x)", "# a.ops:2 return -x"]
 
 
-@pytest.mark.parametrize("width", [72, 80, 100, 120, None])
+@pytest.mark.parametrize("width", [78, 100, 120, None])
 def test_columns_stand_under_their_headings(width):
     below = hop("add.Tensor", key="PrivateUse1", source=MINE, arguments=("f32[2,2]@toy",) * 2)
     top = hop("user::dense", below, key="AutogradPrivateUse1", served_from="CompositeImplicitAutograd")

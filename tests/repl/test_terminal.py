@@ -45,6 +45,8 @@ def test_an_op_is_defined_given_kernels_and_traced(repl):
 
 def test_blocks_may_bring_their_own_indent(repl):
     repl.run("def f():\r    a = 20\r    if a:\r        a += 1\r    return a * 2\r\rf()\r", "\n42")
+    repl.run("n = 0\nfor i in range(3):\n\tn += 1\n\tn += 1\nn += 100\n\nn\n", "\n106")
+    repl.run("print('open' * 2, end='')\r", "\nopenopen\n>>>")
 
 
 def test_tab_completes_commands_ops_keys_and_paths(repl, tmp_path):
@@ -56,9 +58,7 @@ def test_tab_completes_commands_ops_keys_and_paths(repl, tmp_path):
     repl.send(TAB)
     repl.wait_for("native_layer_norm_backward")
     repl.run(CTRL_C, "interrupted")
-    repl.send("load gree" + TAB)
-    repl.wait_for("load greeting.ops")
-    repl.run("\r", "hello hello")
+    repl.run("load gree" + TAB + "\r", "hello hello")
 
 
 def test_a_paste_waits_for_enter(repl):

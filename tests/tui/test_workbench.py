@@ -318,6 +318,47 @@ def test_in_a_real_terminal(flags, script, request):
     assert "os.write" in abandoned()[0].statements[-1]
 
 
+def test_keys_typed_ahead_arrive_in_order():
+    with Terminal("tui", rows=24) as terminal:
+        terminal.send("n = 0\nfor i in range(3):\n    n += 1\nn += 10\n\nprint('n is', n)\n")
+        terminal.wait_for("n is 13")
+        terminal.send("print(14\x7f2 * 111\x1b[D)\x1b[3~\r\x1bOQrelx\x7fu\r")
+        terminal.wait_for("Table · aten::relu ")
+        terminal.wait_for("│ 132 ")
+        terminal.send("\x1b[<0;9;22M\x1b[<0;9;22m")
+        terminal.wait_for("^r Search")
+        terminal.send("while True: print('spam' * 2)\r\rn = 0\r")
+        terminal.wait_for("1 waiting")
+        terminal.send("\x03")
+        terminal.wait_for("│ interrupted")
+        terminal.send("print('still', n)\r")
+        terminal.wait_for("still 13")
+        terminal.send("exit()\r")
+        assert terminal.exit_code() == 0
+
+
+@piloted
+async def test_panes_follow_a_resize_that_came_while_they_were_hidden(script):
+    async with workbench(script, (200, 60)) as user:
+        assert "arguments" in user.bench.trace.heading.text
+        await user.run("impl twice CPU lambda x: np.maximum(x + x, np.zeros_like(x)) + 0 * x")
+        await user.pilot.resize_terminal(80, 24)
+        await user.press("f5")
+        assert "impl twice CPU lambda x: np.maximum(x + x, np.zeros_like(x)) + 0 * x" in user.screen_text
+        await user.press("f4")
+        assert "arguments" not in user.bench.trace.heading.text
+
+
+@piloted
+async def test_without_a_backend_ops_are_marked_for_the_cpu():
+    async with workbench() as user:
+        await user.run("define bare(Tensor x) -> Tensor")
+        await user.press("f2")
+        assert "Ops · on cpu" in user.screen_text
+        assert user.bench.ops.list.text.startswith("○ user::bare(Tensor x) -> Tensor\n")
+        assert "\n● add.Tensor(" in user.bench.ops.list.text
+
+
 def test_without_a_terminal_it_says_so():
     result = subprocess.run([sys.executable, "-m", "opshell", "tui"], capture_output=True, text=True)
     assert (result.returncode, result.stderr.split("\n")[0]) == (2, "error: the workbench needs a terminal")
