@@ -7,18 +7,27 @@ from functools import partial
 from typing import Any
 
 from opshell.aten import variants
-from opshell.aten.layouts import elementwise_strides, with_contiguous_results
+from opshell.aten.layouts import (
+    elementwise_strides,
+    follows_channels,
+    meta_image_strides,
+    with_contiguous_results,
+    with_image_results,
+)
 from opshell.aten.rules import Rule, find_rule
 from opshell.catalogue import Catalogue, OpFacts
 from opshell.dispatch.kernels import source_of
 from opshell.dispatch.keys import BACKENDS
 from opshell.dispatch.operator import Kernel, Operator, Route, leaf
 from opshell.dispatch.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
+from opshell.errors import OpRuntimeError
 from opshell.records import Source
 from opshell.tensor.array_kernels import NUMPY_ERRORS, QUIET, as_arrays, as_refusal, built_in_array_kernel, tensors_in
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import contiguous_strides
 from opshell.tensor.runtime import runtime_of
+
+_UNTAGGED_ELEMENTWISE = ("aten::gelu", "aten::hardswish", "aten::_prelu_kernel")
 
 
 def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
@@ -65,9 +74,10 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
         if not rule.everywhere:
             return {"CPU": kernel, "Meta": kernel}
         return dict.fromkeys([composite_key] if composite_key in (IMPLICIT, EXPLICIT) else BACKENDS, kernel)
-    is_elementwise = "pointwise" in facts.tags
+    is_elementwise = "pointwise" in facts.tags or facts.name in _UNTAGGED_ELEMENTWISE
     keeps_layout = is_elementwise or facts.kind in ("inplace", "out")
     function = rule.function if keeps_layout else with_contiguous_results(rule.function)
+    function = with_image_results(function) if follows_channels(facts.name) else function
     kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], built_in_array_kernel(function, source))
     if rule.meta is not None:
         kernels["Meta"] = _meta_kernel(
@@ -84,7 +94,9 @@ def _composite_kernel(function: Callable[..., Any]) -> Kernel:
 
 def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Callable[..., Any] | None) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
-        runtime = runtime_of(op)
+        runtime, is_for_images = runtime_of(op), follows_channels(op.full_name)
+        # Other devices' kernels borrow the rule for the shapes of what they allocate.
+        wants_one_device = runtime.device_of(keys).is_meta and (elementwise or op.full_name == "aten::cat")
 
         def allocate(result: Any, values: tuple[Any, ...]) -> Any:
             if isinstance(result, list | tuple):
@@ -94,10 +106,16 @@ def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Ca
             if op.schema.is_mutable and (written := _owner(result, values)) is not None:
                 return written
             shape = result.shape
-            stride = elementwise_strides(elementwise, values, shape) if elementwise else contiguous_strides(shape)
+            if elementwise:
+                stride = elementwise_strides(elementwise, values, shape)
+            else:
+                stride = meta_image_strides(values, shape) if is_for_images else contiguous_strides(shape)
             return runtime.allocate(shape, stride, result.dtype, runtime.meta)
 
         def route(*values: Any) -> Any:
+            if wants_one_device and (strays := [t.device for t in tensors_in(values) if t.ndim and not t.is_meta]):
+                message = f"{op.full_name} got tensors on two devices, meta and {strays[0]}"
+                raise OpRuntimeError(message, hint='move them all with .to("meta")')
             try:
                 return QUIET.copy().run(lambda: allocate(shape_rule(*as_arrays(values)), values))
             except NUMPY_ERRORS as error:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opshell.commands.invocation import Invocation
-from opshell.errors import CommandError
+from opshell.errors import CommandError, Place
 from opshell.workspace import registering
 from opshell.workspace.state import Workspace
 
@@ -19,13 +21,19 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     workspace.on_undo(lambda: _bind(workspace, twin))
     with engine.recording_changes() as undos:
         try:
-            names["register_functional_op"](names["Library"](namespace, "FRAGMENT"), name, engine.handle(op))
+            _register(invocation.place, dict(names, namespace=namespace, name=name, op=engine.handle(op)))
         finally:
             for undo in undos:
                 workspace.on_undo(undo)
     _bind(workspace, twin)
     workspace.notice(f"defined {engine.schema(twin)}, which stands for {op} under functionalize")
     workspace.last_op = twin
+
+
+def _register(place: Place, names: dict[str, Any]) -> None:
+    """A library notes the line that called it, so the call is compiled as the command's own line."""
+    call = "register_functional_op(Library(namespace, 'FRAGMENT'), name, op)"
+    eval(compile("\n" * max(place.line - 1, 0) + call, place.file or "<functional>", "eval"), names)
 
 
 def _bind(workspace: Workspace, op: str) -> None:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from opshell.dispatch.dispatcher import Handle
 from opshell.dispatch.kernels import python_kernel
 from opshell.dispatch.library import Library, caller_source
 from opshell.dispatch.operator import Kernel, Operator, Route
-from opshell.dispatch.precedence import EXPLICIT
+from opshell.dispatch.precedence import EXPLICIT, IMPLICIT
 from opshell.dispatch.signature import holds_tensors
-from opshell.errors import OpRuntimeError, OpValueError, UnsupportedError
+from opshell.errors import OpRuntimeError, OpValueError, UnknownOpError, UnsupportedError
+from opshell.layers.autocast import casting_kernel
 from opshell.layers.autograd.custom import Function, autograd_kernel
-from opshell.layers.inplace_or_view import inplace_or_view
+from opshell.layers.backend_select import backend_select
+from opshell.layers.inplace_or_view import counting_writes
 from opshell.records import Via
-from opshell.schema import parse_schema
+from opshell.schema import Schema, parse_schema
 from opshell.tensor.array_kernels import tensors_in
+from opshell.tensor.dtypes import DType
 from opshell.tensor.runtime import Runtime
 
 
@@ -40,7 +44,12 @@ def register_fake(runtime: Runtime, op: Any, func: Function | None = None, /, *,
     """Give an op its Meta kernel, which makes empty results of the right shapes. Also a decorator."""
 
     def register(function: Function) -> Function:
-        name = runtime.operator(_name_of(op)).full_name
+        try:
+            name = runtime.operator(_name_of(op)).full_name
+        except UnknownOpError as error:
+            raise OpRuntimeError(error.message, hint=error.hint) from None
+        if IMPLICIT in runtime.kernels_of(name):
+            raise OpRuntimeError(f"{name} is an implicit composite: the ops that it calls give its shapes on Meta")
         _register(runtime, lib, name, "Meta", python_kernel(function, caller_source(function, Via("register_fake"))))
         return function
 
@@ -56,6 +65,7 @@ def custom_op(
     mutates_args: str | Iterable[str],
     device_types: str | Iterable[str] | None = None,
     schema: str | None = None,
+    tags: Sequence[Any] | None = None,
 ) -> Any:
     """Define `ns::name` from a function with type annotations. Also a decorator."""
     from opshell.layers.inferred_schema import infer_schema
@@ -63,7 +73,15 @@ def custom_op(
     def define(function: Function) -> CustomOp:
         if "::" not in name:
             raise OpValueError(f"a custom op's name needs a namespace: mine::{name}")
-        op = CustomOp(runtime, name + (schema or infer_schema(function, mutates_args)), function)
+        parsed = parse_schema(name + (schema or infer_schema(function, mutates_args)))
+        written = {argument.name for argument in parsed.arguments if argument.is_write}
+        if schema and mutates_args != "unknown" and written != set(mutates_args):
+            raise OpValueError(f"mutates_args must name what the schema writes: {', '.join(written) or 'nothing'}")
+        if any(argument.kwarg_only and holds_tensors(argument.type) for argument in parsed.arguments):
+            raise UnsupportedError("custom_op takes no keyword-only tensors", hint="move them before the *")
+        if device_types is not None and _is_factory(parsed) and not _takes_device(parsed):
+            raise OpValueError(f"{name} takes no tensor, so only an argument `device` could choose its kernel")
+        op = CustomOp(runtime, parsed, function, tags or ())
         op.register_kernel(device_types, function)
         return op
 
@@ -73,22 +91,24 @@ def custom_op(
 class CustomOp:
     """What `custom_op` returns: the op, with methods that give it more kernels."""
 
-    def __init__(self, runtime: Runtime, schema_text: str, function: Function) -> None:
-        schema = parse_schema(schema_text)
+    def __init__(self, runtime: Runtime, schema: Schema, function: Function, tags: Sequence[Any]) -> None:
+        self._qualname = schema.full_name
         self.__doc__, self.__wrapped__ = function.__doc__, function
         self._runtime = runtime
         self._handles: list[Handle] = []
         previous = runtime.find(schema.full_name)
         if previous is not None and "custom_op" in vars(previous):
             vars(previous)["custom_op"]._destroy()  # running the definition again replaces it
-        self._keep(runtime.define(schema, caller_source(function, Via("custom_op"))))
+        self._keep(runtime.define(schema, caller_source(function, Via("custom_op")), tags))
         self._opoverload = runtime.operator(schema.full_name)
         vars(self._opoverload)["custom_op"] = self
         source = caller_source(via=Via("custom_op"))._replace(label="custom_op")
         self._add("Autograd", autograd_kernel(self._no_backward, None, source))
         self._add("Meta", python_kernel(self._no_fake, source))
         if schema.is_mutable:
-            self._add("ADInplaceOrView", Kernel(inplace_or_view, source))
+            self._add("ADInplaceOrView", Kernel(counting_writes, source))
+        if _is_factory(schema) and _takes_device(schema):
+            self._add("BackendSelect", Kernel(backend_select, source))
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self._opoverload(*args, **named)
@@ -111,6 +131,14 @@ class CustomOp:
         source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
         self._add("Autograd", autograd_kernel(backward, setup_context, source))
 
+    def register_autocast(self, device_type: str, cast_inputs: DType) -> None:
+        """Under autocast, cast the floating point arguments to this dtype."""
+        key = self._runtime.device(device_type).autocast_key
+        if key is None:
+            raise OpValueError(f"PyTorch has no autocast key for the {device_type} device")
+        source = caller_source()._replace(label=f"casts to {cast_inputs}")
+        self._add(key, Kernel(partial(casting_kernel, cast_inputs), source))
+
     def _no_backward(self, *args: Any) -> None:
         raise OpRuntimeError(f"{self._opoverload.full_name} has no backward", hint="give it one with register_autograd")
 
@@ -132,6 +160,14 @@ class CustomOp:
 
     def __repr__(self) -> str:
         return f"<custom op {self._opoverload.schema}>"
+
+
+def _is_factory(schema: Schema) -> bool:
+    return not any(holds_tensors(argument.type) for argument in schema.arguments)
+
+
+def _takes_device(schema: Schema) -> bool:
+    return any(argument.name == "device" and "Device" in str(argument.type) for argument in schema.arguments)
 
 
 def _without_aliasing(kernel: Kernel) -> Kernel:

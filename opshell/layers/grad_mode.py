@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +12,40 @@ from opshell.dispatch.threads import KeyGuard
 from opshell.tensor.runtime import Runtime
 
 
+class Mode(KeyGuard):
+    """A guard that, as a generator function's decorator, holds whenever the generator runs."""
+
+    def __call__(self, function: Any) -> Any:
+        if not inspect.isgeneratorfunction(function):
+            return super().__call__(function)
+
+        @functools.wraps(function)
+        def guarded(*args: Any, **named: Any) -> Any:
+            generator = function(*args, **named)
+            resume, given = generator.send, None
+            while True:
+                try:
+                    with self._recreate_cm():
+                        item = resume(given)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, given = generator.send, (yield item)
+                except BaseException as error:
+                    resume, given = generator.throw, error
+
+        return guarded
+
+
 def no_grad(runtime: Runtime, function: Callable[..., Any] | None = None) -> Any:
     """Record no gradients. The key sets stay as they are."""
-    return runtime.no_grad()(function) if function else runtime.no_grad()
+    guard = Mode(runtime.local, exclude=NEEDS_GRAD)
+    return guard(function) if function else guard
 
 
 def enable_grad(runtime: Runtime, function: Callable[..., Any] | None = None) -> Any:
     """Record gradients again, inside `no_grad`."""
-    guard = KeyGuard(runtime.local, allow=NEEDS_GRAD)
+    guard = Mode(runtime.local, allow=NEEDS_GRAD)
     return guard(function) if function else guard
 
 
@@ -26,5 +54,5 @@ def inference_mode(runtime: Runtime, mode: bool | Callable[..., Any] = True) -> 
     if callable(mode):
         return inference_mode(runtime)(mode)
     if mode:
-        return KeyGuard(runtime.local, include=INFERENCE, drop=BITS["ADInplaceOrView"], exclude=AUTOGRAD | NEEDS_GRAD)
-    return KeyGuard(runtime.local, include=BITS["ADInplaceOrView"], drop=INFERENCE, allow=AUTOGRAD | NEEDS_GRAD)
+        return Mode(runtime.local, include=INFERENCE, drop=BITS["ADInplaceOrView"], exclude=AUTOGRAD | NEEDS_GRAD)
+    return Mode(runtime.local, include=BITS["ADInplaceOrView"], drop=INFERENCE, allow=AUTOGRAD | NEEDS_GRAD)

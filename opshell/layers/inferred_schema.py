@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
@@ -51,14 +52,15 @@ def _argument(parameter: inspect.Parameter, type_: str, index: int, mutated: set
         return f"{type_} {parameter.name}"
     if not (default is None or isinstance(default, int | float | str | DType)):
         raise OpValueError(f"the default of {parameter.name} must be None, a number, a string or a dtype")
-    return f"{type_} {parameter.name}={default!r}"
+    return f"{type_} {parameter.name}={json.dumps(default) if isinstance(default, str) else repr(default)}"
 
 
 def _returns(annotation: Any) -> str:
     if annotation is type(None):
         return "()"
     if typing.get_origin(annotation) is tuple:
-        return f"({', '.join(map(_type, typing.get_args(annotation)))})"
+        members = [_type(member) for member in typing.get_args(annotation)]
+        return f"(({members[0]}))" if len(members) == 1 else f"({', '.join(members)})"
     return _type(annotation)
 
 

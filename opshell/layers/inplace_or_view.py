@@ -19,6 +19,11 @@ def inplace_or_view(op: Operator, keys: int) -> Route:
     return leaf(route) if is_leaf(next_route) else route
 
 
+def counting_writes(op: Operator, keys: int) -> Route:
+    """A custom op's kernel, which leaves this key on: the writes that its body makes with ops count too."""
+    return _counting(op, keys, op.route(keys & below("ADInplaceOrView")))
+
+
 def _counting(op: Operator, keys: int, next_route: Route) -> Route:
     written = [index for index, argument in enumerate(op.schema.arguments) if argument.is_write]
 
@@ -43,15 +48,20 @@ def _tracking(op: Operator, keys: int, next_route: Route) -> Route:
         result = next_route(viewed, *rest)
         if not viewed._keys & _TRACKED:
             return result
+        base = viewed if viewed._base is None else viewed._base
         if not local.allowed & NEEDS_GRAD:
             ban = "it was made while gradients were off"
         else:
             ban = f"it is one of several that {op.full_name} returned" if type(result) is list else viewed._write_ban
-        for view in tensors_in(result):
+        counter = viewed._version_counter()
+        for view in (result,) if type(result) is type(viewed) else tensors_in(result):
             if view is not viewed:
-                view._counter = viewed._version_counter()
+                view._counter = counter
                 if follows_gradient:
-                    view._base, view._write_ban = viewed if viewed._base is None else viewed._base, ban
+                    view._base = base
+                    view._keys |= base._keys & NEEDS_GRAD  # also when gradients are off
+                    if ban:
+                        view._write_ban, view._made_at = ban, counter.value
         return result
 
     return route

@@ -41,7 +41,7 @@ def array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
 
         def finish(result: Any, values: Sequence[Any]) -> Any:
             try:
-                tensors = _as_tensors(runtime_of(op), device, result, list(tensors_in(values)), keep_views=True)
+                tensors = as_tensors(runtime_of(op), device, result, list(tensors_in(values)), keep_views=True)
             except OpTypeError as error:
                 raise OpRuntimeError(f"the kernel of {op.full_name} ({where(source)}): {error.message}") from None
             return _require_written_returns(op, source, values, check(_as_numbers(op, result, tensors)))
@@ -65,7 +65,7 @@ def built_in_array_kernel(function: Callable[..., Any], source: Source) -> Kerne
             for value, is_write in zip(values, written, strict=True):
                 if is_write and result is getattr(value, "_array", value):
                     return value
-            return _as_numbers(op, result, _as_tensors(runtime, device, result, list(tensors_in(values)), False))
+            return _as_numbers(op, result, as_tensors(runtime, device, result, list(tensors_in(values)), False))
 
         names |= {"kernel": function, "finish": finish, "quiet": QUIET.copy, "ERRORS": NUMPY_ERRORS}
         names["refusal"] = lambda error: as_refusal(op, error)
@@ -160,12 +160,12 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
-def _as_tensors(runtime: Runtime, device: Device, result: Any, inputs: list[Tensor], keep_views: bool) -> Any:
+def as_tensors(runtime: Runtime, device: Device, result: Any, inputs: list[Tensor], keep_views: bool) -> Any:
     if isinstance(result, list | tuple):
-        tensors = [_as_tensors(runtime, device, item, inputs, keep_views) for item in result]
+        tensors = [as_tensors(runtime, device, item, inputs, keep_views) for item in result]
         return tensors if isinstance(result, list) else tuple(tensors)
     if isinstance(result, dict):
-        return {name: _as_tensors(runtime, device, item, inputs, keep_views) for name, item in result.items()}
+        return {name: as_tensors(runtime, device, item, inputs, keep_views) for name, item in result.items()}
     if not isinstance(result, np.ndarray | np.generic):
         return result
     array = np.asarray(result)

@@ -22,6 +22,9 @@ class Device:
         """The keys of a tensor that a call with these keys creates."""
         return self.inference_keys if call_keys & key_bits.INFERENCE else self.keys
 
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 

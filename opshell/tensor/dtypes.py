@@ -59,6 +59,7 @@ complex64 = DType("complex64", 9, COMPLEX, 8)
 complex128 = DType("complex128", 10, COMPLEX, 16)
 
 BY_NAME = {value.name: value for value in list(globals().values()) if isinstance(value, DType)}
+OF_PYTHON_TYPE = {bool: bool_, int: int64, float: float64, complex: complex128}
 BY_NUMBER = {dtype.number: dtype for dtype in BY_NAME.values()}
 KNOWN: dict[NumpyType, DType] = {dtype.dtype: dtype for dtype in BY_NAME.values() if dtype is not bfloat16}
 

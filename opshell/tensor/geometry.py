@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opshell.errors import OpIndexError, OpRuntimeError
 from opshell.tensor.dtypes import MemoryFormat, channels_last, channels_last_3d
 
 Shape = tuple[int, ...]
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape: a tuple that can also count its elements."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(item) is tuple else item
 
 
 class Placement(NamedTuple):

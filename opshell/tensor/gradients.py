@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from opshell.dispatch.dispatcher import Handle
 from opshell.dispatch.keys import INFERENCE, NEEDS_GRAD
-from opshell.errors import OpRuntimeError
+from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.tensor.memory import TensorMemory
 
 if TYPE_CHECKING:
@@ -22,14 +22,37 @@ class VersionCounter:
 
 
 class TensorGradients(TensorMemory):
-    grad: Any = None
+    _grad: Any = None
     grad_fn: Node | None = None
     output_nr = 0
     _base: Any = None  # the tensor that this one is a view of, never a view itself
     _write_ban = ""  # why autograd could not follow a write to this view
+    _made_at = 0  # the version at which such a view was made
+    _after_accumulating: Sequence[Callable[[Any], None]] = ()
+    _retained_at: Edge | None = None  # where `retain_grad` listens
     _counter: VersionCounter | None = None
     _accumulator: Edge | None = None  # where a leaf's gradient goes
     _accumulated_for: object = None
+
+    @property
+    def grad(self) -> Any:
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is not None:
+            if not isinstance(grad, TensorMemory):
+                raise OpTypeError(f"a gradient is a tensor or None, not {type(grad).__name__}")
+            if grad is self:
+                raise OpRuntimeError("a tensor cannot be its own gradient")
+            for fact in ("shape", "dtype", "device"):
+                if (theirs := getattr(grad, fact)) != (mine := getattr(self, fact)):
+                    raise OpRuntimeError(f"the gradient's {fact} must be the tensor's, {mine}, and not {theirs}")
+        self._grad = grad
+
+    @grad.deleter
+    def grad(self) -> None:
+        self._grad = None
 
     @property
     def requires_grad(self) -> bool:
@@ -68,10 +91,14 @@ class TensorGradients(TensorMemory):
     @property
     def data(self) -> Self:
         """The same memory, with no history and a version counter of its own."""
-        return self._view(self.shape, self.stride())
+        return self._alias(self._keys & ~NEEDS_GRAD)
 
     @data.setter
     def data(self, new: TensorMemory) -> None:
+        if not isinstance(new, TensorMemory):
+            raise OpTypeError(f"a tensor's data is a tensor, not {type(new).__name__}")
+        if self.requires_grad and not (new.is_floating_point() or new.is_complex()):
+            raise OpRuntimeError(f"the data of a tensor that requires gradients cannot be {new.dtype}")
         if new.device is not self.device:
             raise OpRuntimeError(f"the data of a tensor on {self.device} cannot be on {new.device}")
         self._place(new.untyped_storage(), new.shape, new.stride(), new.storage_offset(), new._array.dtype)
@@ -82,43 +109,55 @@ class TensorGradients(TensorMemory):
         self.grad_fn = None
         return self.requires_grad_(False)
 
-    def backward(self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False) -> None:
-        """Add this tensor's gradient with respect to each leaf behind it to that leaf's `grad`."""
+    def backward(
+        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False, inputs: Any = None
+    ) -> None:
+        """Add this tensor's gradient with respect to each leaf behind it, or each of `inputs`, to that one's `grad`."""
         from opshell.tensor.backward import run_backward
 
-        run_backward(self, gradient, create_graph if retain_graph is None else retain_graph, create_graph)
+        run_backward(self, gradient, create_graph if retain_graph is None else retain_graph, create_graph, inputs)
 
     def register_hook(self, hook: Callable[[Any], Any]) -> Handle:
         """Call `hook(grad)` with this tensor's gradient. What it returns, unless None, replaces that."""
-        edge = self._edge()
-        if edge is None:
-            raise OpRuntimeError("this tensor does not require gradients, so none will reach it")
-        node, slot = edge
+        node, slot = self._required_edge()
         node.hooks = node.hooks or {}
-        hooks = node.hooks.setdefault(slot, [])
-        hooks.append(hook)
-        return Handle(lambda: hooks.remove(hook))
+        return _appended(node.hooks.setdefault(slot, []), hook)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Any], None]) -> Handle:
+        """Call `hook(leaf)` whenever this leaf's `grad` has been added to."""
+        if self._required_edge()[0] is self.grad_fn:
+            raise OpRuntimeError("only a leaf accumulates gradients", hint="use register_hook()")
+        return _appended(vars(self).setdefault("_after_accumulating", []), hook)
 
     def retain_grad(self) -> None:
         """Fill in `grad` although this tensor is no leaf."""
-        from opshell.tensor.backward import accumulate
+        node, slot = edge = self._required_edge()
+        if self.grad_fn is not None:
+            if self._retained_at is not None:
+                del self._retained_at[0].retainers[self._retained_at[1]]
+            node.retainers = {**node.retainers, slot: weakref.ref(self)}
+            self._retained_at = edge
 
-        reference = weakref.ref(self)
-
-        def keep(grad: Any) -> None:
-            if (tensor := reference()) is not None:
-                accumulate(tensor, grad)
-
-        if self.grad_fn is not None or not self.requires_grad:
-            self.register_hook(keep)
+    @property
+    def retains_grad(self) -> bool:
+        return self._retained_at is not None
 
     def _version_counter(self) -> VersionCounter:
         if self._counter is None:
             self._counter = VersionCounter()
         return self._counter
 
+    def _required_edge(self) -> Edge:
+        edge = self._edge()
+        if edge is None:
+            raise OpRuntimeError("this tensor does not require gradients", hint="make a leaf with requires_grad=True")
+        return edge
+
     def _edge(self) -> Edge | None:
         """Where this tensor's gradient goes."""
+        if self._write_ban and self._base.requires_grad and self._version != self._made_at:
+            message = f"this view's base was modified inplace, and autograd cannot follow that: {self._write_ban}"
+            raise OpRuntimeError(message, hint="take the view again after the write, or clone() it before")
         if self.grad_fn is not None:
             return self.grad_fn, self.output_nr
         if not self._keys & NEEDS_GRAD:
@@ -130,3 +169,8 @@ class TensorGradients(TensorMemory):
             node.hooks = self._accumulator[0].hooks if self._accumulator else None
             self._accumulator, self._accumulated_for = (node, 0), self._array
         return self._accumulator
+
+
+def _appended(hooks: list[Any], hook: Callable[[Any], Any]) -> Handle:
+    hooks.append(hook)
+    return Handle(lambda: hooks.remove(hook))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Self, overload
 
 from opshell.dispatch.keys import ALL_BACKENDS, BACKEND_BIT, BITS, NEEDS_GRAD
 from opshell.tensor import geometry
 from opshell.tensor.dtypes import Array, DType, Layout, MemoryFormat, NumpyType, dtype_of, strided
-from opshell.tensor.geometry import Shape
+from opshell.tensor.geometry import Shape, Size
 from opshell.tensor.storage import Storage, address_of
 
 if TYPE_CHECKING:
@@ -27,10 +28,11 @@ class TensorMemory:
     _strides: Shape | None = None
     _offset = 0
 
+    is_sparse = is_quantized = is_nested = False
+
     @property
     def shape(self) -> Shape:
-        shape: Shape = self._array.shape
-        return shape
+        return Size(self._array.shape)
 
     @property
     def ndim(self) -> int:
@@ -77,6 +79,18 @@ class TensorMemory:
     def numel(self) -> int:
         return self._array.size
 
+    ndimension = dim
+    nelement = numel
+
+    def get_device(self) -> int:
+        return -1 if self.device.index is None else self.device.index
+
+    def is_signed(self) -> bool:
+        return self.dtype.is_signed
+
+    def is_set_to(self, other: TensorMemory) -> bool:
+        return self.untyped_storage() is other.untyped_storage() and self._placement() == other._placement()
+
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
@@ -91,7 +105,7 @@ class TensorMemory:
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Shape | int:
-        return self.shape if dim is None else (self.shape or (1,))[geometry.wrap_dim(dim, self.ndim)]
+        return self.shape if dim is None else (self._array.shape or (1,))[geometry.wrap_dim(dim, self.ndim)]
 
     @overload
     def stride(self) -> Shape: ...
@@ -106,6 +120,8 @@ class TensorMemory:
         return self._offset
 
     def is_contiguous(self, memory_format: MemoryFormat | None = None) -> bool:
+        if memory_format is None and self._strides is None:
+            return self._array.flags.c_contiguous
         rank = {"channels_last": 4, "channels_last_3d": 5}.get(memory_format.name if memory_format else "")
         if rank not in (None, self.ndim):
             return False
@@ -121,7 +137,7 @@ class TensorMemory:
         return self._storage
 
     def _placement(self) -> geometry.Placement:
-        return geometry.Placement(self.shape, self.stride(), self._offset)
+        return geometry.Placement(self._array.shape, self.stride(), self._offset)
 
     def _place(
         self, storage: Storage, size: Sequence[int], stride: Sequence[int], offset: int, dtype: NumpyType | None = None
@@ -147,14 +163,20 @@ class TensorMemory:
 
     def _alias(self, keys: int) -> Self:
         """The same elements under other keys: on another device, or outside a layer."""
-        alias = self._view(self.shape, self.stride())
-        alias._keys = keys
-        return alias
+        alias = object.__new__(self._runtime.Tensor)
+        alias._array, alias._keys = self._array.view(), keys
+        alias._strides, alias._offset = self.stride(), self._offset
+        alias._storage = storage = self.untyped_storage()
+        storage.tensors[id(alias)] = alias
+        return alias  # type: ignore[return-value]
+
+
+_contiguous_strides = lru_cache(256)(geometry.contiguous_strides)
 
 
 def strides_of(array: Array) -> Shape:
     if array.flags.c_contiguous:  # numpy's strides for empty arrays and dimensions of size 1 are arbitrary
-        return geometry.contiguous_strides(array.shape)
+        return _contiguous_strides(array.shape)
     return tuple(abs(step) // array.itemsize for step in array.strides)
 
 

@@ -8,11 +8,15 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from opshell.dispatch.codegen import generate
 from opshell.dispatch.conversion import NUMBERS
 from opshell.dispatch.namespaces import choosing
 from opshell.dispatch.operator import Operator
 from opshell.dispatch.signature import MISSING
+from opshell.errors import OpRuntimeError
+from opshell.tensor.python_calls import call_again
 
 if TYPE_CHECKING:
     from opshell.tensor.runtime import Runtime
@@ -83,6 +87,8 @@ def _binary_operator(runtime: Runtime, name: str) -> Method:
     def general(self: Tensor, other: Any) -> Any:
         if with_number and (type(other) in NUMBERS or isinstance(other, numbers.Number)):
             return with_number(self, other)
+        if isinstance(other, np.ndarray | np.bool_):
+            other = runtime.tensor(other)
         return with_tensor(self, other) if hasattr(other, "_keys") else NotImplemented
 
     # Two tensors need no binding, so the commonest call of all goes straight to its route.
@@ -109,15 +115,19 @@ def _named_method(runtime: Runtime, name: str) -> Method:
     operators = [runtime.operator(overload) for overload in overloads if runtime.catalogue[overload].is_method]
     call = choosing(operators, exact_first=True)
     spreads_size = any(_takes_only_a_size(operator) for operator in operators)
+    keeps_one = name == "squeeze"  # it has an overload for one dimension
     fields = next((_result_names(op) for op in operators if len(op.schema.returns) > 1), ())
 
     def method(self: Tensor, /, *args: Any, **named: Any) -> Any:
-        if spreads_size and args and isinstance(args[0], numbers.Integral):
+        if spreads_size and len(args) > keeps_one and (type(args[0]) is int or hasattr(args[0], "__index__")):
             args = (list(args),)
         if "requires_grad" in named:
             wanted = named.pop("requires_grad")
-            return call(self, *args, **named).requires_grad_(wanted)
-        result = call(self, *args, **named)
+            return method(self, *args, **named).requires_grad_(wanted)
+        try:
+            result = call(self, *args, **named)
+        except OpRuntimeError as error:
+            result = call_again(error, operators, (self, *args), named)
         if type(result) is list:
             return tuple(result)
         return _result_type(name, fields)(*result) if fields and type(result) is tuple else result
@@ -131,7 +141,7 @@ def _takes_only_a_size(operator: Operator) -> bool:
     """Like `view`, which may be given `(2, 3)` for `([2, 3])`."""
     positional = [argument.type for argument in operator.schema.arguments[1:] if not argument.kwarg_only]
     is_list = len(positional) == 1 and positional[0].kind == "List"
-    return is_list and positional[0].elements[0].kind in ("int", "SymInt") and operator.schema.name != "aten::squeeze"
+    return is_list and positional[0].elements[0].kind in ("int", "SymInt")
 
 
 def _result_names(operator: Operator) -> tuple[str, ...]:

@@ -52,8 +52,8 @@ def _values_text(values: Array) -> str:
                 shown = shown[(slice(None),) * dim + (np.r_[:_EDGE, 0, -_EDGE:0],)]
     shown = shown.astype(compute_type(values.dtype))
     write = _element_writer(shown)
-    width = max(len(write(element)) for element in shown.flat)
-    return np.array2string(
+    width = max((len(write(element)) for element in shown[np.isfinite(shown)]), default=1)
+    text = np.array2string(
         shown,
         max_line_width=_WIDTH + values.ndim,
         separator=", ",
@@ -62,6 +62,7 @@ def _values_text(values: Array) -> str:
         threshold=0 if values.size > _MOST_ELEMENTS else _MOST_ELEMENTS,
         edgeitems=_EDGE,
     )
+    return text.replace(", ..., ", ",  ..., ")
 
 
 def _element_writer(values: Array) -> Callable[[Any], str]:

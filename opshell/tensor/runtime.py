@@ -11,12 +11,14 @@ import numpy as np
 
 from opshell.dispatch import keys as key_bits
 from opshell.dispatch.conversion import Conversions, Mismatch
-from opshell.dispatch.dispatcher import WATCHED, BuiltIns, Dispatcher
+from opshell.dispatch.dispatcher import BuiltIns, Dispatcher
 from opshell.dispatch.library import Library
 from opshell.dispatch.operator import Operator
 from opshell.dispatch.threads import KeyGuard
 from opshell.errors import NoKernelError, OpRuntimeError, OpTypeError, OpValueError
 from opshell.tensor import dtypes
+from opshell.tensor.copying import remember
+from opshell.tensor.data import array_from
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, DType, NumpyType, dtype_of
 from opshell.tensor.geometry import span
@@ -38,7 +40,7 @@ class Runtime(Dispatcher):
         self.Tensor: type[Tensor] = type("Tensor", (Tensor,), members)
         converters = {
             "Device": self._as_device,
-            "ScalarType": _as_dtype,
+            "ScalarType": self._as_dtype,
             "MemoryFormat": _as_format,
             "Layout": _as_layout,
         }
@@ -50,12 +52,15 @@ class Runtime(Dispatcher):
         self.devices = [Device(backend) for backend in key_bits.BACKENDS]
         self.cpu, self.meta = self.devices[0], self.devices[-1]
         self.autocast_dtypes = threading.local()  # by autocast key, a stack of the dtypes in force
+        self.autocast_cache = threading.local()  # the weights that were cast in a thread's open autocast blocks
         self._used = {self.cpu, self.meta}
         self._on_first_use = on_first_use
+        self.token = remember(self)
 
     @cached_property
     def random(self) -> np.random.Generator:
-        return np.random.default_rng()
+        with self.setting_up():
+            return np.random.default_rng()
 
     def find_device(self, name: str) -> Device | None:
         backend = key_bits.find_key(name)
@@ -114,18 +119,12 @@ class Runtime(Dispatcher):
         """A new tensor with a copy of the data: a number, nested lists, an array or a tensor."""
         if isinstance(data, Tensor):
             data, device = data._values(), device or data.device
-        if dtype is not None and not isinstance(dtype, DType):
-            raise OpTypeError(f"dtype must be one of the session's, such as float32, not {dtype!r}")
         try:
-            array = np.array(data)
-        except ValueError:
-            raise OpValueError("the data is ragged: lists at the same depth must have the same length") from None
-        found = dtype_of(array.dtype)
-        if dtype is None and found in _NARROWER and _is_plain_python(data):
-            dtype = _NARROWER[found]
-        with np.errstate(all="ignore"):
-            result = self.wrap(array.astype((dtype or found).dtype, copy=False), self.cpu)
-        if self.local.included & WATCHED:
+            wanted = None if dtype is None else self._as_dtype(dtype, True)
+        except Mismatch:
+            raise OpTypeError(f"dtype must be one of the session's, such as float32, not {dtype!r}") from None
+        result = self.wrap(array_from(data, wanted), self.cpu)
+        if self.graphs is not None and self.graphs.is_recording:
             with KeyGuard(self.local, exclude=key_bits.BITS["Functionalize"]):
                 result = self.aten.lift_fresh_copy.default(result)  # each run of a graph makes the tensor anew
         if self.local.included & key_bits.BITS["Functionalize"]:
@@ -154,27 +153,23 @@ class Runtime(Dispatcher):
             raise Mismatch
         return self.device(value)
 
+    def _as_dtype(self, value: Any, strict: bool) -> DType:
+        if isinstance(value, DType):
+            if "dtype" not in vars(value):
+                with self.setting_up():  # bfloat16 has a slow import behind it
+                    dtype_of(value.dtype)
+            return value
+        if isinstance(value, np.dtype):  # as kernels on arrays get it, and may hand on
+            return dtype_of(value)
+        if type(value) is type:
+            if value not in dtypes.OF_PYTHON_TYPE:
+                raise Mismatch(by_value=True)
+            return dtypes.OF_PYTHON_TYPE[value]
+        return _numbered(dtypes.BY_NUMBER, value, strict)  # type: ignore[no-any-return]
+
 
 def runtime_of(op: Operator) -> Runtime:
     return cast(Runtime, op.dispatcher)
-
-
-_NARROWER = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
-
-
-def _is_plain_python(data: Any) -> bool:
-    """Python's floats become float32, while numpy's keep their precision."""
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return not isinstance(data, np.ndarray | np.generic | Tensor)
-
-
-def _as_dtype(value: Any, strict: bool) -> DType:
-    if isinstance(value, DType):
-        return value
-    if isinstance(value, np.dtype):  # as kernels on arrays get it, and may hand on
-        return dtype_of(value)
-    return _numbered(dtypes.BY_NUMBER, value, strict)  # type: ignore[no-any-return]
 
 
 def _as_format(value: Any, strict: bool) -> Any:

@@ -55,13 +55,39 @@ def _new_bytes(nbytes: int) -> Array:
         raise out_of_memory(nbytes) from None
 
 
+class Sharers:
+    """The living tensors of a storage, by id. A WeakValueDictionary would double the cost of making a view."""
+
+    __slots__ = ("_limit", "_references")
+
+    def __init__(self) -> None:
+        self._references: dict[int, weakref.ref[TensorMemory]] = {}
+        self._limit = 16
+
+    def __setitem__(self, key: int, tensor: TensorMemory) -> None:
+        references = self._references
+        references[key] = weakref.ref(tensor)
+        if len(references) > self._limit:
+            for other, reference in list(references.items()):
+                if reference() is None:
+                    references.pop(other, None)
+            self._limit = 2 * len(references) + 16
+
+    def __delitem__(self, key: int) -> None:
+        del self._references[key]
+
+    def values(self) -> list[TensorMemory]:
+        tensors = (reference() for reference in list(self._references.values()))
+        return [tensor for tensor in tensors if tensor is not None]
+
+
 class Storage:
     """`buffer` is a flat array of bytes, or None on the meta device."""
 
     def __init__(self, buffer: Array | None, nbytes: int) -> None:
         self.buffer = buffer
         self._nbytes = nbytes
-        self.tensors: weakref.WeakValueDictionary[int, TensorMemory] = weakref.WeakValueDictionary()  # by id
+        self.tensors = Sharers()
 
     @classmethod
     def allocate(cls, nbytes: int, meta: bool) -> Storage:
@@ -79,6 +105,8 @@ class Storage:
     def nbytes(self) -> int:
         return self._nbytes
 
+    size = nbytes
+
     def data_ptr(self) -> int:
         return 0 if self.buffer is None or not self._nbytes else address_of(self.buffer)
 
@@ -86,6 +114,11 @@ class Storage:
         itemsize = dtype.itemsize
         if min((*size, *stride, offset)) < 0:
             raise OpRuntimeError(f"size {list(size)}, strides {list(stride)} and offset {offset} cannot be negative")
+        if self.buffer is not None and self._nbytes and 0 not in size:
+            try:  # numpy checks the bounds too, and faster
+                return np.ndarray(size, dtype, self.buffer, offset * itemsize, [step * itemsize for step in stride])
+            except (ValueError, TypeError, OverflowError):
+                pass
         needed = 0 if 0 in size else (offset + span(size, stride)) * itemsize
         if needed > self._nbytes:
             raise OpRuntimeError(
@@ -109,7 +142,7 @@ class Storage:
             old, self.buffer = self.buffer, _new_bytes(nbytes)
             self.buffer[: self._nbytes] = old
         self._nbytes = nbytes
-        for tensor in list(self.tensors.values()):
+        for tensor in self.tensors.values():
             tensor._place(self, tensor.shape, tensor.stride(), tensor._offset)
 
     def __repr__(self) -> str:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from opshell.dispatch.keys import NEEDS_GRAD
-from opshell.errors import OpRuntimeError, OpTypeError, UnsupportedError
-from opshell.tensor import dtypes, indexing
+from opshell.errors import OpRuntimeError, OpTypeError, OpValueError, UnsupportedError
+from opshell.tensor import copying, dtypes, indexing
 from opshell.tensor.dtypes import Array, DType, MemoryFormat
+from opshell.tensor.geometry import Size
 from opshell.tensor.gradients import TensorGradients
 
 
@@ -23,8 +24,21 @@ class Tensor(TensorGradients):
     __array_priority__ = 1000  # so that `np.float32(2) * x` asks the tensor
     __hash__ = object.__hash__
 
-    def __init__(self, *args: Any, **named: Any) -> None:
-        raise OpTypeError("Tensor is only a type", hint="make one with tensor(), zeros() or from_numpy()")
+    def __init__(self, *data_or_size: Any) -> None:
+        """The old way to a float32 tensor: `Tensor([1, 2])` holds the data, and `Tensor(2, 3)` has the size."""
+        vars(self).update(vars(self._runtime.tensor(0.0).new(*data_or_size)))
+        self.untyped_storage().tensors[id(self)] = self
+
+    def new(self, *data_or_size: Any) -> Any:
+        if len(data_or_size) == 1 and not isinstance(data_or_size[0], builtins.int | Size):
+            return self.new_tensor(data_or_size[0])
+        return self.new_empty(*data_or_size or (0,))
+
+    def new_tensor(
+        self, data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: builtins.bool = False
+    ) -> Tensor:
+        dtype, device = dtype or self.dtype, device or self.device
+        return self._runtime.tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
 
     def _values(self) -> Array:
         """The data, for Python to read. A device's is copied through the dispatcher, so its kernels have a say."""
@@ -49,6 +63,10 @@ class Tensor(TensorGradients):
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
+    def __array_wrap__(self, array: Array, context: object = None, return_scalar: builtins.bool = False) -> Tensor:
+        """`np.exp(x)` is a tensor."""
+        return self._runtime.from_numpy(np.asarray(array))
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)
 
@@ -63,11 +81,15 @@ class Tensor(TensorGradients):
             elif isinstance(value, builtins.bool):
                 named["copy" if "non_blocking" in named else "non_blocking"] = value
             else:
-                named["dtype" if isinstance(value, DType) else "device"] = value
+                named["dtype" if isinstance(value, DType | builtins.type) else "device"] = value
         to = self._runtime.aten.to
         overload = to.dtype if named.get("dtype") is not None and "device" not in named else to.dtype_layout
         result: Tensor = overload(self, **named)
         return result
+
+    def type(self, dtype: DType | None = None, non_blocking: builtins.bool = False) -> Any:
+        """`to(dtype)`; with no argument, the dtype's name."""
+        return self.dtype.name if dtype is None else self.to(dtype=dtype, non_blocking=non_blocking)
 
     def cpu(self) -> Tensor:
         return self if self.is_cpu else self.to("cpu")
@@ -87,6 +109,16 @@ class Tensor(TensorGradients):
 
     def where(self, condition: Tensor, other: Any) -> Any:
         return self._runtime.aten.where(condition, self, other)
+
+    def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
+        aten = self._runtime.aten
+        if not as_tuple:
+            return aten.nonzero.default(self)
+        return aten.nonzero.default(self if self.ndim else self.unsqueeze(0)).unbind(1)
+
+    @property
+    def H(self) -> Any:
+        return self.mH if self.ndim else self.conj()
 
     @property
     def T(self) -> Any:
@@ -132,20 +164,28 @@ class Tensor(TensorGradients):
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._runtime.aten.unbind.int(self) if len(self) else ())
 
+    def __reversed__(self) -> Any:
+        return self.flip(0) if self.ndim else self
+
     def __contains__(self, value: Any) -> builtins.bool:
         return builtins.bool((self == value).any())
 
     def __bool__(self) -> builtins.bool:
         return builtins.bool(self._runtime.aten.is_nonzero.default(self))
 
+    def _only_value(self) -> Any:
+        if self.numel() != 1:
+            raise OpValueError(f"a tensor of {self.numel()} elements is not one number", hint="tolist() gives them all")
+        return self.item()
+
     def __int__(self) -> builtins.int:
-        return builtins.int(self.item())
+        return builtins.int(self._only_value())
 
     def __float__(self) -> builtins.float:
-        return builtins.float(self.item())
+        return builtins.float(self._only_value())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._only_value())
 
     def __index__(self) -> builtins.int:
         if self.dtype.category > dtypes.INTEGRAL or self.numel() != 1:
@@ -164,8 +204,24 @@ class Tensor(TensorGradients):
     def __rfloordiv__(self, other: Any) -> Any:
         return self._runtime.aten.floor_divide.default(other, self)
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.detach().clone().requires_grad_(self.requires_grad)
+    def __rlshift__(self, other: Any) -> Any:
+        return self.new_tensor(other) << self
+
+    def __rrshift__(self, other: Any) -> Any:
+        return self.new_tensor(other) >> self
+
+    def __copy__(self) -> Tensor:
+        return self.data.requires_grad_(self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
+        return copying.deep_copy(self, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copying.pickled(self)
+
+    def _is_plain(self) -> builtins.bool:
+        """Whether its own array holds its values, as it does not inside `functionalize`."""
+        return builtins.type(self) is self._runtime.Tensor
 
     def __repr__(self) -> str:
         from opshell.tensor.printing import tensor_text
@@ -180,6 +236,9 @@ class Tensor(TensorGradients):
     float = _conversion(dtypes.float32)
     double = _conversion(dtypes.float64)
     byte = _conversion(dtypes.uint8)
+    char = _conversion(dtypes.int8)
+    cfloat = _conversion(dtypes.complex64)
+    cdouble = _conversion(dtypes.complex128)
     short = _conversion(dtypes.int16)
     int = _conversion(dtypes.int32)
     long = _conversion(dtypes.int64)

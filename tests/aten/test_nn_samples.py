@@ -16,7 +16,9 @@ FUNCTIONAL = """linear gelu silu mish elu selu celu leaky_relu hardtanh relu6 ha
     adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
     interpolate.nearest interpolate.linear interpolate.bilinear interpolate.trilinear pad embedding embedding_bag
     mse_loss l1_loss smooth_l1_loss huber_loss nll_loss cross_entropy binary_cross_entropy
-    binary_cross_entropy_with_logits kl_div cosine_similarity scaled_dot_product_attention dropout dropout2d pdist"""
+    binary_cross_entropy_with_logits kl_div cosine_similarity scaled_dot_product_attention dropout dropout2d pdist
+    pairwise_distance margin_ranking_loss hinge_embedding_loss cosine_embedding_loss triplet_margin_loss
+    poisson_nll_loss bilinear"""
 
 
 def random(*shape, dtype=torch.float64):

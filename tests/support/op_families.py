@@ -37,6 +37,7 @@ FAMILIES = {
         squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
         select_scatter slice_scatter diagonal_scatter as_strided_scatter
     """,
+    "rearranging": "hsplit vsplit dsplit kron rot90 nn.functional.pixel_shuffle nn.functional.pixel_unshuffle",
     "joining": """
         cat stack hstack vstack dstack repeat tile repeat_interleave flip fliplr flipud roll constant_pad_nd diff
         triu tril diag diag_embed

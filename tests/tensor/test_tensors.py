@@ -121,7 +121,7 @@ def test_printing(torch, expression):
 
 def test_a_large_tensor_prints_only_its_edges():
     text = outcome(embedded_names(), "repr(arange(10000).view(100, 100))")
-    assert text.splitlines()[0] == "tensor([[   0,    1,    2, ...,   97,   98,   99],"
+    assert text.splitlines()[0] == "tensor([[   0,    1,    2,  ...,   97,   98,   99],"
     assert len(text.splitlines()) == 7
 
 

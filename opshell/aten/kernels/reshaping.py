@@ -213,7 +213,17 @@ def stride(aten: Aten, self: Tensor, dim: int) -> int:
     return self.stride(dim)
 
 
-@composite("sym_numel")
+@composite("dim")
+def rank(aten: Aten, self: Tensor) -> int:
+    return self.ndim
+
+
+@composite("is_conj", "is_neg", "is_pinned")
+def never(aten: Aten, self: Tensor, *device: object) -> bool:
+    return False
+
+
+@composite("numel", "sym_numel")
 def numel(aten: Aten, self: Tensor) -> int:
     return self.numel()
 

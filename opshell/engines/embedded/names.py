@@ -14,9 +14,10 @@ from opshell.dispatch.kernels import fallthrough_kernel, redispatch
 from opshell.dispatch.keys import BITS
 from opshell.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, keys_below, parse_key, runtime_name
 from opshell.dispatch.threads import KeyGuard
-from opshell.errors import OpTypeError
+from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.schema import parse_schema
 from opshell.tensor import dtypes
+from opshell.tensor.python_calls import call_again
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
@@ -85,7 +86,15 @@ def _factory(runtime: Runtime, name: str, spreads_size: bool) -> Callable[..., T
     def factory(*args: Any, requires_grad: bool = False, **options: Any) -> Tensor:
         if spreads_size and args and not isinstance(args[0], list | tuple):
             args = (list(args),)
-        result: Tensor = getattr(runtime.aten, name)(*args, **options)
+        if options.get("out") is None:
+            options.pop("out", None)
+        try:
+            result: Tensor = getattr(runtime.aten, name)(*args, **options)
+        except OpRuntimeError as error:
+            overloads = [runtime.operator(each) for each in runtime.overloads(f"aten::{name}")]
+            result = call_again(error, overloads, args, options)
+        if "out" not in options:
+            result._counter = None  # as in PyTorch, filling a new tensor does not count as a write to it
         return result.requires_grad_() if requires_grad else result
 
     factory.__name__ = factory.__qualname__ = name
@@ -104,7 +113,8 @@ class _OnDemand:
 
     @cached_property
     def _target(self) -> Callable[..., Any]:
-        target: Callable[..., Any] = getattr(importlib.import_module(self._module), self.__name__)
+        with self._runtime.setting_up():
+            target: Callable[..., Any] = getattr(importlib.import_module(self._module), self.__name__)
         return target
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from opshell.engines.pytorch import private, tables
@@ -25,7 +26,16 @@ def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
         (mutable_op, "Functionalize", functionalize_kernel(schema, twin)),
     ):
         kernel.__dict__["via"] = Via("register_functional_op", op=schema.full_name)
-        lib.impl(op, kernel, key)
+        _library_for(op, lib).impl(op, kernel, key)
+
+
+def _library_for(op: Any, lib: Any) -> Any:
+    """A library registers only in its own namespace. One for another goes when `lib` does."""
+    if op.namespace == lib.ns:
+        return lib
+    other = torch.library.Library(op.namespace, "IMPL")
+    lib._registration_handles.append(SimpleNamespace(destroy=other._destroy))
+    return other
 
 
 def _without_backward(twin: Any) -> Any:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opshell.dispatch.keys import NEEDS_GRAD
 from opshell.dispatch.operator import Kernel, Operator, Route, excluding
-from opshell.errors import OpRuntimeError
+from opshell.dispatch.signature import holds_tensors
+from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.layers.autograd.formula_nodes import zeros_for_missing
 from opshell.layers.autograd.kernels import below_autograd
 from opshell.layers.autograd.recording import edge_of, is_differentiable, members
 from opshell.layers.autograd.saved import SavingNode, without_history
 from opshell.records import Source
+from opshell.schema import Argument
 from opshell.tensor.array_kernels import map_tensors, tensors_in
-from opshell.tensor.backward import Gradients
+from opshell.tensor.backward import Gradients, named
 from opshell.tensor.runtime import runtime_of
 from opshell.tensor.tensor import Tensor
 
@@ -32,6 +35,8 @@ class Context:
         self._materialize = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
+        if not all(tensor is None or isinstance(tensor, Tensor) for tensor in tensors):
+            raise OpTypeError("save_for_backward takes only tensors and None", hint="keep the rest as ctx.NAME = value")
         self.saved_tensors = tensors
 
     def mark_non_differentiable(self, *results: Tensor) -> None:
@@ -47,15 +52,28 @@ def autograd_kernel(backward: Function, setup_context: Function | None, source: 
         if not keys & NEEDS_GRAD:
             return next_route
         forward = excluding(op, NEEDS_GRAD, next_route)
-        return lambda *values: CustomNode(op, backward, values).record(forward, setup_context, values)
+        node_type = named(CustomNode, f"GeneratedBackwardFor_{str(op).replace('.', '_')}Backward")
+        setup = setup_context and _by_name(setup_context)
+        return lambda *values: node_type(op, backward, values).record(forward, setup, values)
 
     return Kernel(link, source)
 
 
+def _by_name(setup_context: Function) -> Function:
+    """PyTorch passes a `setup_context` its arguments by name. One that has other names gets them in this order."""
+    try:
+        takes_names = {"ctx", "inputs", "output"} <= set(inspect.signature(setup_context).parameters)
+    except (TypeError, ValueError):
+        takes_names = False
+    return setup_context if takes_names else lambda **given: setup_context(*given.values())
+
+
 class CustomNode(SavingNode):
+    shows_results = True
+
     def __init__(self, op: Operator, backward: Function, values: Sequence[Any]) -> None:
         edges = [[edge_of(item) for item in members(value)] for value in values]
-        super().__init__(f"GeneratedBackwardFor_{str(op).replace('.', '_')}", list(itertools.chain(*edges)))
+        super().__init__(type(self).__name__, list(itertools.chain(*edges)))
         self._op = op
         self._backward = backward
         self._counts = [len(each) if type(value) is list else None for each, value in zip(edges, values, strict=True)]
@@ -65,6 +83,9 @@ class CustomNode(SavingNode):
         ]
         self._context = Context(tuple(needs[: op.signature.positional]))
         self._result_slots: list[Any] = []  # for each return its slot, a list of slots, or None
+        self._required = op.signature.positional  # how many gradients the backward must return
+        while self._required and _is_default(op.schema.arguments[self._required - 1], values[self._required - 1]):
+            self._required -= 1
 
     def record(self, forward: Route, setup_context: Function | None, values: Sequence[Any]) -> Any:
         op, context = self._op, self._context
@@ -73,9 +94,10 @@ class CustomNode(SavingNode):
             lambda tensor: without_history(tensor) if id(tensor) in inputs else tensor, forward(*values)
         )
         if setup_context is not None:
-            args, named = op.signature.split(values)
+            args, keywords = op.signature.split(values)
+            keyword_only = {"keyword_only_inputs": keywords} if keywords else {}
             with runtime_of(op).no_grad():
-                setup_context(context, tuple(args), *([named] if named else []), result)
+                setup_context(ctx=context, inputs=tuple(args), **keyword_only, output=result)
         for returned in [result] if len(op.schema.returns) == 1 else result or ():
             slots = [self._adopt(item) for item in members(returned)]
             self._result_slots.append(slots if type(returned) is list else slots[0])
@@ -84,12 +106,17 @@ class CustomNode(SavingNode):
         return result
 
     def _adopt(self, result: Any) -> int | None:
-        if not isinstance(result, Tensor) or not is_differentiable(result):
+        if not isinstance(result, Tensor):
             return None
-        if any(result is constant for constant in self._context._constants):
-            return None
-        self.adopt(result)
-        return result.output_nr
+        if is_differentiable(result) and all(result is not constant for constant in self._context._constants):
+            self.adopt(result)
+        else:
+            self.add_slot(result)  # no gradient will come, so the backward gets zeros
+        return len(self.slots) - 1
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return tuple(self.unpack())
 
     def apply(self, grads: Gradients) -> Gradients:
         context = self._context
@@ -99,7 +126,7 @@ class CustomNode(SavingNode):
         def pick(slot: Any) -> Any:
             return list(map(pick, slot)) if type(slot) is list else None if slot is None else grads[slot]
 
-        context.saved_tensors = tuple(self.unpack())
+        context.saved_tensors = self.saved_tensors
         try:
             return self._flattened(self._backward(context, *map(pick, self._result_slots)))
         finally:
@@ -108,14 +135,24 @@ class CustomNode(SavingNode):
     def _flattened(self, returned: Any) -> list[Any]:
         expected = self._op.signature.positional
         given = list(returned) if isinstance(returned, tuple) else [returned]
-        if len(given) < expected or any(extra is not None for extra in given[expected:]):
+        if len(given) < self._required or any(extra is not None for extra in given[expected:]):
             raise OpRuntimeError(
                 f"the backward of {self._op.full_name} returned {len(given)} gradients for {expected} arguments",
                 hint="return one for each argument that is not keyword-only, None where there is none",
             )
         flat: list[Any] = []
-        for grad, count in zip(given, self._counts, strict=False):
+        for grad, count, argument in zip(given, self._counts, self._op.schema.arguments, strict=False):
+            if isinstance(grad, Tensor) and not holds_tensors(argument.type):
+                message = f"the backward of {self._op.full_name} gave a gradient for '{argument.name}', no tensor"
+                raise OpRuntimeError(message, hint="return None in its place")
             if count is not None and grad is not None and (not isinstance(grad, list | tuple) or len(grad) != count):
                 raise OpRuntimeError(f"the backward of {self._op.full_name} must give a list of {count} for a list")
             flat += [grad] if count is None else [None] * count if grad is None else grad
         return flat
+
+
+def _is_default(argument: Argument, value: Any) -> bool:
+    """PyTorch leaves such trailing arguments out of a call, and so wants no gradient for them."""
+    if argument.default_text is None or any(True for _ in tensors_in(value)):
+        return False
+    return bool(value == argument.default_value)

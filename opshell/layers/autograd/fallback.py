@@ -43,8 +43,8 @@ def warning_route(op: Operator, next_route: Route) -> Route:
             if not is_differentiable(result) or result.is_inference():
                 return result
             if any(result is tensor for tensor in written):
-                if result.grad_fn is not None or not result.requires_grad:
-                    node.adopt(result)
+                if result.grad_fn is not None:  # its history stays, with or without the write
+                    result.register_hook(node.warn)
             elif any(result is tensor for tensor in inputs):
                 # The kernel handed an argument back. Its own history must stay as it is.
                 return mark(

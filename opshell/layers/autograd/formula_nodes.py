@@ -10,7 +10,7 @@ from typing import Any
 from opshell.aten.formulas import Formula
 from opshell.dispatch.operator import Operator
 from opshell.layers.autograd.saved import SavingNode
-from opshell.tensor.backward import Edge, Gradients, Node
+from opshell.tensor.backward import Edge, Gradients, Node, named
 from opshell.tensor.runtime import Runtime, runtime_of
 from opshell.tensor.tensor import Tensor
 
@@ -23,6 +23,27 @@ _FACTS: dict[str, Fetch] = {
     "layout": lambda tensor: tensor._placement(),
 }
 
+# PyTorch numbers the nodes of a name's overloads. These are the ones that are not number 0.
+_NUMBERED = (
+    """add.Scalar acosh_ asinh_ atanh_ as_strided_ clamp clamp_min.Tensor clamp_max.Tensor copysign.Scalar div.Scalar
+    fill.Tensor fmod.Tensor index_fill.int_Tensor lerp.Tensor xlogy.Scalar_Self masked_fill.Tensor max mean.dim
+    median.dim min mul.Scalar norm.ScalarOpt_dim pow.Tensor_Tensor prod.dim_int remainder.Tensor round.decimals
+    scatter.value sort.stable squeeze.dim sub.Scalar rsub.Scalar sum.dim_IntList t_ unsqueeze_ elu_ celu_ leaky_relu_
+    threshold_""",
+    "div.Tensor_mode fill_.Scalar xlogy.Scalar_Other norm.ScalarOpt_dtype pow.Scalar squeeze.dims",
+    "div.Scalar_mode fill_.Tensor norm.ScalarOpt_dim_dtype squeeze_",
+    "squeeze_.dim",
+    "squeeze_.dims",
+)
+_NODE_NUMBERS = {name: number for number, names in enumerate(_NUMBERED, 1) for name in names.split()}
+_OTHER_LABELS = {
+    "copy_": "CopyBackwards",
+    "pow_.Scalar": "PowBackward0",
+    "pow_.Tensor": "PowBackward1",
+    "nll_loss_forward": "NllLossBackward0",
+    "nll_loss2d_forward": "NllLoss2DBackward0",
+}
+
 
 class Plan:
     """What an op must save, and which formulas it will run, when just these of its inputs need a gradient."""
@@ -30,7 +51,8 @@ class Plan:
     def __init__(
         self, op: Operator, formulas: Sequence[Formula], inputs: Sequence[str], needed: Sequence[bool]
     ) -> None:
-        self.label = op.schema.name.partition("::")[2].title().replace("_", "") + "Backward0"
+        self.label = _label(op)
+        self.node_type = named(FormulaNode, self.label)
         self.runtime = runtime_of(op)
         self.inputs = inputs
         self.needed = set(itertools.compress(inputs, needed))
@@ -41,9 +63,20 @@ class Plan:
         of_arguments = [name for name in asked if name not in of_results]
         self.names = of_arguments + of_results
         self.kept_arguments = [arguments.index(name) for name in of_arguments if name in arguments]
+        # A number that stands for a tensor is freed after backward as a tensor is.
+        self.holds_tensors = any(op.schema.arguments[index].type.kind == "Tensor" for index in self.kept_arguments)
         self.from_arguments = [_fetch(name, dict(zip(arguments, itertools.count()))) for name in of_arguments]
         places = {"result": 0} | {f"result{index}": index + 1 for index in range(len(op.schema.returns))}
         self.from_results = [_fetch(name, places) for name in of_results]  # of the result, followed by its parts
+
+
+def _label(op: Operator) -> str:
+    name = op.full_name.partition("::")[2]
+    if name in _OTHER_LABELS:
+        return _OTHER_LABELS[name]
+    base, dot, overload = name.partition(".")
+    number = _NODE_NUMBERS.get(name, _NODE_NUMBERS.get(base.removesuffix("_") + dot + overload, 0))
+    return f"{base.title().replace('_', '')}Backward{number}"
 
 
 def _fetch(name: str, places: dict[str, int]) -> Fetch:
@@ -68,6 +101,7 @@ class FormulaNode(SavingNode):
     def __init__(self, plan: Plan, edges: Sequence[Edge | None]) -> None:
         Node.__init__(self, plan.label, edges)
         self._plan = plan
+        self.holds_tensors = plan.holds_tensors
 
     def apply(self, grads: Gradients) -> Gradients:
         plan = self._plan

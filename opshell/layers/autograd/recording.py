@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from opshell.aten.formulas import Formula, all_formulas
+from opshell.aten.rules import find_rule
 from opshell.dispatch.codegen import as_tuple, generate, parameters
 from opshell.dispatch.operator import Operator, Route
 from opshell.dispatch.signature import holds_tensors, is_tensor
@@ -37,6 +39,8 @@ def recording_route(op: Operator, next_route: Route) -> Route:
         return _refusing(f"{op.full_name} has an out= argument, and such ops cannot be differentiated")
     if op.schema.name in ("aten::resize_", "aten::resize_as_", "aten::set_"):
         return _refusing(f"{op.full_name} cannot be used on a tensor that requires gradients")
+    if op.full_name.startswith("aten::_foreach_") and (rule := find_rule(op.full_name)) is not None:
+        return partial(rule.function, runtime_of(op).aten)  # its calls are recorded one by one
     recording = _Recording(op, next_route)
     return recording.generated_route() if recording.is_plain else recording.route
 
@@ -82,7 +86,7 @@ class _Recording:
         plan = self._plan(tuple(map(any, edges)))
         if not plan.needed:
             return self._next_route(*values)
-        node = FormulaNode(plan, list(itertools.chain(*edges)))
+        node = plan.node_type(plan, list(itertools.chain(*edges)))
         node.list_lengths = [len(values[index]) if type(values[index]) is list else None for index in self._inputs]
         before = self._before_write(plan, values) if self._in_place else values
         saved = [node.pack(fetch(before)) for fetch in plan.from_arguments]
@@ -103,7 +107,7 @@ class _Recording:
             "    plan = plans.get(needed) or make_plan(needed)",
             f"    result = next_route({', '.join(values)})",
             "    if plan.needed and is_differentiable(result):",
-            f"        node = FormulaNode(plan, {as_tuple([f'e{i}' for i in self._inputs])})",
+            f"        node = plan.node_type(plan, {as_tuple([f'e{i}' for i in self._inputs])})",
             "        node.adopt(result)",
             "        node.saved = saved = []",
             "        for fetch in plan.from_arguments:",
@@ -113,7 +117,7 @@ class _Recording:
             "    return result",
         ]
         names = {"T": runtime_of(self._op).Tensor, "plans": self._plans, "make_plan": self._plan, "edge_of": edge_of}
-        names |= {"next_route": self._next_route, "FormulaNode": FormulaNode, "is_differentiable": is_differentiable}
+        names |= {"next_route": self._next_route, "is_differentiable": is_differentiable}
         return generate(lines, names)
 
     def _before_write(self, plan: Plan, values: Sequence[Any]) -> Sequence[Any]:
@@ -121,10 +125,9 @@ class _Recording:
         target = values[0]
         for tensor in tensors_in(target):
             require_writable(self._op, tensor)
-        if all(values[index] is not target for index in plan.kept_arguments):
+        if 0 not in plan.kept_arguments:
             return values
-        clone = map_tensors(lambda tensor: tensor.clone(), target)
-        return [clone if value is target else value for value in values]
+        return [map_tensors(lambda tensor: tensor.clone(), target), *values[1:]]
 
     def _adopt(self, node: FormulaNode, outputs: list[Any]) -> None:
         candidates = enumerate(outputs if self._all_results else outputs[:1])

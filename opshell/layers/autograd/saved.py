@@ -16,12 +16,13 @@ class SavingNode(Node):
     """A node that needs values of the forward pass."""
 
     saved: Sequence[Any] | None = ()
-    _holds_tensors = False
+    holds_tensors = False
+    shows_results = False  # whether saved results have their history even when gradients are off
 
     def pack(self, value: Any) -> Any:
         """A value for `saved`, with tensors at any depth."""
         if isinstance(value, Tensor):
-            self._holds_tensors = True
+            self.holds_tensors = True
             return _SavedTensor(value, self)
         return type(value)(map(self.pack, value)) if type(value) in (list, tuple) else value
 
@@ -39,7 +40,7 @@ class SavingNode(Node):
         return type(value)(map(self._unpacked, value)) if type(value) in (list, tuple) else value
 
     def release(self) -> None:
-        if self._holds_tensors:
+        if self.holds_tensors:
             self.saved = None
 
 
@@ -54,7 +55,7 @@ class _SavedTensor:
         self._slot = tensor.output_nr if tensor.grad_fn is node else None
         self._tensor = tensor if self._slot is None else without_history(tensor)
 
-    def unpack(self, node: Node) -> Tensor:
+    def unpack(self, node: SavingNode) -> Tensor:
         tensor = self._tensor
         if tensor._version != self._version:
             raise OpRuntimeError(
@@ -62,7 +63,7 @@ class _SavedTensor:
                 f"saved at version {self._version}, but an inplace operation has modified it to {tensor._version}",
                 hint="write to a clone(), or use the op's functional form",
             )
-        if self._slot is not None and tensor._runtime.local.allowed & NEEDS_GRAD:
+        if self._slot is not None and (node.shows_results or tensor._runtime.local.allowed & NEEDS_GRAD):
             tensor = without_history(tensor)
             tensor.grad_fn, tensor.output_nr = node, self._slot
             tensor._keys |= NEEDS_GRAD

@@ -34,10 +34,10 @@ def record_write(tensor: Tensor, node: Node) -> None:
         CopySlices(node, base, tensor).adopt(base)
     if base._storage is None:
         return
-    others: list[Any] = list(base._storage.tensors.values())
+    others: list[Any] = base._storage.tensors.values()
     for view in others:
         if view._base is base and view.dtype is base.dtype:
-            ViewOfBase(base, view).adopt(view)
+            AsStridedBackward0(base, view).adopt(view)
 
 
 class CopySlices(Node):
@@ -64,7 +64,7 @@ class CopySlices(Node):
         self._write.release()
 
 
-class ViewOfBase(Node):
+class AsStridedBackward0(Node):
     """A view whose base has a new history, so that the op that made it no longer counts."""
 
     def __init__(self, base: Tensor, view: Tensor) -> None:

@@ -23,7 +23,7 @@ from opshell.layers.foreign.outputs import map_arrays, new_returns
 from opshell.layers.foreign.pointers import Pointer, as_c_value, is_c_function
 from opshell.layers.foreign.staging import Needs, Staging
 from opshell.schema import Argument
-from opshell.tensor.array_kernels import _as_tensors, as_arrays, tensors_in
+from opshell.tensor.array_kernels import as_arrays, as_tensors, tensors_in
 from opshell.tensor.dtypes import Array, DType, dtype_of
 from opshell.tensor.runtime import Runtime, runtime_of
 
@@ -124,7 +124,7 @@ class ForeignKernel:
         given = op.signature.place(args, named)
         new = self._compute(op, as_arrays(given), Staging(runtime, device, self._needs, op.full_name))
         if tensors := list(tensors_in(given)):
-            new = _as_tensors(runtime, device, new, tensors, keep_views=True)
+            new = as_tensors(runtime, device, new, tensors, keep_views=True)
         elif not _has_arrays(given):  # either kind of kernel may return Tensors
             new = map_arrays(lambda array: runtime.wrap(array, device), new)
         remaining = iter(new)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from opshell.aten.variants import variant_route
@@ -10,11 +9,12 @@ from opshell.dispatch.keys import highest_backend
 from opshell.dispatch.operator import Operator, Route
 from opshell.dispatch.precedence import IMPLICIT
 from opshell.errors import OpRuntimeError, UnsupportedError
+from opshell.layers.functionalize.overlaps import minding_overlaps, written
 from opshell.layers.functionalize.tensors import FunctionalTensor, Root, on_plain_tensors, unwrap, wrap
 from opshell.layers.functionalize.twin_kernels import why_no_twin
 from opshell.layers.functionalize.twins import derive_on_first_use
 from opshell.layers.functionalize.views import Step
-from opshell.tensor.array_kernels import map_tensors, tensors_in
+from opshell.tensor.array_kernels import map_tensors
 from opshell.tensor.runtime import Runtime, runtime_of
 from opshell.tensor.tensor import Tensor
 
@@ -26,7 +26,7 @@ def functional_route(op: Operator, keys: int) -> Route:
     if op.schema.is_mutable and op.full_name not in runtime_of(op).catalogue and why_no_twin(op.schema) is None:
         return lambda *values: derive_on_first_use(op).route(keys)(*values)
     if op.schema.is_mutable:
-        route = _writing(op, keys)
+        route = minding_overlaps(op, _writing(op, keys))
     else:
         route = _viewing(op) if op.is_view and op.full_name != "aten::lift_fresh" else _computing(op)
 
@@ -69,16 +69,11 @@ def _writing(op: Operator, keys: int) -> Route:
 
     def route(*values: Any) -> Any:
         # A tensor from outside the program is nobody's to write back later, so it is written now.
-        if not any(isinstance(tensor, FunctionalTensor) for tensor in _written(op, values)):
+        if not any(isinstance(tensor, FunctionalTensor) for tensor in written(op, values)):
             return op.dispatch(unwrap(values))
         return functional(*values)
 
     return route
-
-
-def _written(op: Operator, values: Sequence[Any]) -> list[Tensor]:
-    pairs = zip(op.schema.arguments, values, strict=True)
-    return [tensor for argument, value in pairs if argument.is_write for tensor in tensors_in(value)]
 
 
 def _store(runtime: Runtime, target: Tensor, value: Tensor) -> None:
@@ -97,7 +92,7 @@ def _writing_to_clones(op: Operator) -> Route:
     """For an op that has no functional form and can be given none."""
 
     def route(*values: Any) -> Any:
-        targets = {id(tensor): tensor for tensor in _written(op, values)}
+        targets = {id(tensor): tensor for tensor in written(op, values)}
         clones = {key: unwrap(tensor).clone() for key, tensor in targets.items()}
         result = op.dispatch(map_tensors(lambda t: clones[id(t)] if id(t) in clones else unwrap(t), values))
         for key, clone in clones.items():
@@ -108,8 +103,15 @@ def _writing_to_clones(op: Operator) -> Route:
     return route
 
 
+def _sharing(target: FunctionalTensor, source: Tensor) -> Tensor:
+    source = source if isinstance(source, FunctionalTensor) else wrap(source)
+    return target.show(source.read(), source.root, source.steps)
+
+
 def _moving(op: Operator, view: Operator | None) -> Route:
     """An op such as `t_`, which changes only which elements a tensor shows."""
+    if op.full_name == "aten::set_.source_Tensor":
+        return _sharing
     if view is None or not view.is_view:
         if op.schema.name not in ("aten::resize_", "aten::resize_as_"):
             raise UnsupportedError(f"functionalize cannot follow {op.full_name}")

@@ -58,11 +58,19 @@ class FunctionalTensor(Tensor):
         self.root.value = laid_out_as(self.root.value, value)
         self.root.generation += 1
 
-    def _replay(self, steps: tuple[Step, ...]) -> list[Tensor]:
-        chain = [self.root.value]
+    def within(self, value: Tensor) -> Tensor:
+        """This view of another value for its root."""
+        return self._replay(self.steps, value)[-1]
+
+    def _replay(self, steps: tuple[Step, ...], start: Tensor | None = None) -> list[Tensor]:
+        chain = [self.root.value if start is None else start]
         for step in steps:
             chain.append(step.apply(chain[-1]))
         return chain
+
+    @property  # type: ignore[misc]
+    def data(self) -> Any:
+        return self.detach()
 
     def _values(self) -> Array:
         with on_plain_tensors(self._runtime):
@@ -80,6 +88,6 @@ def unwrap(value: Any) -> Any:
 
 def _functional_type(session_type: Any) -> type[FunctionalTensor]:
     if "_functional" not in vars(session_type):
-        session_type._functional = type("FunctionalTensor", (session_type, FunctionalTensor), {})
+        session_type._functional = type("Tensor", (session_type, FunctionalTensor), {})
     functional_type: type[FunctionalTensor] = session_type._functional
     return functional_type

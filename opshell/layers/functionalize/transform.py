@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.dispatch.threads import KeyGuard
-from opshell.errors import OpTypeError
+from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.layers.functionalize.tensors import (
     FUNCTIONALIZE,
     TRACKING,
@@ -19,14 +19,17 @@ from opshell.layers.functionalize.tensors import (
 )
 from opshell.layers.functionalize.views import Step
 from opshell.tensor.array_kernels import map_tensors, tensors_in
+from opshell.tensor.dtypes import contiguous_format
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
 
-def functionalize(runtime: Runtime, function: Callable[..., Any]) -> Callable[..., Any]:
+def functionalize(runtime: Runtime, function: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
     """The function without mutation: a write makes a new tensor, and written inputs are copied back at the end."""
     if not callable(function):
         raise OpTypeError(f"functionalize takes a function, not {type(function).__name__}")
+    if remove not in ("mutations", "mutations_and_views"):
+        raise OpRuntimeError(f'functionalize removes "mutations" or "mutations_and_views", not {remove!r}')
     local = runtime.local
 
     @functools.wraps(function)
@@ -40,12 +43,27 @@ def functionalize(runtime: Runtime, function: Callable[..., Any]) -> Callable[..
         with KeyGuard(local, include=FUNCTIONALIZE, allow=FUNCTIONALIZE, exclude=TRACKING):
             result = function(*args, **named)
         with on_plain_tensors(runtime):
-            result = unwrap(result)
+            result = _map_results(unwrap if remove == "mutations" else _unwrapped_copy, result)
             for key, tensor in inputs.items():
                 _write_back(tensor, as_given[key], wrapped[key])
         return result
 
     return functionalized
+
+
+def _map_results(change: Callable[[Tensor], Any], result: Any) -> Any:
+    """`map_tensors`, also into named tuples such as that of `max(dim)`."""
+    if isinstance(result, list | tuple):
+        items = [_map_results(change, item) for item in result]
+        return result._make(items) if hasattr(result, "_make") else type(result)(items)
+    if isinstance(result, dict):
+        return type(result)((name, _map_results(change, item)) for name, item in result.items())
+    return map_tensors(change, result)
+
+
+def _unwrapped_copy(tensor: Tensor) -> Any:
+    plain = unwrap(tensor)
+    return plain.clone(memory_format=contiguous_format) if getattr(tensor, "steps", ()) else plain
 
 
 def _wrap_inputs(runtime: Runtime, inputs: dict[int, Tensor]) -> dict[int, FunctionalTensor]:

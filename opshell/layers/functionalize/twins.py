@@ -7,10 +7,11 @@ from typing import Any
 
 from opshell.dispatch.kernels import python_kernel
 from opshell.dispatch.library import Library, caller_source
-from opshell.dispatch.operator import Operator
+from opshell.dispatch.operator import Kernel, Operator, Route
 from opshell.dispatch.precedence import EXPLICIT
 from opshell.errors import OpTypeError
 from opshell.layers.autograd.custom import autograd_kernel
+from opshell.layers.functionalize.overlaps import minding_overlaps
 from opshell.layers.functionalize.twin_kernels import functionalize_kernel, no_backward_error, twin_kernel, twin_schema
 from opshell.records import Via
 from opshell.tensor.runtime import Runtime, runtime_of
@@ -29,9 +30,14 @@ def register_functional_op(runtime: Runtime, lib: Library, new_name: str, mutabl
     def refuse(*args: Any) -> None:
         raise no_backward_error(twin.full_name)
 
+    def link(op: Operator, keys: int) -> Route:
+        calling_twin = python_kernel(functionalize_kernel(schema, twin), source)
+        assert calling_twin.link is not None
+        return minding_overlaps(op, calling_twin.link(op, keys))
+
     lib._register(twin.full_name, EXPLICIT, python_kernel(twin_kernel(schema, mutable_op), source))
     lib._register(twin.full_name, "Autograd", autograd_kernel(refuse, None, source))
-    lib._register(schema.full_name, "Functionalize", python_kernel(functionalize_kernel(schema, twin), source))
+    lib._register(schema.full_name, "Functionalize", Kernel(link, source))
 
 
 def derive_on_first_use(op: Operator) -> Operator:

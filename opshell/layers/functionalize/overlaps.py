@@ -1,0 +1,55 @@
+"""A call that writes the same element through two arguments, which separate clones of them would get wrong."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opshell.dispatch.operator import Operator, Route
+from opshell.layers.functionalize.tensors import FunctionalTensor, on_plain_tensors, unwrap, wrap
+from opshell.layers.functionalize.views import laid_out_as
+from opshell.tensor.array_kernels import map_tensors, tensors_in
+from opshell.tensor.runtime import runtime_of
+from opshell.tensor.tensor import Tensor
+
+
+def written(op: Operator, values: Sequence[Any]) -> list[Tensor]:
+    pairs = zip(op.schema.arguments, values, strict=True)
+    return [tensor for argument, value in pairs if argument.is_write for tensor in tensors_in(value)]
+
+
+def minding_overlaps(op: Operator, route: Route) -> Route:
+    def careful(*values: Any) -> Any:
+        targets = [tensor for tensor in written(op, values) if isinstance(tensor, FunctionalTensor)]
+        if len({tensor.root for tensor in targets}) < len(targets):
+            with on_plain_tensors(runtime_of(op)):
+                if any(_overlap(*pair) for pair in itertools.combinations(targets, 2)):
+                    return _write_to_cloned_roots(op, values, targets)
+        return route(*values)
+
+    return careful
+
+
+def _overlap(first: FunctionalTensor, second: FunctionalTensor) -> bool:
+    return first.root is second.root and np.shares_memory(first.read()._array, second.read()._array)
+
+
+def _write_to_cloned_roots(op: Operator, values: Sequence[Any], targets: list[FunctionalTensor]) -> Any:
+    clones = {root: laid_out_as(root.value, root.value.clone()) for root in {tensor.root for tensor in targets}}
+    originals: dict[Tensor, Tensor] = {}
+
+    def on_clone(tensor: Tensor) -> Any:
+        if not isinstance(tensor, FunctionalTensor) or tensor.root not in clones:
+            return unwrap(tensor)
+        view = tensor.within(clones[tensor.root])
+        originals[view] = tensor
+        return view
+
+    result = op.dispatch(map_tensors(on_clone, values))
+    for root, clone in clones.items():
+        root.value = clone
+        root.generation += 1
+    return map_tensors(lambda tensor: originals[tensor] if tensor in originals else wrap(tensor), result)
