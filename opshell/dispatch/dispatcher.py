@@ -20,9 +20,6 @@ from opshell.schema import Schema
 
 Stacks = dict[str, list[Kernel]]  # by key; the last kernel of a stack serves, and no stack is empty
 
-# Carried in a key set like the other flags: set on a thread whose calls a graph is being made from.
-WATCHED = key_bits.INFERENCE << 1
-
 _BUILT_IN = Source("builtin", label="ATen catalogue")
 
 
@@ -63,6 +60,9 @@ class Handle:
         remove, self._remove = self._remove, None
         if remove is not None:
             remove()
+
+    def __repr__(self) -> str:
+        return f"<handle: {'removed' if self._remove is None else 'remove() takes it back'}>"
 
 
 class OwnDefinition(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opshell.dispatch import keys as key_bits
-from opshell.dispatch.dispatcher import WATCHED
 from opshell.dispatch.keys import BITS, NEEDS_GRAD
 from opshell.dispatch.threads import KeyGuard
+from opshell.graph.watching import WATCHED
 from opshell.tensor.dtypes import DType
 from opshell.tensor.runtime import Runtime
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opshell.dispatch import keys as key_bits
-from opshell.dispatch.dispatcher import WATCHED, where
+from opshell.dispatch.dispatcher import where
 from opshell.dispatch.keys import NEEDS_GRAD
 from opshell.dispatch.operator import Kernel, Operator, Route
 from opshell.graph.layouts import Layout, layout_of
 from opshell.graph.program import Node, Value
 from opshell.graph.trees import leaves
-from opshell.graph.watching import Watch, keys_of_call
+from opshell.graph.watching import WATCHED, Watch, keys_of_call
 from opshell.layers.backend_select import selected_backend
 from opshell.tensor.geometry import Shape
 from opshell.tensor.runtime import Runtime

@@ -60,8 +60,8 @@ class Node:
 
     @cached_property
     def varying(self) -> list[int]:
-        """The positions of the arguments that hold Values."""
-        return [position for position, given in enumerate(self.arguments) if leaves(given, Value)]
+        """The positions of the arguments that each call makes anew: Values, and lists, which a kernel might change."""
+        return [at for at, given in enumerate(self.arguments) if type(given) is Value or branches(given) is not None]
 
     @cached_property
     def is_simple(self) -> bool:

@@ -25,11 +25,12 @@ if TYPE_CHECKING:
 READS_A_VALUE = "reads a tensor's value"
 VALUE_HINT = "a graph cannot depend on values: keep them in tensors, and choose with where()"
 
-SIZE_QUESTIONS = ("shape", "nbytes", "size", "numel", "stride")
+SIZE_QUESTIONS = ("shape", "nbytes", "size", "numel", "nelement", "stride")
 _QUESTIONS = (
     *SIZE_QUESTIONS,
     *("ndim", "dim", "storage_offset", "is_contiguous", "dtype", "itemsize", "element_size", "is_floating_point"),
     *("is_complex", "device", "is_cpu", "is_cuda", "is_meta", "is_inference", "requires_grad", "untyped_storage"),
+    "ndimension",
 )
 _AUTOGRAD_HINT = "do that outside the function: a graph passes gradients on as its ops do"
 _REFUSED = {
@@ -37,6 +38,8 @@ _REFUSED = {
     "numpy": (READS_A_VALUE, VALUE_HINT),
     "data_ptr": ("takes a tensor's address", "make an op of the code that needs it"),
     "_view": ("makes a tensor without an op", ""),
+    "_alias": ("makes a tensor without an op", ""),
+    "__init__": ("makes a tensor without an op", "tensor() and empty() are captured"),
     "_place": ("gives a tensor other memory", "copy_() writes in place"),
     "backward": ("calls aten::backward, which graphs have no entry for", _AUTOGRAD_HINT),
     "register_hook": ("adds a gradient hook", _AUTOGRAD_HINT),

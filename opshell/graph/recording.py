@@ -31,11 +31,12 @@ from opshell.graph.trees import leaves, map_leaves
 from opshell.graph.watching import keys_of_call
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, DType
+from opshell.tensor.geometry import Size
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.storage import Storage
 from opshell.tensor.tensor import Tensor
 
-CONSTANT_TYPES = (type(None), bool, int, float, complex, str, bytes, range, np.generic, DType, Device)
+CONSTANT_TYPES = (type(None), bool, int, float, complex, str, bytes, range, np.generic, DType, Device, Size)
 
 _SIZE_OPS = ("size", "stride", "numel", "storage_offset", "is_contiguous", "is_same_size")
 # ATen's ops whose result follows from a tensor's layout alone, and the question that each amounts to.

@@ -28,6 +28,11 @@ class Graphs:
         self.natives: tuple[Native, ...] = ()  # the oldest first
         self.thread = _Thread()
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether this thread is running a captured function's own code."""
+        return self.watch.thread.recording is not None
+
 
 def graphs_of(runtime: Runtime) -> Graphs:
     if runtime.graphs is None:

@@ -7,12 +7,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from opshell.dispatch.dispatcher import WATCHED, Dispatcher
+from opshell.dispatch.dispatcher import Dispatcher
+from opshell.dispatch.keys import FLAGS
 from opshell.dispatch.operator import Operator, Resolution, Route
 from opshell.dispatch.threads import KeyGuard
 
 if TYPE_CHECKING:
     from opshell.graph.recording import Recording
+
+WATCHED = 1 << FLAGS.bit_length()  # one more flag, which a thread includes while it is watched
 
 Handler = Callable[[Operator, Route, Sequence[Any]], Any]
 

@@ -54,7 +54,8 @@ def view_of(root: Tensor, slot: Slot) -> Tensor:
         view._counter = root._version_counter()
         if not slot.is_detached:
             view._base = root if root._base is None else root._base
-            view._write_ban = "it was made while gradients were off"
+            view._keys |= view._base._keys & NEEDS_GRAD
+            view._write_ban, view._made_at = "it was made while gradients were off", view._counter.value
     return view
 
 

@@ -5,6 +5,7 @@ import pytest
 from support.graphs import Shell, compare_three_ways
 
 from opshell import OpshellError
+from opshell.tensor.memory import TensorMemory
 
 OPS = """
 define parts(Tensor[] xs, *, float by=2.0) -> (Tensor, Tensor[], int)
@@ -178,13 +179,26 @@ def test_what_was_read_of_a_custom_ops_result_is_checked(shell):
     [
         *("x * x.shape[0]", "x / x.numel()", "x.view(len(x), -1) if x.is_contiguous() else x", "x * (x + 1).size(-1)"),
         *("x + 1 if x.dtype == float32 else x - 1", "x * x.stride(0)", "x + x.storage_offset()", "sum(x.unbind(0))"),
-        *("sum(row for row in x)", "x[..., 0] * x.ndim", "zeros(x.shape) + x", "x * aten.size(x, 0)"),
+        *("sum(row for row in x)", "x[..., 0] * x.ndim", "zeros(x.shape) + x", "x * aten.size(x, 0)", "x.shape"),
     ],
 )
 def test_a_function_that_reads_a_layout_is_captured_again(shell, text):
     randn = shell.randn
     examples = [randn(2, 3), randn(3, 3)[1:], randn(4, 5), randn(3, 2).t(), randn(2, 3).double(), randn(2, 3, 2)]
     compare_three_ways(shell, eval(f"lambda x: {text}", shell.session.namespace), *[(x,) for x in examples])
+
+
+def test_no_question_about_a_layout_goes_unnoticed(shell):
+    same_for_all = {"layout", "is_sparse", "is_quantized", "is_nested"}
+    names = {name for name in vars(TensorMemory) if not name.startswith("_")} - same_for_all - {"data_ptr"}
+
+    def ask(x, name):
+        found = getattr(x, name)
+        if callable(found):
+            found(*[x] * (name == "is_set_to"))
+
+    assumptions = {name: shell.capture(ask, shell.ones(2), name).first.program.assumptions for name in names}
+    assert [name for name in names if assumptions[name].facts is None] == []
 
 
 def test_the_function_runs_again_only_when_it_must(shell):

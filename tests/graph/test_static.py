@@ -173,8 +173,11 @@ def test_it_runs_as_under_no_grad(shell):
     shell.run("define twice(Tensor x) -> Tensor\nimpl twice CompositeImplicitAutograd lambda x: x * 2")
     w = shell.randn(2, 2, requires_grad=True)
     fast = shell.static_of(lambda x: (layer(x, w), shell.twice(w), w.t()), w)
+    with shell.no_grad():
+        view = w.t()
     for x in (w, w, w.detach(), w.detach(), w * 1):
-        assert [result.requires_grad for result in fast(x)] == [False] * 3
+        assert [result.requires_grad for result in fast(x)] == [False, False, view.requires_grad]
+        assert [result.grad_fn for result in fast(x)] == [None] * 3
         assert np.allclose(fast(x)[0].numpy(), layer(x, w).detach().numpy())
     assert (w * 2).requires_grad
     with shell.inference_mode():
