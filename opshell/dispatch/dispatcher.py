@@ -78,6 +78,7 @@ class Dispatcher:
         self.fallbacks: Stacks = {}
         self.observers: tuple[Observer, ...] = ()
         self.generation = 0  # goes up whenever an op or a kernel comes or goes
+        self.on_redispatch: Callable[[Operator], None] | None = None  # hears of each `op.redispatch(keys, …)`
         self.own_ops: dict[str, Operator] = {}  # all but the built-in ones, oldest first
         self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # likewise, as (op, key, kernel)
         self.namespace_owners: dict[str, Source] = {"aten": _BUILT_IN}

@@ -142,6 +142,8 @@ class Operator:
 
     def redispatch(self, keys: DispatchKeySet, /, *args: Any, **named: Any) -> Any:
         """Go on with a call from the highest of these keys; the thread's own keys are not added again."""
+        if self.dispatcher.on_redispatch is not None:
+            self.dispatcher.on_redispatch(self)
         return self.redispatch_values(bits_in(keys), self.signature.bind(args, named))
 
     def redispatch_values(self, keys: int, values: Sequence[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
+from opshell.dispatch.operator import Operator
 from opshell.graph.mirror import Mirror
 from opshell.graph.reading import Readers
 from opshell.graph.watching import Watch
@@ -27,11 +28,17 @@ class Graphs:
         self.readers = Readers(runtime, self.watch)
         self.natives: tuple[Native, ...] = ()  # the oldest first
         self.thread = _Thread()
+        runtime.on_redispatch = self._refuse_while_recording
 
     @property
     def is_recording(self) -> bool:
         """Whether this thread is running a captured function's own code."""
         return self.watch.thread.recording is not None
+
+    def _refuse_while_recording(self, op: Operator) -> None:
+        """A node has no room for a key set, and the result would pass for a constant."""
+        if (recording := self.watch.thread.recording) is not None:
+            recording.refuse(f"redispatches {op.full_name}", "call the op, or move the redispatch into a kernel")
 
 
 def graphs_of(runtime: Runtime) -> Graphs:

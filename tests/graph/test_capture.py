@@ -128,6 +128,7 @@ def test_tensors_made_inside_are_made_anew(shell):
         *("x.nonzero().shape", "len(x[x > 0] * 2)", "x.masked_select(x > 0).numel()", "aten.size(x.nonzero(), 0)"),
         *("if parts([x])[2]: pass", "x * parts([x])[2]", "zeros([parts([x])[2]])", "range(parts([x])[2])"),
         *("x.sum().backward()", "x.requires_grad_()", "x.data = x * 2", "from_numpy(np.zeros(2))[0].add_(1)"),
+        "aten.neg.default.redispatch(DispatchKeySet(DispatchKey.CPU), x)",
     ],
 )
 def test_what_depends_on_values_is_refused_with_the_line(shell, line):
