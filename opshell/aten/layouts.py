@@ -17,8 +17,8 @@ from opshell.tensor.geometry import Shape, contiguous_strides, strides_in_order
 from opshell.tensor.tensor import Tensor
 
 _CHANNELS_LAST = (0, 2, 3, 1)
-_FOR_IMAGES = """convolution max_pool2d_with_indices avg_pool2d _adaptive_avg_pool2d adaptive_max_pool2d
-    native_batch_norm _native_batch_norm_legit_no_training native_group_norm upsample_nearest2d upsample_bilinear2d"""
+_FOR_IMAGES = """convolution_overrideable max_pool2d_with_indices avg_pool2d _adaptive_avg_pool2d adaptive_max_pool2d
+    native_batch_norm _native_batch_norm_legit_no_training upsample_nearest2d upsample_bilinear2d"""
 
 
 def with_contiguous_results(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import contiguous_strides
 from opshell.tensor.runtime import runtime_of
 
-_UNTAGGED_ELEMENTWISE = ("aten::gelu", "aten::hardswish", "aten::_prelu_kernel")
+_UNTAGGED_ELEMENTWISE = ("aten::gelu", "aten::hardswish")
 
 
 def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:

@@ -127,7 +127,7 @@ def _leading_to(wanted: set[Node], nodes: Iterable[Node]) -> set[Node]:
     for node in nodes:
         for edge in filter(None, node.edges):
             feeders[edge[0]].append(node)
-    found = {node for node in wanted if isinstance(node, AccumulateGrad)}
+    found: set[Node] = {node for node in wanted if isinstance(node, AccumulateGrad)}
     unvisited = list(wanted)
     while unvisited:
         new = set(feeders[unvisited.pop()]) - found

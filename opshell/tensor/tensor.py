@@ -205,10 +205,10 @@ class Tensor(TensorGradients):
         return self._runtime.aten.floor_divide.default(other, self)
 
     def __rlshift__(self, other: Any) -> Any:
-        return self.new_tensor(other) << self
+        return self.new_tensor(other).bitwise_left_shift(self)
 
     def __rrshift__(self, other: Any) -> Any:
-        return self.new_tensor(other) >> self
+        return self.new_tensor(other).bitwise_right_shift(self)
 
     def __copy__(self) -> Tensor:
         return self.data.requires_grad_(self.requires_grad)

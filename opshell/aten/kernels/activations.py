@@ -45,7 +45,7 @@ def _normal_cdf(x: Array, approximate: str) -> Any:
 
 @pointwise("gelu")
 def gelu(self: Array, approximate: str) -> Any:
-    return self * _normal_cdf(_fractional(self), approximate)
+    return np.multiply(self, _normal_cdf(_fractional(self), approximate), out=np.empty_like(self))
 
 
 @pointwise("gelu_backward", operands=2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 from opshell.engines.pytorch import private, tables
@@ -25,6 +24,7 @@ def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
         (twin, "Autograd", _without_backward(twin)),
         (mutable_op, "Functionalize", functionalize_kernel(schema, twin)),
     ):
+        kernel.__name__ = "functional twin"
         kernel.__dict__["via"] = Via("register_functional_op", op=schema.full_name)
         _library_for(op, lib).impl(op, kernel, key)
 
@@ -34,7 +34,7 @@ def _library_for(op: Any, lib: Any) -> Any:
     if op.namespace == lib.ns:
         return lib
     other = torch.library.Library(op.namespace, "IMPL")
-    lib._registration_handles.append(SimpleNamespace(destroy=other._destroy))
+    private.destroy_with(lib, other)
     return other
 
 
