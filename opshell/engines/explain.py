@@ -30,15 +30,15 @@ def fix_line(op: str, key: str) -> str:
 def _steps(call: Call, table: Table) -> tuple[Step, ...]:
     sources = [(argument.name, _bits(argument.keys)) for argument in call.arguments]
     sources.append(("thread", _bits(call.included)))
-    if call.selected_backend:
-        sources.append(("device", _bits((call.selected_backend,))))
     keys = 0
     for _, bits in sources:
         keys |= bits
+    selected = _bits((call.selected_backend,)) if call.selected_backend else 0
+    sources.append(("device", selected))
     excluded = _bits(call.excluded)
     steps: list[Step] = []
     started = ended = False
-    for key in (*key_bits.walk(keys), "Undefined"):
+    for key in (*_keys_met(keys, selected), "Undefined"):
         if key == "Undefined" and ended:
             break
         entry = table.entries.get(key, TableEntry(key, None))
@@ -58,6 +58,13 @@ def _steps(call: Call, table: Table) -> tuple[Step, ...]:
         origins = tuple(name for name, bits in sources if wanted and bits & wanted == wanted)
         steps.append(Step(key, outcome, origins, entry, _rule(entry, table)))
     return tuple(steps)
+
+
+def _keys_met(keys: int, selected: int) -> list[str]:
+    """The backend of a `device` argument joins the key set only at BackendSelect."""
+    lower = key_bits.below("BackendSelect")
+    upper = [key for key in key_bits.walk(keys) if not key_bits.functionality_of(key) & lower]
+    return upper + key_bits.walk((keys | selected) & lower)
 
 
 def _only_refuses(entry: TableEntry) -> bool:

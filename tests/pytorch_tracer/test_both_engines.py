@@ -2,6 +2,7 @@
 
 import json
 
+from support.both_engines import expect, on_both_engines, play
 from support.shell import opshell
 
 SCRIPT = """
@@ -49,3 +50,27 @@ def test_the_hops_are_the_same(torch):
     real = traces("--torch")
     assert len(real) == 5 and all(real)
     assert traces() == real
+
+
+@on_both_engines
+def test_why_finds_the_gap_behind_a_composite_that_only_calls_the_out_form(engine):
+    gap = '…"key": "PrivateUse1", "from": null…'
+    steps = [(f"why --json {call}", gap) for call in ("x * x", "x.mul_(x)", "x.abs()")]
+    expect(engine, 'backend toy\nx = ones(2, device="toy")', *steps)
+
+
+@on_both_engines
+def test_why_names_the_key_of_the_first_hop(engine):
+    calls = [
+        "aten._to_copy(x, device='meta')",
+        "aten._to_copy(x, device='toy')",
+        "aten._to_copy(on_toy, device='cpu')",
+        "aten.empty_like(x, device='meta')",
+        "aten.zeros([2], device='toy')",
+        "aten.view(on_toy, [2, 1])",
+    ]
+    setup = 'backend toy\nx, on_toy = ones(2), ones(2, device="toy")'
+    _, *outputs = play(engine, setup, *(f"why --json {call}\ntrace --json {call}" for call in calls))
+    for call, output in zip(calls, outputs, strict=True):
+        why, trace = map(json.loads, output.splitlines())
+        assert why["key"] == trace["hops"][0]["key"], call
