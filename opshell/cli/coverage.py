@@ -78,14 +78,16 @@ def _against_program(ops: BackendOps, program: Program, out: Streams) -> tuple[C
         recorder = Recorder(0, advance)
         with once_torch_is_imported(lambda: engine_and_log()[1].recording(recorder)):
             status = program.run()
-    engine, log = engine_and_log()
-    # The device comes only now, or the program might find an accelerator and behave otherwise.
-    backend, _ = engine.add_backend("PrivateUse1")
-    tally = Tally(ops, backend.key, backend.autograd_key, has_builtins=False)
-    with serving_missing_ops(engine, backend), out.progress("replaying on a device, hops") as advance:
-        for hops, times in log.replay(backend.name, advance):
-            tally.add(hops, times)
-    notes = [*recorder.finish().notes, *log.notes]
+    tally = Tally(ops, "PrivateUse1", "AutogradPrivateUse1", has_builtins=False)
+    notes = list(recorder.finish().notes)
+    if recorder.count:
+        engine, log = engine_and_log()
+        # The device comes only now, or the program might find an accelerator and behave otherwise.
+        backend, _ = engine.add_backend("PrivateUse1")
+        with serving_missing_ops(engine, backend), out.progress("replaying on a device, hops") as advance:
+            for hops, times in log.replay(backend.name, advance):
+                tally.add(hops, times)
+        notes += log.notes
     if status:
         ending = "was interrupted" if status == INTERRUPTED else f"ended with exit code {status}"
         notes.append(f"the program {ending}, so it may need more ops")

@@ -39,7 +39,7 @@ class Program:
     def run(self) -> int:
         """Gives the exit code. An exception is printed as Python prints it."""
         process = os.getpid()
-        with self._as_main() as namespace:
+        with _ending_the_last_line(), self._as_main() as namespace:
             status = self._execute(namespace)
             try:
                 threading._shutdown()  # type: ignore[attr-defined]  # wait for its threads, as Python does at exit
@@ -82,6 +82,27 @@ class Program:
             if folder in sys.path:  # a json.py beside the program must not be taken for the one that the report needs
                 sys.path.remove(folder)
                 sys.path.append(folder)
+
+
+@contextmanager
+def _ending_the_last_line() -> Iterator[None]:
+    """The report, which may be JSON, must start a line of its own."""
+    stream, write, last = sys.stdout, sys.stdout.write, "\n"
+    process = os.getpid()
+
+    def write_and_remember(text: str) -> int:
+        nonlocal last
+        written = write(text)
+        last = text[-1:] or last
+        return written
+
+    vars(stream)["write"] = write_and_remember
+    try:
+        yield
+    finally:
+        vars(stream).pop("write", None)
+    if last != "\n" and _is_usable(stream) and os.getpid() == process:
+        write("\n")
 
 
 # What the program put in the place of a stream. Dropping a wrapper would close the real stream under it.

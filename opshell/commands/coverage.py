@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -14,6 +14,7 @@ from opshell.commands.load_yaml import listed_ops
 from opshell.commands.results import Failed
 from opshell.dispatch.keys import has_memory
 from opshell.engines.protocol import Backend, Engine, Kernel
+from opshell.errors import UnsupportedError
 from opshell.records import Hop, Site, Source
 from opshell.tracing.recorder import Recorder
 
@@ -83,11 +84,11 @@ def serving_missing_ops(engine: Engine, backend: Backend) -> Iterator[None]:
     if backend.key == "CPU" or not has_memory(backend.key) or (fallbacks and not fallbacks[-1].fallthrough):
         yield
         return
-    undo = engine.fallback(backend.key, Kernel(engine.cpu_fallback, "boxed", Source("builtin", label="cpu fallback")))
-    try:
+    kernel = Kernel(engine.cpu_fallback, "boxed", Source("builtin", label="cpu fallback"))
+    with ExitStack() as stack:
+        with suppress(UnsupportedError):  # an extension has brought a fallback with its device
+            stack.callback(engine.fallback(backend.key, kernel))
         yield
-    finally:
-        undo()
 
 
 def _backend_ops(workspace: Workspace, backend: Backend) -> BackendOps:

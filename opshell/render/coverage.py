@@ -88,7 +88,7 @@ def _against_calls(report: CoverageReport, width: int | None) -> Iterator[Line]:
     for title, ops in (
         ("built into opshell's device, but not in the yaml; on a real device they would fall back", others),
         (
-            "memory and views that no fallback can serve, not in the yaml; `opshell stubs --project` writes them",
+            "not in the yaml, and no fallback can serve them; `opshell stubs --project` writes them",
             runtime,
         ),
         ("native", report.native),

@@ -118,3 +118,10 @@ def test_a_program_lists_what_really_falls_back_but_for_the_yamls_ops(folder, fe
     assert "aten::scaled_dot_product_attention" in report["composite"]
     assert "aten::empty.memory_format" in report["builtin"]
     assert report["to_write"] == [*report["missing"], *report["builtin"]]
+
+
+def test_a_program_that_ends_before_it_imports_pytorch(folder):
+    (folder / "any.yaml").write_text("backend: XLA\ncpp_namespace: b\nsupported: []\n")
+    (folder / "early.py").write_text("raise SystemExit(2)\nimport torch\n")
+    done = opshell("coverage", "--json", "any.yaml", "early.py", cwd=folder)
+    assert (done.returncode, json.loads(done.stdout)["missing"]) == (2, {})

@@ -182,3 +182,17 @@ def test_what_pytorch_cannot_do_is_refused(command, words):
     refusal, own = play(command, "engine.own_ops(), engine.own_kernels()")
     assert words in refusal
     assert own == "([], [])"
+
+
+def test_a_kernel_from_get_kernel_raises_once_its_op_is_gone():
+    setup = (
+        "define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x + 1\nkept = torch.library.get_kernel('user::f', 'CPU')"
+    )
+    call = "kept.call_boxed(DispatchKeySet(DispatchKey.CPU), ones(1))"
+    before, afterwards = after(setup, call, f"remove f\n{call}")
+    assert before == "tensor([2.])" and "user::f was removed" in afterwards
+
+
+def test_the_kernels_of_a_functional_twin_are_the_users():
+    setup = "define f(Tensor(a!) x) -> ()\nfunctional g f"
+    assert after(setup, "{kernel.source.origin for kernel in engine.own_kernels()}") == ["{'user'}"]

@@ -88,7 +88,7 @@ os.environ["ATEN_CPU_CAPABILITY"] = "default"
 print(importlib.util.find_spec("torch").name in sys.modules, end=" ")
 from torch import nn
 import torch
-print(torch.backends.cpu.get_cpu_capability())
+print(torch.backends.cpu.get_cpu_capability(), end="")
 nn.functional.relu(torch.empty(1))
 """
     own, document = trace_program(source, "--json").stdout.splitlines()

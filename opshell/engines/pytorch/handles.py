@@ -6,7 +6,9 @@ dispatcher in turn holds a bare pointer to the handle. So handles are disarmed i
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 from opshell.engines.pytorch import private
 from opshell.errors import OpRuntimeError
@@ -25,6 +27,17 @@ def remember(op: str) -> list[Any]:
     return packets
 
 
+class _KeptKernel:
+    def __init__(self, kernel: Any, refuse: Callable[[], NoReturn]) -> None:
+        self.kernel, self._refuse = kernel, refuse
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.kernel, name) if self.kernel is not None else self._refuse()
+
+    def __repr__(self) -> str:
+        return "<a kernel of a removed op>" if self.kernel is None else repr(self.kernel)
+
+
 class Handles:
     """The handles to one definition. They raise while it is away, and work again if that is undone."""
 
@@ -34,6 +47,13 @@ class Handles:
         self.overload_name = overload_name or "default"
         self._overloads: list[Any] = []
         self._packets: list[Any] = []
+        self._kernels: WeakSet[_KeptKernel] = WeakSet()
+
+    def guard(self, kernel: Any) -> Any:
+        """Stand in for what `torch.library.get_kernel` gives, which points into the dispatcher too."""
+        kept = _KeptKernel(kernel, self._refuse)
+        self._kernels.add(kept)
+        return kept
 
     def arm(self) -> None:
         """Call once the dispatcher has the schema."""
@@ -49,6 +69,8 @@ class Handles:
 
     def disarm(self) -> None:
         """Call as soon as the dispatcher has dropped the schema."""
+        for kept in self._kernels:
+            kept.kernel = None
         packets = remember(self.op)
         for overload in self._overloads:
             private.disarm_overload(overload, self._refuse)

@@ -144,7 +144,8 @@ def _origin(frame: FrameType) -> Origin:
             if caller.f_code.co_name == "<module>" and not (_recordings and _is_entry_point(caller)):
                 return "pytorch"
             caller = caller.f_back
-    return "plugin" if _recordings else "user"
+    is_a_modules = "__name__" in frame.f_globals  # a line that a command such as `functional` compiles has no module
+    return "plugin" if _recordings and is_a_modules else "user"
 
 
 def _is_entry_point(module: FrameType) -> bool:

@@ -169,6 +169,16 @@ def replace_open_library(opener: Callable[..., Any]) -> None:
     torch._C._dispatch_library = opener
 
 
+def destroy_with(library: Any, other: Any) -> None:
+    """Make one `torch.library.Library` go when another does."""
+    library._registration_handles.append(SimpleNamespace(destroy=other._destroy))
+
+
+def replace_computed_kernel(lookup: Callable[[str, Any], Any]) -> None:
+    """`torch.library.get_kernel` gives what `lookup(op, key)` returns from now on."""
+    torch._C._dispatch_get_computed_kernel_for_dispatch_key = lookup
+
+
 def dispatcher_handle(op: Any) -> Any:
     """An overload's C++ side, whose `redispatch_boxed(keys, *args, **kwargs)` reserves no keyword."""
     return op._handle

@@ -44,6 +44,12 @@ def watch() -> None:
     from opshell.engines.pytorch.libraries import WatchedLibrary
 
     private.replace_open_library(WatchedLibrary)
+    private.replace_computed_kernel(_guarded_kernel)
+
+
+def _guarded_kernel(op: str, key: Any) -> Any:
+    kernel = private.computed_kernel(op, key)
+    return definitions[op].handles.guard(kernel) if op in definitions else kernel
 
 
 def attachments(op: str) -> dict[str, list[Attachment]]:
@@ -101,7 +107,7 @@ class Definition(Entry):
         self.text = text
         self.schema = schema
         self._options = options  # alias analysis and tags
-        self._handles = Handles(op)
+        self.handles = Handles(op)
 
     def add(self) -> None:
         if self.present or self.destroyed:
@@ -116,7 +122,7 @@ class Definition(Entry):
         self.present = True
         definitions[self.op] = self
         private.defined_in_python.add(self.op)
-        self._handles.arm()
+        self.handles.arm()
         for key in attachments(""):
             _remind_of_fallback([self.op], key)
         _notify("defined", self.op)
@@ -134,7 +140,7 @@ class Definition(Entry):
             self._close()
         else:
             remains[self.op] = self
-        self._handles.disarm()
+        self.handles.disarm()
 
     def _take_over(self, old: Definition) -> None:
         if _plain(self.text) != _plain(old.text):
@@ -142,7 +148,7 @@ class Definition(Entry):
                 f"{self.op} had the argument names and types of another overload, so PyTorch cannot change its schema",
                 hint="give the op another name, or start opshell again",
             )
-        self._library, self._handles = old._library, old._handles
+        self._library, self.handles = old._library, old.handles
         del remains[self.op]
 
 

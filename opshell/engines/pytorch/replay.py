@@ -73,6 +73,7 @@ class CallLog:
         recorder = Recorder(progress=progress)
         roots = recorder.lane().roots
         spans: list[tuple[int, int, int]] = []
+        causes: dict[str, str] = {}  # of each op's first failure
 
         @contextmanager
         def counted(times: int) -> Iterator[None]:
@@ -92,8 +93,11 @@ class CallLog:
                     _call_on(torch.device(device), kind, counted)
                 except Exception as error:
                     cause = str(error).strip().partition("\n")[0][:120]
-                    if not any(note.startswith(f"{kind.op} failed") for note in self.notes):
-                        self.notes[f"{kind.op} failed on the device, so it may need more ops: {cause}"] = None
+                    causes.setdefault(kind.op, cause)
+        for cause in dict.fromkeys(causes.values()):
+            first, *others = (op for op in causes if causes[op] == cause)
+            ops = f"{first} and {len(others)} more" if others else first
+            self.notes[f"{ops} failed on the device, so more ops may be needed: {cause}"] = None
         hops = recorder.finish().hops
         return [Replayed(hops[start:end], times) for start, end, times in spans]
 
