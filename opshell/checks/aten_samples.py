@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from opshell.checks import numbers
 from opshell.checks.running import Runner, Seen
 from opshell.checks.samples import Operand, Sample
 from opshell.checks.subject import CPU, Subject, Target
+from opshell.checks.trial import Trial
+
+Finder = Callable[[Runner, Target], list[Trial]]
 
 
 def _floats(*shape: int, seed: int = 0) -> Operand:
@@ -203,14 +206,15 @@ _RESULTS = {
 }
 
 
-def known_arguments(runner: Runner) -> list[Sample]:
+def known_arguments(runner: Runner, find: Finder) -> list[Sample]:
+    """`find` gives valid calls of another op, if there are any."""
     subject = runner.subject
     if not subject.is_aten:
         return []
     name = base_name(subject.schema).removeprefix("aten::")
     forward = f"aten::{_FORWARDS.get(name, name.removesuffix('_backward'))}"
     if "backward" in name and forward in subject.engine.catalogue and "pointwise" not in subject.tags:
-        return list(_after_forward(runner, forward)) if forward != subject.schema.name else []
+        return list(_after_forward(runner, forward, find)) if forward != subject.schema.name else []
     if "no_stats" in subject.op:  # outside training, PyTorch's kernel crashes for want of statistics
         return _TABLE[name][:1]
     return [{key: value for key, value in each.items() if _fits(subject, key, value)} for each in _TABLE.get(name, ())]
@@ -225,16 +229,10 @@ def _fits(subject: Subject, name: str, value: Any) -> bool:
     return holds_tensors == ("Tensor" in type_) and isinstance(value, str) == type_.startswith("str")
 
 
-def _after_forward(runner: Runner, forward: str) -> Iterator[Sample]:
-    from opshell.checks.search import NoSample, find_samples
-
+def _after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
     subject = Subject(runner.subject.engine, forward)
     judge = subject.reference or Target(CPU)
-    try:
-        trials = find_samples(Runner(subject, runner.lab, runner.names), judge)
-    except NoSample:
-        return
-    for trial in trials:
+    for trial in find(Runner(subject, runner.lab, runner.names), judge):
         seen = trial.on(judge).results.values()
         results = [each.values for each in seen if isinstance(each, Seen) and each.values is not None]
         if not results:
@@ -245,7 +243,7 @@ def _after_forward(runner: Runner, forward: str) -> Iterator[Sample]:
         first = next(value for value in trial.sample.values() if isinstance(value, Operand))
         derived = {
             **{name: Operand(results[index]) for name, index in _RESULTS.items() if index < len(results)},
-            **dict.fromkeys(("grad", "grad_out", "grad_output"), _floats(*results[0].shape, seed=3)),
+            **dict.fromkeys(("grad", "grad_in", "grad_out", "grad_output"), _floats(*results[0].shape, seed=3)),
             "input_size": list(first.shape),
             "input_sizes": list(first.shape),
             "self_sizes": list(first.shape),

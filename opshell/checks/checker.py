@@ -15,7 +15,7 @@ from opshell.checks.numbers import made_up
 from opshell.checks.opcheck import opcheck_faults
 from opshell.checks.results import wrong_results
 from opshell.checks.running import Runner, error_text, keeping_random_state, quietly
-from opshell.checks.samples import Sample, fingerprint, operands
+from opshell.checks.samples import Sample, changed, fingerprint, operands
 from opshell.checks.search import NoSample, find_samples, fitted, plain_guess
 from opshell.checks.shrinking import shrunk
 from opshell.checks.spelling import call_text, qualified
@@ -23,7 +23,7 @@ from opshell.checks.subject import CPU, Fault, Subject, Target
 from opshell.checks.trial import Trial
 from opshell.checks.variations import variations
 from opshell.engines.protocol import Backend, Engine
-from opshell.errors import Place
+from opshell.errors import NoKernelError, Place
 from opshell.records import Problem
 
 Check = Callable[[Trial, Target], Iterator[Fault]]
@@ -114,10 +114,12 @@ class _Checker:
         for backend in self._backends():
             if fault := reach.without_backend_kernel(subject, backend):
                 self._report(fault, guess, Target(backend))
-            if fault is None or subject.has_own_kernel(backend.autograd_key):
+            if subject.has_own_kernel(backend.autograd_key):
+                # It may hide the backend's kernel, and may take another path when gradients are needed.
+                hidden = [Target(backend, "inference")] if backend.key in subject.own_keys and not fault else []
+                targets += [Target(backend), *hidden, Target(backend, "training")]
+            elif fault is None:
                 targets.append(Target(backend))
-            if fault is None and subject.has_own_kernel(backend.autograd_key) and backend.key in subject.own_keys:
-                targets.append(Target(backend, "inference"))  # its autograd kernel may hide it otherwise
         # A composite runs the backend's kernels of other ops.
         is_composite = current is not None and "Composite" in (subject.entries[current.key].served_from or "")
         if current is not None and is_composite and current.key != "Meta" and targets and subject.takes_tensors:
@@ -145,9 +147,9 @@ class _Checker:
     def _show_in_inference_mode(self, base: Trial, targets: Sequence[Target]) -> None:
         """Now that a valid call is known, give it to the findings about kernels that only autograd has."""
         for target in filter(base.accepted_by, targets):
-            if fault := reach.without_backend_kernel(self.subject, target.backend):
+            if target.mode == "normal" and (fault := reach.without_backend_kernel(self.subject, target.backend)):
                 sample = shrunk(self.subject, base.sample, partial(self._accepts, target))
-                self._report(fault, sample, target, f"inference_mode()({self.callee})")
+                self._report(fault, sample, target._replace(mode="inference"))
 
     def _accepts(self, target: Target, sample: Sample) -> bool:
         return self.runner.run(sample, target).error is None
@@ -163,7 +165,7 @@ class _Checker:
         if is_ordinary or trial.kind == "base":
             self.working |= dict.fromkeys(accepting)
         for target in targets:
-            for check in _MEMORY_CHECKS if trial.kind == "extreme" else _ALL_CHECKS:
+            for check in _MEMORY_CHECKS if trial.kind == "extreme" or target.mode == "training" else _ALL_CHECKS:
                 faults = list(check(trial, target))
                 for fault in faults:
                     if self._identity(fault, target) not in self.problems:
@@ -200,12 +202,13 @@ class _Checker:
             error = base.on(target).error
             is_called = call is not None and call.error is not None and call.device == target.backend.name
             is_idle = target not in self.working and target.backend.key in subject.own_keys
-            if error is None or not (is_idle or is_called):
+            if error is None or target.mode == "training" or not (is_idle or is_called):
                 continue
             which = "every call that was tried" if is_idle else "this call"
             message = f"{subject.kernel_name(target)} fails on {which}, and {subject.kernel_name(judge)} does not"
             hint = "paste the call to see the traceback"
-            fault = Fault("wrong-result", "", f"{message}: {error_text(error)}", hint, target.backend.key)
+            code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
+            fault = Fault(code, "", f"{message}: {error_text(error)}", hint, target.backend.key)
             if self._identity(fault, target) not in self.problems:
                 self._report(fault, base.sample, target)
         if subject.is_aten and subject.reference is None and not self.problems:
@@ -228,10 +231,13 @@ class _Checker:
         sample = failure.attempt.sample if failure.attempt else None
         self._report(Fault("unchecked", "", message, hint, target.backend.key), sample, target)
 
-    def _report(self, fault: Fault, sample: Sample | None, target: Target, callee: str = "") -> None:
+    def _report(self, fault: Fault, sample: Sample | None, target: Target) -> None:
         subject = self.subject
         sample = fault.sample or sample
-        call = "" if sample is None else call_text(callee or self.callee, subject.schema, sample, target.backend.name)
+        if sample is not None and target.mode == "training":
+            sample = changed(sample, lambda operand: operand._replace(requires_grad=operand.is_float))
+        callee = f"inference_mode()({self.callee})" if target.mode == "inference" else self.callee
+        call = "" if sample is None else call_text(callee, subject.schema, sample, target.backend.name)
         source = subject.entries[fault.key].source if fault.key in subject.entries else None
         place = (
             Place(source.file, source.line) if source and source.file and subject.has_own_kernel(fault.key) else None

@@ -50,7 +50,8 @@ def gradient_faults(trial: Trial, target: Target) -> Iterator[Fault]:
     labels = [label for label, each in operands(trial.sample).items() if each.is_float and each.values.size]
     for label in labels[:_MOST_TENSORS]:
         if not _lacks_autograd_kernel(subject, target):
-            if fault := _fault_of(trial, target, label):
+            # Autograd trips over an undeclared write, which has a finding of its own.
+            if not trial.on(target).changes and (fault := _fault_of(trial, target, label)):
                 yield fault
         elif trial.kind in ("base", "values") and _depends_on(trial, target, label):
             yield _missing(trial, target, label, "")
@@ -193,7 +194,10 @@ def _backward(trial: Trial, target: Target, label: str) -> _Backward:
 
 def _marks_constants(subject: Subject, target: Target) -> bool:
     """With `register_autograd`, a result has no gradient only if it was marked as not differentiable."""
-    return subject.made_by(target.backend.autograd_key) in ("register_autograd", "custom_op")
+    key = target.backend.autograd_key
+    source = subject.entries[key].source
+    is_pytorchs = source is not None and source.label == "autograd_impl"  # what its register_autograd attaches
+    return is_pytorchs or subject.made_by(key) in ("register_autograd", "custom_op")
 
 
 def _contradiction(

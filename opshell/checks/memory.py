@@ -25,7 +25,7 @@ def mutations(trial: Trial, target: Target) -> Iterator[Fault]:
         if not subject.is_aten:
             hint += f", or declare the write: {_annotated(subject, argument, is_write=True)}"
         message = f"{subject.kernel_name(target)} {what}{circumstance(trial.sample)}, and its schema does not say so"
-        yield Fault("undeclared-mutation", argument.name, message, hint, target.backend.key)
+        yield Fault("undeclared-mutation", argument.name, message, hint, target.key)
 
 
 def aliases(trial: Trial, target: Target) -> Iterator[Fault]:
@@ -33,20 +33,17 @@ def aliases(trial: Trial, target: Target) -> Iterator[Fault]:
     for result, other in _undeclared_aliases(subject, trial.on(target)):
         if (result, other) in _undeclared_aliases(subject, _as_in_aten(trial)):
             continue
+        name = "the result" if result == "result" else result
         hint = "return a copy: .copy() of an array, .clone() of a tensor"
         if other in trial.on(target).arguments and not subject.is_aten:
             argument = subject.arguments[name_in(other)]
             declared = argument if argument.alias_info else _annotated(subject, argument, is_write=False)
             hint += f"; or declare the alias: {declared} -> Tensor{declared.alias_info}"
         message = (
-            f"{result} of {subject.kernel_name(target)} shares memory with {other}{circumstance(trial.sample)}, "
+            f"{name} of {subject.kernel_name(target)} shares memory with {other}{circumstance(trial.sample)}, "
             "and the schema does not say so"
         )
-        yield Fault("undeclared-alias", name_in(other), _with_article(message), hint, target.backend.key)
-
-
-def _with_article(message: str) -> str:
-    return f"the {message}" if message.startswith("result ") else message
+        yield Fault("undeclared-alias", name_in(other), message, hint, target.key)
 
 
 def _as_in_aten(trial: Trial) -> Outcome:

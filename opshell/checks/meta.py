@@ -16,7 +16,7 @@ _SLIPS = (NameError, AttributeError, TypeError, IndexError)
 _HINTS = {
     "shape": "compute the shape as the real kernel does, and raise for arguments that the op is not meant for",
     "dtype": "give both the same dtype, also for other inputs than float32",
-    "strides": "make both contiguous (x.new_empty(shape), np.ascontiguousarray), or both follow the input (empty_like)",
+    "strides": "make both contiguous (x.new_empty(shape), result.copy()), or both follow the input (empty_like)",
 }
 
 

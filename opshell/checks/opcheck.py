@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
 from opshell.checks.meta import ON_META
 from opshell.checks.running import Seen, error_text
 from opshell.checks.samples import is_float, operands
@@ -22,10 +20,10 @@ _TESTS = {
     "test_faketensor": {"meta-mismatch", *_MEMORY},
     _COMPILING: {"meta-mismatch", "wrong-result", *_MEMORY, *_GRADIENT},
 }
-# Code that reads its tensors' data cannot be traced, but it is right. Nor can opcheck take every device and dtype.
+# Code that reads its tensors' data cannot be traced, but it is right. Nor can opcheck take every device, dtype, or NaN.
 _EXCUSES = (
     *("numpy", "data pointer", "data_ptr", "DataDependent", "data-dependent", "DynamicOutputShape"),
-    *("UnsupportedOperator", "NYI", "not implemented for", "tolist", "Meta storage"),
+    *("UnsupportedOperator", "NYI", "not implemented for", "tolist", "Meta storage", "difference: nan"),
 )
 
 
@@ -38,7 +36,7 @@ def opcheck_faults(trial: Trial, target: Target, found: Collection[str]) -> Iter
             tensor.requires_grad_(operands(trial.sample)[label].is_float)
     failures = runner.lab.opcheck(subject.op, *runner.split(arguments), tests) if tests else {}
     for test, error in failures.items():
-        text = f"{type(error).__name__} {error}"
+        text = f"{type(error).__name__} {error} {error.__cause__}"
         if not any(excuse in text for excuse in _EXCUSES):
             message = f"torch.library.opcheck fails {test} for {subject.op}: {error_text(error)}"
             hint = f'for the whole report: torch.library.opcheck(op, args, test_utils="{test}")'
@@ -59,9 +57,7 @@ def _applies(test: str, trial: Trial, target: Target) -> bool:
         return has_shapes
     # The compiler takes no custom op that returns an alias or a plain value, and results are compared without a seed.
     is_plain = all(str(result.type).startswith("Tensor") and not result.alias_info for result in subject.schema.returns)
-    arrays = [seen.values for seen in results if isinstance(seen, Seen) and seen.values is not None]
-    has_nan = any(np.isnan(array).any() for array in arrays)
-    return is_plain and bool(results) and not has_nan and not trial.unsteady(target, reseeding=True)
+    return is_plain and bool(results) and not trial.unsteady(target, reseeding=True)
 
 
 def _is_differentiable(trial: Trial, target: Target) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from opshell.checks.running import Outcome, Seen, error_text, is_refusal
 from opshell.checks.samples import is_float, operands
 from opshell.checks.spelling import circumstance
-from opshell.checks.subject import CPU, Fault, Target
+from opshell.checks.subject import CPU, IMPLICIT, Fault, Target
 from opshell.checks.trial import Trial
 from opshell.engines.lab import Array
 
@@ -81,6 +81,9 @@ def _difference(
     trial: Trial, actual: Outcome, expected: Outcome, target: Target, by_chance: Collection[str] = ()
 ) -> str:
     mine, theirs = actual.outputs, expected.outputs
+    is_always_view = trial.subject.is_aten and trial.subject.is_view and IMPLICIT not in trial.subject.keys
+    if is_always_view and _gives_view(expected) and not _gives_view(actual):
+        return "it gives a copy, not a view"
     if len(mine) != len(theirs) and not by_chance:
         return f"it gives {len(actual.results)} results, not {len(expected.results)}"
     for label, right in theirs.items():
@@ -96,6 +99,11 @@ def _difference(
         if text:
             return text
     return ""
+
+
+def _gives_view(outcome: Outcome) -> bool:
+    results = [seen for seen in outcome.results.values() if isinstance(seen, Seen) and math.prod(seen.shape)]
+    return any(result.shares_memory(argument) for result in results for argument in outcome.arguments.values())
 
 
 def _tensor_difference(trial: Trial, label: str, found: Seen, right: Seen, target: Target, by_chance: bool) -> str:
@@ -150,7 +158,7 @@ def mismatches(trial: Trial, found: Array, right: Array) -> Array:
     relative, absolute = max(_TOLERANCES.get(array.dtype.name, _USUAL_TOLERANCE) for array in (right, *inputs))
     found, right = found.astype(np.complex128), right.astype(np.complex128)
     # Rounding errors are as large as the terms of a sum, which may cancel, and grow with their number.
-    scale = max(_largest(right), min(max(map(_largest, inputs), default=0.0), 100 * _largest(right) or math.inf))
+    scale = max(_largest(right), max(map(_largest, inputs), default=0.0) / 4)
     scale *= max(math.sqrt(max((array.size for array in inputs), default=0)) / 16, 1)
     wrong = ~np.isclose(found, right, relative, absolute * scale, equal_nan=True)
     return np.asarray(wrong & np.isfinite(right) & np.isfinite(found) if trial.kind == "ties" else wrong)

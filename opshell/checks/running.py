@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import opshell
 from opshell.checks.samples import DeviceUnderTest, Operand, Sample, Shape, leaves, map_leaves, name_in
 from opshell.checks.subject import CPU, Subject, Target
 from opshell.engines.lab import Array, Lab
+from opshell.errors import OpshellError
 
 # The CPU has no kernel for these, but computes the same under another name.
 _ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
@@ -116,14 +116,16 @@ class Runner:
     def _observe(self, sample: Sample, target: Target, seed: int, just_before: Callable[[], None]) -> Outcome:
         arguments = self.realize(sample, target)
         tensors = self.tensors_in(arguments)
+        written = tuple(label for label in tensors if self.subject.arguments[name_in(label)].is_write)
+        if target.mode == "training":
+            for label, tensor in tensors.items():
+                tensor.requires_grad_(tensor.is_floating_point() and label not in written)
         before = {label: (self._see(tensor, False), self.lab.memory(tensor)) for label, tensor in tensors.items()}
         just_before()
         results = self.call(arguments, target, seed)
-        written = tuple(label for label in tensors if self.subject.arguments[name_in(label)].is_write)
         after = {label: self._see(tensor, label in written) for label, tensor in tensors.items()}
         changes = {label: self._change(*before[label], after[label]) for label in tensors}
-        is_tensor = self.names["Tensor"].__instancecheck__
-        seen = {label: self._see(value, True) if is_tensor(value) else value for label, value in results.items()}
+        seen = results | {label: self._see(tensor, True) for label, tensor in self.tensors_in(results).items()}
         return Outcome(None, seen, after, {label: what for label, what in changes.items() if what}, written)
 
     def _see(self, tensor: Any, with_values: bool) -> Seen:
@@ -183,7 +185,7 @@ def is_refusal(error: Exception) -> bool:
     last = error.__traceback__
     while last is not None and last.tb_next is not None:
         last = last.tb_next
-    if last is None or isinstance(error, opshell.OpshellError):
+    if last is None or isinstance(error, OpshellError):
         return False
     frame = last.tb_frame
     is_library = frame.f_globals.get("__name__", "").partition(".")[0] in ("numpy", "opshell")
@@ -192,7 +194,7 @@ def is_refusal(error: Exception) -> bool:
 
 def error_text(error: Exception) -> str:
     """One line."""
-    if isinstance(error, opshell.OpshellError):
+    if isinstance(error, OpshellError):
         return error.message.partition("\n")[0]
     line = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
     return line if len(line) <= 240 else line[:239] + "…"

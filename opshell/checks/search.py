@@ -75,7 +75,7 @@ class NoSample(Exception):
 
 def find_samples(runner: Runner, judge: Target) -> list[Trial]:
     """Valid calls: one for each entry in the table of ATen's samples, or else just one."""
-    found, failures, table = [], [], known_arguments(runner)
+    found, failures, table = [], [], known_arguments(runner, _any_samples)
     if not table and _may_crash(runner.subject):
         raise NoSample("PyTorch's kernel trusts its arguments, and might crash on made-up ones")
     for known in table or [{}]:
@@ -86,6 +86,13 @@ def find_samples(runner: Runner, judge: Target) -> list[Trial]:
     if not found:
         raise failures[0]
     return found
+
+
+def _any_samples(runner: Runner, judge: Target) -> list[Trial]:
+    try:
+        return find_samples(runner, judge)
+    except NoSample:
+        return []
 
 
 def _may_crash(subject: Subject) -> bool:

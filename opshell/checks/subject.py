@@ -12,13 +12,19 @@ from opshell.records import Source
 CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
 IMPLICIT = "CompositeImplicitAutograd"
+_INNER_OPS = ("_", "native_", "mkldnn_", "slow_", "thnn_", "fractional_", "rrelu_with_noise", "embedding_bag")
 
 
 class Target(NamedTuple):
-    """A way to run the op. `shadowed` leaves the session's CPU kernels out."""
+    """A way to run the op. In `training` its arguments require gradients, and `shadowed` leaves own CPU kernels out."""
 
     backend: Backend
-    mode: Literal["normal", "inference", "shadowed"] = "normal"
+    mode: Literal["normal", "inference", "training", "shadowed"] = "normal"
+
+    @property
+    def key(self) -> str:
+        """The key whose kernel this way of running puts to the test."""
+        return self.backend.autograd_key if self.mode == "training" else self.backend.key
 
 
 class Fault(NamedTuple):
@@ -62,7 +68,8 @@ class Subject:
     def made_by(self, key: str) -> str:
         """The function of `torch.library` that registered the key's kernel, if one did."""
         source = self.entries[key].source
-        return source.via.api if source is not None and source.via is not None else ""
+        via = source and (getattr(source.function, "via", None) or source.via)
+        return str(via.api) if via else ""
 
     def words_in_kernels(self) -> list[str]:
         """The strings that the kernels' code mentions, among which are the ones that its `str` arguments take."""
@@ -89,12 +96,14 @@ class Subject:
     @property
     def trusts_its_caller(self) -> bool:
         """ATen's inner ops assume shapes and values that fit each other, and may crash on others."""
-        is_inner = "backward" in self.name or self.name.startswith(("_", "native_", "mkldnn_", "slow_", "thnn_"))
+        is_inner = "backward" in self.name or self.name.startswith(_INNER_OPS)
         is_safe = "pointwise" in self.tags or self.name.endswith("__") or self.name in ("_softmax", "_log_softmax")
         return self.is_aten and is_inner and not is_safe
 
     def kernel_name(self, target: Target) -> str:
         """`the toy kernel of aten::relu`"""
+        if target.mode == "training":
+            return f"the {self.entries[target.backend.autograd_key].served_from} kernel of {self.op}"
         served_from = self.entries[target.backend.key].served_from
         name = "CPU" if target.backend == CPU else target.backend.name
         if served_from == target.backend.key:

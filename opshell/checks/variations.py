@@ -64,6 +64,8 @@ def variations(base: Trial, judge: Target) -> Iterator[Variation]:
     yield from _broadcasts(subject, sample, accepts)
     yield from _shapes(sample)
     yield from _as_matrices(base.with_sample(sample), judge)
+    if subject.is_aten:  # the CPU's kernel says which ranks the op is meant for
+        yield from _batched(sample)
 
 
 def reshaped(sample: Sample, new_shape: Callable[[Shape], Shape], only: list[str] | None = None) -> Sample:
@@ -135,10 +137,12 @@ def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
     if not any(operand.is_float for operand in operands(sample).values()):
         seeds = itertools.count()
         fresh = changed(sample, lambda each: numbers.made_up(each.shape, each.values.dtype, next(seeds)))
-        yield "extreme" if subject.is_aten else "values", fresh
+        # Elsewhere in ATen, integers are indices or counts.
+        are_numbers = "pointwise" in subject.tags and "shift" not in subject.name and "pow" not in subject.name
+        yield "values" if are_numbers or not subject.is_aten else "extreme", fresh
     yield "ties", with_floats(sample, np.round)
     yield "ties", with_floats(sample, lambda values: np.resize([1, 0, -1, 2, 0.5], values.shape))
-    if not subject.is_aten or subject.own_keys:
+    if not subject.is_aten or "pointwise" in subject.tags:  # LAPACK may crash on NaN
         yield from (("extreme", with_floats(sample, change)) for change in _EXTREMES)
 
 
@@ -179,6 +183,12 @@ def _shapes(sample: Sample) -> Iterator[Variation]:
         yield "shape", reshaped(sample, lambda shape: (*shape[:-1], shape[-1] + 1) if shape else ())
         if sizes and max(len(operand.shape) for operand in operands(sample).values()) <= 2:
             yield "shape", with_size(sample, sizes[-1], 37)
+
+
+def _batched(sample: Sample) -> Iterator[Variation]:
+    if all(len(operand.shape) <= 2 and operand.values.size <= _SMALL for operand in operands(sample).values()):
+        yield "shape", reshaped(sample, lambda shape: (2, *shape))
+        yield "shape", laid_out(reshaped(sample, lambda shape: (2, 2, *shape)), "channels-last")
 
 
 def _as_matrices(trial: Trial, judge: Target) -> Iterator[Variation]:

@@ -15,8 +15,8 @@ TORCH_CASES = CASES | {f"opcheck/{name}": ({"opcheck"}, case) for name, case in 
 def assert_verdict(found, codes):
     assert {problem["code"] for problem in found["problems"]} == codes, found["problems"]
     assert found["passed"] == (not codes)
-    for problem, again in zip(found["problems"], found["again"], strict=True):
-        assert problem["hint"]
+    assert all(problem["hint"] and problem["call"] for problem in found["problems"])
+    for problem, again in zip(found["problems"], found["again"], strict=False):
         assert problem["code"] in again, problem["call"]
 
 

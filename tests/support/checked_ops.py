@@ -59,6 +59,10 @@ FAULTY = {
         "only_in_a_mode": op(
             "(Tensor x, str mode) -> Tensor", "{'look': len, 'sort': np.ndarray.sort}[mode](x); return x + 1"
         ),
+        "only_in_training": op(
+            UNARY, DOUBLE, "impl NAME Autograd:\n    x.requires_grad and x.detach().zero_()\n    return x + x"
+        ),
+        "of_a_composite": op(UNARY, None, "impl NAME CompositeImplicitAutograd lambda x: x.mul_(2) + 1"),
         "of_the_shape": op(UNARY, None, "impl --tensors NAME CPU lambda x: x.unsqueeze_(0)[0].clone()", INFERENCE_ONLY),
         "only_on_the_device": op(UNARY, DOUBLE, toy="x += x; return x.copy()", check="NAME(ones(2))"),
         "of_an_aten_kernel": aten("neg", "lambda self: np.negative(self, out=self).copy()"),
@@ -165,6 +169,9 @@ FAULTY = {
             "neg", "lambda self: -self.ravel('K').reshape(self.shape)", check='-ones(3, device="toy")'
         ),
         "only_negative": aten("relu", "lambda self: np.abs(self)", check='ones(2, device="toy").relu()'),
+        "only_negative_integers": aten("abs", "lambda self: self + 0", check='arange(3, device="toy").abs()'),
+        "only_batches": aten("relu", "lambda self: np.maximum(self, 0) if self.ndim < 3 else self + 0"),
+        "copy_for_a_view": aten("t", "lambda self: self.T.copy()"),
         "slightly": aten("exp", "lambda self: np.exp(self) * 1.001"),
         "dtype": aten("sin", "lambda self: np.sin(self).astype(np.float32)"),
         "ignores_alpha": aten("add.Tensor", "lambda self, other, alpha: self + other"),
@@ -260,6 +267,16 @@ SOUND = {
     ),
     "backward_in_numpy": op(
         UNARY, DOUBLE, meta=LIKE, backward="lambda g, x: tensor(2 * g.cpu().numpy(), device=g.device)"
+    ),
+    "twin": ("define NAME_(Tensor(a!) x) -> ()\nimpl NAME_ CPU:\n    x += 1\nfunctional NAME NAME_", "NAME"),
+    "nan_gradient_at_the_kink": op(
+        UNARY, "lambda x: np.abs(x)", backward="lambda g, x: g * x / x.abs()", meta=LIKE, check="NAME(zeros(2))"
+    ),
+    "marked_as_constant": op(
+        UNARY,
+        "lambda x: np.sign(x)",
+        "mark = lambda ctx, inputs, output: ctx.mark_non_differentiable(output)",
+        'register_autograd("user::NAME", lambda ctx, g: None, setup_context=mark)',
     ),
     "composite": op(BINARY, None, "impl NAME CompositeImplicitAutograd lambda x, y: (x * y).relu().sum(-1) / 2"),
     "factory": op("(int n) -> Tensor", None, "impl NAME CompositeExplicitAutograd lambda n: ones(n)"),

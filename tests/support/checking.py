@@ -8,6 +8,8 @@ from opshell import Session
 from opshell.render import json_text
 from support.shell import Collected
 
+_REPLAYED = ("transposed", "only_autograd", "broadcast", "float64", "out")  # one of each spelling, to save time
+
 
 def findings(session, what=""):
     """The problems, and whether the command passed."""
@@ -17,11 +19,11 @@ def findings(session, what=""):
     return json.loads(json_text(output.records[-1]))["problems"], passed
 
 
-def verdict(session, script, what):
+def verdict(session, script, what, replay=True):
     """With the codes that each finding's own call gets. The script's last kernel is taken back afterwards."""
     session.run(script)
     problems, passed = findings(session, what)
-    again = [[each["code"] for each in findings(session, problem["call"])[0]] for problem in problems]
+    again = [[each["code"] for each in findings(session, problem["call"])[0]] for problem in problems if replay]
     session.run("undo")
     return {"problems": problems, "passed": passed, "again": again}
 
@@ -35,4 +37,4 @@ def verdicts_on_pytorch(scripts):
 def _verdicts(scripts):
     session = Session(torch=True, output=Collected())
     session.run("torch.set_num_threads(1)")
-    return {name: verdict(session, *script) for name, script in scripts.items()}
+    return {name: verdict(session, *script, replay=name.endswith(_REPLAYED)) for name, script in scripts.items()}

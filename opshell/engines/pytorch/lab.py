@@ -30,6 +30,8 @@ class PyTorchLab:
 
     def values(self, tensor: Any) -> Array:
         _require_dense(tensor)
+        if private.tensor_keys(tensor).has(private.KEYS["ZeroTensor"]):  # a gradient of zero may have no memory
+            return np.zeros(tensor.shape, self.numpy_dtype(tensor.dtype))
         return np.array(memory.array_of(tensor if _is_reachable(tensor) else tensor.detach().cpu()), order="C")
 
     def memory(self, tensor: Any) -> bytes:
