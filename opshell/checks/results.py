@@ -102,7 +102,7 @@ def _difference(
 
 
 def _gives_view(outcome: Outcome) -> bool:
-    results = [seen for seen in outcome.results.values() if isinstance(seen, Seen) and math.prod(seen.shape)]
+    results = [seen for seen in outcome.results.values() if isinstance(seen, Seen) and 0 not in seen.shape]
     return any(result.shares_memory(argument) for result in results for argument in outcome.arguments.values())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
@@ -96,7 +97,13 @@ def _python_name(workspace: Workspace, topic: str) -> HelpSection:
         raise CommandError(f"there is no help on {topic}", hint=hint)
     value = workspace.namespace[topic]
     try:
-        signature = "" if isinstance(value, ModuleType) else str(inspect.signature(value))
+        signature = "" if isinstance(value, ModuleType) else _plain_signature(value)
     except (TypeError, ValueError):
         signature = ""
     return HelpSection(topic + signature, code=inspect.getdoc(value) or "")
+
+
+def _plain_signature(function: Callable[..., object]) -> str:
+    """Without annotations, which would be printed in quotes."""
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
