@@ -15,6 +15,7 @@ from opshell.files import TextFile, write_atomically
 from opshell.records import Problem
 from opshell.render.streams import Streams
 from opshell.views import Problems
+from opshell.wording import count
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -87,7 +88,7 @@ def _lint_file(path: str, arguments: Namespace, catalogue: Catalogue, out: Strea
         elif changed is not doc:
             write_atomically(path, changed.source.encode(changed.source.text))
             lines = sum(doc.lines[line] != changed.lines[line] for line in range(len(doc.lines)))
-            out.notice(f"fixed {path}: changed {lines} line{'' if lines == 1 else 's'}")
+            out.notice(f"fixed {path}: changed {count(lines, 'line')}")
             doc = changed
     return lint(doc, catalogue, strict=arguments.strict)
 

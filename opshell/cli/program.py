@@ -13,8 +13,7 @@ from types import ModuleType, TracebackType
 
 from opshell.cli import INTERRUPTED
 from opshell.errors import UsageError
-
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+from opshell.frames import PACKAGE_FOLDER
 
 
 class Program:
@@ -141,7 +140,7 @@ def _drop_own_frames(error: BaseException) -> None:
 def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
     entries = []
     while traceback is not None:
-        if not traceback.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        if not traceback.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):

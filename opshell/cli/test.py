@@ -9,15 +9,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from opshell.cli import INTERRUPTED
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
 from opshell.errors import UsageError
 from opshell.files import read_text, write_atomically
+from opshell.frames import PACKAGE_FOLDER
 from opshell.render.times import mask_times
 
-_INTERRUPTED = 130
 _LAST_LINES = 40
-_PACKAGE = Path(__file__).parents[1]
 
 
 def main(argv: list[str], options: Options) -> int:
@@ -50,7 +50,7 @@ def _scripts(path: Path) -> list[Path]:
 def _test(script: Path, options: Options, update: bool) -> tuple[str, list[str]]:
     """The verdict, and the lines that say why."""
     result = _run(script, options)
-    if result.returncode == _INTERRUPTED:
+    if result.returncode == INTERRUPTED:
         raise KeyboardInterrupt
     if result.returncode:
         last_words = [*result.stdout.splitlines()[-_LAST_LINES:], *result.stderr.splitlines()[-_LAST_LINES:]]
@@ -86,7 +86,7 @@ def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
             errors="replace",
         )
     # The output must not depend on where the scripts are kept, or where opshell is installed.
-    result.stdout = result.stdout.replace(os.path.join(_PACKAGE, ""), "opshell/")
+    result.stdout = result.stdout.replace(PACKAGE_FOLDER, "opshell/")
     result.stdout = result.stdout.replace(os.path.join(script.absolute().parent, ""), "")
     return result
 

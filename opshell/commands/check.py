@@ -12,6 +12,7 @@ from opshell.commands.invocation import Invocation
 from opshell.commands.results import Failed
 from opshell.errors import CommandError, UnknownOpError
 from opshell.views import Problems
+from opshell.wording import count
 from opshell.workspace.lookup import find_overloads
 from opshell.workspace.snippets import Snippet
 from opshell.workspace.state import Workspace
@@ -22,7 +23,7 @@ _OP = re.compile(r"((?:\w+::)?\w+(?:\.\w+)*)\s*(?:#.*)?")
 def run(workspace: Workspace, invocation: Invocation) -> Problems | Failed:
     report = of_backend(workspace) if invocation.code is None else _of_code(workspace, invocation.code)
     if errors := sum(problem.severity == "error" for problem in report.problems):
-        return Failed(report, CommandError(f"{report.subject} failed the check, with {_count(errors, 'error')}"))
+        return Failed(report, CommandError(f"{report.subject} failed the check, with {count(errors, 'error')}"))
     return report
 
 
@@ -107,8 +108,4 @@ def _bare_name(workspace: Workspace, op: str) -> str:
 def _all_clear(verdicts: Sequence[Verdict]) -> str:
     devices = " and ".join(dict.fromkeys(device for verdict in verdicts for device in verdict.devices))
     ops = f" of {len(verdicts)} ops" if len(verdicts) > 1 else ""
-    return f"no problems in {_count(sum(verdict.calls for verdict in verdicts), 'call')}{ops} on {devices}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"no problems in {count(sum(verdict.calls for verdict in verdicts), 'call')}{ops} on {devices}"

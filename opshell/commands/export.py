@@ -14,6 +14,7 @@ from opshell.commands.overwriting import check_replaceable, known_files
 from opshell.dispatch import keys
 from opshell.errors import CommandError, OpshellError
 from opshell.files import TextFile, write_atomically
+from opshell.wording import count
 
 if TYPE_CHECKING:
     from opshell.commands.invocation import Invocation
@@ -65,9 +66,7 @@ def _export_yaml(workspace: Workspace, backend: Backend, path: str, force: bool)
     if path.endswith(CUSTOM_OPS_SUFFIX):
         return
 
-    workspace.notice(
-        f"wrote {path}: {len(plan.ops):,} op{'s' * (len(plan.ops) != 1)} of {backend.name} ({backend.key})"
-    )
+    workspace.notice(f"wrote {path}: {count(len(plan.ops), 'op')} of {backend.name} ({backend.key})")
     for warning in plan.warnings:
         workspace.warn(*warning)
     if plan.custom is None:

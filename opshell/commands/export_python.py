@@ -11,6 +11,7 @@ from opshell.dispatch import keys
 from opshell.errors import CommandError
 from opshell.exporting.module import ExportedKernel, ExportedOp, write_module
 from opshell.records import Registration, Via
+from opshell.wording import count
 
 if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
@@ -33,7 +34,7 @@ def session_module(workspace: Workspace) -> SessionModule:
             "the session has no ops or kernels of its own to export", hint="`define` and `impl` make them"
         )
     module = write_module(ops, kernels, workspace.engine_names, workspace.namespace)
-    summary = f"{len(ops):,} op{'s' * (len(ops) != 1)} and {len(kernels):,} kernel{'s' * (len(kernels) != 1)}"
+    summary = f"{count(len(ops), 'op')} and {count(len(kernels), 'kernel')}"
     return SessionModule(
         module.text, summary, [*module.warnings, *_cautions(workspace, list(serving.values()), kernels)]
     )

@@ -18,6 +18,7 @@ from opshell.dispatch import keys
 from opshell.errors import CommandError, OpshellError
 from opshell.records import Source
 from opshell.schema import parse_schema
+from opshell.wording import count
 from opshell.workspace import registering
 
 if TYPE_CHECKING:
@@ -161,10 +162,10 @@ def _has_kernel(workspace: Workspace, backend: Backend, claim: Claim) -> bool:
 def _report(workspace: Workspace, backend: Backend, file: LoadedFile, usable: set[str]) -> None:
     doc = file.doc
     kept = len(usable - {claim.op for claim in file.served})
-    text = f"loaded {doc.path}: {backend.name} ({backend.key}) has {len(usable):,} op{'s' * (len(usable) != 1)} from it"
+    text = f"loaded {doc.path}: {backend.name} ({backend.key}) has {count(len(usable), 'op')} from it"
     if file.served:
         text += "; they run through the CPU until `impl` gives them kernels"
-        text += f", but for {kept} memory, view and factory op{'s' * (kept != 1)}, which are built in" if kept else ""
+        text += f", but for {count(kept, 'memory, view and factory op')}, which are built in" if kept else ""
     workspace.notice(text)
 
     hint = f"`opshell lint {doc.path}` tells more"

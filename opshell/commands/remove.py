@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError
+from opshell.wording import short_name
 from opshell.workspace import registering
-from opshell.workspace.lookup import newest_kernel, short_name
+from opshell.workspace.lookup import newest_kernel
 from opshell.workspace.state import Workspace
 
 

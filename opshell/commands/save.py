@@ -9,6 +9,7 @@ from opshell import __version__
 from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError, UsageError
 from opshell.files import read_text, write_atomically
+from opshell.wording import count
 from opshell.workspace.state import Workspace
 
 FORMAT = 1
@@ -27,8 +28,8 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     history = workspace.history
     lines = [_header(workspace), *_statements(workspace, path, name)]
     write_atomically(os.path.expanduser(name), "\n".join(lines) + "\n")
-    count = sum(entry.replayed for entry in history)
-    workspace.notice(f"saved {count} statement{'' if count == 1 else 's'} to {name}")
+    replayed = sum(entry.replayed for entry in history)
+    workspace.notice(f"saved {count(replayed, 'statement')} to {name}")
     if lost := sum(entry.lost for entry in history):
         workspace.warn(f"{lost} of the changes were made by calling the Session from Python, and are not saved")
 

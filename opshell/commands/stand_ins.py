@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.engines.protocol import Backend, Kernel
 from opshell.errors import Place
+from opshell.nested import instances_in, map_instances
 from opshell.records import Registration, Source
 from opshell.workspace import registering
 
@@ -95,19 +96,8 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
     """A kernel for the autograd key. Copies between devices have gradients, so the CPU's autograd does the work."""
     tensor_type, redispatch = workspace.engine_names["Tensor"], workspace.engine_names["redispatch"]
 
-    def tensors_in(value: Any) -> list[Any]:
-        if isinstance(value, list | tuple):
-            return [tensor for member in value for tensor in tensors_in(member)]
-        return [value] if isinstance(value, tensor_type) else []
-
-    def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
-        if isinstance(value, list | tuple):
-            members = [replaced(member, replace) for member in value]
-            return members if isinstance(value, list) else tuple(members)
-        return replace(value) if isinstance(value, tensor_type) else value
-
     def stand_in(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tensors = tensors_in([*args, *kwargs.values()])
+        tensors = instances_in(tensor_type, [*args, *kwargs.values()])
         below = workspace.engine.table(op).entries[backend.key]
         if below.served_from == backend.key and below.source:
             is_users = yields_to_user and below.source.origin != "stand-in"
@@ -115,17 +105,23 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
                 return redispatch(*args, **kwargs)
 
         copies = {id(tensor): tensor.to("cpu") for tensor in tensors}
-        moved_args, moved_values = replaced((args, list(kwargs.values())), lambda tensor: copies[id(tensor)])
-        result = handle(*moved_args, **dict(zip(kwargs, moved_values, strict=True)))
+
+        def on_cpu(value: Any) -> Any:
+            return map_instances(tensor_type, lambda tensor: copies[id(tensor)], value)
+
+        result = handle(*on_cpu(args), **{name: on_cpu(value) for name, value in kwargs.items()})
         originals = {}
         for position, argument in enumerate(workspace.engine.schema(op).arguments):
             if argument.is_write or argument.name in _UNDECLARED_WRITES:
-                for tensor in tensors_in(args[position] if position < len(args) else kwargs.get(argument.name)):
+                written = args[position] if position < len(args) else kwargs.get(argument.name)
+                for tensor in instances_in(tensor_type, written):
                     _write_back(workspace, tensor, copies[id(tensor)])
                     originals[id(copies[id(tensor)])] = tensor
-        return replaced(
-            result, lambda tensor: originals[id(tensor)] if id(tensor) in originals else tensor.to(backend.name)
-        )
+
+        def on_device(tensor: Any) -> Any:
+            return originals[id(tensor)] if id(tensor) in originals else tensor.to(backend.name)
+
+        return map_instances(tensor_type, on_device, result)
 
     return stand_in
 

@@ -17,6 +17,7 @@ from opshell.dispatch.threads import ThreadKeys
 from opshell.errors import NoKernelError, OpRuntimeError, OpTypeError, UnknownOpError
 from opshell.records import Source
 from opshell.schema import Schema
+from opshell.wording import short_name
 
 Stacks = dict[str, list[Kernel]]  # by key; the last kernel of a stack serves, and no stack is empty
 
@@ -230,7 +231,6 @@ class Dispatcher:
         return UnknownOpError(f"there is no op {name}", hint=did_you_mean(nearest_ops(name, self.op_names())))
 
     def missing_kernel(self, op: Operator, key: str, ambiguous: bool = False) -> NoKernelError:
-        name = op.full_name.removeprefix("user::").removeprefix("aten::")
         if ambiguous:
             message = f"{op.full_name} has both an implicit composite and a backend kernel under {key}"
         elif key == "Undefined":
@@ -238,7 +238,7 @@ class Dispatcher:
         else:
             registered = ", ".join(self.kernels_of(op.full_name)) or "none"
             message = f"{op.full_name} has no kernel for {key} (it has: {registered})"
-        return NoKernelError(message, hint=f"impl {name} {key} CALLABLE")
+        return NoKernelError(message, hint=f"impl {short_name(op.full_name)} {key} CALLABLE")
 
     def _stacks(self, name: str) -> Stacks:
         return self.kernels_of(name) if name else self.fallbacks

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import weakref
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, ClassVar
 
 from opshell.dispatch.dispatcher import Dispatcher, Handle, where
@@ -15,19 +12,16 @@ from opshell.dispatch.keyset import DispatchKey, parse_key
 from opshell.dispatch.operator import Kernel, Operator
 from opshell.dispatch.precedence import IMPLICIT
 from opshell.errors import OpRuntimeError, OpTypeError, OpValueError
+from opshell.frames import outside_caller
 from opshell.records import Source, Via
 from opshell.schema import parse_schema
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def caller_source(function: Callable[..., Any] | None = None, via: Via | None = None) -> Source:
     """The user's line that is registering something."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    file, line = outside_caller() or ("", 0)
     label = str(getattr(function, "__name__", "")).strip("<>")
-    return Source("user", frame.f_code.co_filename, frame.f_lineno, label, function, via)
+    return Source("user", file, line, label, function, via)
 
 
 class Library:

@@ -7,6 +7,7 @@ from typing import Literal
 from opshell.dispatch import keys as key_bits
 from opshell.dispatch.precedence import ALIASES, EXPLICIT, IMPLICIT
 from opshell.records import Call, Explanation, Step, Table, TableEntry
+from opshell.wording import short_name
 
 _COMPOSITES = frozenset(alias for alias in ALIASES if alias.startswith("Composite"))
 
@@ -23,8 +24,7 @@ def explain(call: Call, table: Table, missing: bool | None = None) -> Explanatio
 
 def fix_line(op: str, key: str) -> str:
     """The command that gives an op the kernel that it lacks."""
-    name = op.removeprefix("user::").removeprefix("aten::")
-    return f"impl {name} {EXPLICIT if key == 'Undefined' else key} CALLABLE"
+    return f"impl {short_name(op)} {EXPLICIT if key == 'Undefined' else key} CALLABLE"
 
 
 def _steps(call: Call, table: Table) -> tuple[Step, ...]:

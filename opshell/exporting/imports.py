@@ -7,9 +7,8 @@ import sys
 import sysconfig
 from typing import Any
 
-import opshell
+from opshell.frames import PACKAGE_FOLDER
 
-_OPSHELL = os.path.dirname(opshell.__file__) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 # Where people import these from, rather than where they are defined.
 _PUBLIC_HOMES = ("builtins", "numpy", "numpy.linalg", "numpy.random", "operator", "torch", "torch.nn.functional")
@@ -29,9 +28,9 @@ def is_installed(module: str) -> bool:
 
 def is_library_code(file: str) -> bool:
     """Whether the file is opshell's, Python's, numpy's or PyTorch's. Their code is imported, or not at all."""
-    if "-packages" in file and not file.startswith(_OPSHELL):
+    if "-packages" in file and not file.startswith(PACKAGE_FOLDER):
         return file.rpartition("-packages")[2].split(os.sep)[1] in ("numpy", "torch")
-    return file.startswith((_OPSHELL, _STANDARD, "<frozen"))
+    return file.startswith((PACKAGE_FOLDER, _STANDARD, "<frozen"))
 
 
 def home_of(value: Any) -> tuple[str, str] | None:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.errors import CommandError, OpTypeError, Place
 from opshell.files import read_text
+from opshell.frames import outside_caller
 from opshell.session import statements
 from opshell.session.splitter import normalize, pasted_output, split
+from opshell.wording import count
 from opshell.workspace.history import Entry, quoted
 from opshell.workspace.snippets import remember_source
 from opshell.workspace.state import Workspace
@@ -79,7 +81,7 @@ class Session:
         file = name or f"<input {next(_input_numbers)}>"
         remember_source(file, normalize(text))
         if skipped := pasted_output(text):
-            self.output.notice(f"left out {skipped} pasted line{'s' * (skipped > 1)} of old output")
+            self.output.notice(f"left out {count(skipped, 'pasted line')} of old output")
         result = None
         for statement in split(text):
             with self._running(statement.text):
@@ -230,8 +232,7 @@ def load_catalogue(native_functions: str | os.PathLike[str] | None) -> Catalogue
 
 
 def _caller() -> Place:
-    frame = sys._getframe(2)
-    return Place(frame.f_code.co_filename, frame.f_lineno)
+    return Place(*outside_caller() or ("", 0))
 
 
 def _kernel_function(kernel: Callable[..., Any] | str) -> Callable[..., Any] | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opshell.errors import OpRuntimeError
+from opshell.nested import map_instances
 
 if TYPE_CHECKING:
     from opshell.catalogue import Group
@@ -92,13 +93,11 @@ class Deriver:
 
     def _like(self, value: Any, device: str) -> Any:
         """The value with an empty tensor on that device for each tensor in it."""
-        if isinstance(value, list):
-            return [self._like(member, device) for member in value]
-        if isinstance(value, tuple):
-            return tuple(self._like(member, device) for member in value)
-        if isinstance(value, self.names["Tensor"]):
-            return self.names["empty"](tuple(value.shape), dtype=value.dtype, device=device)
-        return value
+
+        def empty_like(tensor: Any) -> Any:
+            return self.names["empty"](tuple(tensor.shape), dtype=tensor.dtype, device=device)
+
+        return map_instances(self.names["Tensor"], empty_like, value)
 
     def _store(self, op: str, target: Any, result: Any, *, resize: bool) -> None:
         if isinstance(target, list | tuple):

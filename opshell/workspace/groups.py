@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from opshell.dispatch.keys import has_memory
 from opshell.engines.protocol import Kernel
 from opshell.records import Registration, Source
+from opshell.wording import short_name
 from opshell.workspace.derived import Deriver
-from opshell.workspace.lookup import newest_kernel, short_name
+from opshell.workspace.lookup import newest_kernel
 
 if TYPE_CHECKING:
     from opshell.catalogue import Group

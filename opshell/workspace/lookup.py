@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from opshell.dispatch import keys
 from opshell.errors import CommandError, UnknownOpError
 from opshell.suggest import did_you_mean, nearest, nearest_ops
+from opshell.wording import short_name
 
 if TYPE_CHECKING:
     from opshell.engines.protocol import Backend, Engine
@@ -47,10 +48,6 @@ def newest_kernel(workspace: Workspace, op: str | None, key: str) -> Registratio
     if op is None or op not in workspace.engine.overloads(op.partition(".")[0]):
         return None
     return next((found for found in workspace.engine.describe(op).registrations if found.key == key), None)
-
-
-def short_name(op: str) -> str:
-    return op.removeprefix("aten::").removeprefix("user::")
 
 
 def _full_name(name: str, overload: str) -> str:

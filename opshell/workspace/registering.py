@@ -13,9 +13,9 @@ from opshell.dispatch.precedence import IMPLICIT
 from opshell.engines.protocol import Kernel
 from opshell.errors import CommandError, Place
 from opshell.records import Registration, Source, TableEntry
+from opshell.wording import short_name
 from opshell.workspace import signatures
 from opshell.workspace.groups import keeping_group_served
-from opshell.workspace.lookup import short_name
 
 if TYPE_CHECKING:
     from opshell.schema import Schema

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from opshell.backends.stubs.plan import Kernel, Plan
 from opshell.errors import Place
 from opshell.records import Problem
+from opshell.wording import count
 
 _COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _ENDS_IN_TYPE = re.compile(r"(?:\b(?!return\b|else\b|throw\b)\w+\s|[^&]&|[^-]>)\s*(?:::)?(?:\w+::)*\Z")
@@ -51,7 +52,8 @@ def definition_problems(plan: Plan, source: str, path: str) -> Iterator[Problem]
     for name, declared, defined in mismatches(plan, source):
         if declared:
             expected = "; ".join(kernel.signature(f"{plan.class_name}::") for kernel in declared)
-            noun = "definition" if defined == 1 else "definitions"
-            message = f"{plan.class_name}::{name} has {defined} {noun}, and the yaml asks for {len(declared)}"
+            message = (
+                f"{plan.class_name}::{name} has {count(defined, 'definition')}, and the yaml asks for {len(declared)}"
+            )
             code = "missing-kernel" if defined < len(declared) else "surplus-kernel"
             yield Problem(code, "error", message, f"define {expected}", declared[0].op.name, Place(path))

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from functools import cache
 from time import perf_counter_ns
-from types import FrameType
 
-import opshell
 from opshell.dispatch import keys as key_bits
 from opshell.dispatch.codegen import as_tuple, generate, parameters
 from opshell.dispatch.operator import Operator, Resolution, Route, is_leaf, leaf
 from opshell.engines.embedded.snapshots import Snapshots, freeze
+from opshell.frames import outside_caller
 from opshell.records import Site
 from opshell.tensor.runtime import runtime_of
 from opshell.tracing.recorder import Probe, Recorder
 
-_PACKAGE = os.path.dirname(opshell.__file__) + os.sep
 _CALIBRATION_HOPS = 300
 
 
@@ -68,7 +64,7 @@ def _traced(lanes: _Lanes, probe: Probe, route: Route, snapshot: list[str], tens
         "    lane.end(frame)",
         "    return result",
     ]
-    names = {"now": perf_counter_ns, "lanes": lanes, "freeze": freeze, "caller": _caller, "T": tensor_type}
+    names = {"now": perf_counter_ns, "lanes": lanes, "freeze": freeze, "caller": outside_caller, "T": tensor_type}
     return generate(lines, names | {"probe": probe, "route": route})
 
 
@@ -83,14 +79,3 @@ def _unseen_cost() -> tuple[int, int]:
     hops = recorder.finish().hops
     inside = min(hop.children[0].self_ns for hop in hops)
     return inside, max(min(hop.self_ns for hop in hops) - inside, 0)
-
-
-def _caller() -> tuple[str, int] | None:
-    """The nearest line on the stack that is not opshell's."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE):
-            return file, frame.f_lineno
-        frame = frame.f_back
-    return None

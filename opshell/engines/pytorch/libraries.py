@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-import opshell
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, printing, private, registry
 from opshell.engines.pytorch.private import torch
 from opshell.errors import OpRuntimeError
+from opshell.frames import PACKAGE_FOLDER
 from opshell.records import Origin, Source, Via
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_OPSHELL = os.path.dirname(opshell.__file__) + os.sep
-_GO_BETWEENS = (_TORCH + "library.py", _TORCH + "_library" + os.sep, _OPSHELL, contextlib.__file__)
+_GO_BETWEENS = (_TORCH + "library.py", _TORCH + "_library" + os.sep, PACKAGE_FOLDER, contextlib.__file__)
 
 _recordings: list[list[Undo]] = []
 
@@ -139,7 +138,9 @@ def _origin(frame: FrameType) -> Origin:
     if "site-packages" in file or "dist-packages" in file:
         caller: FrameType | None = frame
         while caller is not None and "-packages" in caller.f_code.co_filename:
-            if caller.f_code.co_filename.startswith(_OPSHELL):  # the session asked for this, wherever it is installed
+            if caller.f_code.co_filename.startswith(
+                PACKAGE_FOLDER
+            ):  # the session asked for this, wherever it is installed
                 break
             if caller.f_code.co_name == "<module>" and not (_recordings and _is_entry_point(caller)):
                 return "pytorch"

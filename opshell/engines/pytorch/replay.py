@@ -22,6 +22,7 @@ from opshell.engines.pytorch.tracing import tracing
 from opshell.engines.pytorch.tracing.hooks import unobserved
 from opshell.engines.pytorch.tracing.numbers import TensorSlots
 from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
+from opshell.nested import instances_in
 from opshell.records import Hop
 from opshell.tracing.recorder import Recorder
 
@@ -149,7 +150,7 @@ class CallLog:
             self._formula.running_in = _NO_PASS
 
         with private.DisableTorchFunction(), private.DisablePythonDispatcher():
-            pending = [tensor.grad_fn for tensor in _tensors_in(result)]
+            pending = [tensor.grad_fn for tensor in instances_in(torch.Tensor, result)]
         seen = set()
         while pending:
             node = pending.pop()
@@ -184,7 +185,7 @@ def _call_on(device: Any, kind: _Kind, counted: Callable[[int], AbstractContextM
                 kwargs["device"] = device
         with counted(kind.calls):
             result = private.overload(kind.op)(*args, **kwargs)
-        outputs = [tensor for tensor in _tensors_in(result) if tensor.requires_grad]
+        outputs = [tensor for tensor in instances_in(torch.Tensor, result) if tensor.requires_grad]
         if kind.backward_calls and outputs:
             with private.DisablePythonDispatcher():
                 gradients = [
@@ -192,9 +193,3 @@ def _call_on(device: Any, kind: _Kind, counted: Callable[[int], AbstractContextM
                 ]
             with counted(kind.backward_calls):
                 torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
-
-
-def _tensors_in(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors_in(item)]
-    return [value] if isinstance(value, torch.Tensor) else []

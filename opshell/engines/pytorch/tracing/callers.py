@@ -7,13 +7,12 @@ import os
 import sys
 from types import FrameType
 
-import opshell
+from opshell.frames import PACKAGE_FOLDER
 
 # The call was made by one of PyTorch's own modules as it was being imported, as the compiler's are on first use.
 PYTORCH_IMPORT = ("", 0)
 
 _USER, _LIBRARY, _IMPORTER = range(3)
-_OWN_FOLDER = os.path.dirname(opshell.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
 _kinds: dict[str, int] = {}
 
@@ -43,4 +42,4 @@ def _kind_of(file: str, frame: FrameType) -> int:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_generated = file.startswith("<eval_with_key>") or ":codegen(" in file
     is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY)
-    return _LIBRARY if package == "torch" or is_standard or is_generated or file.startswith(_OWN_FOLDER) else _USER
+    return _LIBRARY if package == "torch" or is_standard or is_generated or file.startswith(PACKAGE_FOLDER) else _USER

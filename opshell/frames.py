@@ -1,0 +1,20 @@
+"""Telling opshell's own code from its user's, in files and on the stack."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+def outside_caller() -> tuple[str, int] | None:
+    """The file and line of the nearest frame that is not opshell's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(PACKAGE_FOLDER):
+            return file, frame.f_lineno
+        frame = frame.f_back
+    return None
