@@ -36,6 +36,21 @@ class Source(NamedTuple):
     function: Callable[..., Any] | None = None  # the Python code as its author wrote it, if there is any
     via: Via | None = None
 
+    @property
+    def is_authored(self) -> bool:
+        """Whether the user or a plugin wrote it."""
+        return self.origin in ("user", "plugin")
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it came with the engine, and so is not the session's."""
+        return self.origin == "builtin" or self.is_installed
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether it came with PyTorch or an extension, and so can be shadowed but not removed."""
+        return self.origin == "pytorch"
+
 
 class Registration(NamedTuple):
     """One kernel, under the key it was registered to."""

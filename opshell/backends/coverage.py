@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from opshell.dispatch.precedence import EXPLICIT, IMPLICIT
+from opshell.dispatch.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
     from opshell.records import Hop
 
-_NON_FUNCTIONAL = "CompositeExplicitAutogradNonFunctional"
-_COMPOSITES = frozenset((IMPLICIT, EXPLICIT, _NON_FUNCTIONAL))
+_COMPOSITES = frozenset((IMPLICIT, EXPLICIT, NON_FUNCTIONAL))
 # The kernel that every backend has for these only raises.
 OVERRIDEABLE = frozenset(("aten::convolution_overrideable", "aten::convolution_backward_overrideable"))
-_AUTHORED = ("user", "plugin", "derived")
+_WRITTEN_FOR_THE_BACKEND = ("user", "plugin", "derived")
 
 
 class Usage(NamedTuple):
@@ -65,7 +64,7 @@ class BackendOps(NamedTuple):
         facts = self.catalogue.get(op)
         if facts is None or facts.is_composite_implicit:
             return False
-        return op in OVERRIDEABLE or (facts.structured and _NON_FUNCTIONAL in facts.keys)
+        return op in OVERRIDEABLE or (facts.structured and NON_FUNCTIONAL in facts.keys)
 
 
 def against_aten(ops: BackendOps, notes: Iterable[str] = ()) -> CoverageReport:
@@ -134,7 +133,7 @@ class Tally:
         if provider is not None:
             if provider != within:
                 _count(self._native, provider, hop, times)
-            return provider if origin in _AUTHORED else None
+            return provider if origin in _WRITTEN_FOR_THE_BACKEND else None
         if served_from in (None, "fallback", "ambiguous") or self._lacks_real_kernel(hop):
             name = self._ops.yaml_name(op)
             if name != within:
@@ -149,7 +148,7 @@ class Tally:
         op, _, _, served_from, source, _ = hop.site
         origin = source.origin if source else "pytorch"
         if served_from in _COMPOSITES:
-            return origin not in _AUTHORED and self._ops.needs_kernel(op)
+            return origin not in _WRITTEN_FOR_THE_BACKEND and self._ops.needs_kernel(op)
         return origin == "builtin" and op in OVERRIDEABLE  # opshell's device hands these to its fallback
 
     def report(self, subject: str, notes: Iterable[str] = ()) -> CoverageReport:

@@ -82,7 +82,7 @@ def _promises_gradient(trial: Trial, target: Target) -> bool:
 
 def _lacks_autograd_kernel(subject: Subject, target: Target) -> bool:
     entry = subject.entries[target.backend.autograd_key]
-    is_users = entry.source is not None and entry.source.origin in ("user", "plugin") and not entry.fallthrough
+    is_users = entry.source is not None and entry.source.is_authored and not entry.fallthrough
     return entry.served_from is None or (entry.served_from == "fallback" and not is_users)
 
 

@@ -37,7 +37,7 @@ class Fault(NamedTuple):
 
 
 def is_own(source: Source | None) -> bool:
-    return source is not None and source.origin not in ("builtin", "pytorch")
+    return source is not None and not source.is_stock
 
 
 class Subject:

@@ -13,7 +13,7 @@ from opshell.commands.results import Failed
 from opshell.errors import CommandError, UnknownOpError
 from opshell.views import Problems
 from opshell.wording import count
-from opshell.workspace.lookup import find_overloads
+from opshell.workspace.lookup import find_overloads, has_bare_name, is_defined
 from opshell.workspace.snippets import Snippet
 from opshell.workspace.state import Workspace
 
@@ -36,12 +36,12 @@ def of_op(workspace: Workspace, op: str, call: SampleCall | None = None) -> Prob
 def of_backend(workspace: Workspace) -> Problems:
     """Without a backend, all that the session has defined and attached."""
     engine, backend = workspace.engine, workspace.backend
-    kernels = [each for each in engine.own_kernels() if each.op and each.source.origin in ("user", "plugin")]
+    kernels = [each for each in engine.own_kernels() if each.op and each.source.is_authored]
     if backend is not None and backend != CPU:
         kernels = [each for each in kernels if each.key in (backend.key, backend.autograd_key) and not each.fallthrough]
     elif not kernels:
         workspace.require_backend()
-    ops = sorted({each.op for each in kernels if each.op in engine.overloads(each.op.partition(".")[0])})
+    ops = sorted({each.op for each in kernels if is_defined(workspace, each.op)})
     is_device = backend is not None and backend.key not in ("CPU", "Meta")
     verdicts = _check_each(workspace, ops, backend_only=is_device)
     problems = [problem for verdict in verdicts for problem in verdict.problems]
@@ -98,11 +98,7 @@ def _check_each(workspace: Workspace, ops: Sequence[str], *, backend_only: bool)
 
 def _bare_name(workspace: Workspace, op: str) -> str:
     """The op's name at the prompt, if `define` gave it one that still holds."""
-    name = op.partition("::")[2]
-    qualified, bound = workspace.bound_names.get(name.partition(".")[0], ("", None))
-    return (
-        name if qualified == op.partition(".")[0] and workspace.namespace.get(name.partition(".")[0]) is bound else ""
-    )
+    return op.partition("::")[2] if has_bare_name(workspace, op) else ""
 
 
 def _all_clear(verdicts: Sequence[Verdict]) -> str:

@@ -115,7 +115,7 @@ def _has_stock_kernel(engine: Engine, op: str, key: str) -> bool:
     if op in OVERRIDEABLE or op not in engine.overloads(op.partition(".")[0]):
         return False
     kernels = engine.describe(op).registrations
-    return any(kernel.key == key and kernel.source.origin in ("builtin", "pytorch") for kernel in kernels)
+    return any(kernel.key == key and kernel.source.is_stock for kernel in kernels)
 
 
 def _moving_to(engine: Engine, backend: Backend) -> Callable[[Hop], Hop]:

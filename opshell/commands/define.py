@@ -11,6 +11,7 @@ from opshell.errors import CommandError, Place, SchemaError
 from opshell.records import Registration, Source
 from opshell.schema import Schema, parse_schema
 from opshell.workspace import registering, signatures
+from opshell.workspace.lookup import has_bare_name, is_defined
 from opshell.workspace.snippets import Snippet
 from opshell.workspace.state import Workspace
 
@@ -20,7 +21,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     if "::" not in schema.name:
         schema = schema.renamed(f"user::{schema.name}")
     source = Source(workspace.origin, invocation.place.file, invocation.place.line)
-    if schema.full_name in workspace.engine.overloads(schema.name):
+    if is_defined(workspace, schema.full_name):
         _replace(workspace, schema, source)
     else:
         registering.define(workspace, schema, source)
@@ -51,8 +52,7 @@ def _in_script(inner: Place | None, start: Place) -> Place:
 
 def _how_to_call(workspace: Workspace, schema: Schema) -> str:
     library, _, name = schema.name.partition("::")
-    owner, bound = workspace.bound_names.get(name, ("", None))
-    if owner == schema.name and workspace.namespace.get(name) is bound:
+    if has_bare_name(workspace, schema.name):
         return ""
     return f"; the name {name} is taken, so call it as ops.{library}.{name}"
 

@@ -6,12 +6,12 @@ import keyword
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.backends.wording import op_list
-from opshell.commands.stand_ins import AUTHORED
 from opshell.dispatch import keys
 from opshell.errors import CommandError
 from opshell.exporting.module import ExportedKernel, ExportedOp, write_module
 from opshell.records import Registration, Via
 from opshell.wording import count
+from opshell.workspace.lookup import is_defined
 
 if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
@@ -26,7 +26,7 @@ class SessionModule(NamedTuple):
 def session_module(workspace: Workspace) -> SessionModule:
     engine = workspace.engine
     ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in engine.own_ops()]
-    serving = {(found.op, found.key): found for found in engine.own_kernels() if _is_defined(workspace, found.op)}
+    serving = {(found.op, found.key): found for found in engine.own_kernels() if _has_its_op(workspace, found.op)}
     exported = (_exported(workspace, found, serving) for found in serving.values())
     kernels = [kernel for kernel in exported if kernel]
     if not ops and not kernels:
@@ -40,9 +40,9 @@ def session_module(workspace: Workspace) -> SessionModule:
     )
 
 
-def _is_defined(workspace: Workspace, op: str) -> bool:
+def _has_its_op(workspace: Workspace, op: str) -> bool:
     """A Library may register a kernel before its op is defined, and never define it."""
-    return not op or op in workspace.engine.overloads(op.partition(".")[0])
+    return not op or is_defined(workspace, op)
 
 
 def _exported(
@@ -56,9 +56,9 @@ def _exported(
         facts = workspace.catalogue.get(found.op)
         provider = serving.get((facts.functional or "", found.key)) if facts and keys.has_memory(found.key) else None
         # From an out= kernel, PyTorch derives the rest of a structured group by itself.
-        is_wanted = provider is not None and provider.source.origin in AUTHORED
+        is_wanted = provider is not None and provider.source.is_authored
         return kernel._replace(kind="through functional", other_op=provider.op) if provider and is_wanted else None
-    if source.origin not in AUTHORED:
+    if not source.is_authored:
         return None
     if found.fallthrough:
         return kernel._replace(kind="fallthrough")

@@ -12,7 +12,6 @@ from opshell.backends.model import BackendYaml
 from opshell.backends.reader import parse_backend_yaml
 from opshell.backends.wording import op_list
 from opshell.commands.load_yaml import LoadedFile, loaded_for, surviving_claims
-from opshell.commands.stand_ins import AUTHORED
 from opshell.errors import SchemaError
 from opshell.files import TextFile
 from opshell.schema import parse_schema
@@ -45,7 +44,7 @@ def given_claims(workspace: Workspace, backend: Backend) -> set[Claim]:
         Claim(found.op, found.key == backend.autograd_key)
         for found in workspace.engine.own_kernels()
         if found.key in (backend.key, backend.autograd_key)
-        if found.op and found.source.origin in AUTHORED and not found.fallthrough
+        if found.op and found.source.is_authored and not found.fallthrough
     }
 
 

@@ -20,6 +20,7 @@ from opshell.records import Source
 from opshell.schema import parse_schema
 from opshell.wording import count
 from opshell.workspace import registering
+from opshell.workspace.lookup import is_defined
 
 if TYPE_CHECKING:
     from opshell.engines.protocol import Backend
@@ -151,12 +152,12 @@ def _is_usable(workspace: Workspace, entry: Entry) -> bool:
 def _exists(workspace: Workspace, op: str) -> bool:
     if op.startswith("aten::") and op not in workspace.catalogue:
         return False
-    return op in workspace.engine.overloads(op.partition(".")[0])
+    return is_defined(workspace, op)
 
 
 def _has_kernel(workspace: Workspace, backend: Backend, claim: Claim) -> bool:
     key = backend.autograd_key if claim.autograd else backend.key
-    return _exists(workspace, claim.op) and stand_ins.newest(workspace, claim.op, key) is not None
+    return _exists(workspace, claim.op) and stand_ins.underived_kernel(workspace, claim.op, key) is not None
 
 
 def _report(workspace: Workspace, backend: Backend, file: LoadedFile, usable: set[str]) -> None:

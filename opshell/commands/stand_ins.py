@@ -10,11 +10,11 @@ from opshell.errors import Place
 from opshell.nested import instances_in, map_instances
 from opshell.records import Registration, Source
 from opshell.workspace import registering
+from opshell.workspace.lookup import is_defined, newest_kernel
 
 if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
 
-AUTHORED = ("user", "plugin")
 _GRADIENT_LABEL = "gradient of a stand-in"
 
 # These are about where a tensor's memory is, so a copy on the CPU would give the wrong answer, or need them itself.
@@ -32,7 +32,7 @@ _TWINS_OF_MEMORY_OPS = ("copy", "resize", "resize_as", "set")
 _UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
-def newest(workspace: Workspace, op: str, key: str) -> Registration | None:
+def underived_kernel(workspace: Workspace, op: str, key: str) -> Registration | None:
     """The op's kernel at exactly this key, passing over one that was derived from its group."""
     registrations = workspace.engine.describe(op).registrations
     return next((found for found in registrations if found.key == key and found.source.origin != "derived"), None)
@@ -62,7 +62,7 @@ def _base_name(op: str) -> str:
 def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, autograd: bool) -> None:
     """Give the op a stand-in, unless it has a kernel at that key already."""
     source = Source("stand-in", place.file, place.line, "through the CPU")
-    if newest(workspace, op, backend.autograd_key if autograd else backend.key):
+    if underived_kernel(workspace, op, backend.autograd_key if autograd else backend.key):
         return
     if autograd:
         kernel = Kernel(_differentiable(workspace, backend, op, yields_to_user=False), "boxed", source)
@@ -80,14 +80,13 @@ def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, aut
 
 def detach(workspace: Workspace, backend: Backend, op: str) -> None:
     """Take the op's stand-ins away, but for those that lie under another kernel."""
-    if op not in workspace.engine.overloads(op.partition(".")[0]):
+    if not is_defined(workspace, op):
         return
     for key in (backend.key, backend.autograd_key):
-        found = newest(workspace, op, key)
+        found = underived_kernel(workspace, op, key)
         if found and found.source.origin == "stand-in":
             registering.detach(workspace, op, key)
-    registrations = workspace.engine.describe(op).registrations
-    top = next((found for found in registrations if found.key == backend.autograd_key), None)
+    top = newest_kernel(workspace, op, backend.autograd_key)
     if top and top.source.label == _GRADIENT_LABEL:
         workspace.on_undo(workspace.engine.remove_kernel(op, backend.autograd_key))
 

@@ -43,7 +43,7 @@ def _with_dead_end(workspace: Workspace, explanation: Explanation) -> Explanatio
 
 
 def _dead_end(workspace: Workspace, op: str, entry: TableEntry) -> str:
-    if entry.source is None or entry.source.origin not in ("builtin", "pytorch"):
+    if entry.source is None or not entry.source.is_stock:
         return ""
     facts = workspace.catalogue.get(op)
     out = facts.group.out if facts and facts.group else None

@@ -69,7 +69,7 @@ def _keys_met(keys: int, selected: int) -> list[str]:
 
 def _only_refuses(entry: TableEntry) -> bool:
     """Meta's own fallback does nothing but say that the op has no kernel there."""
-    is_stock = entry.source is not None and entry.source.origin in ("builtin", "pytorch")
+    is_stock = entry.source is not None and entry.source.is_stock
     return entry.key == "Meta" and entry.served_from == "fallback" and is_stock
 
 

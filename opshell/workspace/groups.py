@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from opshell.dispatch.keys import has_memory
+from opshell.dispatch.precedence import NON_FUNCTIONAL
 from opshell.engines.protocol import Kernel
 from opshell.records import Registration, Source
 from opshell.wording import short_name
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from opshell.catalogue import Group
     from opshell.workspace.state import Workspace
 
-_AUTHORED = ("user", "plugin")
 # A derived kernel stores a result with `resize_` and `copy_`, and cannot move a tensor to other memory.
 _NEVER_DERIVED = ("aten::copy_", "aten::resize_", "aten::resize_as_", "aten::set_")
 
@@ -68,18 +68,15 @@ def _derivations(
 
 
 def _provides(registration: Registration) -> bool:
-    return not registration.fallthrough and registration.source.origin in (*_AUTHORED, "stand-in")
+    source = registration.source
+    return not registration.fallthrough and (source.is_authored or source.origin == "stand-in")
 
 
 def _gives_way(present: Registration | None, provider: Registration) -> bool:
-    return present is None or (present.source.origin == "stand-in" and provider.source.origin in _AUTHORED)
+    return present is None or (present.source.origin == "stand-in" and provider.source.is_authored)
 
 
 def _is_composite(workspace: Workspace, op: str, key: str) -> bool:
     """PyTorch's own composite for a structured op already leads to the out= kernel."""
     entry = workspace.engine.table(op).entries[key]
-    return (
-        entry.served_from == "CompositeExplicitAutogradNonFunctional"
-        and entry.source is not None
-        and (entry.source.origin == "pytorch")
-    )
+    return entry.served_from == NON_FUNCTIONAL and entry.source is not None and entry.source.origin == "pytorch"

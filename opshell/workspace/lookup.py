@@ -43,9 +43,21 @@ def find_overloads(workspace: Workspace, text: str) -> Sequence[str]:
     raise _unknown_op(workspace, text)
 
 
+def is_defined(workspace: Workspace, op: str) -> bool:
+    return op in workspace.engine.overloads(op.partition(".")[0])
+
+
+def has_bare_name(workspace: Workspace, op: str) -> bool:
+    """Whether the name that `define` bound still calls the op."""
+    qualified = op.partition(".")[0]
+    name = qualified.partition("::")[2]
+    owner, bound = workspace.bound_names.get(name, ("", None))
+    return owner == qualified and workspace.namespace.get(name) is bound
+
+
 def newest_kernel(workspace: Workspace, op: str | None, key: str) -> Registration | None:
     """The kernel on top at exactly this key, if the op exists and has one."""
-    if op is None or op not in workspace.engine.overloads(op.partition(".")[0]):
+    if op is None or not is_defined(workspace, op):
         return None
     return next((found for found in workspace.engine.describe(op).registrations if found.key == key), None)
 

@@ -115,7 +115,7 @@ def set_cpu_fallback(workspace: Workspace, key: str, place: Place) -> None:
 
 
 def describe_source(source: Source) -> str:
-    if source.origin in ("user", "plugin") and source.file:
+    if source.is_authored and source.file:
         return f"from {Place(source.file, source.line)}"
     return {"builtin": "built in", "pytorch": "PyTorch's own"}.get(source.origin, source.origin)
 
@@ -147,7 +147,7 @@ def _autograd_keys_from_composite(workspace: Workspace, op: str, registrations: 
 
 def _has_autograd(entry: TableEntry) -> bool:
     """A built-in formula that takes over does not count: it needs backward kernels that the backend lacks."""
-    is_authored = entry.source is not None and entry.source.origin in ("user", "plugin")
+    is_authored = entry.source is not None and entry.source.is_authored
     return entry.served_from == IMPLICIT or (is_authored and entry.served_from != "fallback")
 
 

@@ -68,7 +68,7 @@ class PyTorchEngine:
         return [as_written(attachment.registration) for attachment in attachments if self._is_own(attachment)]
 
     def _is_own(self, entry: registry.Entry) -> bool:
-        return entry.serial > self._started and entry.source.origin not in ("builtin", "pytorch")
+        return entry.serial > self._started and not entry.source.is_stock
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         if isinstance(value, torch.Tensor):
@@ -121,7 +121,7 @@ class PyTorchEngine:
         newest = next((registration for registration in registered if registration.key == key), None)
         if newest is None:
             raise CommandError(f"there is no {what}")
-        if newest.source.origin == "pytorch":
+        if newest.source.is_installed:
             raise UnsupportedError(
                 f"the {what} belongs to PyTorch or an extension, and can be shadowed but not removed"
             )
@@ -132,7 +132,7 @@ class PyTorchEngine:
     def remove_op(self, op: str) -> Undo:
         tables.real_schema(op)
         definition = registry.definitions.get(op)
-        if definition is None or definition.source.origin == "pytorch":
+        if definition is None or definition.source.is_installed:
             raise UnsupportedError(f"{op} belongs to PyTorch or an extension, and cannot be removed or defined again")
         taken = _take_away(definition)
 

@@ -98,7 +98,7 @@ class PyTorchLab:
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
         with contextlib.ExitStack() as put_back:
             for attachment in reversed(list(registry.attachments(op).get(key, ()))):
-                if attachment.source.origin not in ("builtin", "pytorch"):
+                if not attachment.source.is_stock:
                     attachment.drop()
                     put_back.callback(attachment.add)
             yield

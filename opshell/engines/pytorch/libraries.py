@@ -85,14 +85,14 @@ class WatchedLibrary:
 
     def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
         source = _source(function)._replace(via=Via("Library", with_keys))
-        if source.origin != "pytorch" and function is not torch.library.fallthrough_kernel:
+        if not source.is_installed and function is not torch.library.fallthrough_kernel:
             function, with_keys = printing.passed_over(op, key, calls.redispatchable(op, function, with_keys)), True
         self._add(registry.Attachment(op, key, function, source, with_keys))
 
     def _add(self, entry: registry.Entry) -> None:
         entry.add()
         self._entries.append(entry)
-        if _recordings and entry.source.origin != "pytorch":
+        if _recordings and not entry.source.is_installed:
             _recordings[-1].append(_keeping_library(entry))
 
 
