@@ -19,6 +19,7 @@ from opshell.tui.runner import Runner
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "tui.svg"
 SIZE = (200, 52)
+STEPS = 5  # to the hop of add.Tensor at the backend
 FONTS = "Menlo, Consolas, DejaVu Sans Mono"
 
 SCRIPT = """\
@@ -56,9 +57,7 @@ async def take_picture() -> str:
             app.bench.console.input.set_text(text)
             await pilot.press("enter")
             await settle(app, pilot)
-        await pilot.press("f6", "f4")
-        while (site := app.bench.trace.selected_site) and (site.op, site.key) != ("aten::add.Tensor", "PrivateUse1"):
-            await pilot.press("n")
+        await pilot.press("f6", "f4", "home", *"n" * STEPS)
         await settle(app, pilot)
         return app.export_screenshot(title="opshell tui")
 

@@ -23,6 +23,7 @@ from opshell.session.recovery import Abandoned, Journal
 from opshell.session.reports import report
 from opshell.session.restoring import recoverable, restore
 from opshell.session.splitter import command_name
+from opshell.tracing.garbage import rare_full_collections
 from opshell.tui.help import HelpScreen
 from opshell.tui.keyboard import Keyboard
 from opshell.tui.output import Mailbox
@@ -82,6 +83,7 @@ class WorkbenchApp(App[None]):
         self._undo_on_exit.enter_context(self.mailbox.as_standard_streams())
         self._undo_on_exit.enter_context(self.runner.waking_from_sleep())
         self._undo_on_exit.enter_context(self.runner.taking_short_turns())
+        self._undo_on_exit.enter_context(rare_full_collections())  # one would walk all kept traces, and stop the screen
         self.session.output = self.mailbox
         self.mailbox.notice("Type commands or Python here. `help` lists the commands, and F1 the keys.")
         self._abandoned = recoverable(self.session)
@@ -252,7 +254,7 @@ class WorkbenchApp(App[None]):
         yield SystemCommand(
             "Register the kernel and trace again", "Ctrl-S in the Editor", self.bench.editor.action_apply
         )
-        yield SystemCommand("Light or dark", "Ctrl-T", self.action_toggle_theme)
+        yield SystemCommand("Light or dark theme", "Ctrl-T", self.action_toggle_theme)
         yield SystemCommand("Other themes", "Choose from a list", self.action_change_theme)
         yield SystemCommand("Help", "F1", self.action_help)
         if self._abandoned:

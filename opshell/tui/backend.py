@@ -11,13 +11,16 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from opshell.backends.coverage import BackendOps, CoverageReport
+from opshell.commands.registry import COMMANDS, GROUPS
 from opshell.records import Problem
 from opshell.render import draw
 from opshell.render.lines import Line, columns, count, meter, wrap
 from opshell.session import Session
+from opshell.session.splitter import split
 from opshell.tui.ops import MARKS
 from opshell.tui.pane import Pane, Run, Select
 from opshell.tui.survey import Survey
+from opshell.tui.transcript import Typed
 from opshell.tui.widgets import Chips, Page, Picker
 from opshell.views import Problems, TraceView
 
@@ -44,6 +47,7 @@ class BackendPane(Pane):
         self._survey = Survey()
         self._page = "next"
         self._checked: Problems | None = None
+        self._check_is_old = False
         self._needed: Counter[str] = Counter()  # the calls that found no kernel in the last trace or `coverage CALL`
         self._to_write: list[str] = []
 
@@ -70,7 +74,9 @@ class BackendPane(Pane):
         """Learn from what a command showed."""
         workspace = self.session.workspace
         if isinstance(record, Problems):
-            self._checked = record
+            self._checked, self._check_is_old = record, False
+        elif isinstance(record, Typed) and self._checked and _changes_kernels(record.text):
+            self._check_is_old = True
         elif isinstance(record, CoverageReport) and record.subject:
             self._needed = Counter({op: usage.calls for op, usage in record.missing.items()})
         elif isinstance(record, TraceView) and workspace.backend:
@@ -102,6 +108,8 @@ class BackendPane(Pane):
         return [MARKS["missing"], (f" {op.removeprefix('aten::')}", ""), (core, "dim"), (needed, "mark")]
 
     def _findings(self, width: int) -> Iterator[Line]:
+        if self._check_is_old:
+            yield from wrap([("Kernels have changed since this check. Press c to run it again.", "mark")], width)
         yield from draw(self._checked, width) if self._checked else [[("Press c to check the kernels.", "dim")]]
         if self._survey.backend:
             yield []
@@ -137,6 +145,10 @@ class BackendPane(Pane):
     def action_export(self) -> None:
         if self._survey.backend:
             self.post_message(Run(f"export {self._survey.backend.name}.yaml"))
+
+
+def _changes_kernels(text: str) -> bool:
+    return any(COMMANDS.get(statement.command or "") in GROUPS["Change"] for statement in split(text))
 
 
 def _bars(coverage: CoverageReport, width: int) -> Iterator[Line]:

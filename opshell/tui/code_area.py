@@ -12,11 +12,12 @@ from opshell.render.lines import harmless
 from opshell.session.highlighting import highlight
 from opshell.session.unfinished import INDENT, Indenter, excess_indent, pasted
 from opshell.tui.themes import styled
+from opshell.tui.widgets import FollowingWidth
 
 _highlight = lru_cache(maxsize=4)(highlight)
 
 
-class CodeArea(TextArea):
+class CodeArea(TextArea, FollowingWidth):
     def __init__(self, *, placeholder: str, show_line_numbers: bool = False) -> None:
         super().__init__(
             compact=True, highlight_cursor_line=False, placeholder=placeholder, show_line_numbers=show_line_numbers

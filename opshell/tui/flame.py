@@ -58,19 +58,24 @@ class Flame(Lines, can_focus=False):
         self._roots: Sequence[Node] = ()
         self._selected: Node | None = None
         self._rows: list[list[Block]] = []
+        self._overview: dict[int, list[list[Block]]] = {}  # of all roots, by width
 
     def show(self, nodes: Sequence[Node], selected: Node | None) -> None:
         """A selected hop that is too short to see is zoomed in on."""
+        if nodes is not self._roots:
+            self._overview.clear()
         self._roots, self._selected = nodes, selected
         if not self.size.width:
             return
+        if self.room not in self._overview:
+            self._overview[self.room] = flame_rows(nodes, self.room)
         zooms = [nodes]
         node = selected
         while node is not None:
             zooms.insert(1, [node])
             node = node.parent
         for zoom in zooms[:3] + zooms[3:][-2:]:
-            self._rows = flame_rows(zoom, self.room)
+            self._rows = self._overview[self.room] if zoom is nodes else flame_rows(zoom, self.room)
             depth = next((y for y, row in enumerate(self._rows) for block in row if block.node is selected), None)
             if depth is not None:
                 self.scroll_to_region(Region(0, depth, 1, 1), animate=False)

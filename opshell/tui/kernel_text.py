@@ -7,7 +7,7 @@ import textwrap
 
 from opshell.dispatch.keys import has_memory
 from opshell.records import Source, TableEntry
-from opshell.workspace.lookup import short_name
+from opshell.wording import short_name
 from opshell.workspace.signatures import parameter_list
 from opshell.workspace.state import Workspace
 

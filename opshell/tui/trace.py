@@ -101,12 +101,21 @@ class TracePane(Pane):
     def selected_site(self) -> Site | None:
         return self.selected.hop.site if isinstance(self.selected, HopNode) else None
 
-    def take_newest(self, view: TraceView) -> bool:
-        """Show a trace unless it has been here before, and say which."""
+    def take_newest(self, view: TraceView, op: str, key: str) -> bool:
+        """Show a trace unless it has been here before, and say which. It opens at the op in sight, if it has that."""
         if view is self._newest:
             return False
         self._newest = view
         self.show(view)
+        sites = {
+            y: row.node.hop.site
+            for y, row in enumerate(self._rows[:_MOST_ROWS_OPENED])
+            if isinstance(row.node, HopNode)
+        }
+        of_op = [y for y, site in sites.items() if site.op == op]
+        if of_op and _raising(self._roots) is None:
+            self.hops.fill(len(self._rows), next((y for y in of_op if sites[y].key == key), of_op[0]))
+            self.show_details()
         return True
 
     def show(self, view: TraceView) -> None:
@@ -175,7 +184,8 @@ class TracePane(Pane):
         mark = "" if not node.children else "▾ " if self._is_open(node) else "▸ "
         stem = [(guide, "guide"), (mark or "· ", "dim" if mark else "guide")]
         if error := failure(node):
-            return node_line(node, [(guide, "guide"), ("✗ ", "error")], self._layout_of_rows, [(error, "error")])
+            message = [(error, "error")] if self._shows_arguments else []
+            return node_line(node, [(guide, "guide"), ("✗ ", "error")], self._layout_of_rows, message)
         arguments = arguments_cell(node) if isinstance(node, HopNode) and self._shows_arguments else []
         return node_line(node, stem, self._layout_of_rows, arguments)
 

@@ -21,7 +21,19 @@ from opshell.tui.themes import role_styles, styled
 _WIDTH_BEFORE_LAYOUT = 76
 
 
-class Lines(ScrollView):
+class FollowingWidth(ScrollView):
+    """Makes up for the Resize that Textual does not always send to a widget that comes back into sight."""
+
+    _width_drawn_at = 0
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self.size.width != self._width_drawn_at:
+            self._width_drawn_at = self.size.width
+            self.post_message(events.Resize(self.outer_size, self.virtual_size, self.container_size))
+        return super().render_lines(crop)
+
+
+class Lines(FollowingWidth):
     """`line_count` lines, each asked for when it comes into sight."""
 
     line_count = 0

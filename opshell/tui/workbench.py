@@ -27,12 +27,15 @@ from opshell.tui.widgets import Chips
 PANE_KEYS = {"ops": "F2", "table": "F3", "trace": "F4", "editor": "F5", "backend": "F6"}
 _DOING = {"console": "typing", "editor": "editing"}  # on a narrow screen, it decides the console's height
 _MEDIUM_COLUMNS = 120
-_WIDE_COLUMNS, _WIDE_ROWS = 170, 40
-_WIDE_ORDER = ("trace", "table", "ops", "console", "editor", "backend")
+_WIDE_COLUMNS, _WIDE_ROWS = 180, 40
+_ORDERS = {  # in which the grid is filled
+    "wide": ("trace", "table", "ops", "console", "editor", "backend"),
+    "other": ("trace", "table", "editor", "backend", "ops", "console"),
+}
 
 
 class Workbench(Screen[None]):
-    """A narrow screen has one pane above the console. A medium one adds Ops beside them, and a wide one has five."""
+    """A narrow screen has one pane above the console. A medium one adds Ops, and a wide one has five."""
 
     AUTO_FOCUS = "ConsoleInput"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -81,7 +84,7 @@ class Workbench(Screen[None]):
             mode, shown = "narrow", {"console", self._recent[0]}
         grid = self.query_one("#panes")
         grid.set_classes([mode, _DOING.get(self._current, "looking")])
-        order: list[Widget] = [self.panes[name] for name in _WIDE_ORDER] if mode == "wide" else [*self.panes.values()]
+        order: list[Widget] = [self.panes[name] for name in _ORDERS.get(mode, _ORDERS["other"])]
         if list(grid.children) != order:
             grid.sort_children(key=order.index)
         for name, pane in self.panes.items():
@@ -158,7 +161,7 @@ class Workbench(Screen[None]):
     def follow_session(self, named_op: str) -> None:
         """After a command: show its trace and the op that it named, and what it did to the op in sight."""
         traces = self.session.workspace.traces
-        is_new = bool(traces) and self.trace.take_newest(traces[-1])
+        is_new = bool(traces) and self.trace.take_newest(traces[-1], self.op, self.key)
         site = self.trace.selected_site if is_new and self._current != "editor" else None
         if named_op and not (self._current == "editor" and named_op == self.op):
             self.select(named_op)

@@ -66,6 +66,12 @@ def test_columns_stand_under_their_headings(width):
     assert places == ({heading.index("arguments")} if "arguments" in heading else set())
 
 
+def test_an_extensions_kernel_is_not_called_pytorchs():
+    sources = [Source("pytorch", file, 18) for file in ("build/aten/src/ATen/RegisterCPU_0.cpp", "kernels.cpp")]
+    drawn = rows(trace_of(*(hop("relu", source=source) for source in sources)))
+    assert drawn == ["aten::relu CPU PyTorch f32[2]", "aten::relu CPU kernels.cpp:18 f32[2]"]
+
+
 def test_repeats_fold_and_add_up():
     trace = trace_of(*(hop("add", arguments=(str(number),)) for number in range(500)))
     assert rows(trace) == ["aten::add ×500 CPU built-in 0 (first; they vary)"]

@@ -65,8 +65,8 @@ async def test_a_whole_piece_of_work(tmp_path, monkeypatch):
         await user.run("impl relu toy lambda self: np.maximum(self, 0)")
         await user.run("trace scale(tensor([-1.0, 2.0], device='toy')).relu()")
         await user.press("f4")
-        while bench.trace.selected_site[:2] != ("user::scale", "PrivateUse1"):
-            await user.press("n")
+        assert bench.trace.selected_site[:2] == ("aten::relu", "PrivateUse1")
+        await user.press("p", "p")
         assert "user::scale(f32[2]@toy" in user.screen_text
         assert "PrivateUse1 wins: a kernel registered to the key itself" in " ".join(bench.trace.details.text.split())
         assert (bench.op, lit_row(user).split()[1]) == ("user::scale", "PrivateUse1")
@@ -134,6 +134,13 @@ async def test_the_backend_pane_says_what_to_write_next(script):
         assert "warning[missing-memory-op]" in user.screen_text
         await user.press("c")
         assert "error[wrong-result]" in user.screen_text
+        assert "changed since this check" not in user.screen_text
+        await user.press("escape")
+        await user.run("impl add.Tensor toy lambda self, other, alpha: self + alpha * other")
+        await user.press("f6")
+        assert "changed since this check" in user.screen_text
+        await user.press("c")
+        assert "backend toy: no problems" in user.bench.backend.page.text
 
 
 @piloted
@@ -343,7 +350,7 @@ async def test_panes_follow_a_resize_that_came_while_they_were_hidden(script):
         assert "arguments" in user.bench.trace.heading.text
         await user.run("impl twice CPU lambda x: np.maximum(x + x, np.zeros_like(x)) + 0 * x")
         await user.pilot.resize_terminal(80, 24)
-        await user.press("f5")
+        await user.press("f4", "f", "f5")
         assert "impl twice CPU lambda x: np.maximum(x + x, np.zeros_like(x)) + 0 * x" in user.screen_text
         await user.press("f4")
         assert "arguments" not in user.bench.trace.heading.text
