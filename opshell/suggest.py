@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from opshell.wording import bare_name
+
 
 def nearest(word: str, choices: Iterable[str], limit: int = 3) -> list[str]:
     """The choices closest to a word, best first, whatever their letter case."""
@@ -19,8 +21,8 @@ def nearest_ops(name: str, names: Iterable[str], limit: int = 3) -> list[str]:
 
     overloads: dict[str, list[str]] = {}
     for candidate in names:
-        overloads.setdefault(_base(candidate), []).append(candidate)
-    bases = [_base(name)] if _base(name) in overloads else nearest(_base(name), overloads, limit)
+        overloads.setdefault(bare_name(candidate), []).append(candidate)
+    bases = [bare_name(name)] if bare_name(name) in overloads else nearest(bare_name(name), overloads, limit)
 
     def distance(candidate: str) -> float:
         return -difflib.SequenceMatcher(None, name.rpartition("::")[2], candidate.rpartition("::")[2]).ratio()
@@ -35,7 +37,3 @@ def did_you_mean(matches: Iterable[str]) -> str:
     if len(names) < 2:
         return f"did you mean {names[0]}?" if names else ""
     return f"did you mean {', '.join(names[:-1])} or {names[-1]}?"
-
-
-def _base(name: str) -> str:
-    return name.rpartition("::")[2].partition(".")[0]

@@ -1,10 +1,15 @@
-"""Phrases that many messages share."""
+"""Counted nouns, and the shorter names of an op."""
 
 from __future__ import annotations
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def bare_name(op: str) -> str:
+    """An op's name without its namespace and overload."""
+    return op.rpartition("::")[2].partition(".")[0]
 
 
 def short_name(op: str) -> str:

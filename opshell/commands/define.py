@@ -11,7 +11,7 @@ from opshell.errors import CommandError, Place, SchemaError
 from opshell.records import Registration, Source
 from opshell.schema import Schema, parse_schema
 from opshell.workspace import registering, signatures
-from opshell.workspace.lookup import has_bare_name, is_defined
+from opshell.workspace.lookup import has_bare_name, is_defined, is_own_op
 from opshell.workspace.snippets import Snippet
 from opshell.workspace.state import Workspace
 
@@ -59,7 +59,7 @@ def _how_to_call(workspace: Workspace, schema: Schema) -> str:
 
 def _replace(workspace: Workspace, schema: Schema, source: Source) -> None:
     engine, op = workspace.engine, schema.full_name
-    if op not in engine.own_ops():
+    if not is_own_op(workspace, op):
         raise CommandError(
             f"{op} was not defined in this session, so it cannot be defined again",
             hint="`impl` gives it other kernels; for an op of your own, leave the namespace out",

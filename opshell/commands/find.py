@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from opshell.commands.invocation import Invocation
 from opshell.commands.results import Found, FoundOp
 from opshell.suggest import did_you_mean, nearest_ops
+from opshell.wording import bare_name
 from opshell.workspace.state import Workspace
 
 
@@ -37,7 +38,7 @@ def _matches(op: str, pattern: str) -> bool:
 
 
 def _distance(op: str, pattern: str) -> int:
-    base, wanted = op.partition("::")[2].partition(".")[0], pattern.rpartition("::")[2].partition(".")[0]
+    base, wanted = bare_name(op), bare_name(pattern)
     return 0 if base == wanted else 1 if base.startswith(wanted) else 2
 
 

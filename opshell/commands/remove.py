@@ -6,7 +6,7 @@ from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError
 from opshell.wording import short_name
 from opshell.workspace import registering
-from opshell.workspace.lookup import newest_kernel
+from opshell.workspace.lookup import is_own_op, newest_kernel
 from opshell.workspace.state import Workspace
 
 
@@ -31,7 +31,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
 
 
 def _remove_op(workspace: Workspace, op: str) -> None:
-    if op not in workspace.engine.own_ops():
+    if not is_own_op(workspace, op):
         raise CommandError(
             f"{op} was not defined in this session, so it cannot be removed",
             hint=f"`remove {short_name(op)} KEY` takes one of its kernels away",

@@ -9,6 +9,7 @@ from opshell.engines.protocol import Backend, Kernel
 from opshell.errors import Place
 from opshell.nested import instances_in, map_instances
 from opshell.records import Registration, Source
+from opshell.wording import bare_name
 from opshell.workspace import registering
 from opshell.workspace.lookup import is_defined, newest_kernel
 
@@ -40,7 +41,7 @@ def underived_kernel(workspace: Workspace, op: str, key: str) -> Registration | 
 
 def needs_stand_in(workspace: Workspace, backend: Backend, op: str, *, autograd: bool) -> bool:
     """Views, factories and memory ops keep the kernels that every device has, where there are any."""
-    if op.startswith("aten::") and _base_name(op) in _TWINS_OF_MEMORY_OPS:
+    if op.startswith("aten::") and bare_name(op) in _TWINS_OF_MEMORY_OPS:
         return False
     if not _is_basic(workspace, op):
         return True
@@ -52,11 +53,7 @@ def _is_basic(workspace: Workspace, op: str) -> bool:
     if facts is None:
         returns = workspace.engine.schema(op).returns
         return any(result.alias_info and not result.is_write for result in returns)
-    return facts.is_view or _base_name(op) in _ABOUT_MEMORY or "Device? device" in facts.schema_text
-
-
-def _base_name(op: str) -> str:
-    return op.removeprefix("aten::").partition(".")[0]
+    return facts.is_view or bare_name(op) in _ABOUT_MEMORY or "Device? device" in facts.schema_text
 
 
 def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, autograd: bool) -> None:

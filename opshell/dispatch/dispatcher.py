@@ -17,7 +17,7 @@ from opshell.dispatch.threads import ThreadKeys
 from opshell.errors import NoKernelError, OpRuntimeError, OpTypeError, UnknownOpError
 from opshell.records import Source
 from opshell.schema import Schema
-from opshell.wording import short_name
+from opshell.wording import bare_name, short_name
 
 Stacks = dict[str, list[Kernel]]  # by key; the last kernel of a stack serves, and no stack is empty
 
@@ -81,7 +81,8 @@ class Dispatcher:
         self.generation = 0  # goes up whenever an op or a kernel comes or goes
         self.on_redispatch: Callable[[Operator], None] | None = None  # hears of each `op.redispatch(keys, …)`
         self.own_ops: dict[str, Operator] = {}  # all but the built-in ones, oldest first
-        self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # likewise, as (op, key, kernel)
+        self.own_ops_by_bare_name: dict[str, list[str]] = {}
+        self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # as (op, key, kernel), oldest first
         self.namespace_owners: dict[str, Source] = {"aten": _BUILT_IN}
         self.recorders: list[list[Callable[[], None]]] = []  # each collects a way back from changes made by `Library`
         self._built_ins = built_ins
@@ -132,6 +133,7 @@ class Dispatcher:
         operator.removed = False
         self._operators[operator.full_name] = self.own_ops[operator.full_name] = operator
         self._overloads.setdefault(operator.schema.name, []).append(operator.full_name)
+        self.own_ops_by_bare_name.setdefault(bare_name(operator.full_name), []).append(operator.full_name)
         self._forget_packet(operator)
         self.generation += 1
         for listener in list(self._listeners):
@@ -151,6 +153,7 @@ class Dispatcher:
                 operator.routes.clear()
                 del self._operators[operator.full_name], self.own_ops[operator.full_name]
                 self._overloads[operator.schema.name].remove(operator.full_name)
+                self.own_ops_by_bare_name[bare_name(operator.full_name)].remove(operator.full_name)
                 self._forget_packet(operator)
                 self.generation += 1
 

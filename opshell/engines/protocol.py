@@ -67,8 +67,11 @@ class Engine(Protocol):
     def own_ops(self) -> Sequence[str]:
         """The ops defined since the engine started, by command or through `Library`, oldest first."""
 
+    def own_ops_named(self, name: str) -> Sequence[str]:
+        """Those of them with this bare name, in any namespace and overload. It does not look through the others."""
+
     def own_kernels(self) -> Sequence[Registration]:
-        """Likewise the kernels and fallbacks, shadowed ones too, without those whose origin is `builtin`."""
+        """The kernels and fallbacks attached since the engine started, shadowed ones too, but no `builtin` ones."""
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         """The keys of a tensor or a key set, highest priority first; None for anything else."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from opshell.dispatch import keys
 from opshell.errors import CommandError, UnknownOpError
 from opshell.suggest import did_you_mean, nearest, nearest_ops
-from opshell.wording import short_name
+from opshell.wording import bare_name, short_name
 
 if TYPE_CHECKING:
     from opshell.engines.protocol import Backend, Engine
@@ -47,6 +47,10 @@ def is_defined(workspace: Workspace, op: str) -> bool:
     return op in workspace.engine.overloads(op.partition(".")[0])
 
 
+def is_own_op(workspace: Workspace, op: str) -> bool:
+    return op in workspace.engine.own_ops_named(bare_name(op))
+
+
 def has_bare_name(workspace: Workspace, op: str) -> bool:
     """Whether the name that `define` bound still calls the op."""
     qualified = op.partition(".")[0]
@@ -77,8 +81,8 @@ def _readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
         if name in workspace.bound_names:
             yield workspace.bound_names[name][0], overload
         yield f"user::{name}", overload
-        own = (op.partition(".")[0] for op in reversed(workspace.engine.own_ops()))
-        yield from ((qualified, overload) for qualified in own if qualified.endswith(f"::{name}"))
+        for op in reversed(workspace.engine.own_ops_named(name)):
+            yield op.partition(".")[0], overload
         yield f"aten::{name}", overload
     if overload:
         inner_name, _, inner_overload = overload.partition(".")

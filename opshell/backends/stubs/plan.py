@@ -10,6 +10,7 @@ from opshell.backends.model import BackendYaml, Entry
 from opshell.backends.stubs.signatures import signature
 from opshell.catalogue import Catalogue, OpFacts
 from opshell.errors import OpshellError
+from opshell.wording import bare_name
 
 _CPP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CPP_KEYWORDS = """
@@ -30,7 +31,7 @@ class Kernel(NamedTuple):
 
     @property
     def name(self) -> str:
-        base = self.op.name.removeprefix("aten::").partition(".")[0]
+        base = bare_name(self.op.name)
         return base + ("_out" if self.op.kind == "out" else "") + ("_symint" if self.symint else "")
 
     def signature(self, scope: str = "") -> str:

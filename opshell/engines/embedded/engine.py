@@ -64,6 +64,9 @@ class EmbeddedEngine:
     def own_ops(self) -> Sequence[str]:
         return list(self.runtime.own_ops)
 
+    def own_ops_named(self, name: str) -> Sequence[str]:
+        return list(self.runtime.own_ops_by_bare_name.get(name, ()))
+
     def own_kernels(self) -> Sequence[Registration]:
         return [_registration(*registered) for registered in list(self.runtime.own_kernels)]
 

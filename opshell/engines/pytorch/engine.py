@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -60,8 +60,14 @@ class PyTorchEngine:
         return tables.table(op)
 
     def own_ops(self) -> Sequence[str]:
-        definitions = sorted(registry.definitions.values(), key=lambda definition: definition.serial)
-        return [definition.op for definition in definitions if self._is_own(definition)]
+        return self._own_among(registry.definitions.values())
+
+    def own_ops_named(self, name: str) -> Sequence[str]:
+        return self._own_among(registry.definitions_by_bare_name.get(name, ()))
+
+    def _own_among(self, definitions: Iterable[registry.Definition]) -> list[str]:
+        oldest_first = sorted(definitions, key=lambda definition: definition.serial)
+        return [definition.op for definition in oldest_first if self._is_own(definition)]
 
     def own_kernels(self) -> Sequence[Registration]:
         attachments = sorted(registry.all_attachments(), key=lambda attachment: attachment.serial)

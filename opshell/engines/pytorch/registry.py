@@ -18,6 +18,7 @@ from opshell.engines.pytorch.private import torch
 from opshell.errors import OpRuntimeError
 from opshell.records import Registration, Source
 from opshell.schema import Schema
+from opshell.wording import bare_name
 
 Event = Literal["defined", "undefining", "kernels"]
 
@@ -25,6 +26,7 @@ Event = Literal["defined", "undefining", "kernels"]
 observers: list[Callable[[Event, str], None]] = []
 
 definitions: dict[str, Definition] = {}
+definitions_by_bare_name: dict[str, list[Definition]] = {}
 _stacks: dict[str, dict[str, list[Attachment]]] = {}  # by op and key, oldest first
 _serials = itertools.count()
 
@@ -121,6 +123,7 @@ class Definition(Entry):
             _removable.add(private.script_signature(self.op))
         self.present = True
         definitions[self.op] = self
+        definitions_by_bare_name.setdefault(bare_name(self.op), []).append(self)
         private.defined_in_python.add(self.op)
         self.handles.arm()
         for key in attachments(""):
@@ -133,6 +136,7 @@ class Definition(Entry):
         _notify("undefining", self.op)
         self.present = False
         del definitions[self.op]
+        definitions_by_bare_name[bare_name(self.op)].remove(self)
         private.defined_in_python.discard(self.op)
         signature = private.script_signature(self.op)
         if signature in _removable:
