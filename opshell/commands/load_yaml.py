@@ -66,7 +66,7 @@ def custom_ops_path(path: str) -> str:
 
 def load_yaml(workspace: Workspace, path: str) -> None:
     doc = _read(workspace, path)
-    backend = workspace.use_backend(_backend_name(workspace, doc))
+    backend = _use_backend(workspace, doc)
     _load(workspace, backend, doc)
     if not _holds_custom_ops(doc) and os.path.isfile(custom_ops_path(path)):
         beside = _read(workspace, custom_ops_path(path))
@@ -86,6 +86,27 @@ def _read(workspace: Workspace, path: str) -> BackendYaml:
 
 def _holds_custom_ops(doc: BackendYaml) -> bool:
     return doc.root.kind == "list" and (doc.path.endswith(CUSTOM_OPS_SUFFIX) or bool(doc.custom and not doc.supported))
+
+
+def _use_backend(workspace: Workspace, doc: BackendYaml) -> Backend:
+    try:
+        return workspace.use_backend(_backend_name(workspace, doc))
+    except OpshellError as error:
+        if doc.backend:
+            error.place = doc.place_of("backend")
+            error.hint = _hint_for_key(doc.backend) or error.hint
+        raise
+
+
+def _hint_for_key(name: str) -> str:
+    """What to write in place of a dispatch key that is no device's."""
+    key = keys.find_key(name)
+    if key is None or key in keys.BACKENDS:
+        return ""
+    device = next((backend for backend in keys.BACKENDS if key.endswith(backend)), "PrivateUse1")
+    if key == keys.autograd_key(device):
+        return f"write `backend: {device}`, and list the ops for {key} under `autograd:`"
+    return f"`load` needs a device's key, such as `backend: {device}`; `opshell lint` and `opshell stubs` do not"
 
 
 def _backend_name(workspace: Workspace, doc: BackendYaml) -> str:

@@ -109,3 +109,19 @@ def test_save_replaces_only_its_own_files(folder):
     assert (folder / "theirs.ops").read_text() == "y = 2"
     session.run("save --force theirs.ops")
     assert "x = 1" in (folder / "theirs.ops").read_text()
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("AutogradXLA", "write `backend: XLA`, and list the ops for AutogradXLA under `autograd:`"),
+        ("SparseXLA", "`backend: XLA`"),
+        ("Vulkan", "`backend: PrivateUse1`"),
+        ("my-device", "letters, digits and underscores"),
+    ],
+)
+def test_a_yaml_whose_backend_is_no_device_is_refused_at_that_line(folder, key, advice):
+    (folder / "b.yaml").write_text(f"cpp_namespace: b\nbackend: {key}\nsupported: [abs]\n")
+    report = failure(start(), "load b.yaml")
+    assert report.place[:3] == ("b.yaml", 2, 10)
+    assert advice in report.hint
