@@ -95,8 +95,7 @@ def _composite_kernel(function: Callable[..., Any]) -> Kernel:
 def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Callable[..., Any] | None) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
         runtime, is_for_images = runtime_of(op), follows_channels(op.full_name)
-        # Other devices' kernels borrow the rule for the shapes of what they allocate.
-        wants_one_device = runtime.device_of(keys).is_meta and (elementwise or op.full_name == "aten::cat")
+        wants_one_device = elementwise is not None or op.full_name == "aten::cat"
 
         def allocate(result: Any, values: tuple[Any, ...]) -> Any:
             if isinstance(result, list | tuple):
@@ -113,9 +112,8 @@ def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Ca
             return runtime.allocate(shape, stride, result.dtype, runtime.meta)
 
         def route(*values: Any) -> Any:
-            if wants_one_device and (strays := [t.device for t in tensors_in(values) if t.ndim and not t.is_meta]):
-                message = f"{op.full_name} got tensors on two devices, meta and {strays[0]}"
-                raise OpRuntimeError(message, hint='move them all with .to("meta")')
+            if wants_one_device:
+                _require_all_on_meta(op, list(tensors_in(values)))
             try:
                 return QUIET.copy().run(lambda: allocate(shape_rule(*as_arrays(values)), values))
             except NUMPY_ERRORS as error:
@@ -124,6 +122,14 @@ def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Ca
         return leaf(route)
 
     return Kernel(link, source)
+
+
+def _require_all_on_meta(op: Operator, tensors: list[Any]) -> None:
+    """Or none: other devices' kernels borrow a shape rule for what they allocate."""
+    strays = [tensor.device for tensor in tensors if tensor.ndim and not tensor.is_meta]
+    if strays and any(tensor.is_meta for tensor in tensors):
+        message = f"{op.full_name} got tensors on two devices, meta and {strays[0]}"
+        raise OpRuntimeError(message, hint='move them all with .to("meta")')
 
 
 def _owner(array: Array, values: tuple[Any, ...]) -> Any:

@@ -47,6 +47,10 @@ CUSTOM = [
     "register_autograd('NS::f', print)\ntype(f(x)[0].grad_fn).__name__",
     "lib.define('g(Tensor x) -> Tensor'); lib.impl('g', lambda x: x * 2)\nregister_fake('NS::g', print)",
     "register_fake('NS::missing', print)",
+    "lib.define('v(Tensor x) -> Tensor'); lib.impl('v', lambda x: (x * 2).view(-1), 'CPU')\n"
+    "register_autograd('NS::v', lambda ctx, g: g.view(2, 2)); y = ops.NS.v(x); y.sum().backward()\ny._base, x.grad",
+    "lib.define('v(Tensor x) -> Tensor'); lib.impl('v', lambda x: (x * 2).view(-1), 'CPU')\n"
+    "register_autograd('NS::v', print)\nops.NS.v(x).add_(1)",
     "lib.define('m(Tensor(a!) x) -> Tensor(a!)'); lib.impl('m', lambda x: x.mul_(2), 'CPU')\n"
     "ops.NS.m(x * 1).sum().backward()\nx.grad",
     "@custom_op('NS::m', mutates_args={'x'})\ndef m(x: Tensor) -> None: x.add_(1)\ny = zeros(1); m(y)\ny._version",
@@ -69,6 +73,7 @@ OTHERS = [
     "functionalize(print, remove='views')",
     "functionalize(lambda a: aten._foreach_add_([a[0], a[1]], 1.))(x), x",
     "x.to('meta') + x",
+    "x.to('meta')[x.to('meta') > 0]",
     "x.to('meta') + tensor(1.)",
     "zeros(2)._version, arange(2)._version",
     "ones(5, 2).fill_diagonal_(0, True), ones(5, 2).fill_diagonal_(0)",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.rules import Aten, composite, kernel
-from opshell.errors import OpIndexError, OpRuntimeError
+from opshell.errors import OpIndexError, OpRuntimeError, UnsupportedError
 from opshell.tensor import dtypes
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import Shape, broadcast_shapes
@@ -48,7 +48,7 @@ def _picked_shape(self: Array, indices: Indices) -> Shape:
 def _index_shape(self: Array, indices: Indices) -> Array:
     _subscript(indices)
     if any(map(_is_mask, indices)):
-        raise OpRuntimeError("the shape of what a mask selects depends on the data, and a meta tensor has none")
+        raise UnsupportedError("the shape of what a mask selects depends on the data, and a meta tensor has none")
     return blank(_picked_shape(self, indices), self.dtype)
 
 

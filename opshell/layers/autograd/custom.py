@@ -7,12 +7,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opshell.dispatch.keys import NEEDS_GRAD
+from opshell.dispatch.keys import AUTOGRAD, NEEDS_GRAD, below
 from opshell.dispatch.operator import Kernel, Operator, Route, excluding
 from opshell.dispatch.signature import holds_tensors
 from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.layers.autograd.formula_nodes import zeros_for_missing
-from opshell.layers.autograd.kernels import below_autograd
 from opshell.layers.autograd.recording import edge_of, is_differentiable, members
 from opshell.layers.autograd.saved import SavingNode, without_history
 from opshell.records import Source
@@ -48,7 +47,8 @@ class Context:
 
 def autograd_kernel(backward: Function, setup_context: Function | None, source: Source) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
-        next_route = below_autograd(op, keys)
+        # Unlike ATen's kernels, this one leaves ADInplaceOrView on for the ops that the forward calls.
+        next_route = excluding(op, AUTOGRAD, op.route(keys & below("AutogradOther") & ~NEEDS_GRAD))
         if not keys & NEEDS_GRAD:
             return next_route
         forward = excluding(op, NEEDS_GRAD, next_route)
@@ -110,6 +110,9 @@ class CustomNode(SavingNode):
             return None
         if is_differentiable(result) and all(result is not constant for constant in self._context._constants):
             self.adopt(result)
+            if result._base is not None:
+                result._write_ban = f"{self._op.full_name} returned it, and a write would bypass that op's backward"
+                result._made_at = result._version
         else:
             self.add_slot(result)  # no gradient will come, so the backward gets zeros
         return len(self.slots) - 1

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import inspect
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import FrameType
 from typing import Any, Literal
 
 import numpy as np
 
 from opshell.dispatch.conversion import NUMBERS
-from opshell.dispatch.kernels import HOP
+from opshell.dispatch.kernels import can_take, running_hop
 from opshell.dispatch.operator import Operator
 from opshell.dispatch.signature import holds_tensors
 from opshell.errors import OpRuntimeError, OpTypeError, OpValueError
@@ -110,7 +107,7 @@ class ForeignKernel:
         return self._kept.values.get("context")
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        op, keys = _running_hop()
+        op, keys = running_hop() or (None, 0)
         if op is None or len(args) + len(named) != len(op.schema.arguments):
             hint = "attach it with `impl OP CPU KERNEL`, and call the op"
             raise OpRuntimeError(f"{self.__name__} is a kernel, and takes the arguments of its op", hint=hint)
@@ -167,7 +164,7 @@ class ForeignKernel:
         try:
             return fn(*args, **named)
         except TypeError as error:
-            if _can_take(fn, args, named):
+            if can_take(fn, args, named):
                 raise
             raise self._misfit(op, error) from None
 
@@ -187,32 +184,17 @@ class ForeignKernel:
         filled = [returned.name or "output" for returned in new_returns(op)] if self._outputs is not None else []
         parameters = [*positional, *filled, *(f"{name}=" for name in (*named, *self._kept.values))]
         message = f"{self.__name__} does not fit {op.full_name}: {fault}"
-        return OpTypeError(message, hint=f"it is called with ({', '.join(parameters)})")
+        hint = f"it is called with ({', '.join(parameters)})"
+        if self._outputs is None and new_returns(op):
+            hint += '; if it fills outputs, describe them: foreign(fn, "meta"), or foreign(fn, lambda x, …: x)'
+        return OpTypeError(message, hint=hint)
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
 
 
-def _running_hop() -> tuple[Operator | None, int]:
-    """The op and the keys of the innermost user's kernel. A kernel is not told which op it serves."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and HOP not in frame.f_globals:
-        frame = frame.f_back
-    return (None, 0) if frame is None else frame.f_globals[HOP]
-
-
 def _has_arrays(value: Any) -> bool:
     return isinstance(value, np.ndarray) or (type(value) in (list, tuple) and any(map(_has_arrays, value)))
-
-
-def _can_take(fn: Function, args: list[Any], named: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(fn).bind(*args, **named)
-    except TypeError:
-        return False
-    except ValueError:  # a built-in function has no signature to ask
-        pass
-    return True
 
 
 def _written(op: Operator, given: Sequence[Any], returned: Argument) -> Any:
