@@ -33,15 +33,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
+def exit_code_of(stop: SystemExit) -> int:
+    """As Python ends: anything but a number is printed, and counts as a failure."""
+    if stop.code is None or isinstance(stop.code, int):
+        return stop.code or 0
+    _say(str(stop.code))
+    return 1
+
+
 def _run(argv: list[str]) -> int:
     try:
         module, arguments, options = parse_command_line(argv)
         return int(import_module(f"opshell.cli.{module}").main(arguments, options))
     except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
-        _say(str(stop.code))
-        return 1
+        return exit_code_of(stop)
     except KeyboardInterrupt:
         raise
     except BaseException as error:

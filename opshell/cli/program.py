@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
-from opshell.cli import INTERRUPTED
+from opshell.cli import INTERRUPTED, exit_code_of
 from opshell.errors import UsageError
 from opshell.frames import PACKAGE_FOLDER
+from opshell.render.line_ends import finish_line, watching_line_ends
 
 
 class Program:
@@ -38,7 +39,7 @@ class Program:
     def run(self) -> int:
         """Gives the exit code. An exception is printed as Python prints it."""
         process = os.getpid()
-        with _ending_the_last_line(), self._as_main() as namespace:
+        with watching_line_ends(), self._as_main() as namespace:
             status = self._execute(namespace)
             try:
                 threading._shutdown()  # type: ignore[attr-defined]  # wait for its threads, as Python does at exit
@@ -46,16 +47,15 @@ class Program:
                 status = INTERRUPTED
         if os.getpid() != process:
             raise SystemExit(status)  # the program has forked, and the report is its parent's
+        if _is_usable(sys.stdout):
+            finish_line()
         return status
 
     def _execute(self, namespace: dict[str, object]) -> int:
         try:
             exec(compile(self._source, self._path, "exec", dont_inherit=True), namespace)
         except SystemExit as stop:
-            if stop.code is None or isinstance(stop.code, int):
-                return stop.code or 0
-            print(stop.code, file=sys.stderr)
-            return 1
+            return exit_code_of(stop)
         except BaseException as error:
             _drop_own_frames(error)
             sys.excepthook(type(error), error, error.__traceback__)
@@ -81,27 +81,6 @@ class Program:
             if folder in sys.path:  # a json.py beside the program must not be taken for the one that the report needs
                 sys.path.remove(folder)
                 sys.path.append(folder)
-
-
-@contextmanager
-def _ending_the_last_line() -> Iterator[None]:
-    """The report, which may be JSON, must start a line of its own."""
-    stream, write, last = sys.stdout, sys.stdout.write, "\n"
-    process = os.getpid()
-
-    def write_and_remember(text: str) -> int:
-        nonlocal last
-        written = write(text)
-        last = text[-1:] or last
-        return written
-
-    vars(stream)["write"] = write_and_remember
-    try:
-        yield
-    finally:
-        vars(stream).pop("write", None)
-    if last != "\n" and _is_usable(stream) and os.getpid() == process:
-        write("\n")
 
 
 # What the program put in the place of a stream. Dropping a wrapper would close the real stream under it.

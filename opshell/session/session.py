@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from opshell.errors import CommandError, OpTypeError, Place
 from opshell.files import read_text
 from opshell.frames import outside_caller
+from opshell.render.line_ends import watching_line_ends
 from opshell.session import statements
 from opshell.session.splitter import normalize, pasted_output, split
 from opshell.wording import count
@@ -152,6 +153,12 @@ class Session:
         """Run an op of another device on the CPU, for fallbacks that do more than that."""
         return self.workspace.engine.cpu_fallback(op, *args, **kwargs)
 
+    def before_arrays(self, device: str, function: Callable[[], None]) -> None:
+        """Call the function whenever a kernel is about to get this device's memory as arrays."""
+        workspace = self.workspace
+        with self._changing(f"before_arrays {device}"):
+            workspace.assign("before_arrays", workspace.before_arrays | {workspace.find_key(device): function})
+
     def notice(self, text: str) -> None:
         """Tell the user something that is no result: on standard error, or wherever the session's notices go."""
         self.output.notice(text)
@@ -176,7 +183,8 @@ class Session:
         show_warning, warnings.showwarning = warnings.showwarning, self._show_warning
         self._depth += 1
         try:
-            yield
+            with watching_line_ends():
+                yield
         finally:
             self._depth -= 1
             warnings.showwarning = show_warning

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.commands.registry import COMMANDS
 from opshell.errors import CommandError, OpshellError, Place
+from opshell.render.line_ends import finish_line
 from opshell.session.lines import without_comments
 from opshell.session.splitter import Statement
 from opshell.workspace import snippets
@@ -75,6 +76,8 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
         result = module.run(workspace, invocation)
         record = result.record if isinstance(result, Failed) else result
         if record is not None:
+            if invocation.has("--json"):
+                finish_line()
             workspace.output.record(record, json=invocation.has("--json"))
         if isinstance(result, Failed):
             raise result.error

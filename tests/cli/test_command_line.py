@@ -185,3 +185,16 @@ aten.tril(ones(2, 2).to_sparse())
     assert result.stdout == "([12.0], [2.0, 24.0])\ntensor([3.])\ntensor([2.])\n"
     assert "takes its autograd away" in result.stderr
     assert "impl tril SparseCPU" in result.stderr and len(result.stderr) < 1500
+
+
+def test_each_json_document_starts_a_line_of_its_own(capsys):
+    script = """
+print("before", end="")
+keys --json
+print("whole")
+trace --json print("inside", end="") or ones(1)
+keys --json
+"""
+    assert main(["-c", script]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line[0] if line[0] == "{" else line for line in lines] == ["before", "{", "whole", "inside", "{", "{"]
