@@ -22,6 +22,10 @@ class Mismatch(Exception):
         self.by_value = by_value
 
 
+class Placeholder:
+    """Stands for a number that a graph will compute. Converters pass it on, if its `numbers` class fits."""
+
+
 class Conversions:
     """Makes converters. Strict ones go by Python type; the others also take 1 for True, or a tensor for an int."""
 
@@ -77,7 +81,7 @@ class Conversions:
         def convert(value: Any) -> list[Any]:
             if isinstance(value, list | tuple | range):
                 return [element(item) for item in value]
-            if size and isinstance(value, int | float):
+            if size and isinstance(value, int | float | Placeholder):
                 return [element(value)] * size
             if hasattr(value, "__array_interface__") and not isinstance(value, self.tensor_type) and value.ndim:
                 return [element(item) for item in value]
@@ -85,19 +89,21 @@ class Conversions:
 
         return convert
 
-    def _int(self, value: Any, strict: bool) -> int:
+    def _int(self, value: Any, strict: bool) -> Any:
         if type(value) is int:
             return value
         if isinstance(value, numbers.Integral) and not (strict and isinstance(value, bool)):
-            return int(value)
+            return _as(int, value)
         return int(self._only_element(value, strict))
 
-    def _float(self, value: Any, strict: bool) -> float:
-        return float(value if isinstance(value, numbers.Real) else self._only_element(value, strict))
+    def _float(self, value: Any, strict: bool) -> Any:
+        if type(value) is float:
+            return value
+        return _as(float, value if isinstance(value, numbers.Real) else self._only_element(value, strict))
 
-    def _bool(self, value: Any, strict: bool) -> bool:
+    def _bool(self, value: Any, strict: bool) -> Any:
         if _is_bool(value) or (not strict and (value is None or isinstance(value, numbers.Real))):
-            return bool(value)
+            return _as(bool, value)
         return bool(self._only_element(value, strict))
 
     def _only_element(self, value: Any, strict: bool) -> Any:
@@ -107,6 +113,10 @@ class Conversions:
         if tensor.numel() != 1:
             raise Mismatch(by_value=True)
         return tensor.item()
+
+
+def _as(python_type: type, number: Any) -> Any:
+    return number if isinstance(number, Placeholder) else python_type(number)
 
 
 def _is_bool(value: Any) -> bool:
@@ -120,7 +130,7 @@ def _number(value: Any, strict: bool) -> Any:
         return bool(value)
     for family, python_type in _PYTHON_TYPES.items():
         if isinstance(value, family):
-            return python_type(value)
+            return _as(python_type, value)
     raise Mismatch
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -112,14 +112,31 @@ def _result_hint(result: Any, key: str) -> str:
     return "np.asarray() makes an array of a number" if isinstance(result, int | float) else ""
 
 
-def redispatch(*args: Any, **named: Any) -> Any:
-    """Go on with the call that the running kernel serves, below that kernel's key."""
+def can_take(function: Callable[..., Any], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    import inspect
+
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*args, **named)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in function has no signature to ask
+        pass
+    return True
+
+
+def running_hop() -> tuple[Operator, int] | None:
+    """The op and the keys of the innermost user's kernel. A kernel is not told which op it serves."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and HOP not in frame.f_globals:
         frame = frame.f_back
-    if frame is None:
+    return None if frame is None else frame.f_globals[HOP]
+
+
+def redispatch(*args: Any, **named: Any) -> Any:
+    """Go on with the call that the running kernel serves, below that kernel's key."""
+    if (hop := running_hop()) is None:
         raise OpRuntimeError("redispatch() goes on with the call that a kernel serves, but no kernel is running")
-    op, keys = frame.f_globals[HOP]
+    op, keys = hop
     key = next(iter(key_bits.walk(keys)), "Undefined")
     if key == "Undefined" or key in key_bits.BACKENDS:
         raise OpRuntimeError(

@@ -60,6 +60,6 @@ def _can_overwrite(step: Step, spent: Slot, out: Slot) -> bool:
     readers = [slot for slot in leaves(step.calls[first], Slot) if slot.root is spent]
     return (
         is_elementwise(step.calls[first][0])
-        and all(slot is spent and slot.layout[:3] == out.layout[:3] for slot in readers)
+        and all(slot is spent and slot.layout.lies_like(out.layout) for slot in readers)
         and all(slot.root is not spent for slot in leaves(step.calls[first + 1 :], Slot))
     )

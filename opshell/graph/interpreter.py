@@ -91,7 +91,7 @@ def outputs_of(node: Node, results: Sequence[Any]) -> list[Any]:
 def _match(pattern: Any, result: Any, outputs: list[Any]) -> bool:
     if type(pattern) is Value:
         outputs.append(result)
-        return result is not None or not pattern.example
+        return result is not None or not pattern.is_tensor
     parts, items = branches(pattern), branches(result)
     if parts is None or items is None:
         return type(pattern) is type(result) and bool(pattern == result)

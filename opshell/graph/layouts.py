@@ -30,6 +30,12 @@ class Layout(NamedTuple):
         in_order = [stride * self.dtype.itemsize for stride in contiguous_strides(self.shape)]
         return same_layout(self.shape, self.steps, in_order)
 
+    def lies_like(self, other: Layout) -> bool:
+        return (self.shape, self.steps, self.dtype) == (other.shape, other.steps, other.dtype)
+
+    def is_transpose_of(self, other: Layout) -> bool:
+        return (self.shape[::-1], self.steps[::-1]) == (other.shape, other.steps)
+
     def __str__(self) -> str:
         return f"{dtype_of(self.dtype).name}{list(self.shape)}"
 

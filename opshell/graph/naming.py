@@ -13,12 +13,16 @@ from typing import Any
 from opshell.errors import Place
 from opshell.graph.program import Value
 
-_NOT_USERS = ("opshell", "numpy", "contextlib")
+_NOT_USERS = ("opshell", "numpy", "contextlib", "copy")
+
+
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_USERS
 
 
 def users_frame() -> FrameType:
     frame = sys._getframe(1)
-    while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_USERS:
+    while frame.f_back is not None and not is_users(frame):
         frame = frame.f_back
     return frame
 

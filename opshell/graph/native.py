@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opshell.dispatch.dispatcher import Handle
-from opshell.dispatch.kernels import python_kernel, source_of
+from opshell.dispatch.kernels import can_take, python_kernel, source_of
 from opshell.dispatch.operator import Kernel, Route
 from opshell.errors import OpTypeError
 from opshell.graph.profile import serving
@@ -18,6 +18,8 @@ from opshell.schema import Schema, parse_schema
 from opshell.tensor.runtime import Runtime
 
 Factory = Callable[[Node], Callable[..., Any] | None]
+
+_FACTORY_HINT = "a factory takes a node and returns a function: lambda node: lambda x: …"
 
 
 @dataclass(eq=False)
@@ -84,7 +86,7 @@ class Chooser:
             for key, kernel in serving(node.op, keys):
                 if kernel is not None and kernel.source.origin != "builtin" and kernel not in native.stands_for:
                     return Choice(objection=f"the kernel at {key} is newer than the native op")
-            if (implementation := native.factory(node)) is not None:
+            if (implementation := _implementation(native, node)) is not None:
                 return Choice(_as_route(node, keys, implementation))
         return Choice()
 
@@ -97,12 +99,22 @@ class Chooser:
         return Choice(objection=objection)
 
 
+def _implementation(native: Native, node: Node) -> object:
+    if not can_take(native.factory, [node], {}):
+        raise OpTypeError(f"the factory of the native op {node.op.full_name} must take one node", hint=_FACTORY_HINT)
+    return native.factory(node)
+
+
 def _as_route(node: Node, keys: int, implementation: object) -> Route:
     """It is called as a kernel on Tensors is, and its result is checked against the schema likewise."""
-    link = python_kernel(implementation, source_of(implementation, "user")).link if callable(implementation) else None
+    op = node.op
+    if not callable(implementation):
+        message = f"the factory of the native op {op.full_name} returned {type(implementation).__name__}"
+        raise OpTypeError(message, hint=_FACTORY_HINT)
+    if not can_take(implementation, *op.signature.split(node.arguments)):
+        hint = "it gets every argument, with defaults filled in, and keyword-only ones by keyword"
+        raise OpTypeError(f"the native op's function cannot take the arguments of {op.schema}", hint=hint)
+    link = python_kernel(implementation, source_of(implementation, "user")).link
     if link is None:
-        raise OpTypeError(
-            f"the factory of the native op {node.op.full_name} returned {type(implementation).__name__}",
-            hint="a factory takes a node and returns a function: lambda node: lambda x: …",
-        )
-    return link(node.op, keys)
+        raise OpTypeError("a native op cannot be a fallthrough", hint="a factory returns None to leave a node alone")
+    return link(op, keys)

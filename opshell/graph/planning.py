@@ -133,6 +133,8 @@ class Planner:
             step.how, step.reason, step.native = "native", _REGISTERED, choice.route
         elif not step.reason and node.mode is not None and not node.mode.is_no_grad:
             step.reason = f"it runs under {node.mode}"
+        elif not step.reason and node.takes_computed_numbers:
+            step.reason = "it takes a number that the graph computes"
         step.runs_users_code = bool(step.reason)
         if not step.reason and _is_plain_view(step, seen):
             return self._as_view(step, seen)

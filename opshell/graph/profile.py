@@ -96,10 +96,11 @@ class Profile:
 
     def add(self, node: Node, run: Run, values: Sequence[Any], results: Sequence[Any]) -> None:
         """`results` has an item for each of the node's outputs."""
-        given = dict(zip(node.inputs, leaves(list(values), Tensor), strict=True))
-        written_first = {value: given[value] for value in (*node.written, *given)}
+        tensor_inputs = [value for value in node.inputs if value.is_tensor]
+        given = dict(zip(tensor_inputs, leaves(list(values), Tensor), strict=True))
+        written_first = {value: given[value] for value in (*node.written, *given) if value.is_tensor}
         pairs = zip(node.outputs, results, strict=True)
-        outcomes = {value: _outcome(result, written_first) for value, result in pairs if value.example}
+        outcomes = {value: _outcome(result, written_first) for value, result in pairs if value.is_tensor}
         self.nodes[node] = Seen(run.keys, run.obstacle, run.reshapes, outcomes)
 
 

@@ -12,6 +12,7 @@ from opshell.errors import Place
 from opshell.graph.modes import Mode, ModeChange, current_mode
 from opshell.graph.trees import branches, leaves
 from opshell.schema import Argument, Schema
+from opshell.tensor.devices import Device
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
@@ -21,6 +22,10 @@ class Value:
     type: str  # as schemas spell it
     example: str = ""  # a tensor's dtype and shape when it was captured
     name: str = ""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.type == "Tensor"
 
     def __repr__(self) -> str:
         return f"%{self.name}"
@@ -58,6 +63,10 @@ class Node:
     def outputs(self) -> list[Value]:
         return leaves(self.results, Value)
 
+    @property
+    def takes_computed_numbers(self) -> bool:
+        return not all(value.is_tensor for value in self.inputs)
+
     @cached_property
     def varying(self) -> list[int]:
         """The positions of the arguments that each call makes anew: Values, and lists, which a kernel might change."""
@@ -94,7 +103,7 @@ def _is_default(argument: Argument, given: Any) -> bool:
 def tree_text(tree: Any) -> str:
     items = branches(tree)
     if items is None:
-        return repr(str(tree)) if hasattr(tree, "backend") else repr(tree)
+        return repr(str(tree)) if isinstance(tree, Device) else repr(tree)
     texts = [tree_text(item) for item in items]
     if isinstance(tree, dict):
         return "{" + ", ".join(f"{name!r}: {text}" for name, text in zip(tree, texts, strict=True)) + "}"

@@ -7,11 +7,12 @@ the thread's recording. At other times they are not there, and cost nothing.
 from __future__ import annotations
 
 import contextlib
-import numbers
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
+from opshell.graph.naming import is_users
 from opshell.graph.watching import Watch
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, MemoryFormat, contiguous_format
@@ -19,7 +20,6 @@ from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
-    from opshell.graph.program import Value
     from opshell.graph.recording import Recording
 
 READS_A_VALUE = "reads a tensor's value"
@@ -28,21 +28,31 @@ VALUE_HINT = "a graph cannot depend on values: keep them in tensors, and choose 
 SIZE_QUESTIONS = ("shape", "nbytes", "size", "numel", "nelement", "stride")
 _QUESTIONS = (
     *SIZE_QUESTIONS,
-    *("ndim", "dim", "storage_offset", "is_contiguous", "dtype", "itemsize", "element_size", "is_floating_point"),
-    *("is_complex", "device", "is_cpu", "is_cuda", "is_meta", "is_inference", "requires_grad", "untyped_storage"),
-    "ndimension",
+    *("ndim", "dim", "ndimension", "storage_offset", "is_contiguous", "dtype", "itemsize", "element_size"),
+    *("is_floating_point", "is_complex", "device", "is_cpu", "is_cuda", "is_meta", "is_inference", "requires_grad"),
 )
+_OP_HINT = "make an op of the code that needs it"
 _AUTOGRAD_HINT = "do that outside the function: a graph passes gradients on as its ops do"
 _REFUSED = {
-    "_values": (READS_A_VALUE, VALUE_HINT),
-    "numpy": (READS_A_VALUE, VALUE_HINT),
-    "data_ptr": ("takes a tensor's address", "make an op of the code that needs it"),
-    "_view": ("makes a tensor without an op", ""),
-    "_alias": ("makes a tensor without an op", ""),
+    **dict.fromkeys(("_values", "numpy"), (READS_A_VALUE, VALUE_HINT)),
+    **dict.fromkeys(("_view", "_alias"), ("makes a tensor without an op", "")),
+    **dict.fromkeys(("register_hook", "register_post_accumulate_grad_hook"), ("adds a gradient hook", _AUTOGRAD_HINT)),
+    "data_ptr": ("takes a tensor's address", _OP_HINT),
+    "is_set_to": ("asks where a tensor's memory is", _OP_HINT),
     "__init__": ("makes a tensor without an op", "tensor() and empty() are captured"),
+    "__deepcopy__": ("copies a tensor without an op", "clone() is captured"),
     "_place": ("gives a tensor other memory", "copy_() writes in place"),
     "backward": ("calls aten::backward, which graphs have no entry for", _AUTOGRAD_HINT),
-    "register_hook": ("adds a gradient hook", _AUTOGRAD_HINT),
+    "retain_grad": ("asks autograd to keep a gradient", _AUTOGRAD_HINT),
+    "detach_": ("detaches a tensor in place", "detach() is captured"),
+    "grad": ("uses a tensor's grad", "pass the gradient to the function as an argument"),
+}
+# No guard could cover these. The Functionalize layer, which runs as part of the function, may use them all the same.
+_REFUSED_TO_USERS = {
+    **dict.fromkeys(("untyped_storage", "_base", "_is_view"), ("asks where a tensor's memory is", _OP_HINT)),
+    **dict.fromkeys(
+        ("grad_fn", "output_nr", "is_leaf", "retains_grad", "_version"), ("reads a tensor's history", _AUTOGRAD_HINT)
+    ),
 }
 
 Reader = Callable[..., Any]  # (recording, tensor, *arguments)
@@ -62,6 +72,8 @@ class Readers:
             "requires_grad_": _set_requires_grad,
         }
         self._members = {name: self._member(name, reader) for name, reader in readers.items()}
+        for name, why in _REFUSED_TO_USERS.items():
+            self._members[name] = self._member(name, _refusing(*why), for_users_only=True)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -84,16 +96,26 @@ class Readers:
         recording = self._thread.recording
         return Runtime.wrap(self._runtime, array, device) if recording is None else recording.wrap(array, device)
 
-    def _member(self, name: str, reader: Reader) -> Any:
-        thread, session_type, original = self._thread, self._type, getattr(Tensor, name)
+    def _member(self, name: str, reader: Reader, for_users_only: bool = False) -> Any:
+        """A stand-in for a method, a property or a plain attribute. It is the original where nothing is recorded."""
+        thread, original = self._thread, getattr(Tensor, name)
 
         def member(tensor: Tensor, /, *args: Any, **named: Any) -> Any:
-            if thread.recording is not None:
+            if thread.recording is not None and (not for_users_only or is_users(sys._getframe(1))):
                 return reader(thread.recording, tensor, *args, *named.values())
-            found = getattr(super(session_type, tensor), name)
-            return found if isinstance(original, property) else found(*args, **named)
+            if callable(original):
+                return original(tensor, *args, **named)
+            return original.__get__(tensor) if isinstance(original, property) else vars(tensor).get(name, original)
 
-        return property(member, original.fset) if isinstance(original, property) else member
+        def assign(tensor: Tensor, value: Any) -> None:
+            if thread.recording is not None and name in _REFUSED:
+                reader(thread.recording, tensor)
+            elif isinstance(original, property):
+                original.__set__(tensor, value)
+            else:
+                vars(tensor)[name] = value
+
+        return member if callable(original) else property(member, assign, getattr(original, "fdel", None))
 
 
 def _asking(name: str) -> Reader:
@@ -119,21 +141,3 @@ def _set_requires_grad(recording: Recording, tensor: Tensor, wanted: bool = True
 def ask(tensor: Tensor, question: str, arguments: tuple[Any, ...] | None) -> Any:
     found = getattr(tensor, question)
     return found if arguments is None else found(*arguments)
-
-
-class Unknown:
-    """An op's result that is no tensor. The function may return it or ignore it, but it differs from run to run."""
-
-    def __init__(self, recording: Recording, op: str, value: Value, real: Any) -> None:
-        self.recording, self.op, self.value, self.real = recording, op, value, real
-
-    def _refuse(self, *others: Any, **named: Any) -> NoReturn:
-        hint = "a graph can only return it; have the op return a tensor to compute with"
-        self.recording.refuse(f"uses the {self.value.type} value that {self.op} returned", hint)
-
-
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "and", "or", "xor")
-_USES = "bool int float complex index round neg abs str repr format hash len iter getitem array eq ne lt le gt ge"
-for _name in (*_USES.split(), *_OPERATORS, *(f"r{name}" for name in _OPERATORS)):
-    setattr(Unknown, f"__{_name}__", Unknown._refuse)
-numbers.Integral.register(Unknown)  # so that an op tries to convert it, and the refusal says why it cannot

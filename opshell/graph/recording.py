@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from opshell.dispatch.conversion import Placeholder
 from opshell.dispatch.keys import NEEDS_GRAD
 from opshell.dispatch.operator import Operator, Route
 from opshell.dispatch.signature import holds_tensors
@@ -25,9 +26,10 @@ from opshell.graph.layouts import Layout, layout_of, stand_in, twin
 from opshell.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, ModeChange, current_mode
 from opshell.graph.profile import Profile, Run, Situation, situation_of
 from opshell.graph.program import Assumptions, Check, Node, Program, Value, facts_of
-from opshell.graph.reading import READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, Unknown, ask
+from opshell.graph.reading import READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, ask
 from opshell.graph.state import graphs_of
 from opshell.graph.trees import leaves, map_leaves
+from opshell.graph.unknown import Unknown, unknown
 from opshell.graph.watching import keys_of_call
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, DType
@@ -115,7 +117,7 @@ class Recording:
             if handle.sized_by and question in SIZE_QUESTIONS:
                 self.refuse(f"reads a size that depends on the values given to {handle.sized_by}", VALUE_HINT)
             answer = ask(handle.real, question, arguments)
-        if handle.node is not None and question != "untyped_storage" and question != "requires_grad":
+        if handle.node is not None and question != "requires_grad":
             check = Check(handle.value, question, arguments, answer, naming.place_of(naming.users_frame()))
             if not any(other[:3] == check[:3] for other in handle.node.checks):
                 handle.node.checks.append(check)
@@ -182,7 +184,7 @@ class Recording:
 
     def _value(self, leaf: Any) -> Any:
         if isinstance(leaf, Unknown):
-            leaf._refuse()
+            return leaf.value if isinstance(leaf, Placeholder) else leaf.refuse()
         return self._handle(leaf).value if isinstance(leaf, Tensor) else leaf
 
     def _result(self, leaf: Any) -> Any:
@@ -200,27 +202,40 @@ class Recording:
             return route(*shown)  # the calls that this layer makes are the ones to keep
         with self._graphs.watch.by(None):
             arguments = map_leaves(self._value, tuple(shown))
-            handles = [self._handle(tensor) for tensor in leaves(list(shown), Tensor)]
-            sized_by = next((handle.sized_by for handle in handles if handle.sized_by), "")
             values = map_leaves(self._real, list(shown))
+            if computed := leaves(list(shown), Unknown):
+                values = op.signature.bind(*op.signature.split(values))
             if keys_of_call(op, values) != keys_of_call(op, shown):
                 route = op.route(keys_of_call(op, values))
+            tensors = leaves(list(shown), Tensor)
             if op.schema.name in _LAYOUT_OPS:
-                self._questions.add(op.schema.name.removeprefix("aten::").removeprefix("sym_"))
-                for tensor in leaves(list(shown), Tensor):
-                    self.answer(tensor, _LAYOUT_OPS[op.schema.name], None)
+                if computed:
+                    computed[0].refuse()
+                self._ask_by_op(op, tensors)
                 return route(*values)
             self._require_entry(op)
             self._look_at(frame := naming.users_frame())
             node = Node(op, arguments, (), naming.place_of(frame))
+            handles = [self._handle(tensor) for tensor in tensors]
             run = self._run(node, route, values)
             results = self._add(node, run, values, shown)
-            if "dynamic_output_shape" in run.tags:
-                sized_by = op.full_name
-            if sized_by or run.obstacle or "data_dependent_output" in run.tags or any(h.node for h in handles):
-                for handle in map(self._handle, leaves(results, Tensor)):
-                    handle.node, handle.sized_by = node, sized_by if handle.real.ndim else ""
+            self._note_unsettled(node, run, handles, leaves(results, Tensor))
             return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _ask_by_op(self, op: Operator, tensors: Sequence[Tensor]) -> None:
+        self._questions.add(op.schema.name.removeprefix("aten::").removeprefix("sym_"))
+        for tensor in tensors:
+            self.answer(tensor, _LAYOUT_OPS[op.schema.name], None)
+
+    def _note_unsettled(self, node: Node, run: Run, given: Sequence[_Handle], results: Sequence[Tensor]) -> None:
+        """Mark the results whose layout may depend on more than the layouts of the graph's inputs."""
+        sized_by = next((handle.sized_by for handle in given if handle.sized_by), "")
+        if "dynamic_output_shape" in run.tags:
+            sized_by = node.op.full_name
+        depends_on_values = sized_by or node.takes_computed_numbers or "data_dependent_output" in run.tags
+        if depends_on_values or run.obstacle or any(handle.node for handle in given):
+            for handle in map(self._handle, results):
+                handle.node, handle.sized_by = node, sized_by if handle.real.ndim else ""
 
     def _require_entry(self, op: Operator) -> None:
         if op.full_name not in self._graphs.mirror.entries:
@@ -259,7 +274,7 @@ class Recording:
         returns, results = node.schema.returns, []
         for returned, real in zip(returns, [run.result] if len(returns) == 1 else run.result or (), strict=True):
             if real is not None and not holds_tensors(returned.type):
-                results.append(Unknown(self, node.op.full_name, Value(str(returned.type)), real))
+                results.append(unknown(self, node.op.full_name, Value(str(returned.type)), real))
                 continue
             results.append(map_leaves(show, real))
             if isinstance(real, list):
@@ -280,7 +295,7 @@ class Recording:
     def _name_values(self, variables: Mapping[str, Any], nested: bool = False) -> None:
         for name, held in list(variables.items()):
             for leaf in leaves(held) if nested else [held]:
-                holder = leaf if type(leaf) is Unknown else self._handles.get(id(leaf))
+                holder = leaf if isinstance(leaf, Unknown) else self._handles.get(id(leaf))
                 if holder is not None and not name.startswith("_"):
                     holder.value.name = holder.value.name or name
 

@@ -164,7 +164,7 @@ class Writer:
 
     def _array_on_root(self, slot: Slot) -> str:
         name, root, layout = self._names.of, slot.root, slot.layout
-        if slot is not root and not slot.offset and (layout.shape[::-1], layout.steps[::-1]) == root.layout[:2]:
+        if slot is not root and not slot.offset and layout.is_transpose_of(root.layout):
             return f"a{root.number}.T"
         memory = f"a{root.number}" if self._is_own_buffer(root) else f"b{self._buffers[root].number}"
         start = slot.offset * layout.dtype.itemsize
@@ -184,7 +184,7 @@ class Writer:
     def _shared_array(self, slot: Slot) -> str:
         """numpy need not look for overlap between an operand and an output that are the same object."""
         buffer = self._buffers[slot]
-        first = next(tenant for tenant in buffer.tenants if tenant.layout[:3] == slot.layout[:3])
+        first = next(tenant for tenant in buffer.tenants if tenant.layout.lies_like(slot.layout))
         return f"a{first.number}" if buffer.is_kept and first is not slot else ""
 
     def _write_view(self, slot: Slot) -> None:
@@ -197,7 +197,8 @@ class Writer:
     def _write_call(self, step: Step) -> None:
         node, name = step.node, self._names.of
         arguments = [self._expression(argument, "t") for argument in step.arguments]
-        is_plain = node.mode is None or node.mode.is_no_grad
+        # A computed number may need converting for its argument, which only the boxed call does.
+        is_plain = (node.mode is None or node.mode.is_no_grad) and not node.takes_computed_numbers
         if not is_plain:
             callee, arguments = name(partial(call_in_mode, self._call, node)), [f"[{', '.join(arguments)}]"]
         elif step.native is not None:

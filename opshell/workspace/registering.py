@@ -63,11 +63,25 @@ def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
 def attach(workspace: Workspace, op: str, key: str, kernel: Kernel) -> list[str]:
     """Attach a kernel. Gives the other ops of its group that are served by derived kernels now."""
     with keeping_group_served(workspace, op, key) as derived:
-        workspace.on_undo(workspace.engine.impl(op, key, kernel))
+        workspace.on_undo(workspace.engine.impl(op, key, _waiting_for_device(workspace, key, kernel)))
     attached = workspace.kernels.setdefault(op, [])
     attached.append((key, kernel))
     workspace.on_undo(lambda: attached.__delitem__(-1))
     return derived
+
+
+def _waiting_for_device(workspace: Workspace, key: str, kernel: Kernel) -> Kernel:
+    """A kernel on arrays reads memory directly, so a device that defers its work must finish that first."""
+    function = kernel.function
+    if function is None or kernel.style != "arrays" or key == "CPU":
+        return kernel
+
+    def when_ready(*args: Any, **kwargs: Any) -> Any:
+        if key in workspace.before_arrays:
+            workspace.before_arrays[key]()
+        return function(*args, **kwargs)
+
+    return kernel._replace(function=when_ready)
 
 
 def detach(workspace: Workspace, op: str, key: str) -> None:

@@ -48,6 +48,7 @@ class Workspace:
         self.last_op = ""  # the op that a command named last
         # By op, each key and kernel that a command attached. The engine knows which of them are left.
         self.kernels: dict[str, list[tuple[str, Kernel]]] = {}
+        self.before_arrays: dict[str, Callable[[], None]] = {}  # by backend key; see `Session.before_arrays`
         self.bound_names: dict[str, tuple[str, object]] = {}  # a bare name's `ns::name`, and what it was bound to
         self.typed: dict[object, str] = {}  # the expression behind each kernel that was given as one
 

@@ -153,6 +153,7 @@ def setup(session: Session) -> None:
     session.impl("aten::_copy_from", name, lazy.copy, tensors=True)
     session.impl("aten::_copy_from_and_resize", name, lazy.resize_and_copy, tensors=True)
     session.fallback(name, lazy.record)
+    session.before_arrays(name, lazy.sync)
     session.on_undo(lazy.close)
     session.notice(
         f'device="{name}" records ops, and computes them when a value is needed; '

@@ -1,3 +1,4 @@
+import inspect
 from collections import namedtuple
 
 import numpy as np
@@ -5,7 +6,9 @@ import pytest
 from support.graphs import Shell, compare_three_ways
 
 from opshell import OpshellError
+from opshell.graph.state import graphs_of
 from opshell.tensor.memory import TensorMemory
+from opshell.tensor.tensor import Tensor
 
 OPS = """
 define parts(Tensor[] xs, *, float by=2.0) -> (Tensor, Tensor[], int)
@@ -14,6 +17,10 @@ define positives(Tensor x) -> Tensor
 impl positives CPU lambda x: x[x > 0]
 define rows(Tensor x) -> Tensor[]
 impl rows CPU lambda x: [row.copy() for row in x if row > 0]
+define average(Tensor x) -> float
+impl average CPU lambda x: x.mean()
+define scaled(Tensor x, float by) -> Tensor
+impl scaled CPU lambda x, by: x * by * (type(by) is float)
 """
 
 
@@ -126,7 +133,10 @@ def test_tensors_made_inside_are_made_anew(shell):
         *("[1, 2][x.argmax()]", "x[x.argmax()]", "x.narrow(0, 0, x.argmax())", "aten.equal(x, x)", "x.allclose(x)"),
         *("tensor(x)", "tensor([x[0], x[1]])", "x.data_ptr()", "outer.item()", "outer.tolist()", "max(x[0], x[1])"),
         *("x.nonzero().shape", "len(x[x > 0] * 2)", "x.masked_select(x > 0).numel()", "aten.size(x.nonzero(), 0)"),
-        *("if parts([x])[2]: pass", "x * parts([x])[2]", "zeros([parts([x])[2]])", "range(parts([x])[2])"),
+        *("if parts([x])[2]: pass", "parts([x])[2] + 1", "x[parts([x])[2]]", "range(parts([x])[2])"),
+        *("average(x).is_integer()", "x.size(parts([x])[2])", "x.is_set_to(x)", "x.untyped_storage()", "x._base"),
+        *("x.grad", "outer.grad = None", "x.grad_fn", "x.is_leaf", "x._version", "x.retain_grad()", "x.detach_()"),
+        "__import__('copy').deepcopy(x)",
         *("x.sum().backward()", "x.requires_grad_()", "x.data = x * 2", "from_numpy(np.zeros(2))[0].add_(1)"),
         "aten.neg.default.redispatch(DispatchKeySet(DispatchKey.CPU), x)",
     ],
@@ -189,14 +199,34 @@ def test_a_function_that_reads_a_layout_is_captured_again(shell, text):
     compare_three_ways(shell, eval(f"lambda x: {text}", shell.session.namespace), *[(x,) for x in examples])
 
 
-def test_no_question_about_a_layout_goes_unnoticed(shell):
+def test_no_member_of_tensor_reads_its_state_unnoticed(shell):
+    """A new member that touches a tensor's fields must be listed in opshell/graph/reading.py."""
+    classes = Tensor.__mro__[:-1]
+    members = {name: member for kind in classes for name, member in vars(kind).items()}
+    fields = {name for kind in classes for name in inspect.get_annotations(kind)} | {"output_nr", "_offset"}
+    fields -= {"_runtime"}
+
+    def reads_state(name, member):
+        code = getattr(getattr(member, "fget", member), "__code__", None)
+        return not name.startswith("_") if code is None else not fields.isdisjoint(code.co_names)
+
+    readers = {name for name, member in members.items() if reads_state(name, member)}
+    same_for_all = {"is_sparse", "is_quantized", "is_nested", "__dlpack_device__"}
+    out_of_reach = {name for name in readers if name.startswith("_") and not name.endswith("__")}
+    with graphs_of(shell.runtime).readers.installed():
+        watched = set(vars(shell.Tensor))
+    assert {"shape", "grad_fn", "numpy"} <= readers
+    assert readers - same_for_all - out_of_reach - watched == set()
+
+
+def test_each_question_about_a_layout_is_guarded(shell):
     same_for_all = {"layout", "is_sparse", "is_quantized", "is_nested"}
-    names = {name for name in vars(TensorMemory) if not name.startswith("_")} - same_for_all - {"data_ptr"}
+    refused = {"data_ptr", "is_set_to", "untyped_storage"}
+    names = {name for name in vars(TensorMemory) if not name.startswith("_")} - same_for_all - refused
 
     def ask(x, name):
-        found = getattr(x, name)
-        if callable(found):
-            found(*[x] * (name == "is_set_to"))
+        if callable(found := getattr(x, name)):
+            found()
 
     assumptions = {name: shell.capture(ask, shell.ones(2), name).first.program.assumptions for name in names}
     assert [name for name in names if assumptions[name].facts is None] == []
@@ -287,3 +317,25 @@ def test_bad_calls(shell):
         shell.capture(lambda: shell.manual_seed(1))
     with pytest.raises(OpshellError, match="another session"):
         shell.static_of(lambda x: shell.aten.neg(x), shell.ones(1))(Shell().ones(1))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *("x * n", "n * x", "n - x", "x.add(x, alpha=n)", "x.clamp(max=n)", "x / mean", "x > mean", "scaled(x, n)"),
+        *("x[:n] * 2", "x.narrow(0, 0, n).sum() + x", "zeros([n, 2]) + 1", "x.roll(n).relu()", "(x * 2)[n:].exp()"),
+        *("parts([x], by=mean)[0]", "x.clone().mul_(n) + 1", "(x * n).shape[0] + x", "(x * n, n)", "x[x > 0] * n"),
+    ],
+)
+def test_a_number_from_a_custom_op_is_carried_to_the_next(shell, use):
+    shell.run(f"def carry(x):\n    n, mean = parts([x])[2], average(x)\n    return {use}")
+    rows = ([1.0, -2, 3], [4.0, 5, 6], [-1.0, 0, 7], [2.0, 1, -3, 4])
+    compare_three_ways(shell, shell.carry, *[(shell.tensor(row),) for row in rows])
+
+
+def test_a_size_that_follows_from_such_a_number_is_checked(shell):
+    graph = shell.capture(lambda x: x * len(x[: shell.parts([x])[2]]), shell.tensor([1.0, -1]))
+    for callee in (graph, shell.static(graph)):
+        assert callee(shell.tensor([-3.0, 2])).tolist() == [-3, 2]
+        with pytest.raises(OpshellError, match=r"was .*1.* when it was captured and is .*2.* now"):
+            callee(shell.ones(2))

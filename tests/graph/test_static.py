@@ -250,7 +250,12 @@ def test_a_factory_may_decline_and_bad_ones_are_named():
     shell = Shell(SCALE)
     shell.register_native(SCALE_SCHEMA, lambda node: None)
     assert shell.fast(shell.x).tolist() == [-6, -6]
-    for factory, message in ((lambda node: 3, "returned int"), (lambda node: lambda x, by: None, "promises Tensor")):
+    for factory, message in (
+        (lambda node: 3, "returned int"),
+        (lambda node: lambda x, by: None, "promises Tensor"),
+        (lambda x, by: x, "must take one node"),
+        (lambda node: lambda x: x, "cannot take the arguments of user::scale"),
+    ):
         handle = shell.register_native(SCALE_SCHEMA, factory)
         with pytest.raises(OpshellError, match=message):
             shell.fast(shell.x)

@@ -116,3 +116,18 @@ viewing = {"view", "as_strided", "as_strided_", "_reshape_alias", "unfold", "vie
 "view" in names, sorted(name for name in names - allocating - viewing if not name.endswith("_overrideable"))
 """
     expect(engine, SETUP, (script, "(True, [])"))
+
+
+@on_both_engines
+def test_a_kernel_on_arrays_finds_the_values_computed(engine):
+    kernels = """
+define bump(Tensor x) -> Tensor
+define clear(Tensor(a!) x) -> ()
+"""
+    device = "lazy" if engine == "embedded" else "deferred"
+    expect(
+        engine,
+        f"{SETUP}{kernels}impl bump {device} lambda x: x + 1\nimpl clear {device} lambda x: x.fill(0)",
+        ("bump(new(1.0, 2.0) * 5).tolist()", "[6.0, 11.0]"),
+        ("x = new(1.0, 2.0)\ny = x * 5\nclear(x)\nx.tolist(), y.tolist()", "([0.0, 0.0], [5.0, 10.0])"),
+    )
