@@ -20,7 +20,7 @@ Choice = Promotion | Callable[..., Promotion]
 
 
 def pointwise(
-    *names: str, operands: int = 1, result: Choice = "same", bools: bool = True
+    *names: str, operands: int = 1, result: Choice = "same", bools: bool = True, on_floats: np.ufunc | None = None
 ) -> Callable[[Function], Function]:
     """The first `operands` arguments (arrays, numbers or None) are promoted together, 16-bit floats to float32.
 
@@ -37,7 +37,7 @@ def pointwise(
             general = functools.partial(_without_bools, names[0], operands, general)
         fast = _with_shortcut(function, operands, general)
         fast.__dict__["__wrapped__"] = function
-        kernel(*names, meta=functools.partial(_shape_rule, general))(fast)
+        kernel(*names, meta=functools.partial(_shape_rule, general), on_floats=on_floats)(fast)
         return function
 
     return add
@@ -46,7 +46,7 @@ def pointwise(
 def ufunc(function: np.ufunc, *names: str, result: Promotion = "same", bools: bool = True) -> None:
     """An op that one of numpy's functions computes as it is."""
 
-    @pointwise(*names, operands=function.nin, result=result, bools=bools)
+    @pointwise(*names, operands=function.nin, result=result, bools=bools, on_floats=function)
     def with_numpy(*operands: Any) -> Any:
         return function(*operands)
 

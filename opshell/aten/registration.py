@@ -78,7 +78,8 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
     keeps_layout = is_elementwise or facts.kind in ("inplace", "out")
     function = rule.function if keeps_layout else with_contiguous_results(rule.function)
     function = with_image_results(function) if follows_channels(facts.name) else function
-    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], built_in_array_kernel(function, source))
+    kernel = built_in_array_kernel(function, source, rule.on_floats)
+    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], kernel)
     if rule.meta is not None:
         kernels["Meta"] = _meta_kernel(
             rule.meta, source._replace(label="shape rule"), function if is_elementwise else None

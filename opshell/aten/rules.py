@@ -10,6 +10,8 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Aten = Any  # a session's `ops.aten`
 
@@ -20,6 +22,7 @@ class Rule(NamedTuple):
     meta: Callable[..., Any] | None = None
     everywhere: bool = False
     decomposition: Callable[..., Any] | None = None
+    on_floats: np.ufunc | None = None
 
 
 _RULES: dict[str, Rule] = {}
@@ -29,13 +32,16 @@ _COMMONEST = ("creation", "memory", "arithmetic", "views", "reductions", "elemen
 _unloaded: list[str] | None = None
 
 
-def kernel(*names: str, meta: Callable[..., Any] | None, everywhere: bool = False) -> Callable[[Function], Function]:
+def kernel(
+    *names: str, meta: Callable[..., Any] | None, everywhere: bool = False, on_floats: np.ufunc | None = None
+) -> Callable[[Function], Function]:
     """A CPU kernel on numpy arrays, or with `everywhere` one for all devices. ScalarTypes are numpy's dtypes.
 
     `meta` takes the same arguments, whose arrays have no data, and returns `blank` arrays of the results' shapes and
-    dtypes. It is None only where those depend on the data.
+    dtypes. It is None only where those depend on the data. `on_floats` is the numpy function that the kernel amounts to
+    on float32 and float64 when its other arguments are at their defaults; calling it directly saves two frames.
     """
-    return _adding(names, lambda function: Rule("arrays", function, meta, everywhere))
+    return _adding(names, lambda function: Rule("arrays", function, meta, everywhere, on_floats=on_floats))
 
 
 def composite(*names: str) -> Callable[[Function], Function]:

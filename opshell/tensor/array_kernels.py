@@ -20,6 +20,7 @@ from opshell.schema import Type
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import KNOWN, Array, DType, dtype_of
 from opshell.tensor.memory import can_share, strides_of
+from opshell.tensor.promotion import FLOAT32, FLOAT64
 from opshell.tensor.runtime import Runtime, runtime_of
 from opshell.tensor.storage import address_of
 from opshell.tensor.tensor import Tensor
@@ -53,8 +54,11 @@ def array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
     return Kernel(link, source)
 
 
-def built_in_array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
-    """One of opshell's. It gets all values by position, and whatever memory it returns becomes the result's own."""
+def built_in_array_kernel(function: Callable[..., Any], source: Source, on_floats: np.ufunc | None = None) -> Kernel:
+    """One of opshell's. It gets all values by position, and whatever memory it returns becomes the result's own.
+
+    `on_floats` is called in its place for arrays that are all float32 or all float64, with the rest at their defaults.
+    """
 
     def link(op: Operator, keys: int) -> Route:
         values, arrays, lines, names = _prologue(op, keys)
@@ -69,15 +73,29 @@ def built_in_array_kernel(function: Callable[..., Any], source: Source) -> Kerne
 
         names |= {"kernel": function, "finish": finish, "quiet": QUIET.copy, "ERRORS": NUMPY_ERRORS}
         names["refusal"] = lambda error: as_refusal(op, error)
+        call = f"quiet().run({', '.join(['kernel', *arrays])})"
+        if on_floats is not None:
+            names |= {"ufunc": on_floats, "FLOAT32": FLOAT32, "FLOAT64": FLOAT64}
+            operands = ", ".join(arrays[: on_floats.nin])
+            call = f"quiet().run(ufunc, {operands}) if {_all_floats(op, arrays, on_floats.nin)} else {call}"
         lines += [
             "    try:",
-            f"        result = quiet().run({', '.join(['kernel', *arrays])})",
+            f"        result = {call}",
             "    except ERRORS as error:",
             "        raise refusal(error) from None",
         ]
         return leaf(generate(lines + _epilogue(op, values), names))
 
     return Kernel(link, source)
+
+
+def _all_floats(op: Operator, arrays: list[str], count: int) -> str:
+    """The test that the first arguments are arrays of one wide float type, and the others at their defaults."""
+    tests = [f"type({array}) is ndarray" for array in arrays[:count]]
+    tests.append(f"((dtype := {arrays[0]}.dtype) is FLOAT32 or dtype is FLOAT64)")
+    tests += [f"{array}.dtype is dtype" for array in arrays[1:count]]
+    rest = zip(arrays[count:], op.schema.arguments[count:], strict=True)
+    return " and ".join([*tests, *(f"{value} == {argument.default_value!r}" for value, argument in rest)])
 
 
 def as_refusal(op: Operator, error: Exception) -> Exception:

@@ -23,12 +23,12 @@ def _scaled(operand: Array, alpha: complex) -> Any:
     return np.asarray(alpha).astype(operand.dtype) * operand
 
 
-@pointwise("add.Tensor", operands=2)
+@pointwise("add.Tensor", operands=2, on_floats=np.add)
 def add(self: Array, other: Array, alpha: complex) -> Any:
     return self + other if alpha == 1 else self + _scaled(other, alpha)
 
 
-@pointwise("sub.Tensor", operands=2, bools=False)
+@pointwise("sub.Tensor", operands=2, bools=False, on_floats=np.subtract)
 def sub(self: Array, other: Array, alpha: complex) -> Any:
     return self - other if alpha == 1 else self - _scaled(other, alpha)
 
@@ -38,12 +38,12 @@ def rsub(aten: Aten, self: Tensor, other: Any, alpha: complex) -> Any:
     return aten.sub.Tensor(other, self, alpha=alpha)
 
 
-@pointwise("mul.Tensor", operands=2)
+@pointwise("mul.Tensor", operands=2, on_floats=np.multiply)
 def mul(self: Array, other: Array) -> Any:
     return self * other
 
 
-@pointwise("div.Tensor", operands=2, result="floating")
+@pointwise("div.Tensor", operands=2, result="floating", on_floats=np.divide)
 def div(self: Array, other: Array) -> Any:
     return self / other
 
