@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from opshell.catalogue.facts import OVERRIDEABLE
 from opshell.dispatch.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 
 if TYPE_CHECKING:
@@ -12,8 +13,6 @@ if TYPE_CHECKING:
     from opshell.records import Hop
 
 _COMPOSITES = frozenset((IMPLICIT, EXPLICIT, NON_FUNCTIONAL))
-# The kernel that every backend has for these only raises.
-OVERRIDEABLE = frozenset(("aten::convolution_overrideable", "aten::convolution_backward_overrideable"))
 _WRITTEN_FOR_THE_BACKEND = ("user", "plugin", "derived")
 
 

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from opshell.schema import Schema, Type
 
 NAMESPACE = "aten::"
+# PyTorch gives these a kernel for every backend that only raises, so they never reach a fallback.
+OVERRIDEABLE = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
 _LIST_COLUMNS = {"keys": 2, "runtime_keys": 3, "fallthrough_keys": 4, "tags": 5, "flags": 6}
 
 

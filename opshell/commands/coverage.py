@@ -9,7 +9,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from opshell.backends.coverage import OVERRIDEABLE, BackendOps, CoverageReport, Tally, against_aten
+from opshell.backends.coverage import BackendOps, CoverageReport, Tally, against_aten
+from opshell.catalogue.facts import OVERRIDEABLE
 from opshell.commands.load_yaml import listed_ops
 from opshell.commands.results import Failed
 from opshell.dispatch.keys import has_memory

@@ -80,13 +80,11 @@ def result_checker(op: Operator, keys: int, source: Source) -> Callable[[Any], A
         if not isinstance(result, tuple | list) or len(result) != len(returns):
             raise Mismatch
         # As in PyTorch's backward ops, one of several tensors may be left undefined.
-        return (
-            tuple(
-                None if item is None and returned.type.kind == "Tensor" else converter(item)
-                for returned, converter, item in zip(returns, converters, result, strict=True)
-            )
-            or None
+        converted = tuple(
+            None if item is None and returned.type.kind == "Tensor" else converter(item)
+            for returned, converter, item in zip(returns, converters, result, strict=True)
         )
+        return converted or None
 
     def check(result: Any) -> Any:
         try:
@@ -122,6 +120,14 @@ def can_take(function: Callable[..., Any], args: Sequence[Any], named: Mapping[s
     except ValueError:  # a built-in function has no signature to ask
         pass
     return True
+
+
+def running_hop() -> tuple[Operator, int] | None:
+    """The op and the keys of the innermost user's kernel. A kernel is not told which op it serves."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and HOP not in frame.f_globals:
+        frame = frame.f_back
+    return None if frame is None else frame.f_globals[HOP]
 
 
 def running_hop() -> tuple[Operator, int] | None:

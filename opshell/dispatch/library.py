@@ -81,11 +81,8 @@ class Library:
             raise OpRuntimeError(f"{name} is an implicit composite: the ops that it calls give its shapes on Meta")
         if not allow_override and key in self._dispatcher.kernels_of(name):
             raise OpRuntimeError(f"{name} already has a kernel for {key}")
-        self._register(
-            name,
-            key,
-            python_kernel(_callable(fn), caller_source(fn, Via("Library", with_keyset)), with_keyset=with_keyset),
-        )
+        source = caller_source(fn, Via("Library", with_keyset))
+        self._register(name, key, python_kernel(_callable(fn), source, with_keyset=with_keyset))
 
     def fallback(
         self, fn: Callable[..., Any], dispatch_key: str | DispatchKey = "", *, with_keyset: bool = False
@@ -96,13 +93,8 @@ class Library:
         if key in self._dispatcher.fallbacks and key != "AutogradPrivateUse1":  # PyTorch's one exception
             message = f"{key} already has a fallback ({where(self._dispatcher.fallbacks[key][-1].source)})"
             raise OpRuntimeError(message, hint=f"the command `fallback {key} CALLABLE` can stack another on it")
-        self._register(
-            "",
-            key,
-            python_kernel(
-                _callable(fn), caller_source(fn, Via("Library", with_keyset)), boxed=True, with_keyset=with_keyset
-            ),
-        )
+        source = caller_source(fn, Via("Library", with_keyset))
+        self._register("", key, python_kernel(_callable(fn), source, boxed=True, with_keyset=with_keyset))
 
     def _destroy(self) -> None:
         self._finalizer()

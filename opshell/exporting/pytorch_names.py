@@ -5,17 +5,11 @@ from __future__ import annotations
 import keyword
 
 from opshell.dispatch import keys
-
-_FROM_TORCH = (
-    *("Tensor", "tensor", "from_numpy", "from_dlpack", "zeros", "ones", "empty", "full", "arange", "randn", "rand"),
-    *("manual_seed", "ops", "no_grad", "enable_grad", "inference_mode", "autocast"),
-    *("float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"),
-)
-_FROM_LIBRARY = ("Library", "fallthrough_kernel", "register_autograd", "register_fake", "custom_op")
+from opshell.engines.pytorch.public_names import FROM_LIBRARY, FROM_TORCH
 
 SESSION_NAMES = {
-    **{name: f"torch.{name}" for name in _FROM_TORCH},
-    **{name: f"torch.library.{name}" for name in _FROM_LIBRARY},
+    **{name: f"torch.{name}" for name in FROM_TORCH},
+    **{name: f"torch.library.{name}" for name in FROM_LIBRARY},
     "aten": "torch.ops.aten",
     "bool_": "torch.bool",
     "functionalize": "torch.func.functionalize",

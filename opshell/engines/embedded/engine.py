@@ -160,11 +160,11 @@ class EmbeddedEngine:
 
     @contextlib.contextmanager
     def watching_calls(self) -> Iterator[list[Call]]:
-        from opshell.engines.embedded.watcher import CallWatcher
+        from opshell.engines.embedded.watcher import noting_last_call
 
-        watcher = CallWatcher()
-        with self.runtime.observed_by(watcher):
-            yield watcher.calls
+        calls: list[Call] = []
+        with self.runtime.observed_by(noting_last_call(calls)):
+            yield calls
 
     def lab(self) -> Lab:
         from opshell.engines.embedded.lab import EmbeddedLab

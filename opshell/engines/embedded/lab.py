@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from opshell.dispatch.operator import Operator, Resolution, Route
+from opshell.dispatch.operator import Operator, Route
+from opshell.engines.embedded.outermost import OutermostCalls
 from opshell.engines.lab import Around, Array
 from opshell.engines.protocol import Undo
 from opshell.tensor.dtypes import DType, dtype_of
@@ -70,7 +70,11 @@ class EmbeddedLab:
         work()
 
     def around_calls(self, around: Around) -> contextlib.AbstractContextManager[None]:
-        return self._runtime.observed_by(_OutermostCalls(around))
+        def by_name(op: Operator, values: Sequence[Any], route: Route) -> Any:
+            names = (argument.name for argument in op.schema.arguments)
+            return around(op.full_name, dict(zip(names, values, strict=False)), lambda: route(*values))
+
+        return self._runtime.observed_by(OutermostCalls(by_name))
 
     @contextlib.contextmanager
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
@@ -92,27 +96,3 @@ class EmbeddedLab:
         self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]
     ) -> dict[str, Exception]:
         return {}
-
-
-class _OutermostCalls:
-    def __init__(self, around: Around) -> None:
-        self._around = around
-        self._thread = threading.get_ident()
-        self._inside = False
-
-    def wrap(self, op: Operator, found: Resolution, route: Route) -> Route:
-        names = [argument.name for argument in op.schema.arguments]
-
-        def watched(*values: Any) -> Any:
-            if self._inside or threading.get_ident() != self._thread:
-                return route(*values)
-            try:
-                self._inside = True
-                return self._around(op.full_name, dict(zip(names, values, strict=False)), lambda: route(*values))
-            finally:
-                self._inside = False
-
-        return watched
-
-    def discount(self, nanoseconds: int) -> None:
-        """No time is measured."""

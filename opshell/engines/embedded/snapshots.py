@@ -69,13 +69,9 @@ class Snapshots:
         if kind == "Tensor":
             frozen = f"({value}._array.dtype, {value}._array.shape, {value}._keys)"
             return f"{frozen} if type({value}) is T else freeze({value})"
-        return (
-            value
-            if self._kept_as_is[index]
-            else f"({value}, type({value}))"
-            if kind == "Scalar"
-            else f"freeze({value})"
-        )
+        if self._kept_as_is[index]:
+            return value
+        return f"({value}, type({value}))" if kind == "Scalar" else f"freeze({value})"
 
     def _describe(self, snapshot: tuple[Any, ...]) -> tuple[str, ...]:
         """Arguments at their defaults are left out, unless a later one is given by position."""
@@ -84,10 +80,11 @@ class Snapshots:
         has_positional = False
         for index, argument in reversed(list(enumerate(op.schema.arguments))):
             text = text_of(runtime, freeze(snapshot[index]) if self._kept_as_is[index] else snapshot[index])
-            is_default = argument.has_default_value() and text == text_of(
-                runtime, freeze(op.signature.convert(index, MISSING))
-            )
+            is_default = argument.has_default_value() and text == self._default_text(index)
             if has_positional or not is_default:
                 texts.append(f"{argument.name}={text}" if argument.kwarg_only else text)
                 has_positional = not argument.kwarg_only
         return tuple(reversed(texts))
+
+    def _default_text(self, index: int) -> str:
+        return text_of(runtime_of(self._op), freeze(self._op.signature.convert(index, MISSING)))

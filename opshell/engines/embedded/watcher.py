@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opshell.dispatch import keys as key_bits
-from opshell.dispatch.operator import Operator, Resolution, Route
+from opshell.dispatch.operator import Operator, Route
+from opshell.engines.embedded.outermost import OutermostCalls
 from opshell.engines.embedded.snapshots import freeze, text_of
 from opshell.layers.backend_select import selected_backend
 from opshell.records import ArgumentKeys, Call
@@ -15,29 +15,12 @@ from opshell.tensor.runtime import runtime_of
 from opshell.tensor.tensor import Tensor
 
 
-class CallWatcher:
-    """Notes the last call that its thread makes from outside any kernel."""
+def noting_last_call(calls: list[Call]) -> OutermostCalls:
+    def note_and_run(op: Operator, values: Sequence[Any], route: Route) -> Any:
+        calls[:] = [_call(op, values)]
+        return route(*values)
 
-    def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self._thread = threading.get_ident()
-        self._inside = False
-
-    def wrap(self, op: Operator, found: Resolution, route: Route) -> Callable[..., Any]:
-        def watched(*values: Any) -> Any:
-            if self._inside or threading.get_ident() != self._thread:
-                return route(*values)
-            self.calls[:] = [_call(op, values)]
-            try:
-                self._inside = True
-                return route(*values)
-            finally:
-                self._inside = False
-
-        return watched
-
-    def discount(self, nanoseconds: int) -> None:
-        """`why` measures no time."""
+    return OutermostCalls(note_and_run)
 
 
 def _call(op: Operator, values: Sequence[Any]) -> Call:

@@ -88,8 +88,8 @@ class _Visit:
             if moved:
                 storage = memory.grow(storage, cpu_storage.nbytes())
                 memory.bytes_of(storage)[: cpu_storage.nbytes()] = memory.bytes_of(cpu_storage)
-            if moved or _geometry(stand_in) != _geometry(tensor):
-                memory.place(tensor, storage, *_geometry(stand_in))
+            if moved or memory.geometry(stand_in) != memory.geometry(tensor):
+                memory.place(tensor, storage, *memory.geometry(stand_in))
 
     def to_device(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -108,10 +108,6 @@ class _Visit:
         storage = memory.device_storage(cpu_storage.nbytes())
         memory.bytes_of(storage)[:] = memory.bytes_of(cpu_storage)
         return memory.same_view(value, storage)
-
-
-def _geometry(tensor: Any) -> tuple[int, Any, Any]:
-    return tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
 def _map(convert: Callable[[Any], Any], value: Any) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from opshell.catalogue.facts import OVERRIDEABLE
 from opshell.engines.pytorch import memory, missing, private, registry
 from opshell.engines.pytorch.device_kernels import KERNELS
 from opshell.engines.pytorch.private import torch
@@ -17,9 +18,6 @@ from opshell.records import Source
 KEY = "PrivateUse1"
 UNNAMED = "privateuseone"
 _RESERVED_NAMES = ("opengl", "opencl", "ideep", "mkldnn")  # device types without a dispatch key
-
-# PyTorch gives these a kernel for every backend that only raises, so they would never reach a fallback.
-HANDED_TO_FALLBACK = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
 
 
 def is_taken_by_extension() -> bool:
@@ -83,7 +81,7 @@ def kernels() -> list[registry.Attachment]:
     handing_over = Source("builtin", label="hands over to the fallback")
     return [
         *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
-        *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in HANDED_TO_FALLBACK),
+        *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in OVERRIDEABLE),
         # With a device, DataLoader and others pin their batches, and PyTorch would ask the device for such memory.
         registry.Attachment("aten::_pin_memory", "CPU", lambda tensor, *_: tensor.clone(), built_in, with_keys=False),
         registry.Attachment("", f"Autocast{KEY}", torch.library.fallthrough_kernel, built_in),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.dispatch.dispatcher import where
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
@@ -183,6 +184,5 @@ class _Runner:
             raise self._error(str(misfit), misfit.hint) from None
 
     def _error(self, fault: str, hint: str) -> OpRuntimeError:
-        source = self._kernel.source
-        place = f"at {source.file}:{source.line}" if source.file else source.label or source.origin
+        place = where(self._kernel.source)
         return OpRuntimeError(f"the {self._key} kernel of {self._op} ({place}) {fault}", hint=hint)

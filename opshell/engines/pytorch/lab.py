@@ -46,11 +46,11 @@ class PyTorchLab:
 
     def preserve(self, tensor: Any) -> Undo:
         _require_dense(tensor)
-        storage, geometry = tensor.untyped_storage(), _geometry(tensor)
+        storage, geometry = tensor.untyped_storage(), memory.geometry(tensor)
         saved, restore_version = np.frombuffer(self.memory(tensor), np.uint8), private.keep_version(tensor)
 
         def restore() -> None:
-            if _geometry(tensor) != geometry or tensor.untyped_storage() is not storage:
+            if memory.geometry(tensor) != geometry or tensor.untyped_storage() is not storage:
                 memory.place(tensor, storage, *geometry)
             if not _is_reachable(tensor):
                 if saved.size:
@@ -121,10 +121,6 @@ class PyTorchLab:
 
 def _is_reachable(tensor: Any) -> bool:
     return bool(tensor.is_cpu or memory.is_on_device(tensor))
-
-
-def _geometry(tensor: Any) -> tuple[int, Any, Any]:
-    return tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
 def _require_dense(tensor: Any) -> None:

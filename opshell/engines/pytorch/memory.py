@@ -112,6 +112,11 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
+def geometry(tensor: Any) -> tuple[int, Any, Any]:
+    """What `place` takes after the storage."""
+    return tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
 def place(tensor: Any, storage: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
     """Make a tensor a view of a storage."""
     return _set_storage(CPU_KEYS, tensor, storage, offset, shape, strides)

@@ -10,21 +10,16 @@ import numpy as np
 
 from opshell.engines.pytorch import calls, functional, private
 from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.public_names import FROM_LIBRARY, FROM_TORCH
 from opshell.errors import UnsupportedError
 
-_FROM_TORCH = (
-    *("Tensor", "tensor", "from_numpy", "from_dlpack", "zeros", "ones", "empty", "full", "arange", "randn", "rand"),
-    *("manual_seed", "ops", "no_grad", "enable_grad", "inference_mode", "autocast"),
-    *("float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"),
-)
-_FROM_LIBRARY = ("Library", "fallthrough_kernel", "register_autograd", "register_fake", "custom_op")
 _EMBEDDED_ONLY = ("capture", "static", "register_native", "foreign", "add_listener")
 
 
 def session_names() -> dict[str, Any]:
     return {
-        **{name: getattr(torch, name) for name in _FROM_TORCH},
-        **{name: getattr(torch.library, name) for name in _FROM_LIBRARY},
+        **{name: getattr(torch, name) for name in FROM_TORCH},
+        **{name: getattr(torch.library, name) for name in FROM_LIBRARY},
         **{name: _refusal(name) for name in _EMBEDDED_ONLY},
         "torch": torch,
         "np": np,

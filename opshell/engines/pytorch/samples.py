@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from opshell.dispatch.keys import AUTOCAST, bits_of
 from opshell.engines.pytorch import private
+from opshell.engines.pytorch.memory import span
 from opshell.engines.pytorch.private import torch
 
 # Indices and masks must be kept to be valid. Floats seldom matter, so large ones are made up.
@@ -30,7 +31,7 @@ class TensorSample(NamedTuple):
     def on(self, device: Any) -> Any:
         memory = self.memory
         if memory is None:
-            memory = torch.zeros(_span(self.shape, self.stride), dtype=self.dtype, device="cpu")
+            memory = torch.zeros(span(self.shape, self.stride), dtype=self.dtype, device="cpu")
             if self.dtype.is_floating_point:
                 memory.fill_(0.5)
         storage = torch.empty(self.offset + len(memory), dtype=self.dtype, device=device)
@@ -63,20 +64,16 @@ class Sampler:
             return [self.sample(item) for item in value]
         if isinstance(value, torch.Tensor):
             shape, stride = tuple(value.shape), value.stride()
-            memory = self._copy(value, _span(shape, stride))
+            memory = self._copy(value, span(shape, stride))
             return TensorSample(value.dtype, shape, stride, value.storage_offset(), value.requires_grad, memory)
         return None if isinstance(value, torch.Generator) else value
 
-    def _copy(self, tensor: Any, span: int) -> Any:
-        size = span * tensor.itemsize
+    def _copy(self, tensor: Any, length: int) -> Any:
+        size = length * tensor.itemsize
         is_float = tensor.is_floating_point() or tensor.is_complex()
         if size > self._room or (is_float and size > _MAX_KEPT_FLOAT_BYTES):
             return None
         if private.tensor_keys(tensor).raw_repr() & ~_READABLE:
             return None
         self._room -= size
-        return torch.empty(span, dtype=tensor.dtype, device="cpu").copy_(tensor.as_strided((span,), (1,)))
-
-
-def _span(shape: tuple[int, ...], stride: tuple[int, ...]) -> int:
-    return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+        return torch.empty(length, dtype=tensor.dtype, device="cpu").copy_(tensor.as_strided((length,), (1,)))
