@@ -11,7 +11,8 @@ from typing import NamedTuple
 from opshell.errors import OpshellError, Place, UsageError
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-
+# Starts each file that `save` and `export` write, and lets them replace it.
+SIGNATURE = "# Written by opshell"
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),

@@ -92,8 +92,7 @@ def _leans_on_missing_sibling(op: str, ops: BackendOps) -> bool:
         return False
     return any(
         _has_no_kernel(sibling, ops) and not ops.provider(sibling) and sibling not in ops.autograd
-        for sibling in facts.group
-        if sibling
+        for sibling in facts.group.members
     )
 
 

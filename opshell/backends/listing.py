@@ -14,13 +14,14 @@ from opshell.backends.model import BackendYaml, Entry, Section
 from opshell.backends.reader import parse_backend_yaml
 from opshell.backends.tree import YamlError
 from opshell.errors import CommandError
+from opshell.files import SIGNATURE
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
 
 FORMAT = 1
 CUSTOM_OPS_SUFFIX = ".custom_ops.yaml"
-_HEADER = re.compile(r"# Written by opshell \(format (\d{1,9})\) for the device (\w+)\.")
+_HEADER = re.compile(SIGNATURE + r" \(format (\d{1,9})\) for the device (\w+)\.")
 
 
 class Claim(NamedTuple):
@@ -44,7 +45,7 @@ class Placement(NamedTuple):
 
 
 def header_line(device: str) -> str:
-    return f"# Written by opshell (format {FORMAT}) for the device {device}."
+    return f"{SIGNATURE} (format {FORMAT}) for the device {device}."
 
 
 def read_header(doc: BackendYaml) -> Header | None:

@@ -36,6 +36,11 @@ class Entry(NamedTuple):
         return self.op.startswith("aten::")
 
     @property
+    def full_schema(self) -> str:
+        """The schema under the op's full name, for an entry that spells one out."""
+        return self.op + self.schema[self.schema.index("(") :]
+
+    @property
     def is_dense(self) -> bool:
         """Whether it has a kernel for ordinary tensors, and not just for sparse or quantized ones."""
         return not self.dispatch or not all(key.startswith(LAYOUTS) for key in self.dispatch)

@@ -80,7 +80,7 @@ def group_of(op: str, catalogue: Catalogue) -> tuple[str, ...]:
     facts = catalogue.get(op)
     if facts is None or facts.group is None:
         return (op,)
-    return tuple(member for member in facts.group if member)
+    return facts.group.members
 
 
 def unwrappable(op: str, catalogue: Catalogue) -> list[str]:

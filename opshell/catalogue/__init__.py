@@ -7,7 +7,11 @@ import os
 from opshell.catalogue.facts import Group, OpFacts
 from opshell.catalogue.table import Catalogue, bundled
 
-__all__ = ["Catalogue", "Group", "OpFacts", "bundled", "from_native_functions"]
+__all__ = ["Catalogue", "Group", "OpFacts", "bundled", "from_native_functions", "load_catalogue"]
+
+
+def load_catalogue(native_functions: str | os.PathLike[str] | None) -> Catalogue:
+    return bundled() if native_functions is None else from_native_functions(native_functions)
 
 
 def from_native_functions(path: str | os.PathLike[str]) -> Catalogue:

@@ -22,6 +22,11 @@ class Group(NamedTuple):
     out: str
     mutable: str | None
 
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The forms that exist, the functional one first."""
+        return tuple(form for form in self if form)
+
 
 class OpFacts(NamedTuple):
     name: str

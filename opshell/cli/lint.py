@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from opshell.errors import OpshellError, Place
 from opshell.files import TextFile, write_atomically
 from opshell.records import Problem
 from opshell.render.streams import Streams
+from opshell.tracing.garbage import making_lasting_objects
 from opshell.views import Problems
 from opshell.wording import count
 
@@ -36,12 +36,8 @@ def _parser() -> Parser:
 
 def main(argv: list[str], options: Options) -> int:
     arguments = _parser().parse_intermixed_args(argv)
-    gc.disable()  # a run makes many objects and no garbage
-    try:
+    with making_lasting_objects():
         return _lint_files(arguments, options.catalogue(), Streams())
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _lint_files(arguments: Namespace, catalogue: Catalogue, out: Streams) -> int:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.errors import OpshellError, UsageError
 from opshell.suggest import did_you_mean, nearest
+from opshell.tracing.garbage import making_lasting_objects
 
 if TYPE_CHECKING:
     from opshell.catalogue import Catalogue
@@ -39,20 +39,16 @@ class Options(NamedTuple):
     native_functions: str | None = None
 
     def catalogue(self) -> Catalogue:
-        from opshell.catalogue import bundled, from_native_functions
+        from opshell.catalogue import load_catalogue
 
-        return bundled() if self.native_functions is None else from_native_functions(self.native_functions)
+        return load_catalogue(self.native_functions)
 
     def session(self) -> Session:
         # Imports make much that lives for ever, and looking for garbage in it is a good part of the start-up time.
-        gc.disable()
-        try:
+        with making_lasting_objects():
             from opshell.session import Session
 
             session = Session(torch=self.torch, native_functions=self.native_functions)
-            gc.freeze()
-        finally:
-            gc.enable()
         for what in self.load:
             try:
                 session.load(what)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from opshell.cli.parser import Parser
 from opshell.errors import OpshellError, Place, UsageError
 from opshell.files import read_text
 from opshell.records import Problem
+from opshell.tracing.garbage import making_lasting_objects
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
@@ -42,12 +42,8 @@ def _truth(text: str) -> bool:
 
 
 def main(argv: list[str], options: Options) -> int:
-    gc.disable()  # a run makes many objects and no garbage; collecting, now and at exit, is a fifth of its time
-    try:
+    with making_lasting_objects():
         return _generate(_parser().parse_args(argv), options)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _generate(arguments: argparse.Namespace, options: Options) -> int:
@@ -89,9 +85,9 @@ def _refuse(problems: Sequence[Problem]) -> int:
 
 
 def _require_device(plan: Plan, place: Place) -> None:
-    from opshell.backends.stubs.project import DEVICE_KEYS
+    from opshell.backends.stubs.project import OUT_OF_TREE_KEYS
 
-    if plan.backend.key not in DEVICE_KEYS:
+    if plan.backend.key not in OUT_OF_TREE_KEYS:
         message = f"--project makes a device, and {plan.backend.key} is not the key of one"
         raise OpshellError(message, hint="use `backend: PrivateUse1`", place=place)
 

@@ -65,7 +65,7 @@ def _replace(workspace: Workspace, schema: Schema, source: Source) -> None:
             hint="`impl` gives it other kernels; for an op of your own, leave the namespace out",
         )
     if str(engine.schema(op)) == str(schema):
-        workspace.on_undo(lambda: None)  # so that `undo` takes this line back, and not the one before it
+        workspace.count_as_change()
         workspace.notice(f"redefined {op} as it was; its kernels stay")
         return
     oldest_first = engine.describe(op).registrations[::-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.backends.wording import op_list
@@ -24,9 +25,33 @@ class SessionModule(NamedTuple):
 
 
 def session_module(workspace: Workspace) -> SessionModule:
+    """What plugins added is written too, unless it needs opshell. Then the user's own work goes without it."""
     engine = workspace.engine
-    ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in engine.own_ops()]
-    serving = {(found.op, found.key): found for found in engine.own_kernels() if _has_its_op(workspace, found.op)}
+    ops = engine.own_ops()
+    registrations = [found for found in engine.own_kernels() if _has_its_op(workspace, found.op)]
+    try:
+        return _module_of(workspace, ops, registrations)
+    except CommandError:
+        plugins_ops = {op for op in ops if engine.describe(op).source.origin == "plugin"}
+        users_ops = [op for op in ops if op not in plugins_ops]
+        users = [found for found in registrations if found.source.origin != "plugin" and found.op not in plugins_ops]
+        if len(users) == len(registrations):
+            raise
+    if not users_ops and not any(found.source.is_authored for found in users):
+        raise CommandError(
+            "the session has only a plugin's kernels, and they need opshell",
+            hint="`export FILE.yaml` lists a backend's ops, and `save FILE.ops` keeps a session as it is",
+        )
+    module = _module_of(workspace, users_ops, users)
+    left_out = [found.op or f"the {found.key} fallback" for found in registrations if found not in users]
+    warning = f"what plugins added needs opshell, and is left out: {op_list(sorted(set(left_out)), limit=5)}"
+    return module._replace(warnings=[*module.warnings, warning])
+
+
+def _module_of(workspace: Workspace, names: Sequence[str], registrations: Sequence[Registration]) -> SessionModule:
+    engine = workspace.engine
+    ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in names]
+    serving = {(found.op, found.key): found for found in registrations}
     exported = (_exported(workspace, found, serving) for found in serving.values())
     kernels = [kernel for kernel in exported if kernel]
     if not ops and not kernels:
@@ -99,9 +124,8 @@ def _cautions(workspace: Workspace, serving: list[Registration], kernels: list[E
     if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
         cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")
     own = set(workspace.engine.own_ops())
-    if foreign := sorted(
-        {each.op for each in kernels if each.op and each.op not in own and each.op not in workspace.catalogue}
-    ):
+    foreign = sorted(op for op in {each.op for each in kernels} - own if op and op not in workspace.catalogue)
+    if foreign:
         cautions.append(f"the module does not define {op_list(foreign)}: import what does before it")
     devices = sorted({each.key for each in kernels if each.key.startswith("PrivateUse")})
     if devices:

@@ -8,7 +8,7 @@ from opshell.backends import listing
 from opshell.backends import torchgen_rules as rules
 from opshell.backends.lint import refusals
 from opshell.backends.listing import Claim
-from opshell.backends.model import BackendYaml
+from opshell.backends.model import BackendYaml, Entry
 from opshell.backends.reader import parse_backend_yaml
 from opshell.backends.wording import op_list
 from opshell.commands.load_yaml import LoadedFile, loaded_for, surviving_claims
@@ -89,19 +89,16 @@ def _custom_ops(workspace: Workspace, backend: Backend, given: set[Claim], file:
         return TextFile(listing.new_custom_text(backend.name, [item(op) for op in sorted(ops)])) if ops else None
     before = dict(listing.claims_in(file.doc))
     changed = {claim.op for claim in claims ^ before.keys()}
-    changed |= {
-        claim.op for claim in file.served if claim in claims and _differs(workspace, claim.op, before[claim].schema)
-    }
+    changed |= {claim.op for claim in file.served if claim in claims and _was_redefined(workspace, before[claim])}
     text = listing.with_custom_ops(file.doc, {op: item(op) for op in sorted(changed & ops)}, changed - ops)
     return None if text is None else file.doc.source._replace(text=text)
 
 
-def _differs(workspace: Workspace, op: str, written: str) -> bool:
-    """Whether the op was defined again since the file was written."""
+def _was_redefined(workspace: Workspace, entry: Entry) -> bool:
+    if not entry.schema:
+        return False
     try:
-        return bool(written) and str(parse_schema(op + written[written.index("(") :])) != str(
-            workspace.engine.schema(op)
-        )
+        return str(parse_schema(entry.full_schema)) != str(workspace.engine.schema(entry.op))
     except SchemaError:
         return True
 

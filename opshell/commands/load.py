@@ -32,7 +32,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
         load_yaml(workspace, path)
         return
     if plugins.is_loaded(workspace, path or what):
-        workspace.on_undo(lambda: None)  # so that `undo` takes this line back, and not the one before it
+        workspace.count_as_change()
         workspace.notice(f"the plugin {what} is loaded already")
         return
     if path:

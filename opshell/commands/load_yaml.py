@@ -43,8 +43,7 @@ class Loaded(NamedTuple):
 
 
 def loaded_for(workspace: Workspace, backend: Backend) -> Loaded:
-    by_key: dict[str, Loaded] = workspace.loaded_yaml or {}
-    return by_key.get(backend.key, Loaded())
+    return workspace.loaded_yaml.get(backend.key, Loaded())
 
 
 def listed_ops(workspace: Workspace, backend: Backend) -> set[str]:
@@ -150,7 +149,7 @@ def _load(workspace: Workspace, backend: Backend, doc: BackendYaml) -> None:
 
     file = LoadedFile(doc, frozenset(served))
     loaded = loaded._replace(custom=file) if is_custom else loaded._replace(main=file)
-    workspace.assign("loaded_yaml", {**(workspace.loaded_yaml or {}), backend.key: loaded})
+    workspace.assign("loaded_yaml", workspace.loaded_yaml | {backend.key: loaded})
     note_loaded(workspace, doc.path, doc.source.text)
     _report(workspace, backend, file, {claim.op for claim in usable})
 
@@ -162,7 +161,7 @@ def _is_usable(workspace: Workspace, entry: Entry) -> bool:
     if entry.is_aten or not entry.schema:
         return False
     try:
-        schema = parse_schema(entry.op + entry.schema[entry.schema.index("(") :])
+        schema = parse_schema(entry.full_schema)
         registering.define(workspace, schema, Source("stand-in", entry.place.file, entry.place.line))
     except OpshellError as error:
         workspace.warn(f"{entry.place}: cannot define {quoted(entry.name)}: {error.message}", error.hint)

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from opshell.errors import CommandError, OpshellError
-from opshell.files import read_text
+from opshell.files import SIGNATURE, read_text
 
 if TYPE_CHECKING:
     from opshell.workspace.state import Workspace
 
-_OUR_MARK = "# Written by opshell"
 _FORCE = "choose another name, or replace it with `export --force`"
 
 # For each session, by real path, the text that it last read or wrote there.
@@ -44,5 +43,5 @@ def check_replaceable(workspace: Workspace, path: str, *, keep_edits: bool = Fal
     if known is not None and keep_edits:
         hint = "load it again, or replace it with `export --force`"
         raise CommandError(f"{path} has changed since it was loaded", hint=hint)
-    if text is None or not text.startswith(_OUR_MARK):
+    if text is None or not text.startswith(SIGNATURE):
         raise CommandError(f"{path} exists, and opshell did not write it", hint=_FORCE)

@@ -8,12 +8,11 @@ import textwrap
 from opshell import __version__
 from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError, UsageError
-from opshell.files import read_text, write_atomically
+from opshell.files import SIGNATURE, read_text, write_atomically
 from opshell.wording import count
 from opshell.workspace.state import Workspace
 
 FORMAT = 1
-_MARK = "# Written by opshell"
 
 
 def run(workspace: Workspace, invocation: Invocation) -> None:
@@ -53,18 +52,18 @@ def _statements(workspace: Workspace, path: str, name: str) -> list[str]:
 
 def _without_header(text: str) -> str:
     lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
-    return textwrap.dedent("\n".join(lines[1:] if text.startswith(_MARK) else lines))
+    return textwrap.dedent("\n".join(lines[1:] if text.startswith(SIGNATURE) else lines))
 
 
 def _header(workspace: Workspace) -> str:
     option = "--torch " if workspace.engine.name == "pytorch" else ""
-    return f"{_MARK} {__version__} (script format {FORMAT}). Replay it with: opshell {option}run FILE"
+    return f"{SIGNATURE} {__version__} (script format {FORMAT}). Replay it with: opshell {option}run FILE"
 
 
 def _may_replace(path: str) -> bool:
     if not os.path.isfile(path):
         return True
     try:
-        return read_text(path).text.startswith(_MARK)
+        return read_text(path).text.startswith(SIGNATURE)
     except UsageError:
         return False

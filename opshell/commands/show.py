@@ -19,5 +19,5 @@ def sheet(workspace: Workspace, op: str) -> OpSheet:
     description, facts = workspace.engine.describe(op), workspace.catalogue.get(op)
     if facts is None:
         return OpSheet(description)
-    group = tuple(member for member in facts.group or () if member and member != op)
+    group = tuple(member for member in facts.group.members if member != op) if facts.group else ()
     return OpSheet(description, tuple(dict.fromkeys((*facts.keys, *facts.runtime_keys))), group)

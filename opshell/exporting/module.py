@@ -13,9 +13,10 @@ from opshell.exporting.draft import Draft
 from opshell.exporting.handles import Handles
 from opshell.exporting.pytorch_names import literal, overload
 from opshell.exporting.sources import compile_quietly
+from opshell.files import SIGNATURE
 from opshell.schema import Schema
 
-_HEADER = '# Written by opshell (format 1).\n"""Importing this module registers its ops and kernels with PyTorch."""'
+_HEADER = f'{SIGNATURE} (format 1).\n"""Importing this module registers its ops and kernels with PyTorch."""'
 _LINE_LENGTH = 120
 
 Kind = Literal[
@@ -233,6 +234,6 @@ def _snake_case(key: str) -> str:
 
 def _call(function: str, arguments: Sequence[str]) -> str:
     line = f"{function}({', '.join(arguments)})"
-    return (
-        line if len(line) <= _LINE_LENGTH else f"{function}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
-    )
+    if len(line) <= _LINE_LENGTH:
+        return line
+    return f"{function}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from opshell.catalogue import load_catalogue
 from opshell.errors import CommandError, OpTypeError, Place
 from opshell.files import read_text
 from opshell.frames import outside_caller
@@ -231,12 +232,6 @@ def _start_engine(torch: bool, catalogue: Catalogue) -> Engine:
     from opshell.engines.embedded import EmbeddedEngine
 
     return EmbeddedEngine(catalogue)
-
-
-def load_catalogue(native_functions: str | os.PathLike[str] | None) -> Catalogue:
-    from opshell import catalogue
-
-    return catalogue.bundled() if native_functions is None else catalogue.from_native_functions(native_functions)
 
 
 def _caller() -> Place:

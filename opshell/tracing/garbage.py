@@ -1,4 +1,4 @@
-"""Keeping the garbage collector off a trace, which is large and has no cycles."""
+"""Keeping the garbage collector off what is large and has no garbage, such as a trace."""
 
 from __future__ import annotations
 
@@ -32,3 +32,13 @@ def no_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For work whose objects live until the process ends. No collection looks at them, not even the one at exit."""
+    with no_collections():
+        try:
+            yield
+        finally:
+            gc.freeze()

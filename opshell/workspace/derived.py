@@ -39,10 +39,9 @@ class Deriver:
 
     def _below_autograd(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The layers above have seen this call once, and must not see its parts too."""
-        key_set, parse_key, exclude_keys = (
-            self.names[name] for name in ("DispatchKeySet", "parse_key", "exclude_keys")
-        )
+        key_set, parse_key = self.names["DispatchKeySet"], self.names["parse_key"]
         layers = key_set(parse_key("AutogradCPU")) | key_set(parse_key("ADInplaceOrView"))
+        exclude_keys = self.names["exclude_keys"]
 
         def derived(*args: Any, **kwargs: Any) -> Any:
             with exclude_keys(layers):

@@ -19,11 +19,11 @@ def python_name(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-def parameter_list(schema: Schema, *, star: bool = True) -> str:
+def parameter_list(schema: Schema) -> str:
     """The schema's arguments as the parameters of a `def`."""
     parameters: list[str] = []
     for argument in schema.arguments:
-        if star and argument.kwarg_only and "*" not in parameters:
+        if argument.kwarg_only and "*" not in parameters:
             parameters.append("*")
         name = python_name(argument.name)
         while name in parameters:

@@ -82,9 +82,8 @@ def _line_above(place: Place) -> Place:
 def _compile_statement(node: ast.stmt, file: str, namespace: dict[str, Any]) -> CodeType:
     # `from __future__ import annotations` was a statement of its own, and has left only this name behind.
     flags = annotations.compiler_flag if namespace.get("annotations") is annotations else 0
-    tree, mode = (
-        (ast.Expression(node.value), "eval") if isinstance(node, ast.Expr) else (ast.Module([node], []), "exec")
-    )
+    tree = ast.Expression(node.value) if isinstance(node, ast.Expr) else ast.Module([node], [])
+    mode = "eval" if isinstance(tree, ast.Expression) else "exec"
     try:
         code: CodeType = compile(tree, file, mode, flags, dont_inherit=True)
     except RecursionError:

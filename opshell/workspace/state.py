@@ -12,6 +12,7 @@ from opshell.workspace import lookup, snippets
 from opshell.workspace.undo import UndoLog
 
 if TYPE_CHECKING:
+    from opshell.commands.load_yaml import Loaded
     from opshell.engines.protocol import Backend, Engine, Kernel, Undo
     from opshell.records import Origin
     from opshell.views import TraceView
@@ -38,7 +39,7 @@ class Workspace:
         self.changes = UndoLog()
         self.history: list[Entry] = []
         self.backend: Backend | None = None
-        self.loaded_yaml: Any = None
+        self.loaded_yaml: dict[str, Loaded] = {}  # by the backend's key
         self.loaded_scripts: list[LoadedScript] = []  # undone ones too, since the history still loads them
         self.origin: Origin = "user"
         self.plugins: tuple[str, ...] = ()  # the names and files of the loaded ones
@@ -62,6 +63,10 @@ class Workspace:
 
     def on_undo(self, undo: Undo) -> None:
         self.changes.add(undo)
+
+    def count_as_change(self) -> None:
+        """For a command with nothing to do, so that `undo` takes back its line, and not the one before it."""
+        self.on_undo(lambda: None)
 
     def assign(self, attribute: str, value: object) -> None:
         """Set an attribute so that `undo` sets it back."""

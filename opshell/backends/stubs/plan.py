@@ -92,8 +92,8 @@ def _registration(key: str, entries: Iterable[Entry], doc: BackendYaml, catalogu
         (catalogue[member], op)
         for op in listed.values()
         if op.group and op.kind == "functional" and not doc.use_out_as_primary
-        for member in op.group
-        if member and member not in listed
+        for member in op.group.members
+        if member not in listed
     ]
     return Registration(key, tuple(Kernel(op, name in symint) for name, op in listed.items()), tuple(derived))
 

@@ -15,7 +15,7 @@ KERNEL_FILE = "kernels.cpp"
 UNWRITTEN_FILE = "unwritten_kernels.cpp"
 
 # The keys that stand for a device of their own, which PyTorch leaves to others.
-DEVICE_KEYS = ("PrivateUse1", "XLA", "Lazy", "HPU", "IPU", "VE", "HIP", "MAIA")
+OUT_OF_TREE_KEYS = ("PrivateUse1", "XLA", "Lazy", "HPU", "IPU", "VE", "HIP", "MAIA")
 
 # The ops that runtime.cpp defines, because the CPU fallback is built on them or cannot serve them.
 RUNTIME_OPS = (
