@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opshell.errors import OpTypeError
+from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.graph.interpreter import Interpreter, boxed_call
 from opshell.graph.modes import FUNCTIONALIZE
 from opshell.graph.program import Node
@@ -79,7 +79,9 @@ class Graph:
         if self._graphs.thread.calls is not None:
             return self.noted_call(self, args, named)
         version, inputs = self.find(args, named)
-        return self.capture_anew(args, named) if version is None else version.interpreter.run(inputs, self._call)
+        if version is None:
+            return self.capture_anew(args, named)
+        return version.interpreter.run(inputs, self._call)
 
     def require_ops(self) -> None:
         """Refuse a graph whose op was removed or redefined, before any of it has run."""
@@ -123,7 +125,8 @@ class Graph:
 
     def _keep(self, recorded: Recorded) -> None:
         version = Version(recorded, Interpreter(recorded.program, recorded.program.nodes))
-        self._versions = (*self._versions[:1], version, *self._versions[1 : MOST_VERSIONS - 1])
+        first, later = self._versions[:1], self._versions[1:]
+        self._versions = (*first, version, *later)[:MOST_VERSIONS]
 
     def __repr__(self) -> str:
         return str(self.first.program)
@@ -148,6 +151,8 @@ def form_of(runtime: Runtime, args: Sequence[Any], named: Mapping[str, Any]) -> 
     def describe(leaf: Any) -> Hashable:
         if isinstance(leaf, runtime.Tensor):
             return Tensor
+        if isinstance(leaf, Tensor):
+            raise OpRuntimeError("a graph cannot take a tensor that belongs to another session")
         if isinstance(leaf, CONSTANT_TYPES):
             return type(leaf).__name__, repr(leaf)  # the text tells 0.0 from -0.0, and a NaN's equals another's
         if isinstance(leaf, np.ndarray):

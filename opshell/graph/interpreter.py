@@ -73,9 +73,9 @@ def outputs_of(node: Node, results: Sequence[Any]) -> list[Any]:
     outputs: list[Any] = []
     if not all(_match(pattern, result, outputs) for pattern, result in zip(node.results, results, strict=True)):
         raise OpRuntimeError(
-            f"{node.op.full_name} returned other tensors than {tree_text(node.results)}, "
+            f"{node.op.full_name} returned other results than {tree_text(node.results)}, "
             f"which {quoted(node.place)} got when it was captured",
-            hint="how many tensors an op returns cannot depend on values in a graph",
+            hint="in a graph, values cannot decide how many results an op has, or which of them are None",
         )
     for check in node.checks:
         answer = ask(outputs[node.outputs.index(check.value)], check.question, check.arguments)
@@ -91,7 +91,7 @@ def outputs_of(node: Node, results: Sequence[Any]) -> list[Any]:
 def _match(pattern: Any, result: Any, outputs: list[Any]) -> bool:
     if type(pattern) is Value:
         outputs.append(result)
-        return result is not None or not pattern.is_tensor
+        return result is not None
     parts, items = branches(pattern), branches(result)
     if parts is None or items is None:
         return type(pattern) is type(result) and bool(pattern == result)

@@ -69,9 +69,9 @@ def _as_array(operand: Any, partner: Operand) -> Any:
 
 
 def _elementwise(function: Callable[..., Any], out: Operand, *operands: Any) -> Calls | None:
-    return (
-        _broadcasting(function, out, *(_as_array(each, out) for each in operands)) if _floats(out, *operands) else None
-    )
+    if not _floats(out, *operands):
+        return None
+    return _broadcasting(function, out, *(_as_array(each, out) for each in operands))
 
 
 def _broadcasting(function: Callable[..., Any], out: Operand, *operands: Any) -> Calls:

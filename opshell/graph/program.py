@@ -49,6 +49,7 @@ class Node:
     place: Place
     mode: ModeChange | None = None
     has_effects: bool = False  # besides its results
+    may_change_form: bool = False  # in the length of a list or in a None, which the function may have looked at
     checks: list[Check] = field(default_factory=list)
 
     @property
@@ -153,10 +154,10 @@ class Program:
 
     @cached_property
     def live_nodes(self) -> list[Node]:
-        """Those that have an effect, or that the result depends on."""
+        """Those that have an effect, whose results must be checked, or that the result depends on."""
         needed, live = set(self.outputs), []
         for node in reversed(self.nodes):
-            if node.has_effects or node.checks or not needed.isdisjoint(node.outputs):
+            if node.has_effects or node.checks or node.may_change_form or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 live.append(node)
         return live[::-1]

@@ -31,6 +31,7 @@ from opshell.graph.state import graphs_of
 from opshell.graph.trees import leaves, map_leaves
 from opshell.graph.unknown import Unknown, unknown
 from opshell.graph.watching import keys_of_call
+from opshell.schema import Type
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, DType
 from opshell.tensor.geometry import Size
@@ -234,6 +235,7 @@ class Recording:
             sized_by = node.op.full_name
         depends_on_values = sized_by or node.takes_computed_numbers or "data_dependent_output" in run.tags
         if depends_on_values or run.obstacle or any(handle.node for handle in given):
+            node.may_change_form = any(_is_open(returned.type) for returned in node.schema.returns)
             for handle in map(self._handle, results):
                 handle.node, handle.sized_by = node, sized_by if handle.real.ndim else ""
 
@@ -305,6 +307,10 @@ class Recording:
         mode = self._mode if has_guards or self._mode != DEFAULT_MODE else None
         facts = tuple(self._facts) if self._questions else None
         return Assumptions(form, facts, "storage_offset" in self._questions, mode)
+
+
+def _is_open(returned: Type) -> bool:
+    return returned.kind == "Optional" or (returned.kind == "List" and holds_tensors(returned))
 
 
 def _tensor_value(tensor: Tensor) -> Value:

@@ -83,7 +83,8 @@ class StaticGraph:
             if plan is None:
                 return self._run_and_plan(program, situation, inputs)
             # An entry looks at neither offsets nor the dtypes that autocast has chosen.
-            is_settled = not program.assumptions.reads_offset and not getattr(program.assumptions.mode, "autocasts", ())
+            mode = program.assumptions.mode
+            is_settled = not program.assumptions.reads_offset and (mode is None or not mode.autocasts)
             if is_settled and not named and can_check(runtime, args):
                 self._add_entry(plan, args, generation)
             return plan.run(inputs)

@@ -37,12 +37,19 @@ class UnknownFloat(Unknown, Placeholder):
     pass
 
 
+class UnknownObject(Unknown):
+    """It poses as a number and as an array, so that an op tries to convert it, and the refusal says why it cannot."""
+
+    __array_interface__ = property(Unknown.refuse)
+
+
 def unknown(recording: Recording, op: str, value: Value, real: Any) -> Unknown:
-    kind = {bool: UnknownInt, int: UnknownInt, float: UnknownFloat}.get(type(real), Unknown)
-    return kind(recording, op, value, real)
+    kinds: dict[type, type[Unknown]] = {bool: UnknownInt, int: UnknownInt, float: UnknownFloat}
+    return kinds.get(type(real), UnknownObject)(recording, op, value, real)
 
 
 numbers.Integral.register(UnknownInt)
+numbers.Integral.register(UnknownObject)
 numbers.Real.register(UnknownFloat)
 
 _OPERATORS = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift"

@@ -117,8 +117,7 @@ class Writer:
             self._write_guard(step, index, live)
             for slot in step.made:
                 self._assign(self._body, slot, "a", f"t{slot.number}._array" if slot.as_array else "")
-            return
-        if step.how == "out=":
+        elif step.how == "out=":
             self._write_out_kernel(step)
         else:
             for slot in step.made:
@@ -206,8 +205,9 @@ class Writer:
         else:  # looked up among the op's routes, which a trace replaces with ones that it can see
             callee = f"({name(node.op.routes)}.get({step.keys}) or {name(node.op.route)}({step.keys}))"
         # Users' code runs in the caller's context, where numpy's warnings are as the caller set them.
-        call = f"context.run({', '.join([callee, *arguments])})" if step.runs_users_code else None
-        call = call or f"{callee}({', '.join(arguments)})"
+        if step.runs_users_code:
+            callee, arguments = "context.run", [callee, *arguments]
+        call = f"{callee}({', '.join(arguments)})"
         made = [self._planner.slots[value] for value in node.outputs]
         targets = [f"t{slot.number}" if slot in step.made else "_" for slot in made]
         for slot in step.made:

@@ -17,6 +17,10 @@ define positives(Tensor x) -> Tensor
 impl positives CPU lambda x: x[x > 0]
 define rows(Tensor x) -> Tensor[]
 impl rows CPU lambda x: [row.copy() for row in x if row > 0]
+define sizes(Tensor x) -> int[]
+impl sizes CPU lambda x: list(x.shape)
+define first_negative(Tensor x) -> int?
+impl first_negative CPU lambda x: int(x.argmin()) if x.min() < 0 else None
 define average(Tensor x) -> float
 impl average CPU lambda x: x.mean()
 define scaled(Tensor x, float by) -> Tensor
@@ -134,6 +138,7 @@ def test_tensors_made_inside_are_made_anew(shell):
         *("tensor(x)", "tensor([x[0], x[1]])", "x.data_ptr()", "outer.item()", "outer.tolist()", "max(x[0], x[1])"),
         *("x.nonzero().shape", "len(x[x > 0] * 2)", "x.masked_select(x > 0).numel()", "aten.size(x.nonzero(), 0)"),
         *("if parts([x])[2]: pass", "parts([x])[2] + 1", "x[parts([x])[2]]", "range(parts([x])[2])"),
+        *("zeros(sizes(x))", "aten.view(x, sizes(x))"),
         *("average(x).is_integer()", "x.size(parts([x])[2])", "x.is_set_to(x)", "x.untyped_storage()", "x._base"),
         *("x.grad", "outer.grad = None", "x.grad_fn", "x.is_leaf", "x._version", "x.retain_grad()", "x.detach_()"),
         "__import__('copy').deepcopy(x)",
@@ -177,7 +182,14 @@ def test_what_was_read_of_a_custom_ops_result_is_checked(shell):
     def by_count(x):
         return sum(shell.rows(x))
 
-    for function, message in ((by_length, "len.* was .* is .* now"), (by_count, "returned other tensors")):
+    def by_count_alone(x):
+        return x * len(shell.rows(x))
+
+    for function, message in (
+        (by_length, "len.* was .* is .* now"),
+        (by_count, "returned other results"),
+        (by_count_alone, "returned other results"),
+    ):
         graph = shell.capture(function, shell.tensor([1.0, -1]))
         for callee in (graph, shell.static(graph)):
             assert callee(shell.tensor([-3.0, 2])).tolist() == function(shell.tensor([-3.0, 2])).tolist()
@@ -339,3 +351,17 @@ def test_a_size_that_follows_from_such_a_number_is_checked(shell):
         assert callee(shell.tensor([-3.0, 2])).tolist() == [-3, 2]
         with pytest.raises(OpshellError, match=r"was .*1.* when it was captured and is .*2.* now"):
             callee(shell.ones(2))
+
+
+def test_an_optional_number_that_turns_into_none_is_noticed(shell):
+    graph = shell.capture(lambda x: x if shell.first_negative(x) is None else -x, shell.tensor([-1.0]))
+    for callee in (graph, shell.static(graph)):
+        assert callee(shell.tensor([-2.0])).tolist() == [2]
+        with pytest.raises(OpshellError, match="first_negative returned other results"):
+            callee(shell.ones(1))
+
+
+def test_a_tensor_of_another_session_is_refused(shell):
+    fast = shell.static_of(lambda x: x + 1, shell.ones(1))
+    with pytest.raises(OpshellError, match="another session"):
+        fast(Shell().ones(1))

@@ -19,6 +19,7 @@ from opshell.layers.foreign import dlpack, outputs
 from opshell.layers.foreign.outputs import map_arrays, new_returns
 from opshell.layers.foreign.pointers import Pointer, as_c_value, is_c_function
 from opshell.layers.foreign.staging import Needs, Staging
+from opshell.nested import instances_in
 from opshell.schema import Argument
 from opshell.tensor.array_kernels import as_arrays, as_tensors, tensors_in
 from opshell.tensor.dtypes import Array, DType, dtype_of
@@ -122,7 +123,7 @@ class ForeignKernel:
         new = self._compute(op, as_arrays(given), Staging(runtime, device, self._needs, op.full_name))
         if tensors := list(tensors_in(given)):
             new = as_tensors(runtime, device, new, tensors, keep_views=True)
-        elif not _has_arrays(given):  # either kind of kernel may return Tensors
+        elif not instances_in(np.ndarray, given):  # either kind of kernel may return Tensors
             new = map_arrays(lambda array: runtime.wrap(array, device), new)
         remaining = iter(new)
         results = [_written(op, given, each) if each.is_write else next(remaining) for each in op.schema.returns]
@@ -191,10 +192,6 @@ class ForeignKernel:
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
-
-
-def _has_arrays(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or (type(value) in (list, tuple) and any(map(_has_arrays, value)))
 
 
 def _written(op: Operator, given: Sequence[Any], returned: Argument) -> Any:

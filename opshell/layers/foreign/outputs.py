@@ -12,6 +12,7 @@ from opshell.dispatch.keys import BITS
 from opshell.dispatch.operator import Operator
 from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.layers.foreign.staging import Needs
+from opshell.nested import map_instances
 from opshell.schema import Argument
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import Array, dtype_of
@@ -20,9 +21,7 @@ from opshell.tensor.runtime import runtime_of
 
 
 def map_arrays(change: Callable[[Array], Any], value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return change(value)
-    return type(value)(map_arrays(change, item) for item in value) if type(value) in (list, tuple) else value
+    return map_instances(np.ndarray, change, value)
 
 
 def new_returns(op: Operator) -> list[Argument]:
