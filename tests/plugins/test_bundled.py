@@ -12,6 +12,7 @@ from support.both_engines import code_blocks, expect, on_both_engines, play
 from support.shell import opshell, snapshot, start
 
 import opshell as package
+from opshell import OpshellError, Session
 
 NAMES = ["accelerator", "foreign", "lazy", "logging"]
 
@@ -176,3 +177,15 @@ def test_logging_logs_while_it_is_on(engine):
 def test_pytorchs_modules_can_be_made_while_it_logs():
     script = "layer = torch.nn.Linear(2, 3)\ny = layer(ones(2)).as_subclass(torch.nn.Parameter)\nop_log.lines[-1]"
     expect("pytorch", "load logging", (script, "'aten::linear(f32[2], f32[3,2], f32[3])'"))
+
+
+@pytest.mark.parametrize("plugin", ["accelerator", "lazy", "logging", "foreign"])
+def test_a_plugin_does_not_keep_the_users_ops_from_being_exported(plugin, tmp_path, capsys):
+    session, module = Session(), tmp_path / "mine.py"
+    session.load(plugin)
+    with pytest.raises(OpshellError, match="only a plugin's kernels"):
+        session.run(f"export {module}")
+    session.run(f"define twice(Tensor x) -> Tensor\nimpl twice CPU lambda x: x * 2\nexport {module}")
+    assert "what plugins added needs opshell, and is left out" in capsys.readouterr().err
+    text = module.read_text()
+    assert text.count(".define(") == text.count(".impl(") == 1 and '"twice"' in text and "fallback(" not in text
