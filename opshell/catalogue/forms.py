@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 
-from opshell.schema import Alias, Argument, Schema, Type
+from opshell.schema import Alias, Argument, Schema, Type, holds_tensors
 
 _AUGMENTED_ASSIGNMENT = re.compile(r"__i(add|sub|mul|div|mod|pow|lshift|rshift|and|xor|or)__$")
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -78,10 +78,6 @@ def tensor_options(schema: Schema) -> tuple[Argument, ...]:
         if tuple(argument.name for argument in run) == _TENSOR_OPTIONS:
             return run
     return ()
-
-
-def holds_tensors(type_: Type) -> bool:
-    return type_.kind == "Tensor" or any(map(holds_tensors, type_.elements))
 
 
 def _plain_inputs(schema: Schema) -> list[Argument]:

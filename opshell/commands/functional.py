@@ -7,6 +7,7 @@ from typing import Any
 from opshell.commands.invocation import Invocation
 from opshell.errors import CommandError, Place
 from opshell.workspace import registering
+from opshell.workspace.lookup import is_defined
 from opshell.workspace.state import Workspace
 
 
@@ -16,16 +17,16 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     namespace, _, name = invocation.word("NAME").rpartition("::")
     namespace = namespace or ("user" if op in workspace.catalogue else op.partition("::")[0])
     twin = f"{namespace}::{name}"
-    if twin in engine.overloads(twin.partition(".")[0]):
+    if is_defined(workspace, twin):
         raise CommandError(f"{twin} is already defined", hint=f"choose another name, or `remove {name}` first")
-    workspace.on_undo(lambda: _bind(workspace, twin))
+    workspace.on_undo(lambda: registering.bind_name(workspace, twin))
     with engine.recording_changes() as undos:
         try:
             _register(invocation.place, dict(names, namespace=namespace, name=name, op=engine.handle(op)))
         finally:
             for undo in undos:
                 workspace.on_undo(undo)
-    _bind(workspace, twin)
+    registering.bind_name(workspace, twin)
     workspace.notice(f"defined {engine.schema(twin)}, which stands for {op} under functionalize")
     workspace.last_op = twin
 
@@ -34,7 +35,3 @@ def _register(place: Place, names: dict[str, Any]) -> None:
     """A library notes the line that called it, so the call is compiled as the command's own line."""
     call = "register_functional_op(Library(namespace, 'FRAGMENT'), name, op)"
     eval(compile("\n" * max(place.line - 1, 0) + call, place.file or "<functional>", "eval"), names)
-
-
-def _bind(workspace: Workspace, op: str) -> None:
-    registering.bind_name(workspace, op)

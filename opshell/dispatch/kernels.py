@@ -130,14 +130,6 @@ def running_hop() -> tuple[Operator, int] | None:
     return None if frame is None else frame.f_globals[HOP]
 
 
-def running_hop() -> tuple[Operator, int] | None:
-    """The op and the keys of the innermost user's kernel. A kernel is not told which op it serves."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and HOP not in frame.f_globals:
-        frame = frame.f_back
-    return None if frame is None else frame.f_globals[HOP]
-
-
 def redispatch(*args: Any, **named: Any) -> Any:
     """Go on with the call that the running kernel serves, below that kernel's key."""
     if (hop := running_hop()) is None:

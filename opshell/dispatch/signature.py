@@ -9,6 +9,7 @@ from opshell.dispatch.codegen import as_tuple, generate, parameters
 from opshell.dispatch.conversion import NUMBERS, Conversions, Mismatch, describe_value
 from opshell.errors import OpRuntimeError
 from opshell.schema import Schema, Type
+from opshell.schema import holds_tensors as holds_tensors
 
 MISSING: Any = object()
 
@@ -32,10 +33,6 @@ _READY: dict[str, frozenset[type]] = {
 def is_tensor(type_: Type) -> bool:
     """`Tensor` or `Tensor?`."""
     return (type_.elements[0] if type_.kind == "Optional" else type_).kind == "Tensor"
-
-
-def holds_tensors(type_: Type) -> bool:
-    return type_.kind == "Tensor" or any(holds_tensors(element) for element in type_.elements)
 
 
 def gives_keys(type_: Type) -> bool:

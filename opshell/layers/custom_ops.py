@@ -11,14 +11,13 @@ from opshell.dispatch.kernels import python_kernel
 from opshell.dispatch.library import Library, caller_source
 from opshell.dispatch.operator import Kernel, Operator, Route
 from opshell.dispatch.precedence import EXPLICIT, IMPLICIT
-from opshell.dispatch.signature import holds_tensors
 from opshell.errors import OpRuntimeError, OpValueError, UnknownOpError, UnsupportedError
 from opshell.layers.autocast import casting_kernel
 from opshell.layers.autograd.custom import Function, autograd_kernel
 from opshell.layers.backend_select import backend_select
 from opshell.layers.inplace_or_view import counting_writes
 from opshell.records import Via
-from opshell.schema import Schema, parse_schema
+from opshell.schema import Schema, holds_tensors, parse_schema
 from opshell.tensor.array_kernels import tensors_in
 from opshell.tensor.dtypes import DType
 from opshell.tensor.runtime import Runtime

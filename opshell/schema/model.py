@@ -132,6 +132,10 @@ class Schema(NamedTuple):
         return f"({', '.join(parts)})"
 
 
+def holds_tensors(type_: Type) -> bool:
+    return type_.kind == "Tensor" or any(map(holds_tensors, type_.elements))
+
+
 def _join_set(names: frozenset[str]) -> str:
     """The wildcard comes last, because PyTorch reads no name after it."""
     return "|".join(sorted(names, key=lambda name: (name == "*", name)))

@@ -13,10 +13,10 @@ from opshell.dispatch.conversion import NUMBERS
 from opshell.dispatch.dispatcher import where
 from opshell.dispatch.kernels import HOP, python_arguments, result_checker
 from opshell.dispatch.operator import Kernel, Operator, Route, leaf
-from opshell.dispatch.signature import holds_tensors, is_tensor
+from opshell.dispatch.signature import is_tensor
 from opshell.errors import OpIndexError, OpRuntimeError, OpshellError, OpTypeError
 from opshell.records import Source
-from opshell.schema import Type
+from opshell.schema import Type, holds_tensors
 from opshell.tensor.devices import Device
 from opshell.tensor.dtypes import KNOWN, Array, DType, dtype_of
 from opshell.tensor.memory import can_share, strides_of

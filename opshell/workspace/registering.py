@@ -32,7 +32,7 @@ def remove_op(workspace: Workspace, op: str) -> None:
         workspace.on_undo(workspace.engine.remove_op(op))
 
 
-def bind_name(workspace: Workspace, op: str) -> bool:
+def bind_name(workspace: Workspace, op: str) -> None:
     """Let the op's bare name call it, if that name is free. The name goes when its last overload does."""
     qualified = op.partition(".")[0]
     library, _, name = qualified.partition("::")
@@ -44,20 +44,16 @@ def bind_name(workspace: Workspace, op: str) -> bool:
             del namespace[name]
     is_taken = name in namespace or hasattr(builtins, name) or keyword.iskeyword(name)
     if is_taken or not workspace.engine.overloads(qualified):
-        return False
+        return
     namespace[name] = getattr(getattr(workspace.engine_names["ops"], library), name)
     workspace.bound_names[name] = (qualified, namespace[name])
-    return True
 
 
 @contextmanager
 def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
-    def rebind() -> None:
-        bind_name(workspace, op)
-
-    workspace.on_undo(rebind)
+    workspace.on_undo(lambda: bind_name(workspace, op))
     yield
-    rebind()
+    bind_name(workspace, op)
 
 
 def attach(workspace: Workspace, op: str, key: str, kernel: Kernel) -> list[str]:

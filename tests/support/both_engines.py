@@ -1,7 +1,5 @@
 """The same steps on either engine, and the manual's own examples."""
 
-import contextlib
-import io
 import re
 from pathlib import Path
 
@@ -9,26 +7,17 @@ import pytest
 
 from opshell import Session
 from support import torch_sessions
+from support.shell import printed_by
 
 on_both_engines = pytest.mark.parametrize("engine", ["embedded", "pytorch"])
 
 
 def play(engine, *steps):
-    """Run each step as a script in one new session. Gives what each printed, or `ErrorType: message` if it raised."""
+    """What each step prints in one new session."""
     if engine == "pytorch":
         pytest.importorskip("torch")
         return torch_sessions.play(*steps)
-    session = Session()
-    session.namespace["engine"] = session.workspace.engine
-    outputs = []
-    for step in steps:
-        with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()):
-            try:
-                session.run(step)
-            except Exception as error:
-                print(f"{type(error).__name__}: {error}")
-        outputs.append(out.getvalue().strip())
-    return outputs
+    return printed_by(Session(), steps)
 
 
 def expect(engine, setup, *pairs):

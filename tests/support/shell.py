@@ -1,6 +1,7 @@
 """Sessions whose output is collected, and the command line in a process of its own."""
 
 import contextlib
+import io
 import json
 import os
 import subprocess
@@ -43,6 +44,20 @@ def failure(session, text):
     """The report of the error that the text must end in."""
     assert not session.interact(text)
     return session.output.errors[-1]
+
+
+def printed_by(session, steps):
+    """Run each step as a script, which may use `engine`. Gives what each printed, or `ErrorType: message`."""
+    session.namespace["engine"] = session.workspace.engine
+    outputs = []
+    for step in steps:
+        with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()):
+            try:
+                session.run(step)
+            except Exception as error:
+                print(f"{type(error).__name__}: {error}")
+        outputs.append(out.getvalue().strip())
+    return outputs
 
 
 def as_json(session, text):

@@ -3,17 +3,18 @@
 The processes are forks of one that has imported torch, so each costs milliseconds.
 """
 
-import contextlib
-import io
 import multiprocessing
 import warnings
+
+from opshell import Session
+from support.shell import printed_by
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["opshell.engines.pytorch.engine", "opshell.session.session"])
 
 
 def play(*steps):
-    """Run each step as a script in one new session. Gives what each printed, or `ErrorType: message` if it raised."""
+    """What each step prints in one new session."""
     receiver, sender = _context.Pipe(duplex=False)
     process = _context.Process(target=_play, args=(steps, sender))
     process.start()
@@ -38,18 +39,6 @@ def after(setup, *steps):
 def _play(steps, sender):
     import torch
 
-    from opshell.session import Session
-
     torch.set_num_threads(1)
     warnings.filterwarnings("error", "(?s).*Overriding a previously registered kernel")
-    session = Session(torch=True)
-    session.namespace["engine"] = session.workspace.engine
-    outputs = []
-    for step in steps:
-        with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()):
-            try:
-                session.run(step)
-            except Exception as error:
-                print(f"{type(error).__name__}: {error}")
-        outputs.append(out.getvalue().strip())
-    sender.send(outputs)
+    sender.send(printed_by(Session(torch=True), steps))

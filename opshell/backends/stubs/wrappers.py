@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from opshell.backends.stubs.plan import Kernel, Plan
 from opshell.backends.stubs.signatures import call_arguments, result_type, shape, signature, unique_name
 from opshell.catalogue import OpFacts, forms
-from opshell.schema import Argument
+from opshell.schema import Argument, holds_tensors
 
 # An out= factory has no such arguments, and makes what its out tensor is.
 _OPTIONS_OF_OUT = {"dtype": "{}.scalar_type()", "layout": "{}.layout()", "device": "{}.device()"}
@@ -77,7 +77,7 @@ def _copy_back(value: str, target: Argument, at_autograd_key: bool) -> list[str]
 
 def _placed_tensors(op: OpFacts) -> list[str]:
     """The arguments that say on which device a call runs: the outs, and then the positional ones."""
-    tensors = [argument for argument in op.schema.arguments if forms.holds_tensors(argument.type)]
+    tensors = [argument for argument in op.schema.arguments if holds_tensors(argument.type)]
     return [each.name for each in tensors if each.is_out] + [each.name for each in tensors if not each.kwarg_only]
 
 

@@ -8,6 +8,7 @@ from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.private import torch
 from opshell.errors import OpTypeError
 from opshell.layers.functionalize.twin_kernels import functionalize_kernel, no_backward_error, twin_kernel, twin_schema
+from opshell.nested import instances_in
 from opshell.records import Via
 
 
@@ -53,15 +54,10 @@ def _without_backward(twin: Any) -> Any:
     def kernel(*args: Any, **named: Any) -> Any:
         with private.ExcludeKeys(autograd_keys):
             result = twin(*args, **named)
-        inputs = [tensor for tensor in _tensors((*args, *named.values())) if tensor.requires_grad]
+        inputs = [tensor for tensor in instances_in(torch.Tensor, (*args, *named.values())) if tensor.requires_grad]
         if inputs and torch.is_grad_enabled():
-            tie.apply(_tensors(result), *inputs)  # type: ignore[attr-defined]  # this gives the results their history
+            # This gives the results their history.
+            tie.apply(instances_in(torch.Tensor, result), *inputs)  # type: ignore[attr-defined]
         return result
 
     return kernel
-
-
-def _tensors(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return [value] if isinstance(value, torch.Tensor) else []

@@ -9,13 +9,12 @@ from typing import Any
 
 from opshell.dispatch.keys import AUTOGRAD, NEEDS_GRAD, below
 from opshell.dispatch.operator import Kernel, Operator, Route, excluding
-from opshell.dispatch.signature import holds_tensors
 from opshell.errors import OpRuntimeError, OpTypeError
 from opshell.layers.autograd.formula_nodes import zeros_for_missing
 from opshell.layers.autograd.recording import edge_of, is_differentiable, members
 from opshell.layers.autograd.saved import SavingNode, without_history
 from opshell.records import Source
-from opshell.schema import Argument
+from opshell.schema import Argument, holds_tensors
 from opshell.tensor.array_kernels import map_tensors, tensors_in
 from opshell.tensor.backward import Gradients, named
 from opshell.tensor.runtime import runtime_of

@@ -11,10 +11,11 @@ from opshell.aten.formulas import Formula, all_formulas
 from opshell.aten.rules import find_rule
 from opshell.dispatch.codegen import as_tuple, generate, parameters
 from opshell.dispatch.operator import Operator, Route
-from opshell.dispatch.signature import holds_tensors, is_tensor
+from opshell.dispatch.signature import is_tensor
 from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.layers.autograd.formula_nodes import FormulaNode, Plan
 from opshell.layers.autograd.writes import record_write, require_writable
+from opshell.schema import holds_tensors
 from opshell.tensor.array_kernels import map_tensors, tensors_in
 from opshell.tensor.backward import Edge
 from opshell.tensor.runtime import runtime_of
