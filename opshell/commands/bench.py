@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from opshell.commands.invocation import Invocation
 from opshell.commands.results import Bench, Timing
 from opshell.dispatch.precedence import ALIASES, EXPLICIT
-from opshell.errors import Place
+from opshell.errors import CommandError, Place
 from opshell.records import Total
 from opshell.tracing.recorder import Recorder
 from opshell.workspace.snippets import Snippet
@@ -36,6 +36,8 @@ class _Discard(io.TextIOBase):
 
 def run(workspace: Workspace, invocation: Invocation) -> Bench:
     code = invocation.required_code
+    if callable(workspace.namespace.get(code.title)):
+        raise CommandError(f"this names {code.title}, and does not call it", hint=f"write `bench {code.title}(…)`")
     call = workspace.prepare(code)
     runtime = getattr(workspace.engine, "runtime", None)
     if runtime is None or runtime.graphs is None:

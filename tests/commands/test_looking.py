@@ -142,3 +142,7 @@ def test_why_names_the_key_without_a_kernel(device, key, served_from):
     why = as_json(session, f"why f(ones(1, device='{device}'))")
     assert (why["key"], why["from"], why["fix"]) == (key, served_from, f"impl f {key} CALLABLE")
     assert why["source"] is None or why["source"]["origin"] == "builtin"
+
+
+def test_bench_refuses_to_time_a_functions_name():
+    assert failure(start("def f(): pass"), "bench f").hint == "write `bench f(…)`"
