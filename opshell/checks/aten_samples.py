@@ -230,16 +230,16 @@ def _fits(subject: Subject, name: str, value: Any) -> bool:
 
 
 def _after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
-    subject = Subject(runner.subject.engine, forward)
+    runner = runner.for_op(forward)
+    subject = runner.subject
     judge = subject.reference or Target(CPU)
-    for trial in find(Runner(subject, runner.lab, runner.names), judge):
+    for trial in find(runner, judge):
         seen = trial.on(judge).results.values()
         results = [each.values for each in seen if isinstance(each, Seen) and each.values is not None]
         if not results:
             continue
-        given = {
-            each.name: each.default_value for each in subject.schema.arguments if each.has_default_value()
-        } | trial.sample
+        defaults = {each.name: each.default_value for each in subject.schema.arguments if each.has_default_value()}
+        given = defaults | trial.sample
         first = next(value for value in trial.sample.values() if isinstance(value, Operand))
         derived = {
             **{name: Operand(results[index]) for name, index in _RESULTS.items() if index < len(results)},

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from opshell.checks import reach
 from opshell.checks.capture import SampleCall
-from opshell.checks.gradients import gradient_faults, lost_its_gradient
+from opshell.checks.findings import Findings
+from opshell.checks.gradients import gradient_faults
 from opshell.checks.memory import aliases, mutations
 from opshell.checks.meta import meta_mismatches
 from opshell.checks.numbers import made_up
 from opshell.checks.opcheck import opcheck_faults
 from opshell.checks.results import wrong_results
 from opshell.checks.running import Runner, error_text, keeping_random_state, quietly
-from opshell.checks.samples import Sample, changed, fingerprint, operands
+from opshell.checks.samples import Sample, fingerprint, operands
 from opshell.checks.search import NoSample, find_samples, fitted, plain_guess
 from opshell.checks.shrinking import shrunk
-from opshell.checks.spelling import call_text, qualified
+from opshell.checks.spelling import qualified
 from opshell.checks.subject import CPU, Fault, Subject, Target
 from opshell.checks.trial import Trial
 from opshell.checks.variations import variations
 from opshell.engines.protocol import Backend, Engine
-from opshell.errors import NoKernelError, Place
+from opshell.errors import NoKernelError
 from opshell.records import Problem
 
 Check = Callable[[Trial, Target], Iterator[Fault]]
 
 _MEMORY_CHECKS: tuple[Check, ...] = (mutations, aliases)
 _ALL_CHECKS: tuple[Check, ...] = (*_MEMORY_CHECKS, wrong_results, meta_mismatches, gradient_faults)
-_PER_KERNEL = ("undeclared-mutation", "undeclared-alias", "wrong-result")
 
 
 class Request(NamedTuple):
@@ -52,7 +52,7 @@ def check_op(engine: Engine, request: Request) -> Verdict:
     with keeping_random_state(checker.runner.lab), quietly():
         checker.runner.lab.with_python_warnings(checker.run)
     devices = [target.backend.name for target in checker.working]
-    return Verdict(list(checker.problems.values()), checker.calls, list(dict.fromkeys(devices)))
+    return Verdict(checker.findings.problems, checker.calls, list(dict.fromkeys(devices)))
 
 
 class _Checker:
@@ -61,7 +61,7 @@ class _Checker:
         self.subject = Subject(engine, request.op)
         self.callee = request.callee or qualified(request.op)
         self.runner = Runner(self.subject, engine.lab(), engine.names())
-        self.problems: dict[tuple[str, ...], Problem] = {}
+        self.findings = Findings(self.subject, self.callee, backend_only=request.backend_only)
         self.working: dict[Target, None] = {}
         self.calls = 0
         self._tried: set[object] = set()
@@ -71,7 +71,7 @@ class _Checker:
         guess = call.sample if call else plain_guess(subject)
         has_tensors = bool(operands(call.sample)) if call else subject.takes_tensors
         if not has_tensors and (fault := reach.without_dispatch_argument(subject)):
-            self._report(fault, guess, Target(CPU))
+            self._report_from_table(fault, guess, CPU)
             return
         targets = self._targets(guess)
         if not targets:
@@ -79,7 +79,7 @@ class _Checker:
         try:
             judge, bases = self._bases(targets)
         except NoSample as failure:
-            if not self.problems:
+            if not self.findings.problems:
                 self._report_no_sample(failure, targets[0])
             return
         self._show_in_inference_mode(bases[0], targets)
@@ -113,7 +113,7 @@ class _Checker:
         subject, current, targets = self.subject, self.request.backend, []
         for backend in self._backends():
             if fault := reach.without_backend_kernel(subject, backend):
-                self._report(fault, guess, Target(backend))
+                self._report_from_table(fault, guess, backend)
             if subject.has_own_kernel(backend.autograd_key):
                 # It may hide the backend's kernel, and may take another path when gradients are needed.
                 hidden = [Target(backend, "inference")] if backend.key in subject.own_keys and not fault else []
@@ -132,7 +132,7 @@ class _Checker:
         judges = list(dict.fromkeys([subject.reference or targets[0], *targets]))
         if call is not None:
             base = Trial(self.runner, call.sample, "base")
-            judge = next(filter(base.accepted_by, judges), None)
+            judge = next(filter(base.is_valid_for, judges), None)
             if judge is None:
                 raise NoSample("the call fails on copies of its tensors", base)
             return judge, [base]
@@ -149,7 +149,7 @@ class _Checker:
         for target in filter(base.accepted_by, targets):
             if target.mode == "normal" and (fault := reach.without_backend_kernel(self.subject, target.backend)):
                 sample = shrunk(self.subject, base.sample, partial(self._accepts, target))
-                self._report(fault, sample, target._replace(mode="inference"))
+                self.findings.add(fault, sample, target._replace(mode="inference"))
 
     def _accepts(self, target: Target, sample: Sample) -> bool:
         return self.runner.run(sample, target).error is None
@@ -168,15 +168,10 @@ class _Checker:
             for check in _MEMORY_CHECKS if trial.kind == "extreme" or target.mode == "training" else _ALL_CHECKS:
                 faults = list(check(trial, target))
                 for fault in faults:
-                    if self._identity(fault, target) not in self.problems:
+                    if self.findings.is_new(fault, target):
                         self._shrink_and_report(fault, check, trial, target)
                 if faults and check is wrong_results:
                     break  # its shapes and gradients would only say the same again
-
-    def _identity(self, fault: Fault, target: Target) -> tuple[str, ...]:
-        is_own = self.subject.entries[target.backend.key].served_from == target.backend.key
-        kernel = target.backend.key if is_own else "CPU"  # a fallback or a composite repeats the CPU's faults
-        return fault.code, fault.about, kernel if fault.code in _PER_KERNEL else ""
 
     def _shrink_and_report(self, fault: Fault, check: Check, trial: Trial, target: Target) -> None:
         shown, judge = (fault, trial.sample), self.subject.reference or target
@@ -193,7 +188,7 @@ class _Checker:
             return False
 
         shrunk(self.subject, trial.sample, shows_fault)
-        self._report(*shown, target)
+        self.findings.add(*shown, target)
 
     def _report_idle_kernels(self, base: Trial, judge: Target, targets: Sequence[Target]) -> None:
         """A kernel may decline some calls, but not all, and not the one that the user gave."""
@@ -202,24 +197,29 @@ class _Checker:
             error = base.on(target).error
             is_called = call is not None and call.error is not None and call.device == target.backend.name
             is_idle = target not in self.working and target.backend.key in subject.own_keys
-            if error is None or target.mode == "training" or not (is_idle or is_called):
+            if error is None or base.is_valid_for(target) or target.mode == "training" or not (is_idle or is_called):
                 continue
             which = "every call that was tried" if is_idle else "this call"
             message = f"{subject.kernel_name(target)} fails on {which}, and {subject.kernel_name(judge)} does not"
             hint = "paste the call to see the traceback"
             code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
             fault = Fault(code, "", f"{message}: {error_text(error)}", hint, target.backend.key)
-            if self._identity(fault, target) not in self.problems:
-                self._report(fault, base.sample, target)
-        if subject.is_aten and subject.reference is None and not self.problems:
+            if self.findings.is_new(fault, target):
+                self.findings.add(fault, base.sample, target)
+        if subject.is_aten and subject.reference is None and not self.findings.problems:
             message = f"the results of {subject.op} were not compared: there is no CPU kernel for it"
-            self._report(Fault("unchecked", "", message, "`opshell --torch` has PyTorch's own"), None, judge)
+            self.findings.add(Fault("unchecked", "", message, "`opshell --torch` has PyTorch's own"), None, judge)
 
     def _opcheck(self, base: Trial, judge: Target) -> None:
         subject, target = self.subject, judge._replace(mode="normal")
         if subject.engine.name == "pytorch" and not subject.is_aten and base.accepted_by(target):
-            for fault in opcheck_faults(base, target, {problem.code for problem in self.problems.values()}):
-                self._report(fault, base.sample, target)
+            for fault in opcheck_faults(base, target, {problem.code for problem in self.findings.problems}):
+                self.findings.add(fault, base.sample, target)
+
+    def _report_from_table(self, fault: Fault, guess: Sample | None, backend: Backend) -> None:
+        """Every call shows such a fault, so the smallest will do."""
+        smallest = None if guess is None else shrunk(self.subject, guess, lambda sample: True)
+        self.findings.add(fault, smallest, Target(backend))
 
     def _report_no_sample(self, failure: NoSample, target: Target) -> None:
         subject, call = self.subject, self.request.call
@@ -229,24 +229,4 @@ class _Checker:
         message = f"{subject.op} was not checked: {failure}" + (f" ({error_text(error)})" if error else "")
         hint = f"give it a sample: check {self.callee}(…)"
         sample = failure.attempt.sample if failure.attempt else None
-        self._report(Fault("unchecked", "", message, hint, target.backend.key), sample, target)
-
-    def _report(self, fault: Fault, sample: Sample | None, target: Target) -> None:
-        subject = self.subject
-        sample = fault.sample or sample
-        if sample is not None and target.mode == "training":
-            sample = changed(sample, lambda operand: operand._replace(requires_grad=operand.is_float))
-        callee = f"inference_mode()({self.callee})" if target.mode == "inference" else self.callee
-        call = "" if sample is None else call_text(callee, subject.schema, sample, target.backend.name)
-        source = subject.entries[fault.key].source if fault.key in subject.entries else None
-        place = (
-            Place(source.file, source.line) if source and source.file and subject.has_own_kernel(fault.key) else None
-        )
-        problem = Problem(fault.code, self._severity(fault), fault.message, fault.hint, subject.op, place, call)
-        self.problems[self._identity(fault, target)] = problem
-
-    def _severity(self, fault: Fault) -> Literal["error", "warning"]:
-        # A backend is not to blame for an op that never had a gradient, and may be for inference only.
-        is_not_the_backends = self.request.backend_only and not lost_its_gradient(self.subject)
-        is_mild = fault.code == "unchecked" or (fault.code == "missing-autograd" and is_not_the_backends)
-        return "warning" if is_mild else "error"
+        self.findings.add(Fault("unchecked", "", message, hint, target.backend.key), sample, target)

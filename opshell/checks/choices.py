@@ -10,6 +10,7 @@ import numpy as np
 from opshell.checks import numbers
 from opshell.checks.samples import DeviceUnderTest, Operand, Sample, operands
 from opshell.checks.subject import Subject
+from opshell.dispatch.signature import holds_tensors
 from opshell.schema import Argument, Type
 
 _INTEGERS = ("int", "SymInt")
@@ -55,13 +56,13 @@ def candidates(name: str, type_: Type) -> list[Any]:
         members = [candidates(name, element) for element in type_.elements]
         return [tuple(each[0] for each in members)] if all(members) else []
     if kind in _INTEGERS:
-        return _dims(name) if _is_dim(name) else [0, 1] if name in ("start", "offset", "low", "from") else [2, 1, 3, 0]
+        return _dims(name) if is_dim(name) else [0, 1] if name in ("start", "offset", "low", "from") else [2, 1, 3, 0]
     if kind in ("float", "Scalar", "SymFloat"):
         return _FLOATS.get(name, [0.5, 2] if kind == "Scalar" else [0.5, 2.0])
     return _WORDS.get(name, ["mean", "sum", "none", ""]) if kind == "str" else _BY_KIND.get(kind, [])
 
 
-def _is_dim(name: str) -> bool:
+def is_dim(name: str) -> bool:
     return name.rstrip("012s").endswith(("dim", "axi", "axe", "dimension")) or name in ("source", "destination")
 
 
@@ -74,7 +75,7 @@ def _lists(name: str, type_: Type) -> list[Any]:
     if element.kind not in _INTEGERS:
         values = [True] if element.kind == "bool" else candidates(name, element)[:1]
         return [[value] * length for value in values for length in ([size] if size else [2, 1, 3])]
-    if _is_dim(name):
+    if is_dim(name):
         return [[dim] for dim in _dims(name)] + [[1, 0], [0, 1]]
     if name in ("stride", "dilation", "padding", "output_padding"):
         return [[int(name != "output_padding")] * length for length in ([size] if size else [2, 1, 3])]
@@ -90,7 +91,7 @@ def other_values(subject: Subject, argument: Argument, sample: Sample) -> Iterat
         return
     if is_optional and value is not None and type_.kind != "Device":
         yield None, True
-    if "Tensor" in str(type_):
+    if holds_tensors(type_):
         yield from ((other, True) for other in _other_tensors(type_, value, sample))
     elif type_.kind in ("float", "Scalar"):
         is_whole = type(value) is int and not any(operand.is_float for operand in operands(sample).values())
@@ -98,13 +99,20 @@ def other_values(subject: Subject, argument: Argument, sample: Sample) -> Iterat
         yield from ((other, False) for other in ((0, 1) if is_whole else (0.0, 1.0)))
     elif type_.kind == "str" and not subject.is_aten:
         yield from ((word, True) for word in subject.words_in_kernels())
-    elif type_.kind in ("bool", "ScalarType") or _is_dim(name) or (type_.kind == "str" and name in _WORDS):
+    elif type_.kind in ("bool", "ScalarType") or is_dim(name) or (type_.kind == "str" and name in _WORDS):
         yield from ((other, True) for other in candidates(name, type_))
     elif type_.kind in _INTEGERS:
-        # What a custom op does with a count that does not fit its tensors is its own affair.
-        yield from (
-            (other, subject.is_aten) for other in ((1, 2) if subject.is_aten and name != "reduction" else (0, 1, 2))
-        )
+        yield from _other_integers(subject, name, value)
+
+
+def _other_integers(subject: Subject, name: str, value: Any) -> Iterator[tuple[int, bool]]:
+    if subject.is_aten:
+        yield from ((other, True) for other in ((0, 1, 2) if name == "reduction" else (1, 2)))
+        return
+    # What a custom op does with a count that does not fit its tensors is its own affair. A smaller one does fit.
+    if isinstance(value, int):
+        yield (value - 1 if value > 1 else value + 1), True
+    yield from ((other, False) for other in (0, 1, 2))
 
 
 def _other_tensors(type_: Type, value: Any, sample: Sample) -> Iterator[Any]:

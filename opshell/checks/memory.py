@@ -30,6 +30,12 @@ def mutations(trial: Trial, target: Target) -> Iterator[Fault]:
 
 def aliases(trial: Trial, target: Target) -> Iterator[Fault]:
     subject = trial.subject
+    if trial.on(target).was_stopped_for_alias:
+        message = (
+            f"a result of {subject.kernel_name(target)} shares memory with an argument or another result"
+            f"{circumstance(trial.sample)}, which custom_op does not allow"
+        )
+        yield Fault("undeclared-alias", "", message, "return a copy: .clone()", target.key)
     for result, other in _undeclared_aliases(subject, trial.on(target)):
         if (result, other) in _undeclared_aliases(subject, _as_in_aten(trial)):
             continue

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from opshell.checks.subject import CPU, IMPLICIT, Fault, Subject
+from opshell.checks.subject import CPU, Fault, Subject
+from opshell.dispatch.precedence import EXPLICIT, IMPLICIT
 from opshell.engines.protocol import Backend
-
-_EXPLICIT = "CompositeExplicitAutograd"
 
 
 def without_dispatch_argument(subject: Subject) -> Fault | None:
@@ -18,7 +17,7 @@ def without_dispatch_argument(subject: Subject) -> Fault | None:
         f"{subject.op} gets no tensor to take a backend from, so no call reaches its kernel for {' or '.join(keys)}"
     )
     hint = (
-        f"attach the kernel where no key is needed, and return a Tensor: impl {subject.short_name} {_EXPLICIT} CALLABLE"
+        f"attach the kernel where no key is needed, and return a Tensor: impl {subject.short_name} {EXPLICIT} CALLABLE"
     )
     return Fault("no-dispatch-argument", "", message, hint, keys[0])
 

@@ -11,7 +11,7 @@ import numpy as np
 from opshell.checks.running import Outcome, Seen, error_text, is_refusal
 from opshell.checks.samples import is_float, operands
 from opshell.checks.spelling import circumstance
-from opshell.checks.subject import CPU, IMPLICIT, Fault, Target
+from opshell.checks.subject import CPU, Fault, Target
 from opshell.checks.trial import Trial
 from opshell.engines.lab import Array
 
@@ -22,31 +22,58 @@ _STRIDES_HINT = "a kernel gets any strides and offset: read by index, or make a 
 
 
 def wrong_results(trial: Trial, target: Target) -> Iterator[Fault]:
-    subject, outcome, reference = trial.subject, trial.on(target), trial.subject.reference
-    kernel, when = subject.kernel_name(target), circumstance(trial.sample)
+    if _writes_into_expanded(trial, target):
+        return
+    if fault := _against_reference(trial, target) or _against_contiguous(trial, target):
+        yield fault
+
+
+def _writes_into_expanded(trial: Trial, target: Target) -> bool:
+    """That garbles the results, but the fault is the write, which has a finding of its own."""
+    return any(operands(trial.sample)[label].layout == "expanded" for label in trial.on(target).changes)
+
+
+def _against_reference(trial: Trial, target: Target) -> Fault | None:
+    subject, error = trial.subject, trial.on(target).error
+    reference, when = subject.reference, circumstance(trial.sample)
     if target.mode == "inference":
         reference, when = target._replace(mode="normal"), f" in inference mode{when}"
-    if reference is not None and reference != target and trial.accepted_by(reference):
-        other = _name_of(reference, target)
-        if outcome.error is None:
-            difference = _real_difference(trial, target, trial, reference)
-            # Some of ATen's inner ops take contiguous input for granted.
-            if difference and (
-                not subject.trusts_its_caller or _real_difference(trial, target, trial.contiguous, reference)
-            ):
-                is_layout = trial.contiguous.accepted_by(target) and not differences(
-                    trial.contiguous, target, reference
-                )
-                hint = _STRIDES_HINT if is_layout else f"make it compute what {other} does, or raise for such calls"
-                yield _fault(target, f"{kernel} differs from {other}{when}: {difference}", hint)
-                return
-        elif not is_refusal(outcome.error) and trial.contiguous.accepted_by(target):
-            yield _fault(
-                target, f"{kernel} fails{when}, and {other} does not: {error_text(outcome.error)}", _STRIDES_HINT
-            )
-    is_comparable = outcome.error is None and _ignores_layout(trial)
-    if is_comparable and (difference := _real_difference(trial, target, trial.contiguous, target)):
-        yield _fault(target, f"{kernel} gives other values{when} than when it is not: {difference}", _STRIDES_HINT)
+    if reference is None or reference == target or not trial.accepted_by(reference):
+        return None
+    kernel, other, plain = subject.kernel_name(target), _name_of(reference, target), trial.contiguous
+    hint = f"make it compute what {other} does, or raise NotImplementedError for such calls"
+    if error is not None:
+        is_layout = plain.accepted_by(target)
+        if is_refusal(error) or trial.is_valid_for(target) or not (is_layout or _must_take(trial, target)):
+            return None
+        message = f"{kernel} fails{when}, and {other} does not: {error_text(error)}"
+    else:
+        difference = _real_difference(trial, target, trial, reference)
+        # Some of ATen's inner ops take contiguous input for granted.
+        if not difference or (subject.trusts_its_caller and not _real_difference(trial, target, plain, reference)):
+            return None
+        is_layout = plain.accepted_by(target) and not _difference(plain, plain.on(target), plain.on(reference), target)
+        message = f"{kernel} differs from {other}{when}: {difference}"
+    return _fault(target, message, _STRIDES_HINT if is_layout else hint)
+
+
+def _against_contiguous(trial: Trial, target: Target) -> Fault | None:
+    if not trial.accepted_by(target) or not _ignores_layout(trial):
+        return None
+    if not (difference := _real_difference(trial, target, trial.contiguous, target)):
+        return None
+    kernel, when = trial.subject.kernel_name(target), circumstance(trial.sample)
+    return _fault(target, f"{kernel} gives other values{when} than when it is not: {difference}", _STRIDES_HINT)
+
+
+def _must_take(trial: Trial, target: Target) -> bool:
+    """Whether a kernel for an ATen op may only decline this call on purpose, since programs do make such calls."""
+    subject = trial.subject
+    if not subject.is_aten or not subject.has_own_kernel(target.backend.key):
+        return False
+    if trial.kind == "dtype":
+        return all(each.values.itemsize >= 4 for each in operands(trial.sample).values())
+    return trial.kind in ("broadcast", "option") or (trial.kind == "shape" and "pointwise" in subject.tags)
 
 
 def _fault(target: Target, message: str, hint: str) -> Fault:
@@ -73,15 +100,11 @@ def _real_difference(trial: Trial, target: Target, other: Trial, reference: Targ
     return _difference(trial, actual, expected, target, by_chance=other.unsteady(reference, reseeding=True))
 
 
-def differences(trial: Trial, target: Target, reference: Target) -> str:
-    return _difference(trial, trial.on(target), trial.on(reference), target)
-
-
 def _difference(
     trial: Trial, actual: Outcome, expected: Outcome, target: Target, by_chance: Collection[str] = ()
 ) -> str:
     mine, theirs = actual.outputs, expected.outputs
-    is_always_view = trial.subject.is_aten and trial.subject.is_view and IMPLICIT not in trial.subject.keys
+    is_always_view = trial.subject.is_aten and trial.subject.is_view and not trial.subject.has_composite
     if is_always_view and _gives_view(expected) and not _gives_view(actual):
         return "it gives a copy, not a view"
     if len(mine) != len(theirs) and not by_chance:
@@ -139,13 +162,8 @@ def _breaks_ties(trial: Trial, result: Seen) -> bool:
     """Whether these are indices of a sort or a maximum, and equal elements leave them open."""
     subject, first = trial.subject, next(iter(operands(trial.sample).values()), None)
     gives_indices = subject.name == "argsort" or len(subject.schema.returns) > 1
-    if (
-        first is None
-        or not subject.is_aten
-        or not gives_indices
-        or result.dtype != np.int64
-        or trial.sample.get("stable")
-    ):
+    are_indices = subject.is_aten and gives_indices and result.dtype == np.int64
+    if first is None or not are_indices or trial.sample.get("stable"):
         return False
     return np.unique(first.values.astype(np.float64)).size < first.values.size
 
@@ -161,7 +179,9 @@ def mismatches(trial: Trial, found: Array, right: Array) -> Array:
     scale = max(_largest(right), max(map(_largest, inputs), default=0.0) / 4)
     scale *= max(math.sqrt(max((array.size for array in inputs), default=0)) / 16, 1)
     wrong = ~np.isclose(found, right, relative, absolute * scale, equal_nan=True)
-    return np.asarray(wrong & np.isfinite(right) & np.isfinite(found) if trial.kind == "ties" else wrong)
+    if trial.kind == "ties":  # zeros may be poles
+        wrong &= np.isfinite(right) & np.isfinite(found)
+    return np.asarray(wrong)
 
 
 def _largest(array: Array) -> float:
@@ -172,7 +192,9 @@ def _largest(array: Array) -> float:
 def _same_plain(found: Any, right: Any) -> bool:
     if isinstance(right, float | complex) and isinstance(found, int | float | complex):
         return bool(np.isclose(found, right, *_TOLERANCES["float16"], equal_nan=True))
-    return not isinstance(right, Seen | bool | int | str | None) or (not isinstance(found, Seen) and found == right)
+    if not isinstance(right, Seen | bool | int | str | None):
+        return True  # there is no telling how other objects compare
+    return not isinstance(found, Seen) and bool(found == right)
 
 
 def _brief(value: Any) -> str:

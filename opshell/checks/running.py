@@ -21,6 +21,8 @@ from opshell.errors import OpshellError
 
 # The CPU has no kernel for these, but computes the same under another name.
 _ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
+# How `custom_op` stops a kernel that returns an alias, on each engine.
+_ALIAS_GUARDS = ("shares memory with an argument or another result", "may not alias any inputs to this custom operator")
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -52,12 +54,19 @@ class Outcome(NamedTuple):
     def outputs(self) -> dict[str, Any]:
         return {**self.results, **{label: self.arguments[label] for label in self.written}}
 
+    @property
+    def was_stopped_for_alias(self) -> bool:
+        return self.error is not None and any(words in str(self.error) for words in _ALIAS_GUARDS)
+
 
 class Runner:
     def __init__(self, subject: Subject, lab: Lab, names: dict[str, Any]) -> None:
         self.subject, self.lab, self.names = subject, lab, names
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(_ON_THE_CPU.get(subject.op, subject.op))
+
+    def for_op(self, op: str) -> Runner:
+        return Runner(Subject(self.subject.engine, op), self.lab, self.names)
 
     def run(
         self, sample: Sample, target: Target, seed: int = 0, just_before: Callable[[], None] = lambda: None

@@ -17,6 +17,7 @@ from opshell.checks.running import Runner, Seen
 from opshell.checks.samples import GAP, Operand, Sample, Shape, changed, name_in, operands, with_floats
 from opshell.checks.subject import CPU, Subject, Target
 from opshell.checks.trial import Trial
+from opshell.dispatch.signature import holds_tensors
 from opshell.schema import Argument, Type
 
 _MOST_CHOICES = 24
@@ -98,7 +99,7 @@ def _any_samples(runner: Runner, judge: Target) -> list[Trial]:
 def _may_crash(subject: Subject) -> bool:
     if subject.engine.name != "pytorch" or not subject.trusts_its_caller or subject.name.startswith("_foreach_"):
         return False
-    tensors = [each for each in subject.schema.arguments if "Tensor" in str(each.type) and not each.is_out]
+    tensors = [each for each in subject.schema.arguments if holds_tensors(each.type) and not each.is_out]
     return len(tensors) > 1 or "indices" in subject.name or "backward" in subject.name
 
 
@@ -114,7 +115,7 @@ def _search(runner: Runner, judge: Target, known: Sample) -> Trial:
     samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
     trials = (fitted(Trial(runner, sample, "base"), judge) for sample in samples)
     first = next(trials)
-    accepted = (trial for trial in itertools.chain([first], trials) if trial.accepted_by(judge))
+    accepted = (trial for trial in itertools.chain([first], trials) if trial.is_valid_for(judge))
     found = next(accepted, None)
     if found is None:
         raise NoSample("no call made from its schema was accepted", first)
@@ -137,7 +138,7 @@ def _has_matrix(sample: Sample) -> bool:
 def _guesses(subject: Subject, known: Sample) -> Iterator[Sample]:
     known = {name: value for name, value in known.items() if name in subject.arguments}
     rest = [each for each in subject.schema.arguments if each.name not in known and not _is_atens_out(subject, each)]
-    tensors = [each for each in rest if "Tensor" in str(each.type) and _wants_tensor(subject, each)]
+    tensors = [each for each in rest if holds_tensors(each.type) and _wants_tensor(subject, each)]
     choices = {each.name: _choices(subject, each) for each in rest if each not in tensors}
     choices = {name: values for name, values in choices.items() if values}
     for picks in itertools.islice(_nearest_first([len(values) for values in choices.values()]), _MOST_CHOICES):
@@ -207,11 +208,7 @@ def _with_outs(runner: Runner, sample: Sample) -> Sample:
     subject, engine = runner.subject, runner.subject.engine
     outs = [each for each in subject.schema.arguments if _is_atens_out(subject, each)]
     functional = engine.catalogue[subject.op].functional if outs else None
-    results = (
-        Runner(Subject(engine, functional), runner.lab, runner.names).run(sample, Target(CPU)).results
-        if functional
-        else {}
-    )
+    results = runner.for_op(functional).run(sample, Target(CPU)).results if functional else {}
     dtypes = [seen.dtype for seen in results.values() if isinstance(seen, Seen)] or [np.dtype("float32")] * len(outs)
     made = [Operand(np.zeros(0, dtype)) for dtype in dtypes]
     return sample | {out.name: made if out.type.kind == "List" else one for out, one in zip(outs, made, strict=False)}

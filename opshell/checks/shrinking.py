@@ -45,4 +45,8 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     for size in reversed(sizes_in(sample)):
         yield from (with_size(sample, size, new) for new in (1, 2, size // 2, size - 1) if 0 < new < size)
     yield reshaped(sample, lambda shape: (min(shape[0], 1), *shape[1:]) if shape else ())
-    yield reshaped(sample, lambda shape: (*shape[:-1], min(shape[-1], max(shape[-1] - 1, 1))) if shape else ())
+    yield reshaped(sample, lambda shape: (*shape[:-1], _one_less(shape[-1])) if shape else ())
+
+
+def _one_less(size: int) -> int:
+    return size - 1 if size > 1 else size

@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple
 
 from opshell.checks.samples import Sample, leaves
 from opshell.dispatch.keys import has_memory
+from opshell.dispatch.precedence import IMPLICIT
+from opshell.dispatch.signature import holds_tensors
 from opshell.engines.protocol import Backend, Engine
 from opshell.records import Source
+from opshell.wording import bare_name, short_name
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
-IMPLICIT = "CompositeImplicitAutograd"
 _INNER_OPS = ("_", "native_", "mkldnn_", "slow_", "thnn_", "fractional_", "rrelu_with_noise", "embedding_bag")
 
 
@@ -51,10 +53,15 @@ class Subject:
         self.keys = {found.key for found in description.registrations if not found.fallthrough}
         self.own_keys = {found.key for found in description.registrations if is_own(found.source)}
         self.is_aten = op in engine.catalogue
-        self.takes_tensors = any("Tensor" in str(argument.type) for argument in self.schema.arguments)
+        self.takes_tensors = any(holds_tensors(argument.type) for argument in self.schema.arguments)
         self.is_view = any(result.alias_info and not result.is_write for result in self.schema.returns)
-        self.name = self.schema.name.partition("::")[2]
-        self.short_name = op.removeprefix("aten::").removeprefix("user::")
+        self.name = bare_name(op)
+        self.short_name = short_name(op)
+
+    @property
+    def has_composite(self) -> bool:
+        """Whether it has a kernel that gets its gradient from the ops that it calls."""
+        return IMPLICIT in self.keys
 
     def serves(self, key: str) -> bool:
         entry = self.entries[key]

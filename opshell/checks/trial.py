@@ -31,6 +31,10 @@ class Trial:
     def accepted_by(self, target: Target) -> bool:
         return self.on(target).error is None
 
+    def is_valid_for(self, target: Target) -> bool:
+        """Whether the kernel took the call, even if its result was then refused."""
+        return self.accepted_by(target) or self.on(target).was_stopped_for_alias
+
     def with_sample(self, sample: Sample) -> Trial:
         return Trial(self.runner, sample, self.kind)
 

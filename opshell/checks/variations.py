@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opshell.checks import numbers
-from opshell.checks.choices import other_values
+from opshell.checks.choices import is_dim, other_values
 from opshell.checks.running import Seen
 from opshell.checks.samples import (
     REGULAR_LAYOUTS,
@@ -65,7 +65,7 @@ def variations(base: Trial, judge: Target) -> Iterator[Variation]:
     yield from _shapes(sample)
     yield from _as_matrices(base.with_sample(sample), judge)
     if subject.is_aten:  # the CPU's kernel says which ranks the op is meant for
-        yield from _batched(sample)
+        yield from _batched(subject, sample)
 
 
 def reshaped(sample: Sample, new_shape: Callable[[Shape], Shape], only: list[str] | None = None) -> Sample:
@@ -97,19 +97,19 @@ def _telling_forms(subject: Subject, sample: Sample) -> Iterator[Sample]:
 
 
 def _layouts(subject: Subject, sample: Sample) -> Iterator[Variation]:
-    labels = list(operands(sample))
     for layout in REGULAR_LAYOUTS[1:]:
-        chosen = labels
-        if layout == "expanded":
-            chosen = [] if subject.trusts_its_caller else _only_read(subject, sample)
-            chosen = [
-                label
-                for label in chosen
-                if operands(sample)[label].values.dtype.kind not in "iu" or not subject.is_aten
-            ]
+        chosen = _expandable(subject, sample) if layout == "expanded" else list(operands(sample))
         yield "layout", laid_out(sample, layout, chosen)
         if layout in ("transposed", "strided", "expanded"):
             yield from (("layout", laid_out(sample, layout, [label])) for label in chosen[:_MOST_TENSORS])
+
+
+def _expandable(subject: Subject, sample: Sample) -> list[str]:
+    """Expanding repeats values, which ATen's indices may not bear."""
+    if subject.trusts_its_caller:
+        return []
+    integers = {label for label, operand in operands(sample).items() if operand.values.dtype.kind in "iu"}
+    return [label for label in _only_read(subject, sample) if not (subject.is_aten and label in integers)]
 
 
 def _only_read(subject: Subject, sample: Sample) -> list[str]:
@@ -185,9 +185,16 @@ def _shapes(sample: Sample) -> Iterator[Variation]:
             yield "shape", with_size(sample, sizes[-1], 37)
 
 
-def _batched(sample: Sample) -> Iterator[Variation]:
+def _batched(subject: Subject, sample: Sample) -> Iterator[Variation]:
     if all(len(operand.shape) <= 2 and operand.values.size <= _SMALL for operand in operands(sample).values()):
-        yield "shape", reshaped(sample, lambda shape: (2, *shape))
+        batch = reshaped(sample, lambda shape: (2, *shape))
+        yield "shape", batch
+        # In a matrix, -1 and 1 are the same dimension.
+        for argument in subject.schema.arguments:
+            if is_dim(argument.name):
+                yield from (
+                    ("shape", batch | {argument.name: dim}) for dim, _ in other_values(subject, argument, batch)
+                )
         yield "shape", laid_out(reshaped(sample, lambda shape: (2, 2, *shape)), "channels-last")
 
 

@@ -30,7 +30,7 @@ def run(workspace: Workspace, invocation: Invocation) -> Problems | Failed:
 def of_op(workspace: Workspace, op: str, call: SampleCall | None = None) -> Problems:
     workspace.last_op = op
     verdict = check_op(workspace.engine, Request(op, _bare_name(workspace, op), call, workspace.backend))
-    return Problems(verdict.problems, op, _all_clear([verdict]))
+    return _report(op, [verdict])
 
 
 def of_backend(workspace: Workspace) -> Problems:
@@ -44,9 +44,7 @@ def of_backend(workspace: Workspace) -> Problems:
     ops = sorted({each.op for each in kernels if is_defined(workspace, each.op)})
     is_device = backend is not None and backend.key not in ("CPU", "Meta")
     verdicts = _check_each(workspace, ops, backend_only=is_device)
-    problems = [problem for verdict in verdicts for problem in verdict.problems]
-    fine = _all_clear(verdicts) if ops else "no kernels to check"
-    return Problems(problems, f"backend {backend.name}" if backend else "the session", fine)
+    return _report(f"backend {backend.name}" if backend else "the session", verdicts)
 
 
 def _of_code(workspace: Workspace, code: Snippet) -> Problems:
@@ -57,13 +55,11 @@ def _of_code(workspace: Workspace, code: Snippet) -> Problems:
         return of_op(workspace, call.op, call)
     if len(ops) == 1:
         return of_op(workspace, ops[0])
-    verdicts = _check_each(workspace, ops, backend_only=False)
-    problems = [problem for verdict in verdicts for problem in verdict.problems]
-    return Problems(problems, ops[0].partition(".")[0], _all_clear(verdicts))
+    return _report(ops[0].partition(".")[0], _check_each(workspace, ops, backend_only=False))
 
 
 def _ops_named(workspace: Workspace, text: str) -> Sequence[str]:
-    """None when the text is Python that may call an op, as `x.T` does."""
+    """Empty when the text is Python that may call an op, as `x.T` does."""
     try:
         overloads = find_overloads(workspace, text)
     except UnknownOpError:
@@ -99,6 +95,11 @@ def _check_each(workspace: Workspace, ops: Sequence[str], *, backend_only: bool)
 def _bare_name(workspace: Workspace, op: str) -> str:
     """The op's name at the prompt, if `define` gave it one that still holds."""
     return op.partition("::")[2] if has_bare_name(workspace, op) else ""
+
+
+def _report(subject: str, verdicts: Sequence[Verdict]) -> Problems:
+    problems = [problem for verdict in verdicts for problem in verdict.problems]
+    return Problems(problems, subject, _all_clear(verdicts) if verdicts else "no kernels to check")
 
 
 def _all_clear(verdicts: Sequence[Verdict]) -> str:

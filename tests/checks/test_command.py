@@ -66,6 +66,20 @@ def test_the_call_is_shrunk():
     assert (sample.shape, sample.stride(), str(sample.dtype)) == ((2, 2), (1, 2), "float32")
 
 
+@pytest.mark.parametrize(
+    ("backward", "numbers", "words"),
+    [
+        ("g * 3", "gives 3 for x[0], but finite differences give 2", ".sum().backward()"),
+        ("g * 0 + 2", "gives 2 for x[0]", "only if the incoming one is all ones"),
+    ],
+)
+def test_a_wrong_gradient_is_shown_for_the_sum_if_it_can_be(backward, numbers, words):
+    session = start(f'{BACKEND}register_autograd("user::twice", lambda ctx, g: {backward})')
+    (problem,), _ = findings(session, "twice")
+    assert numbers in problem["message"]
+    assert words in problem["hint"]
+
+
 def test_nothing_is_changed_and_kernels_print_once(capsys):
     session = start(VANDAL)
     before, order = snapshot(session), session.workspace.engine.own_kernels()

@@ -32,6 +32,10 @@ def op(signature, kernel=None, *more, backward=None, meta=None, toy=None, check=
     return "\n".join(lines), check
 
 
+def custom(function, check="NAME"):
+    return f'NAME = custom_op("mine::NAME", {function}, mutates_args=(), schema="{UNARY}")', check
+
+
 def aten(name, kernel, key="toy", check=None):
     return f"impl {name} {key} {kernel}", check or name
 
@@ -47,6 +51,7 @@ FAULTY = {
             "(Tensor x, Tensor? y=None) -> Tensor", "y is None or y.fill(0); return x + 1", check="NAME(ones(2))"
         ),
         "list_member": op("(Tensor[] xs) -> Tensor", "xs[-1] *= 2; return xs[0] + 1"),
+        "and_reads_it_back": op(BINARY, "y += x; return y.copy()"),
         "keyword_only": op("(Tensor x, *, Tensor state) -> ()", "state += 1"),
         "through_a_view": op(UNARY, "x.T[...] = 0; return x + 1"),
         "only_negative": op(UNARY, "x[x < 0] = 0; return x + 1", check="NAME(ones(3))"),
@@ -83,6 +88,9 @@ FAULTY = {
         "of_the_wrong_argument": op("(Tensor(a) x, Tensor y) -> Tensor(a)", "lambda x, y: y[...]"),
         "written_and_returned": op("(Tensor(a!) x) -> Tensor", "x += 1; return x"),
         "shortcut": op("(Tensor x, float scale) -> Tensor", "lambda x, scale: x if scale == 1 else x * scale"),
+        "custom_op": custom("lambda x: x.view(-1)"),
+        "custom_op_with_a_call": custom("lambda x: x", check="NAME(ones(2))"),
+        "custom_op_for_one_dtype": custom("lambda x: x if x.dtype == float64 else x > 0"),
         "of_an_aten_kernel": aten("abs", "lambda self: self if (self >= 0).all() else np.abs(self)"),
     },
     "missing-autograd": {
@@ -95,10 +103,7 @@ FAULTY = {
         "explicit_composite": op(UNARY, None, "impl NAME CompositeExplicitAutograd lambda x: x + x"),
         "only_redispatches": op(UNARY, DOUBLE, "impl NAME Autograd lambda x: redispatch(x)"),
         "of_a_list": op("(Tensor[] xs) -> Tensor[]", "lambda xs: [x + x for x in xs]", ""),
-        "custom_op": (
-            'NAME = custom_op("mine::NAME", lambda x: x + x, mutates_args=(), schema="(Tensor x) -> Tensor")',
-            "NAME",
-        ),
+        "custom_op": custom(DOUBLE),
         "aten_composite": aten("square", "lambda self: self * self"),
     },
     "wrong-gradient": {
@@ -121,6 +126,12 @@ FAULTY = {
         "second_result": op(
             "(Tensor x) -> (Tensor, Tensor)", "lambda x: (x + x, x * x)", backward="lambda a, b, x: 2 * a"
         ),
+        "only_other_counts": op(
+            "(Tensor x, int n) -> Tensor",
+            "lambda x, n: x * n",
+            backward="lambda g, x: (g * 2, None)",
+            check="NAME(ones(2), 2)",
+        ),
         "limited_domain": op(UNARY, "lambda x: np.log(x)", backward="lambda g, x: g / (x + 0.1)"),
         "float32_only": op(UNARY, "assert x.dtype == np.float32; return x * x", backward="lambda g, x: 2.05 * g * x"),
         "nan": op(UNARY, "lambda x: np.sqrt(np.maximum(x, 0))", backward="lambda g, x: g * (x > 0) / (2 * x.sqrt())"),
@@ -140,6 +151,11 @@ FAULTY = {
             "(Tensor x) -> (Tensor, Tensor)",
             "lambda x: (x.copy(), x.argmax())",
             meta="lambda x: (x.new_empty(x.shape), x.new_empty([]))",
+        ),
+        "only_other_counts": op(
+            "(Tensor x, int n) -> Tensor",
+            "lambda x, n: x.ravel().repeat(n)",
+            meta="lambda x, n: x.new_empty([x.numel() * 2])",
         ),
         "list_length": op(
             "(Tensor x) -> Tensor[]", "lambda x: [x.copy(), x.copy()]", meta="lambda x: [x.new_empty(x.shape)]"
@@ -179,10 +195,20 @@ FAULTY = {
         "only_equal_values": aten("ge.Tensor", "lambda self, other: self > other"),
         "only_zero_dimensional": aten("tanh", "lambda self: np.tanh(np.ascontiguousarray(self))"),
         "product": aten("mm", "lambda self, mat2: self @ mat2.ravel('K').reshape(mat2.shape)"),
+        "drops_the_sign_of_dim": aten(
+            "cumsum", "lambda self, dim, dtype: self.cumsum(abs(dim), dtype) if self.ndim else self + 0"
+        ),
         "ignores_dim": aten("cat", "lambda tensors, dim: np.concatenate(tensors)"),
         "in_place": aten("sub_.Tensor", "lambda self, other, alpha: np.add(self, alpha * other, out=self)"),
         "out": aten("cos.out", "lambda self, out: np.sin(self, out=out)"),
         "always_raises": aten("sigmoid", "lambda self: np.sigmoid(self)"),
+        "breaks_on_zero_dimensions": aten(
+            "ceil", "lambda self: np.array([np.ceil(row) for row in self], self.dtype).reshape(self.shape)"
+        ),
+        "breaks_on_broadcast": aten("maximum", "lambda self, other: np.stack([self, other]).max(0)"),
+        "breaks_on_a_negative_dim": aten(
+            "flip", "lambda self, dims: np.flip(self, [{0: 0, 1: 1}[d] for d in dims]).copy()"
+        ),
         "shadows_the_built_in": aten("atan", "lambda self: np.tanh(self)", key="CPU"),
         "layout_on_the_cpu": op(UNARY, "lambda x: x.ravel('K').copy()"),
         "hidden_by_autograd": op(UNARY, "lambda x: x * x", "impl NAME Autograd lambda x: x + x"),
@@ -300,6 +326,9 @@ SOUND = {
     ),
     "aten_embedding": aten("embedding", "lambda weight, indices, *options: weight[indices].copy()"),
     "aten_out": aten("neg.out", "lambda self, out: np.negative(self, out=out)"),
+    "aten_declines": aten(
+        "minimum", "", key="toy:\n    assert self.shape == other.shape; return np.minimum(self, other)"
+    ),
     "aten_view": aten("t", "lambda self: self.T"),
 }
 
