@@ -1,6 +1,10 @@
 import os
+import signal
 
 import pytest
+
+# A background job inherits "ignore Ctrl-C", and would pass that on to the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

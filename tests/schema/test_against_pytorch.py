@@ -10,6 +10,8 @@ from opshell.schema.defaults import SCALAR_TYPES
 
 # PyTorch reads the size in `int[0.5]` as 0, and knows which devices there are.
 KNOWN_DIFFERENCES = re.compile(r"[^=]\[(0\.5|0x1F|1\.|1E3|2j|1e-05)\]|Device\S* x\d=['\"][ab]")
+# Other tests bring in ops with `Tensor!` or an opaque type, which PyTorch prints in a way that it cannot read.
+UNREADABLE = re.compile(r"\$|\bPyObject\b")
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def test_every_schema_of_the_dispatcher(torch, their_parse):
     assert len(names) >= 3598
     for name in names:
         text = str(torch._C._get_schema(*name.partition(".")[::2]))
-        if "$" not in text:  # another test's `Tensor!`, which PyTorch prints in a way that it cannot read
+        if not UNREADABLE.search(text):
             ours = parse_schema(text)
             assert their_parse(str(ours)) == their_parse(text)
             assert described(ours) == described(their_parse(text))
