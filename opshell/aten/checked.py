@@ -10,7 +10,7 @@ import numpy as np
 from opshell.aten.rules import Function, kernel
 from opshell.errors import OpRuntimeError
 from opshell.tensor.dtypes import FLOATING, Array, NumpyType
-from opshell.tensor.promotion import category, compute_type
+from opshell.tensor.promotion import category, widened
 from opshell.tensor.storage import blank, require_room
 
 
@@ -41,7 +41,7 @@ def _register(name: str, function: Callable[..., Any], shapes: Callable[..., Any
         for model in promised if type(promised) is tuple else (promised,):
             if model is not None:
                 require_room(model.shape, model.itemsize)
-        results = function(*[value if at in writes else _widened(value) for at, value in enumerate(values)])
+        results = function(*[value if at in writes else _as_computed(value) for at, value in enumerate(values)])
         if type(promised) is tuple:
             return tuple(_fitted(result, model) for result, model in zip(results, promised, strict=True))
         return _fitted(results, promised)
@@ -50,10 +50,8 @@ def _register(name: str, function: Callable[..., Any], shapes: Callable[..., Any
     kernel(name, meta=shape_rule)(run)
 
 
-def _widened(value: Any) -> Any:
-    if type(value) is np.ndarray and value.itemsize == 2:
-        return value.astype(compute_type(value.dtype), copy=False)
-    return value
+def _as_computed(value: Any) -> Any:
+    return widened(value) if type(value) is np.ndarray and value.itemsize == 2 else value
 
 
 def _fitted(result: Any, model: Array | None) -> Array | None:

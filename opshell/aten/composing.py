@@ -46,7 +46,3 @@ def as_tensor(operand: Any, partner: Tensor) -> Tensor:
 def common_dtype(*operands: Any) -> DType:
     """The dtype that these tensors and numbers promote to."""
     return dtype_of(result_type(*(getattr(operand, "_array", operand) for operand in operands)))
-
-
-def cast(tensor: Tensor, dtype: DType) -> Tensor:
-    return tensor if tensor.dtype is dtype else tensor.to(dtype)

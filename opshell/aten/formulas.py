@@ -20,11 +20,33 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any, NamedTuple
 
 from opshell.aten import derivatives
-from opshell.aten.rules import Function
+from opshell.aten.rules import Aten, Function
+
+
+@dataclass(frozen=True)
+class Calling:
+    """A formula that only hands what it asks for to one op: `Calling("silu_backward", "grad self")`."""
+
+    op: str
+    parameters: str
+
+    def __call__(self, aten: Aten, *values: Any) -> Any:
+        return getattr(aten, self.op).default(*values)
+
+
+def zero_gradient(aten: Aten, grad: Any) -> Any:
+    """The formula for an argument on which the result does not depend, or only in steps."""
+    return aten.zeros_like.default(grad)
+
+
+def zero_like_self(aten: Aten, self: Any) -> Any:
+    """The same, where `self` may have another shape than the result."""
+    return aten.zeros_like.default(self)
 
 
 class Formula(NamedTuple):
@@ -34,6 +56,8 @@ class Formula(NamedTuple):
 
     @property
     def parameters(self) -> tuple[str, ...]:
+        if isinstance(self.function, Calling):
+            return ("aten", *self.function.parameters.split())
         code = getattr(self.function, "__wrapped__", self.function).__code__
         return code.co_varnames[: code.co_argcount]
 

@@ -12,7 +12,6 @@ from opshell.aten.rules import Function, kernel
 from opshell.errors import OpIndexError, OpRuntimeError
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import Shape, wrap_dims
-from opshell.tensor.promotion import compute_type
 from opshell.tensor.storage import blank
 
 Dims = int | Sequence[int] | None
@@ -64,8 +63,3 @@ def nonempty_axes(array: Array, dim: Dims) -> Shape:
         error = OpRuntimeError if dim in (None, []) else OpIndexError
         raise error(f"there are no elements to choose from in a tensor of the shape {list(array.shape)}")
     return axes_of(array.shape, dim)
-
-
-def widened(array: Array) -> Array:
-    """16-bit floats as float32."""
-    return array.astype(compute_type(array.dtype), copy=False)

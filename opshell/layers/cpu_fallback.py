@@ -30,9 +30,8 @@ def cpu_fallback(op: Operator, /, *args: Any, **named: Any) -> Any:
 
     def to_cpu(tensor: Tensor) -> Tensor:
         if id(tensor) not in hosts:
-            host = hosts[id(tensor)] = tensor._alias(
-                runtime.cpu.inference_keys if tensor.is_inference() else runtime.cpu.keys
-            )
+            keys = runtime.cpu.inference_keys if tensor.is_inference() else runtime.cpu.keys
+            host = hosts[id(tensor)] = tensor._alias(keys)
             originals[id(host)] = tensor
         return hosts[id(tensor)]
 

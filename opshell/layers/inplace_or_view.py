@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from opshell.dispatch.keys import AUTOGRAD, BITS, INFERENCE, NEEDS_GRAD, below
 from opshell.dispatch.operator import Operator, Route, excluding, is_leaf, leaf
 from opshell.errors import OpRuntimeError
 from opshell.tensor.array_kernels import tensors_in
+from opshell.tensor.tensor import Tensor
 
 _TRACKED = BITS["ADInplaceOrView"]
 _SHARES_ONLY_THE_COUNTER = ("aten::detach", "aten::view.dtype")
+
+
+def written(op: Operator, values: Sequence[Any]) -> list[Tensor]:
+    """The tensors that a call may write."""
+    pairs = zip(op.schema.arguments, values, strict=True)
+    return [tensor for argument, value in pairs if argument.is_write for tensor in tensors_in(value)]
 
 
 def inplace_or_view(op: Operator, keys: int) -> Route:
@@ -25,10 +33,10 @@ def counting_writes(op: Operator, keys: int) -> Route:
 
 
 def _counting(op: Operator, keys: int, next_route: Route) -> Route:
-    written = [index for index, argument in enumerate(op.schema.arguments) if argument.is_write]
+    positions = [index for index, argument in enumerate(op.schema.arguments) if argument.is_write]
 
     def route(*values: Any) -> Any:
-        targets = [tensor for index in written for tensor in tensors_in(values[index])]
+        targets = [tensor for index in positions for tensor in tensors_in(values[index])]
         if not keys & INFERENCE and any(tensor.is_inference() for tensor in targets):
             message = f"{op.full_name} cannot write a tensor made in inference mode once that mode has ended"
             raise OpRuntimeError(message, hint="clone() it")

@@ -9,7 +9,7 @@ import numpy as np
 
 from opshell.errors import OpRuntimeError
 from opshell.tensor import dtypes
-from opshell.tensor.dtypes import COMPLEX, FLOATING, INTEGRAL, NumpyType, dtype_of
+from opshell.tensor.dtypes import COMPLEX, FLOATING, INTEGRAL, Array, NumpyType, dtype_of
 
 FLOAT32, FLOAT64, INT64, BOOL = (np.dtype(name) for name in ("float32", "float64", "int64", "bool"))
 _OF_NUMBER: dict[type, NumpyType] = {bool: BOOL, int: INT64, float: FLOAT32, complex: np.dtype("complex64")}
@@ -68,6 +68,11 @@ def floating(dtype: NumpyType) -> NumpyType:
 def compute_type(dtype: NumpyType) -> NumpyType:
     """What to do arithmetic in: the 16-bit floats are too coarse to accumulate in."""
     return FLOAT32 if dtype.itemsize == 2 and category(dtype) == FLOATING else dtype
+
+
+def widened(array: Array) -> Array:
+    """The array in its `compute_type`."""
+    return array.astype(compute_type(array.dtype), copy=False)
 
 
 def sum_type(dtype: NumpyType) -> NumpyType:

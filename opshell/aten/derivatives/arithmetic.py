@@ -6,17 +6,13 @@ import math
 from typing import Any
 
 from opshell.aten.composing import as_tensor
-from opshell.aten.formulas import derivative, holomorphic
+from opshell.aten.formulas import derivative, holomorphic, zero_gradient
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
 
 def _scaled(grad: Tensor, factor: complex) -> Tensor:
     return grad if factor == 1 else grad * factor.conjugate()
-
-
-def _zeros(aten: Aten, grad: Tensor) -> Any:
-    return aten.zeros_like(grad)
 
 
 derivative("add.Tensor", "add.Scalar", "sub.Tensor", "sub.Scalar", self=lambda grad: grad)
@@ -33,11 +29,11 @@ derivative("relu", self=lambda aten, grad, result: aten.threshold_backward(grad,
 
 
 def _of_dividend(aten: Aten, grad: Tensor, other: Any, rounding_mode: str | None) -> Any:
-    return _zeros(aten, grad) if rounding_mode else grad / other
+    return zero_gradient(aten, grad) if rounding_mode else grad / other
 
 
 def _of_divisor(aten: Aten, grad: Tensor, self: Any, other: Tensor, rounding_mode: str | None) -> Any:
-    return _zeros(aten, grad) if rounding_mode else -grad * (aten.div.Tensor(self, other) / other)
+    return zero_gradient(aten, grad) if rounding_mode else -grad * (aten.div.Tensor(self, other) / other)
 
 
 holomorphic("div.Tensor", "div.Scalar", self=lambda grad, other: grad / other)
@@ -56,7 +52,7 @@ def _of_base(aten: Aten, grad: Tensor, self: Tensor, exponent: Any) -> Any:
     if isinstance(exponent, Tensor):
         exponent = exponent.to(grad.dtype)
         return (grad * (exponent * self.pow(exponent - 1))).masked_fill(exponent == 0, 0)
-    return grad * (exponent * self.pow(exponent - 1)) if exponent else _zeros(aten, grad)
+    return grad * (exponent * self.pow(exponent - 1)) if exponent else zero_gradient(aten, grad)
 
 
 def _of_exponent(grad: Tensor, self: Any, exponent: Tensor, result: Tensor) -> Any:
@@ -120,7 +116,7 @@ derivative(
 
 def _of_direction(aten: Aten, grad: Tensor, self: Tensor, result: Tensor) -> Any:
     if not self.is_complex():
-        return _zeros(aten, grad)
+        return zero_gradient(aten, grad)
     return ((grad - result * result * grad.conj()) / (2 * self.abs())).masked_fill(self == 0, 0)
 
 
@@ -128,9 +124,9 @@ derivative("isnan", "isinf", "isposinf", "isneginf", "signbit", "equal", "allclo
 derivative("logical_and", "logical_or", "logical_xor", "logical_not")
 for _comparison in ("eq", "ne", "lt", "le", "gt", "ge"):
     derivative(f"{_comparison}.Tensor", f"{_comparison}.Scalar")
-    derivative(f"{_comparison}_.Tensor", f"{_comparison}_.Scalar", self=_zeros)
-derivative("ceil", "floor", "trunc", "round", "round.decimals", "sign", self=_zeros)
+    derivative(f"{_comparison}_.Tensor", f"{_comparison}_.Scalar", self=zero_gradient)
+derivative("ceil", "floor", "trunc", "round", "round.decimals", "sign", self=zero_gradient)
 derivative("sgn", self=_of_direction)
-derivative("floor_divide.Scalar", self=_zeros)
-derivative("floor_divide", self=_zeros, other=_zeros)
-derivative("heaviside", self=_zeros, values=lambda grad, self: grad.where(self == 0, 0))
+derivative("floor_divide.Scalar", self=zero_gradient)
+derivative("floor_divide", self=zero_gradient, other=zero_gradient)
+derivative("heaviside", self=zero_gradient, values=lambda grad, self: grad.where(self == 0, 0))

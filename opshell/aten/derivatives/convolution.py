@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.formulas import Calling, derivative, joint_derivative
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
@@ -33,9 +33,4 @@ derivative(
         grad, self_shape[-2:], kernel_size, dilation, padding, stride
     ),
 )
-derivative(
-    "col2im",
-    self=lambda aten, grad, kernel_size, dilation, padding, stride: aten.im2col(
-        grad, kernel_size, dilation, padding, stride
-    ),
-)
+derivative("col2im", self=Calling("im2col", "grad kernel_size dilation padding stride"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import Calling, derivative, zero_gradient
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
@@ -14,14 +14,7 @@ def _of_input(aten: Aten, grad: Tensor, p: float, train: bool | None, result1: T
     return aten.native_dropout_backward.default(grad, result1, scale)
 
 
-def _zero(aten: Aten, grad: Tensor) -> Any:
-    return aten.zeros_like.default(grad)
-
-
 derivative("native_dropout", input=_of_input)
-derivative(
-    "native_dropout_backward",
-    grad_output=lambda aten, grad, mask, scale: aten.native_dropout_backward(grad, mask, scale),
-)
-derivative("bernoulli", "bernoulli.p", "bernoulli_.float", self=_zero)
-derivative("bernoulli.Tensor", "bernoulli_.Tensor", self=_zero, p=_zero)
+derivative("native_dropout_backward", grad_output=Calling("native_dropout_backward", "grad mask scale"))
+derivative("bernoulli", "bernoulli.p", "bernoulli_.float", self=zero_gradient)
+derivative("bernoulli.Tensor", "bernoulli_.Tensor", self=zero_gradient, p=zero_gradient)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from opshell.aten.composing import as_tensor
-from opshell.aten.formulas import derivative, holomorphic
+from opshell.aten.formulas import Calling, derivative, holomorphic, zero_gradient
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
@@ -90,7 +90,7 @@ derivative(
     *("copysign.Tensor", "copysign.Scalar"),
     self=lambda grad, self, result: (grad * (result / self)).where(self != 0, 0),
 )
-derivative("copysign.Tensor", other=lambda aten, grad: aten.zeros_like(grad))
+derivative("copysign.Tensor", other=zero_gradient)
 
 
 def _of_factor(aten: Aten, grad: Tensor, self: Tensor, other: Any) -> Any:
@@ -121,16 +121,12 @@ holomorphic(
 
 derivative(
     "tanh_backward",
-    grad_output=lambda aten, grad, output: aten.tanh_backward(grad, output),
+    grad_output=Calling("tanh_backward", "grad output"),
     output=lambda grad, grad_output, output: grad * grad_output * (-2 * output),
 )
 derivative(
     "sigmoid_backward",
-    grad_output=lambda aten, grad, output: aten.sigmoid_backward(grad, output),
+    grad_output=Calling("sigmoid_backward", "grad output"),
     output=lambda grad, grad_output, output: grad * grad_output * (1 - 2 * output),
 )
-derivative(
-    "threshold_backward",
-    grad_output=lambda aten, grad, self, threshold: aten.threshold_backward(grad, self, threshold),
-    self=lambda aten, grad: aten.zeros_like(grad),
-)
+derivative("threshold_backward", grad_output=Calling("threshold_backward", "grad self threshold"), self=zero_gradient)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import Calling, derivative
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
@@ -38,7 +38,7 @@ def _of_table(
 derivative(
     "_embedding_bag",
     weight=_of_table,
-    per_sample_weights=lambda aten, grad, weight, indices, offsets, result1, mode, padding_idx: (
-        aten._embedding_bag_per_sample_weights_backward(grad, weight, indices, offsets, result1, mode, padding_idx)
+    per_sample_weights=Calling(
+        "_embedding_bag_per_sample_weights_backward", "grad weight indices offsets result1 mode padding_idx"
     ),
 )

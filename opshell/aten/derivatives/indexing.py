@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.formulas import Calling, derivative, joint_derivative
 from opshell.aten.rules import Aten
 from opshell.tensor.geometry import Shape, broadcast_shapes
 from opshell.tensor.tensor import Tensor
@@ -54,10 +54,7 @@ def _of_masked_select(grad: Tensor, self_shape: Shape, mask: Tensor) -> Any:
 derivative("masked_scatter", source=_of_masked_source)
 derivative("masked_select", self=_of_masked_select)
 
-derivative(
-    "index_select",
-    self=lambda aten, grad, self_shape, dim, index: aten.index_select_backward(grad, self_shape, dim, index),
-)
+derivative("index_select", self=Calling("index_select_backward", "grad self_shape dim index"))
 derivative(
     "index_add",
     self=lambda grad: grad,
@@ -125,11 +122,8 @@ def _of_scatter_reduce(
         of_used = at_used(of_self)
     elif reduce == "prod":
         # A factor's slope is the product of the others: of those that are not zero, or 0 if there is another zero.
-        zeros, own, factors = (
-            count(self == 0, used == 0),
-            self.masked_fill(self == 0, 1),
-            used.masked_fill(used == 0, 1),
-        )
+        zeros = count(self == 0, used == 0)
+        own, factors = self.masked_fill(self == 0, 1), used.masked_fill(used == 0, 1)
         scaled = grad * own.scatter_reduce(dim, index, factors, "prod", include_self=include_self)
         of_self = (scaled / own).where(zeros == (self == 0), 0)
         of_used = (at_used(scaled) / factors).where(at_used(zeros) == (used == 0), 0)

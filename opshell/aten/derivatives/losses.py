@@ -4,45 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import Calling, derivative
 from opshell.aten.kernels.losses import MEAN
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
 derivative(
-    "nll_loss_forward",
-    self=lambda aten, grad, self, target, weight, reduction, ignore_index, result1: aten.nll_loss_backward.default(
-        grad, self, target, weight, reduction, ignore_index, result1
-    ),
+    "nll_loss_forward", self=Calling("nll_loss_backward", "grad self target weight reduction ignore_index result1")
 )
 derivative(
-    "nll_loss2d_forward",
-    self=lambda aten, grad, self, target, weight, reduction, ignore_index, result1: aten.nll_loss2d_backward.default(
-        grad, self, target, weight, reduction, ignore_index, result1
-    ),
+    "nll_loss2d_forward", self=Calling("nll_loss2d_backward", "grad self target weight reduction ignore_index result1")
 )
 derivative(
     "mse_loss",
-    self=lambda aten, grad, self, target, reduction: aten.mse_loss_backward(grad, self, target, reduction),
-    target=lambda aten, grad, self, target, reduction: aten.mse_loss_backward(grad, target, self, reduction),
+    self=Calling("mse_loss_backward", "grad self target reduction"),
+    target=Calling("mse_loss_backward", "grad target self reduction"),
 )
 derivative(
     "smooth_l1_loss",
-    self=lambda aten, grad, self, target, reduction, beta: aten.smooth_l1_loss_backward(
-        grad, self, target, reduction, beta
-    ),
-    target=lambda aten, grad, self, target, reduction, beta: aten.smooth_l1_loss_backward(
-        grad, target, self, reduction, beta
-    ),
+    self=Calling("smooth_l1_loss_backward", "grad self target reduction beta"),
+    target=Calling("smooth_l1_loss_backward", "grad target self reduction beta"),
 )
 derivative(
     "huber_loss",
-    self=lambda aten, grad, self, target, reduction, delta: aten.huber_loss_backward(
-        grad, self, target, reduction, delta
-    ),
-    target=lambda aten, grad, self, target, reduction, delta: aten.huber_loss_backward(
-        grad, target, self, reduction, delta
-    ),
+    self=Calling("huber_loss_backward", "grad self target reduction delta"),
+    target=Calling("huber_loss_backward", "grad target self reduction delta"),
 )
 
 
@@ -53,9 +39,7 @@ def _chained(grad: Tensor, slopes: Tensor, weight: Tensor | None, reduction: int
 
 derivative(
     "binary_cross_entropy",
-    self=lambda aten, grad, self, target, weight, reduction: aten.binary_cross_entropy_backward(
-        grad, self, target, weight, reduction
-    ),
+    self=Calling("binary_cross_entropy_backward", "grad self target weight reduction"),
     target=lambda grad, self, weight, reduction: _chained(grad, (1 - self).log() - self.log(), weight, reduction),
 )
 

@@ -1,58 +1,30 @@
-"""Derivatives of resizing, padding and sampling images."""
+"""Derivatives of resizing, padding and sampling images, and of the backward ops of the first two."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.formulas import Calling, derivative, joint_derivative, zero_like_self
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
 
-derivative(
-    "upsample_nearest1d",
-    self=lambda aten, grad, self_shape, output_size, scales: aten.upsample_nearest1d_backward(
-        grad, output_size, self_shape, scales
-    ),
-)
-derivative(
-    "upsample_nearest2d",
-    self=lambda aten, grad, self_shape, output_size, scales_h, scales_w: aten.upsample_nearest2d_backward(
-        grad, output_size, self_shape, scales_h, scales_w
-    ),
-)
-derivative(
-    "upsample_nearest3d",
-    self=lambda aten, grad, self_shape, output_size, scales_d, scales_h, scales_w: aten.upsample_nearest3d_backward(
-        grad, output_size, self_shape, scales_d, scales_h, scales_w
-    ),
-)
-derivative(
-    "upsample_linear1d",
-    self=lambda aten, grad, self_shape, output_size, align_corners, scales: aten.upsample_linear1d_backward(
-        grad, output_size, self_shape, align_corners, scales
-    ),
-)
-derivative(
-    "upsample_bilinear2d",
-    self=lambda aten, grad, self_shape, output_size, align_corners, scales_h, scales_w: (
-        aten.upsample_bilinear2d_backward(grad, output_size, self_shape, align_corners, scales_h, scales_w)
-    ),
-)
-derivative(
-    "upsample_trilinear3d",
-    self=lambda aten, grad, self_shape, output_size, align_corners, scales_d, scales_h, scales_w: (
-        aten.upsample_trilinear3d_backward(grad, output_size, self_shape, align_corners, scales_d, scales_h, scales_w)
-    ),
-)
+
+def _register_upsampling(name: str, options: str) -> None:
+    derivative(name, self=Calling(f"{name}_backward", f"grad output_size self_shape {options}"))
+    derivative(f"{name}_backward", grad_output=Calling(name, f"grad output_size {options}"))
+
+
+_register_upsampling("upsample_nearest1d", "scales")
+_register_upsampling("upsample_nearest2d", "scales_h scales_w")
+_register_upsampling("upsample_nearest3d", "scales_d scales_h scales_w")
+_register_upsampling("upsample_linear1d", "align_corners scales")
+_register_upsampling("upsample_bilinear2d", "align_corners scales_h scales_w")
+_register_upsampling("upsample_trilinear3d", "align_corners scales_d scales_h scales_w")
 
 
 def _register_padding(name: str) -> None:
-    derivative(name, self=lambda aten, grad, self, padding: getattr(aten, f"{name}_backward")(grad, self, padding))
-    derivative(
-        f"{name}_backward",
-        grad_output=lambda aten, grad, padding: getattr(aten, name)(grad, padding),
-        self=lambda aten, self: aten.zeros_like(self),
-    )
+    derivative(name, self=Calling(f"{name}_backward", "grad self padding"))
+    derivative(f"{name}_backward", grad_output=Calling(name, "grad padding"), self=zero_like_self)
 
 
 for _count in 1, 2, 3:

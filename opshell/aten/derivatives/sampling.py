@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import derivative, zero_gradient
 
 derivative("multinomial", "randint_like", "randint_like.low_dtype")
-derivative("random", "random.from", "random.to", "exponential", self=lambda aten, grad: aten.zeros_like(grad))
-derivative("normal.Tensor_float", "normal.Tensor_Tensor", mean=lambda aten, grad: aten.zeros_like(grad))
-derivative("normal.float_Tensor", "normal.Tensor_Tensor", std=lambda aten, grad: aten.zeros_like(grad))
+derivative("random", "random.from", "random.to", "exponential", self=zero_gradient)
+derivative("normal.Tensor_float", "normal.Tensor_Tensor", mean=zero_gradient)
+derivative("normal.float_Tensor", "normal.Tensor_Tensor", std=zero_gradient)

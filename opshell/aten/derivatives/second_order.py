@@ -1,4 +1,4 @@
-"""Derivatives of the layers' backward ops, which a gradient of a gradient needs."""
+"""Derivatives of the backward ops of convolution, normalization and embedding, which a gradient of a gradient needs."""
 
 from __future__ import annotations
 
@@ -116,40 +116,6 @@ def batch_norm(
     return of_grad_out, slope * grad_out, (grad_out * moved).sum(axes)
 
 
-def _flat(aten: Aten, self: Tensor) -> Any:
-    return aten.zeros_like.default(self)
-
-
-def _register_pools(count: int) -> None:
-    def at_indices(grad: Tensor, indices: Tensor) -> Any:
-        return grad.flatten(-count).gather(-1, indices.flatten(-count)).view(indices.shape)
-
-    def avg_pool(
-        aten: Aten,
-        grad: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes,
-        padding: Sizes,
-        ceil_mode: bool,
-        count_include_pad: bool,
-        divisor_override: int | None,
-    ) -> Any:
-        forward = getattr(aten, f"avg_pool{count}d").default
-        return forward(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-
-    def adaptive_avg_pool(aten: Aten, grad: Tensor, grad_output_shape: Sizes) -> Any:
-        return getattr(aten, f"_adaptive_avg_pool{count}d").default(grad, grad_output_shape[-count:])
-
-    derivative(f"max_pool{count}d_with_indices_backward", grad_output=at_indices, self=_flat)
-    derivative(f"adaptive_max_pool{count}d_backward", grad_output=at_indices, self=_flat)
-    derivative(f"avg_pool{count}d_backward", grad_output=avg_pool, self=_flat)
-    derivative(f"_adaptive_avg_pool{count}d_backward", grad_output=adaptive_avg_pool, self=_flat)
-
-
-_register_pools(2)
-_register_pools(3)
-
-
 def _of_embedding(aten: Aten, grad: Tensor, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool) -> Any:
     rows = aten.embedding.default(grad, indices).masked_fill((indices == padding_idx).unsqueeze(-1), 0)
     if not scale_grad_by_freq:
@@ -160,37 +126,3 @@ def _of_embedding(aten: Aten, grad: Tensor, indices: Tensor, padding_idx: int, s
 
 
 derivative("embedding_dense_backward", grad_output=_of_embedding)
-derivative(
-    "upsample_nearest1d_backward",
-    grad_output=lambda aten, grad, output_size, scales: aten.upsample_nearest1d.default(grad, output_size, scales),
-)
-derivative(
-    "upsample_nearest2d_backward",
-    grad_output=lambda aten, grad, output_size, scales_h, scales_w: aten.upsample_nearest2d.default(
-        grad, output_size, scales_h, scales_w
-    ),
-)
-derivative(
-    "upsample_nearest3d_backward",
-    grad_output=lambda aten, grad, output_size, scales_d, scales_h, scales_w: aten.upsample_nearest3d.default(
-        grad, output_size, scales_d, scales_h, scales_w
-    ),
-)
-derivative(
-    "upsample_linear1d_backward",
-    grad_output=lambda aten, grad, output_size, align_corners, scales: aten.upsample_linear1d.default(
-        grad, output_size, align_corners, scales
-    ),
-)
-derivative(
-    "upsample_bilinear2d_backward",
-    grad_output=lambda aten, grad, output_size, align_corners, scales_h, scales_w: aten.upsample_bilinear2d.default(
-        grad, output_size, align_corners, scales_h, scales_w
-    ),
-)
-derivative(
-    "upsample_trilinear3d_backward",
-    grad_output=lambda aten, grad, output_size, align_corners, scales_d, scales_h, scales_w: (
-        aten.upsample_trilinear3d.default(grad, output_size, align_corners, scales_d, scales_h, scales_w)
-    ),
-)

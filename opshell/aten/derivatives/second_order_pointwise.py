@@ -5,16 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opshell.aten.formulas import derivative, joint_derivative
+from opshell.aten.formulas import Calling, derivative, joint_derivative, zero_like_self
 from opshell.aten.kernels.activations import GELU_CUBIC, GELU_SLOPE
 from opshell.aten.kernels.losses import MEAN, NONE
 from opshell.aten.rules import Aten
 from opshell.tensor.tensor import Tensor
-
-
-def _flat(aten: Aten, self: Tensor) -> Any:
-    """The function is piecewise linear."""
-    return aten.zeros_like.default(self)
 
 
 def _gelu_curvature(x: Tensor, approximate: str) -> Any:
@@ -41,63 +36,49 @@ derivative(
 )
 derivative(
     "silu_backward",
-    grad_output=lambda aten, grad, self: aten.silu_backward(grad, self),
+    grad_output=Calling("silu_backward", "grad self"),
     self=lambda grad, grad_output, self: grad * grad_output * _sigmoid_slope(self) * (2 - self * (self / 2).tanh()),
 )
 derivative(
     "mish_backward",
-    grad_output=lambda aten, grad, self: aten.mish_backward(grad, self),
+    grad_output=Calling("mish_backward", "grad self"),
     self=lambda aten, grad, grad_output, self: grad * grad_output * _mish_curvature(aten, self),
 )
 derivative(
     "log_sigmoid_backward",
-    grad_output=lambda aten, grad, self, buffer: aten.log_sigmoid_backward(grad, self, buffer),
+    grad_output=Calling("log_sigmoid_backward", "grad self buffer"),
     self=lambda grad, grad_output, self: -grad * grad_output * _sigmoid_slope(self),
 )
 derivative(
     "softplus_backward",
-    grad_output=lambda aten, grad, self, beta, threshold: aten.softplus_backward(grad, self, beta, threshold),
+    grad_output=Calling("softplus_backward", "grad self beta threshold"),
     self=lambda grad, grad_output, self, beta, threshold: (
         grad * grad_output * beta * _sigmoid_slope(self * beta) * (self * beta < threshold)
     ),
 )
 derivative(
     "elu_backward",
-    grad_output=lambda aten, grad, alpha, scale, input_scale, is_result, self_or_result: aten.elu_backward(
-        grad, alpha, scale, input_scale, is_result, self_or_result
-    ),
+    grad_output=Calling("elu_backward", "grad alpha scale input_scale is_result self_or_result"),
     self_or_result=lambda grad, grad_output, input_scale, is_result, self_or_result, result: (
         grad * (grad_output if is_result else result) * input_scale * (self_or_result < 0)
     ),
 )
 derivative(
     "hardswish_backward",
-    grad_output=lambda aten, grad, self: aten.hardswish_backward(grad, self),
+    grad_output=Calling("hardswish_backward", "grad self"),
     self=lambda grad, grad_output, self: grad * grad_output / 3 * (self.abs() < 3),
 )
 derivative(
     "leaky_relu_backward",
     grad_output=lambda aten, grad, self, negative_slope: aten.leaky_relu_backward(grad, self, negative_slope, False),
-    self=_flat,
+    self=zero_like_self,
 )
 derivative(
-    "hardtanh_backward",
-    grad_output=lambda aten, grad, self, min_val, max_val: aten.hardtanh_backward(grad, self, min_val, max_val),
-    self=_flat,
+    "hardtanh_backward", grad_output=Calling("hardtanh_backward", "grad self min_val max_val"), self=zero_like_self
 )
-derivative(
-    "hardsigmoid_backward", grad_output=lambda aten, grad, self: aten.hardsigmoid_backward(grad, self), self=_flat
-)
-derivative(
-    "hardshrink_backward",
-    grad_out=lambda aten, grad, self, lambd: aten.hardshrink_backward(grad, self, lambd),
-    self=_flat,
-)
-derivative(
-    "softshrink_backward",
-    grad_output=lambda aten, grad, self, lambd: aten.softshrink_backward(grad, self, lambd),
-    self=_flat,
-)
+derivative("hardsigmoid_backward", grad_output=Calling("hardsigmoid_backward", "grad self"), self=zero_like_self)
+derivative("hardshrink_backward", grad_out=Calling("hardshrink_backward", "grad self lambd"), self=zero_like_self)
+derivative("softshrink_backward", grad_output=Calling("softshrink_backward", "grad self lambd"), self=zero_like_self)
 
 
 @joint_derivative("_prelu_kernel_backward", of=("grad_output", "self", "weight"))
@@ -162,7 +143,7 @@ def _register_nll(name: str) -> None:
         loss = getattr(aten, name).default(grad, target, weight, reduction, ignore_index)
         return loss if reduction == NONE and loss.ndim else loss.reshape(grad_output_shape)
 
-    derivative(f"{name}_backward", grad_output=of_grad_output, self=_flat)
+    derivative(f"{name}_backward", grad_output=of_grad_output, self=zero_like_self)
 
 
 _register_nll("nll_loss")

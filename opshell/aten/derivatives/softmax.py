@@ -1,16 +1,9 @@
 """Derivatives of softmax and log_softmax, and of their backward ops."""
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import Calling, derivative
 
-derivative(
-    "_softmax",
-    "_safe_softmax",
-    self=lambda aten, grad, result, dim, self_dtype: aten._softmax_backward_data(grad, result, dim, self_dtype),
-)
-derivative(
-    "_log_softmax",
-    self=lambda aten, grad, result, dim, self_dtype: aten._log_softmax_backward_data(grad, result, dim, self_dtype),
-)
+derivative("_softmax", "_safe_softmax", self=Calling("_softmax_backward_data", "grad result dim self_dtype"))
+derivative("_log_softmax", self=Calling("_log_softmax_backward_data", "grad result dim self_dtype"))
 derivative(
     "_softmax_backward_data",
     grad_output=lambda aten, grad, output, dim: aten._softmax_backward_data(grad, output, dim, output.dtype),

@@ -1,11 +1,11 @@
-"""Derivatives of the views."""
+"""Derivatives of the views, and of the parts of complex numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from opshell.aten.formulas import derivative
+from opshell.aten.formulas import Calling, derivative
 from opshell.tensor.geometry import Placement, span
 from opshell.tensor.tensor import Tensor
 
@@ -48,26 +48,19 @@ derivative("permute", self=lambda grad, dims: grad.permute(_inverse(dims)))
 derivative(
     "as_strided", self=lambda grad, self_layout, result_layout: as_strided_backward(grad, self_layout, result_layout)
 )
-derivative(
-    "select.int", self=lambda aten, grad, self_shape, dim, index: aten.select_backward(grad, self_shape, dim, index)
-)
+derivative("select.int", self=Calling("select_backward", "grad self_shape dim index"))
 derivative(
     "slice.Tensor",
     self=lambda aten, grad, self_shape, dim, start, end, step: aten.slice_backward(
         grad, self_shape, dim, start or 0, self_shape[dim] if end is None else end, step
     ),
 )
-derivative(
-    "diagonal",
-    self=lambda aten, grad, self_shape, offset, dim1, dim2: aten.diagonal_backward(
-        grad, self_shape, offset, dim1, dim2
-    ),
-)
-derivative(
-    "unfold",
-    self=lambda aten, grad, self_shape, dimension, size, step: aten.unfold_backward(
-        grad, self_shape, dimension, size, step
-    ),
-)
-derivative("unbind.int", self=lambda aten, grads, dim: aten.stack(grads, dim))
-derivative("split.Tensor", "split_with_sizes", self=lambda aten, grads, dim: aten.cat(grads, dim))
+derivative("diagonal", self=Calling("diagonal_backward", "grad self_shape offset dim1 dim2"))
+derivative("unfold", self=Calling("unfold_backward", "grad self_shape dimension size step"))
+derivative("unbind.int", self=Calling("stack", "grads dim"))
+derivative("split.Tensor", "split_with_sizes", self=Calling("cat", "grads dim"))
+
+derivative("view_as_real", self=lambda aten, grad: aten.view_as_complex(grad.contiguous()))
+derivative("view_as_complex", self=lambda aten, grad: aten.view_as_real(grad))
+derivative("complex", real=lambda aten, grad: aten.real(grad), imag=lambda aten, grad: aten.imag(grad))
+derivative("_conj_physical", self=lambda grad: grad.conj())

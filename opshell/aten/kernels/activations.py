@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.checked import checked, require_shape, same_dtype, same_floating
+from opshell.aten.kernels.elementary import sigmoid
 from opshell.aten.pointwise import pointwise
 from opshell.aten.rules import Aten, composite, decomposition
 from opshell.aten.special import erf
@@ -25,10 +26,6 @@ def _fractional(self: Array) -> Array:
     if self.dtype.kind != "f":
         raise OpRuntimeError(f"this activation takes floating point, not {self.dtype}", hint="convert with .float()")
     return self
-
-
-def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
 
 
 def _softplus(x: Array) -> Any:
@@ -60,12 +57,12 @@ def gelu_backward(grad: Array, self: Array, approximate: str) -> Any:
 
 @pointwise("silu")
 def silu(self: Array) -> Any:
-    return self * _sigmoid(_fractional(self))
+    return self * sigmoid(_fractional(self))
 
 
 @pointwise("silu_backward", operands=2)
 def silu_backward(grad: Array, self: Array) -> Any:
-    gate = _sigmoid(self)
+    gate = sigmoid(self)
     return grad * gate * (1 + self * (1 - gate))
 
 
@@ -83,7 +80,7 @@ def mish(self: Array) -> Any:
 @pointwise("mish_backward", operands=2)
 def mish_backward(grad: Array, self: Array) -> Any:
     gate = np.tanh(_softplus(self))
-    return grad * (gate + self * _sigmoid(self) * (1 - gate * gate))
+    return grad * (gate + self * sigmoid(self) * (1 - gate * gate))
 
 
 @decomposition("mish_backward")
@@ -193,7 +190,7 @@ def softplus(self: Array, beta: float, threshold: float) -> Any:
 
 @pointwise("softplus_backward", operands=2)
 def softplus_backward(grad: Array, self: Array, beta: float, threshold: float) -> Any:
-    return np.where(self * beta > threshold, grad, grad * _sigmoid(self * beta))
+    return np.where(self * beta > threshold, grad, grad * sigmoid(self * beta))
 
 
 @pointwise("threshold")
@@ -214,7 +211,7 @@ def log_sigmoid_forward(self: Array) -> Any:
 
 @pointwise("log_sigmoid_backward", operands=2)
 def log_sigmoid_backward(grad: Array, self: Array, buffer: Array) -> Any:
-    return grad * _sigmoid(-self)
+    return grad * sigmoid(-self)
 
 
 @composite("log_sigmoid")
@@ -232,7 +229,7 @@ def _glu_shape(self: Array, dim: int) -> Array:
 @checked("glu", shapes=_glu_shape)
 def glu(self: Array, dim: int) -> Any:
     values, gates = np.split(self, 2, dim)
-    return values * _sigmoid(gates)
+    return values * sigmoid(gates)
 
 
 def _glu_gradient_shape(grad: Array, self: Array, dim: int) -> Array:
@@ -243,7 +240,7 @@ def _glu_gradient_shape(grad: Array, self: Array, dim: int) -> Array:
 @checked("glu_backward", shapes=_glu_gradient_shape)
 def glu_backward(grad: Array, self: Array, dim: int) -> Any:
     values, gates = np.split(self, 2, dim)
-    opened = _sigmoid(gates)
+    opened = sigmoid(gates)
     return np.concatenate([grad * opened, grad * values * opened * (1 - opened)], dim)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.checked import checked, require_ndim, require_shape, same_floating
-from opshell.aten.kernels.losses import MEAN, NONE, reduced, reduced_shape
+from opshell.aten.kernels.losses import MEAN, NONE, loss_shape, reduced
 from opshell.aten.rules import Aten, composite
 from opshell.errors import OpIndexError, OpRuntimeError
 from opshell.tensor.dtypes import Array
@@ -33,7 +33,7 @@ def _nll_shapes(ranks: tuple[int, ...], self: Array, target: Array, weight: Any,
         require_shape("the target", target, _target_shape(self.shape))
     require_shape("weight", weight, [self.shape[_class_dim(self.ndim)]])
     dtype = same_floating(self, weight)
-    return blank(reduced_shape(_target_shape(self.shape), reduction), dtype), blank((), dtype)
+    return blank(loss_shape(_target_shape(self.shape), reduction), dtype), blank((), dtype)
 
 
 def _chosen(self: Array, target: Array, weight: Array | None, ignore_index: int) -> tuple[Any, Array, Any]:

@@ -14,7 +14,7 @@ from opshell.errors import OpRuntimeError
 from opshell.tensor.array_kernels import QUIET
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import broadcast_shapes, dense_strides_like
-from opshell.tensor.promotion import BOOL, compute_type
+from opshell.tensor.promotion import BOOL, widened
 from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
@@ -66,8 +66,7 @@ def native_dropout(runtime: Runtime, input: Tensor, p: float, train: bool | None
     kept = runtime.allocate(input.shape, stride, BOOL, input.device)
     if not input.is_meta:
         kept._array[...] = runtime.random.random(input.shape) >= p if p else True
-        wide = values.astype(compute_type(values.dtype), copy=False)
-        QUIET.copy().run(_store_masked, result._array, wide, kept._array, 1 / (1 - p) if 0 < p < 1 else 1)
+        QUIET.copy().run(_store_masked, result._array, widened(values), kept._array, 1 / (1 - p) if 0 < p < 1 else 1)
     return result, kept
 
 

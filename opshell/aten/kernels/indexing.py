@@ -59,9 +59,13 @@ def index(self: Array, indices: Indices) -> Any:
     return self[_subscript(indices)]
 
 
-def _index_put_shape(self: Array, indices: Indices, values: Array, *options: bool) -> Array:
+def require_storable(self: Array, values: Array) -> None:
     if values.dtype != self.dtype:
         raise OpRuntimeError(f"cannot put {values.dtype} values into a tensor of {self.dtype}", hint="use .to()")
+
+
+def _index_put_shape(self: Array, indices: Indices, values: Array, *options: bool) -> Array:
+    require_storable(self, values)
     _subscript(indices)
     return self
 

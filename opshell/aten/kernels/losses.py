@@ -18,14 +18,14 @@ from opshell.tensor.tensor import Tensor
 NONE, MEAN, SUM = range(3)
 
 
-def reduced_shape(shape: Shape, reduction: int) -> Shape:
+def loss_shape(shape: Shape, reduction: int) -> Shape:
     if reduction not in (NONE, MEAN, SUM):
         raise OpRuntimeError(f"reduction must be 0 (none), 1 (mean) or 2 (sum), not {reduction}")
     return shape if reduction == NONE else ()
 
 
 def reduced(losses: Tensor, reduction: int) -> Any:
-    reduced_shape(losses.shape, reduction)
+    loss_shape(losses.shape, reduction)
     return losses if reduction == NONE else losses.mean() if reduction == MEAN else losses.sum()
 
 
@@ -40,7 +40,7 @@ def _chained(grad: Array, slopes: Array, reduction: int) -> Any:
 def _shape(self: Array, target: Array, reduction: int, width: float = 0) -> Array:
     if width < 0:
         raise OpRuntimeError(f"the quadratic part cannot have the negative width {width}")
-    result = blank(reduced_shape(broadcast_shapes(self.shape, target.shape), reduction), result_type(self, target))
+    result = blank(loss_shape(broadcast_shapes(self.shape, target.shape), reduction), result_type(self, target))
     same_floating(result)
     return result
 
@@ -96,7 +96,7 @@ def _binary_shape(self: Array, target: Array, weight: Array | None, reduction: i
     require_shape("the target", target, self.shape)
     if weight is not None and broadcast_shapes(weight.shape, self.shape) != self.shape:
         raise OpRuntimeError(f"weights of the shape {list(weight.shape)} do not fit an input of {list(self.shape)}")
-    return blank(reduced_shape(self.shape, reduction), same_floating(self, target))
+    return blank(loss_shape(self.shape, reduction), same_floating(self, target))
 
 
 @checked("binary_cross_entropy", shapes=_binary_shape)

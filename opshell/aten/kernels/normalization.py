@@ -159,9 +159,8 @@ def native_group_norm(
 @decomposition("native_group_norm")
 def group_norm_in_ops(aten: Aten, input: Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
     n, channels, area, groups, eps = sizes_and_eps
-    dtype = dtype_of(
-        _group_shapes(input._array, _array_of(weight), _array_of(bias), n, channels, area, groups)[1].dtype
-    )
+    statistic = _group_shapes(input._array, _array_of(weight), _array_of(bias), n, channels, area, groups)[1]
+    dtype = dtype_of(statistic.dtype)
     grouped = input.reshape([n, groups, channels // groups, area]).to(dtype_of(compute_type(input.dtype.dtype)))
     variance, mean = aten.var_mean.correction(grouped, [2, 3], correction=0, keepdim=True)
     rstd = (variance + eps).rsqrt()

@@ -15,7 +15,7 @@ from opshell.aten.rules import Aten, composite, kernel
 from opshell.errors import OpRuntimeError
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import broadcast_shapes
-from opshell.tensor.promotion import FLOAT32, FLOAT64, compute_type
+from opshell.tensor.promotion import FLOAT32, FLOAT64, widened
 from opshell.tensor.storage import blank, require_room
 from opshell.tensor.tensor import Tensor
 
@@ -52,8 +52,7 @@ def mm(self: Array, mat2: Array) -> Any:
     if is_plain and 0 < self.size <= _SMALL >= mat2.size and self.shape[1] == len(mat2):
         return self.dot(mat2)
     require_room(_mm_shape(self, mat2).shape, dtype.itemsize)
-    wide = compute_type(dtype)
-    return (self.astype(wide, copy=False) @ mat2.astype(wide, copy=False)).astype(dtype, copy=False)
+    return (widened(self) @ widened(mat2)).astype(dtype, copy=False)
 
 
 @checked("bmm", shapes=_bmm_shape)

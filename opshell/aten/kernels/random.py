@@ -14,18 +14,18 @@ from opshell.tensor.runtime import Runtime
 from opshell.tensor.tensor import Tensor
 
 
-def _has_room_for_fractions(tensor: Tensor, name: str) -> bool:
+def _require_fillable(tensor: Tensor, name: str) -> None:
     if not tensor.is_floating_point():
         raise OpRuntimeError(f"{name} fills floating point tensors, and this one is {tensor.dtype}")
     require_writable(tensor)
-    return not tensor.is_meta
 
 
 @primitive("uniform_")
 def uniform_(runtime: Runtime, self: Tensor, low: float, high: float, generator: object) -> Tensor:
     if low > high:
         raise OpRuntimeError(f"uniform_ cannot draw from {low} up to {high}")
-    if _has_room_for_fractions(self, "uniform_"):
+    _require_fillable(self, "uniform_")
+    if not self.is_meta:
         values = runtime.random.uniform(low, high, self.shape).astype(self._array.dtype)
         self._array[...] = np.where(values < high, values, low)  # rounding may have reached the open end
     return self
@@ -35,7 +35,8 @@ def uniform_(runtime: Runtime, self: Tensor, low: float, high: float, generator:
 def normal_(runtime: Runtime, self: Tensor, mean: float, std: float, generator: object) -> Tensor:
     if std < 0:
         raise OpRuntimeError(f"a standard deviation cannot be {std}")
-    if _has_room_for_fractions(self, "normal_"):
+    _require_fillable(self, "normal_")
+    if not self.is_meta:
         self._array[...] = runtime.random.normal(mean, std, self.shape)
     return self
 

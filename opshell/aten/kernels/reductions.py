@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.composing import call
-from opshell.aten.reducing import Dims, axes_of, count_of, nonempty_axes, reduced_shape, reduction, widened
+from opshell.aten.reducing import Dims, axes_of, count_of, nonempty_axes, reduced_shape, reduction
 from opshell.aten.rules import Aten, composite, decomposition, kernel
 from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.tensor import dtypes
 from opshell.tensor.dtypes import Array, DType, NumpyType
 from opshell.tensor.geometry import Shape, wrap_dim
-from opshell.tensor.promotion import BOOL, FLOAT32, FLOAT64, is_integral, promote_types, sum_type
+from opshell.tensor.promotion import BOOL, FLOAT32, FLOAT64, is_integral, promote_types, sum_type, widened
 from opshell.tensor.storage import blank
 from opshell.tensor.tensor import Tensor
 
@@ -263,10 +263,9 @@ def _running(function: np.ufunc, name: str) -> None:
     @kernel(name, meta=_running_shape)
     def accumulate(self: Array, dim: int, dtype: NumpyType | None) -> Array:
         values = _summands(self, dtype)
-        wide = np.atleast_1d(
-            values if is_integral(values.dtype) else values.astype(promote_types(values.dtype, FLOAT64))
-        )
-        return function.accumulate(wide, wrap_dim(dim, self.ndim)).astype(values.dtype, copy=False).reshape(self.shape)
+        wide = values if is_integral(values.dtype) else values.astype(promote_types(values.dtype, FLOAT64))
+        totals = function.accumulate(np.atleast_1d(wide), wrap_dim(dim, self.ndim))
+        return totals.astype(values.dtype, copy=False).reshape(self.shape)
 
 
 _running(np.add, "cumsum")

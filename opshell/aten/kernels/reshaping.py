@@ -1,4 +1,4 @@
-"""Views that are made of other views, and questions about a tensor's geometry."""
+"""Views that are made of other views."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from opshell.aten.rules import Aten, composite
 from opshell.errors import OpIndexError, OpRuntimeError
-from opshell.tensor.dtypes import INTEGRAL, MemoryFormat, contiguous_format
+from opshell.tensor.dtypes import INTEGRAL, contiguous_format
 from opshell.tensor.geometry import broadcast_shapes, infer_size, view_strides, wrap_dim, wrap_dims
 from opshell.tensor.tensor import Tensor
 
@@ -201,43 +201,3 @@ def each_atleast_2d(aten: Aten, tensors: list[Tensor]) -> list[Tensor]:
 @composite("atleast_3d.Sequence")
 def each_atleast_3d(aten: Aten, tensors: list[Tensor]) -> list[Tensor]:
     return [atleast_3d(aten, tensor) for tensor in tensors]
-
-
-@composite("size.int", "sym_size.int")
-def size(aten: Aten, self: Tensor, dim: int) -> int:
-    return self.size(dim)
-
-
-@composite("stride.int", "sym_stride.int")
-def stride(aten: Aten, self: Tensor, dim: int) -> int:
-    return self.stride(dim)
-
-
-@composite("dim")
-def rank(aten: Aten, self: Tensor) -> int:
-    return self.ndim
-
-
-@composite("is_conj", "is_neg", "is_pinned")
-def never(aten: Aten, self: Tensor, *device: object) -> bool:
-    return False
-
-
-@composite("numel", "sym_numel")
-def numel(aten: Aten, self: Tensor) -> int:
-    return self.numel()
-
-
-@composite("sym_storage_offset")
-def storage_offset(aten: Aten, self: Tensor) -> int:
-    return self.storage_offset()
-
-
-@composite("sym_is_contiguous")
-def is_contiguous(aten: Aten, self: Tensor, memory_format: MemoryFormat) -> bool:
-    return self.is_contiguous(memory_format)
-
-
-@composite("is_same_size")
-def is_same_size(aten: Aten, self: Tensor, other: Tensor) -> bool:
-    return self.shape == other.shape

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opshell.aten.kernels.indexing import filler
-from opshell.aten.reducing import widened
+from opshell.aten.kernels.indexing import filler, require_storable
 from opshell.aten.rules import Aten, composite, kernel
 from opshell.errors import OpIndexError, OpRuntimeError
 from opshell.tensor.dtypes import Array
 from opshell.tensor.geometry import Shape, wrap_dim
-from opshell.tensor.promotion import INT64, is_integral
+from opshell.tensor.promotion import INT64, is_integral, widened
 from opshell.tensor.storage import blank, require_room
 from opshell.tensor.tensor import Tensor
 
@@ -28,11 +27,6 @@ def _sizes(array: Array) -> Shape:
 def _require_integers(index: Array) -> None:
     if index.size and index.dtype not in (INT64, np.int32):
         raise OpRuntimeError(f"an index must be of int64 or int32, not {index.dtype}", hint="convert with .long()")
-
-
-def _require_same_dtype(self: Array, source: Array) -> None:
-    if source.dtype != self.dtype:
-        raise OpRuntimeError(f"cannot put {source.dtype} values into a tensor of {self.dtype}", hint="use .to()")
 
 
 def _in_range(index: Array, self: Array, dim: int, error: type[Exception], from_the_end: bool = False) -> Array:
@@ -89,7 +83,7 @@ def take_along_dim(aten: Aten, self: Tensor, indices: Tensor, dim: int | None) -
 def _scatter_shape(self: Array, dim: int, index: Array, source: Any, *rest: Any) -> Array:
     _gather_shape(self, dim, index)
     if isinstance(source, np.ndarray):
-        _require_same_dtype(self, source)
+        require_storable(self, source)
         too_long = (a > b for a, b in zip(_sizes(index), _sizes(source), strict=False))
         if index.size and (len(_sizes(index)) != len(_sizes(source)) or any(too_long)):
             raise OpRuntimeError(
@@ -166,7 +160,7 @@ def index_select_backward(aten: Aten, grad: Tensor, sizes: list[int], dim: int, 
 
 def _slices_shape(self: Array, dim: int, index: Array, source: Array, *alpha: complex) -> Array:
     wanted = _index_select_shape(np.atleast_1d(self), dim, index).shape
-    _require_same_dtype(self, source)
+    require_storable(self, source)
     if _sizes(source) != wanted:
         raise OpRuntimeError(f"the source must have the shape {list(wanted)}, not {list(source.shape)}")
     return blank(self.shape, self.dtype)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from opshell.aten.composing import call
-from opshell.aten.reducing import widened
 from opshell.aten.rules import Aten, composite, kernel
 from opshell.errors import OpRuntimeError
 from opshell.tensor.array_kernels import map_tensors
 from opshell.tensor.dtypes import Array, contiguous_format
 from opshell.tensor.geometry import wrap_dim
+from opshell.tensor.promotion import widened
 from opshell.tensor.storage import blank, require_room
 from opshell.tensor.tensor import Tensor
 

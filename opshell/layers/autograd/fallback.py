@@ -8,6 +8,7 @@ from typing import Any
 from opshell.dispatch.operator import Operator, Route
 from opshell.layers.autograd.recording import is_differentiable
 from opshell.layers.autograd.saved import without_history
+from opshell.layers.inplace_or_view import written
 from opshell.tensor.array_kernels import map_tensors, tensors_in
 from opshell.tensor.backward import Gradients, Node
 from opshell.tensor.tensor import Tensor
@@ -35,21 +36,18 @@ def warning_route(op: Operator, next_route: Route) -> Route:
     def route(*values: Any) -> Any:
         inputs = list(tensors_in(values))
         node = WarnNotImplemented(op, inputs)
-        written = [
-            t for a, value in zip(op.schema.arguments, values, strict=True) if a.is_write for t in tensors_in(value)
-        ]
+        targets = written(op, values)
 
         def mark(result: Tensor) -> Tensor:
             if not is_differentiable(result) or result.is_inference():
                 return result
-            if any(result is tensor for tensor in written):
+            if any(result is tensor for tensor in targets):
                 if result.grad_fn is not None:  # its history stays, with or without the write
                     result.register_hook(node.warn)
             elif any(result is tensor for tensor in inputs):
                 # The kernel handed an argument back. Its own history must stay as it is.
-                return mark(
-                    result._runtime.aten.alias.default(result) if result.requires_grad else without_history(result)
-                )
+                alias = result._runtime.aten.alias.default if result.requires_grad else without_history
+                return mark(alias(result))
             elif result.requires_grad:  # the kernel called differentiable ops, so a gradient does flow
                 result.register_hook(node.warn)
             else:

@@ -14,7 +14,7 @@ from opshell.dispatch.operator import Operator, Route
 from opshell.dispatch.signature import is_tensor
 from opshell.errors import OpRuntimeError, UnsupportedError
 from opshell.layers.autograd.formula_nodes import FormulaNode, Plan
-from opshell.layers.autograd.writes import record_write, require_writable
+from opshell.layers.autograd.writes import record_write, require_recordable
 from opshell.schema import holds_tensors
 from opshell.tensor.array_kernels import map_tensors, tensors_in
 from opshell.tensor.backward import Edge
@@ -125,7 +125,7 @@ class _Recording:
         """The values, with a clone for the written one if a formula needs it."""
         target = values[0]
         for tensor in tensors_in(target):
-            require_writable(self._op, tensor)
+            require_recordable(self._op, tensor)
         if 0 not in plan.kept_arguments:
             return values
         return [map_tensors(lambda tensor: tensor.clone(), target), *values[1:]]

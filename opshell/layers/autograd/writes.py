@@ -12,7 +12,7 @@ from opshell.tensor.geometry import Placement
 from opshell.tensor.tensor import Tensor
 
 
-def require_writable(op: Operator, tensor: Tensor) -> None:
+def require_recordable(op: Operator, tensor: Tensor) -> None:
     """Refuse a write that autograd is watching and could not follow."""
     base = tensor if tensor._base is None else tensor._base
     if tensor._write_ban:

@@ -11,14 +11,10 @@ import numpy as np
 from opshell.dispatch.operator import Operator, Route
 from opshell.layers.functionalize.tensors import FunctionalTensor, on_plain_tensors, unwrap, wrap
 from opshell.layers.functionalize.views import laid_out_as
-from opshell.tensor.array_kernels import map_tensors, tensors_in
+from opshell.layers.inplace_or_view import written
+from opshell.tensor.array_kernels import map_tensors
 from opshell.tensor.runtime import runtime_of
 from opshell.tensor.tensor import Tensor
-
-
-def written(op: Operator, values: Sequence[Any]) -> list[Tensor]:
-    pairs = zip(op.schema.arguments, values, strict=True)
-    return [tensor for argument, value in pairs if argument.is_write for tensor in tensors_in(value)]
 
 
 def minding_overlaps(op: Operator, route: Route) -> Route:

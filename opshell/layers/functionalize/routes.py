@@ -9,11 +9,12 @@ from opshell.dispatch.keys import highest_backend
 from opshell.dispatch.operator import Operator, Route
 from opshell.dispatch.precedence import IMPLICIT
 from opshell.errors import OpRuntimeError, UnsupportedError
-from opshell.layers.functionalize.overlaps import minding_overlaps, written
+from opshell.layers.functionalize.overlaps import minding_overlaps
 from opshell.layers.functionalize.tensors import FunctionalTensor, Root, on_plain_tensors, unwrap, wrap
 from opshell.layers.functionalize.twin_kernels import why_no_twin
 from opshell.layers.functionalize.twins import derive_on_first_use
 from opshell.layers.functionalize.views import Step
+from opshell.layers.inplace_or_view import written
 from opshell.tensor.array_kernels import map_tensors
 from opshell.tensor.runtime import Runtime, runtime_of
 from opshell.tensor.tensor import Tensor
