@@ -365,3 +365,8 @@ def test_a_tensor_of_another_session_is_refused(shell):
     fast = shell.static_of(lambda x: x + 1, shell.ones(1))
     with pytest.raises(OpshellError, match="another session"):
         fast(Shell().ones(1))
+
+
+def test_a_function_that_reads_the_keys_is_captured_anew_for_others(shell):
+    graph = shell.capture(lambda x: shell.dispatch_keys(x).has(shell.DispatchKey.CPU), shell.ones(1))
+    assert graph(shell.ones(1)) is True and graph(shell.ones(1, device="meta")) is False

@@ -79,6 +79,7 @@ def dispatch_keys(tensor: Tensor) -> DispatchKeySet:
     """The keys that a tensor brings to a call."""
     if not isinstance(tensor, Tensor):
         raise OpTypeError(f"dispatch_keys takes a tensor, not {type(tensor).__name__}")
+    tensor.is_inference()  # a question that `capture` notices, so that its graph holds only for the same keys
     return DispatchKeySet.from_raw_repr(tensor._keys)
 
 
