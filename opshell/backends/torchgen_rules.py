@@ -38,14 +38,14 @@ BACKEND_KEYS = frozenset(
 )
 
 # The ops that no CPU fallback can serve, each with the ops that can do its job in its place.
-MEMORY_OPS = {
+MEMORY_OPS: dict[str, tuple[str, ...]] = {
     "aten::empty.memory_format": (),
     "aten::empty_strided": (),
     "aten::_copy_from": ("aten::copy_",),
     "aten::_copy_from_and_resize": ("aten::copy_",),
     "aten::resize_": (),
 }
-VIEW_OPS = {
+VIEW_OPS: dict[str, tuple[str, ...]] = {
     "aten::view": ("aten::view_copy",),
     "aten::as_strided": ("aten::as_strided_copy",),
     "aten::_reshape_alias": ("aten::view_copy",),  # a device that copies its views has no strides to reshape by

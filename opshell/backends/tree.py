@@ -191,6 +191,7 @@ class _Builder:
         start, children, values_before = self._open.pop()
         # The parser ends a block at whatever follows it, which would take in the comments in between.
         last = event.end_mark
+        end: tuple[int, int]
         end = (last.line, last.column) if start.flow_style else (children[-1].end_line, children[-1].end_column)
         kind: Literal["map", "list"] = "map" if isinstance(event, yaml.MappingEndEvent) else "list"
         style = "flow" if start.flow_style else ""

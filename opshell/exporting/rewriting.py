@@ -108,7 +108,9 @@ def _make_global(node: ast.AST, renamed: Mapping[str, str], cells: set[str]) -> 
     """A closure's variables are top-level names now."""
     for field in ("body", "orelse", "finalbody"):
         statements = getattr(node, field, None)
-        for index, statement in reversed(list(enumerate(statements))) if isinstance(statements, list) else ():
+        if not isinstance(statements, list):
+            continue
+        for index, statement in reversed(list(enumerate(statements))):
             if isinstance(statement, ast.Nonlocal) and cells.intersection(statement.names):
                 inner = [name for name in statement.names if name not in cells]
                 outer = [renamed.get(name, name) for name in statement.names if name in cells]

@@ -73,7 +73,8 @@ def names_in(code: CodeType, *operations: str) -> list[str]:
 
 def compile_quietly(text: str, flags: int = 0) -> CodeType:
     with warnings.catch_warnings(action="ignore"):  # the user has seen them once
-        return compile(text, "<export>", "exec", flags, dont_inherit=True)
+        code: CodeType = compile(text, "<export>", "exec", flags, dont_inherit=True)
+    return code
 
 
 def _parse(text: str) -> ast.stmt:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
-_unfinished: object = None  # the stream that was left in the middle of a line
+_unfinished: TextIO | None = None  # the stream that was left in the middle of a line
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType, is_token_subtype
 
 from opshell.commands.invocation import expected_at
 from opshell.render.lines import Line, split_lines
@@ -68,4 +68,4 @@ def _lexer() -> PythonLexer:
 
 @cache
 def _role(token: _TokenType) -> str:
-    return next((role for family, role in _PYTHON_ROLES.items() if token in family), "")
+    return next((role for family, role in _PYTHON_ROLES.items() if is_token_subtype(token, family)), "")
