@@ -11,7 +11,8 @@ Origin = Literal[
     "user",  # typed, scripted, or registered through Library
     "plugin",
     "builtin",  # opshell's own
-    "pytorch",  # PyTorch's own, or an extension's that opshell did not see being registered
+    "pytorch",  # PyTorch's own
+    "extension",  # an installed package's, or any other on PyTorch that opshell did not see being registered
     "derived",  # made from another kernel of the op's functional/in-place/out group
     "stand-in",  # listed in a loaded backend yaml, and run through the CPU
 ]
@@ -49,7 +50,7 @@ class Source(NamedTuple):
     @property
     def is_installed(self) -> bool:
         """Whether it came with PyTorch or an extension, and so can be shadowed but not removed."""
-        return self.origin == "pytorch"
+        return self.origin in ("pytorch", "extension")
 
 
 class Registration(NamedTuple):
@@ -159,7 +160,7 @@ class Total(NamedTuple):
 class Trace(NamedTuple):
     hops: Sequence[Hop]  # the outermost ones; none when only totals were kept
     totals: Sequence[Total]  # by op and key, the largest self time first; they count hops past the cap too
-    count: int
+    count: int  # type: ignore[assignment]  # it hides tuple.count
     notes: tuple[str, ...] = ()  # one line each: the cap was reached, something could not be traced
 
 

@@ -7,8 +7,7 @@ import os
 from opshell.records import Registration, Source, TableEntry
 from opshell.render.lines import Line, joined, text_of
 
-_ORIGINS = {"builtin": "built-in", "pytorch": "PyTorch"}
-_PYTORCH_FOLDERS = ("aten/", "build/", "c10/", "torch/", "/dev/null")
+_ORIGINS = {"builtin": "built-in", "pytorch": "PyTorch", "extension": "extension"}
 _SHORT_ALIASES = {
     "CompositeImplicitAutograd": "CompositeImplicit",
     "CompositeExplicitAutograd": "CompositeExplicit",
@@ -20,13 +19,7 @@ _SHORT_ALIASES = {
 
 def is_own(source: Source | None) -> bool:
     """Whether the user brought it into the session, by hand or by loading something."""
-    return source is not None and source.origin not in ("builtin", "pytorch")
-
-
-def _is_an_extensions(source: Source) -> bool:
-    """The engine takes all that it did not see being registered for PyTorch's. The file tells them apart."""
-    is_pytorchs = source.file.startswith(_PYTORCH_FOLDERS) or "/torch/" in source.file
-    return source.origin == "pytorch" and bool(source.file) and not is_pytorchs
+    return source is not None and not source.is_stock
 
 
 def alias_name(key: str, short: bool) -> str:
@@ -66,14 +59,14 @@ def brief_origin(key: str, served_from: str | None, source: Source | None, *, sh
         via = "" if via == "Autograd" and not is_own(source) else alias_name(via, short)
     if source is None:
         return [(via, "dim")] if via else []
-    if _is_an_extensions(source):
+    if source.origin == "extension":
         whose = (short_place(source.file, source.line, short), "")
     elif not is_own(source):
         whose = (_ORIGINS[source.origin], "dim")
     elif served_from == "fallback" and source.label.endswith("fallback"):
         return [(source.label, "mark")]
     else:
-        place = short_place(source.file, source.line, short) if source.origin in ("user", "plugin") else source.origin
+        place = short_place(source.file, source.line, short) if source.is_authored else source.origin
         whose = (place or source.label or source.origin, "user")
     return [whose, (f" {via}", "dim")] if via else [whose]
 

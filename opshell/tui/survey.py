@@ -34,7 +34,7 @@ def survey(workspace: Workspace, last: Survey) -> Survey:
     state = (len(names), defined, kernels, backend, id(workspace.loaded_yaml))
     if state == last.state:
         return last
-    given = [kernel.op for kernel in kernels if kernel.op and kernel.source.origin in ("user", "plugin")]
+    given = [kernel.op for kernel in kernels if kernel.op and kernel.source.is_authored]
     own = dict.fromkeys([*reversed(defined), *reversed(given)])
     others = sorted(
         (op for op in names if op not in own), key=lambda op: (not op.startswith("aten::"), "::_" in op, op)

@@ -127,7 +127,8 @@ def set_cpu_fallback(workspace: Workspace, key: str, place: Place) -> None:
 def describe_source(source: Source) -> str:
     if source.is_authored and source.file:
         return f"from {Place(source.file, source.line)}"
-    return {"builtin": "built in", "pytorch": "PyTorch's own"}.get(source.origin, source.origin)
+    owners = {"builtin": "built in", "pytorch": "PyTorch's own", "extension": "an extension's"}
+    return owners.get(source.origin, source.origin)
 
 
 def _fitted(function: Callable[..., Any], schema: Schema) -> Callable[..., Any]:

@@ -82,8 +82,21 @@ name = extension.define("f(Tensor! x) -> ()", "", (torch.Tag.pointwise,))
 description = engine.describe("extension::f")
 """
     assert after(setup, "description.source[:3], description.tags, engine.schema('extension::f').is_mutable") == [
-        "(('pytorch', 'csrc/ops.cpp', 12), ('pointwise',), True)"
+        "(('extension', 'csrc/ops.cpp', 12), ('pointwise',), True)"
     ]
+
+
+def test_an_extensions_kernel_is_told_from_pytorchs_and_stays():
+    setup = """
+from opshell.engines.pytorch import private, tables
+origins = {each.source.origin for op in engine.op_names() for each in tables.registrations(op)}
+extension = private.open_library("IMPL", "aten", "", "/src/torch_npu/csrc/kernels.cpp", 18)
+extension.impl("gcd", private.KEYS["XLA"], lambda x, y: x, False)
+"""
+    origins, table, refusal = after(setup, "origins", "table gcd XLA", "remove gcd XLA")
+    assert origins == "{'pytorch'}"
+    assert "extension at kernels.cpp:18" in table
+    assert "can be shadowed but not removed" in refusal
 
 
 def test_plumbing_shows_nowhere():

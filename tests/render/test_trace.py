@@ -67,7 +67,7 @@ def test_columns_stand_under_their_headings(width):
 
 
 def test_an_extensions_kernel_is_not_called_pytorchs():
-    sources = [Source("pytorch", file, 18) for file in ("build/aten/src/ATen/RegisterCPU_0.cpp", "kernels.cpp")]
+    sources = [Source("pytorch", "build/aten/src/ATen/RegisterCPU_0.cpp", 18), Source("extension", "kernels.cpp", 18)]
     drawn = rows(trace_of(*(hop("relu", source=source) for source in sources)))
     assert drawn == ["aten::relu CPU PyTorch f32[2]", "aten::relu CPU kernels.cpp:18 f32[2]"]
 

@@ -12,13 +12,12 @@ from typing import Any
 
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, printing, private, registry
-from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.private import TORCH_FOLDER, torch
 from opshell.errors import OpRuntimeError
 from opshell.frames import PACKAGE_FOLDER
 from opshell.records import Origin, Source, Via
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_GO_BETWEENS = (_TORCH + "library.py", _TORCH + "_library" + os.sep, PACKAGE_FOLDER, contextlib.__file__)
+_GO_BETWEENS = (TORCH_FOLDER + "library.py", TORCH_FOLDER + "_library" + os.sep, PACKAGE_FOLDER, contextlib.__file__)
 
 _recordings: list[list[Undo]] = []
 
@@ -133,7 +132,7 @@ def _source(function: Callable[..., Any] | None = None) -> Source:
 def _origin(frame: FrameType) -> Origin:
     """What PyTorch registers, or an installed package while it is imported, is not the session's own."""
     file = frame.f_code.co_filename
-    if file.startswith(_TORCH):
+    if file.startswith(TORCH_FOLDER):
         return "pytorch"
     if "site-packages" in file or "dist-packages" in file:
         caller: FrameType | None = frame
@@ -143,7 +142,7 @@ def _origin(frame: FrameType) -> Origin:
             ):  # the session asked for this, wherever it is installed
                 break
             if caller.f_code.co_name == "<module>" and not (_recordings and _is_entry_point(caller)):
-                return "pytorch"
+                return "extension"
             caller = caller.f_back
     is_a_modules = "__name__" in frame.f_globals  # a line that a command such as `functional` compiles has no module
     return "plugin" if _recordings and is_a_modules else "user"

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import threading
 from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
@@ -24,6 +25,7 @@ except ModuleNotFoundError as error:
         raise
     raise UsageError("this needs PyTorch, which is not installed: run pip install torch==2.13.0") from None
 
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 TESTED_VERSIONS = ("2.10.0", "2.13.0")
 
 # Registrations that give this as their file are opshell's plumbing, and appear in no table.

@@ -19,6 +19,8 @@ _FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[b
 _PLACE = re.compile(r"registered at (?P<file>.*):(?P<line>\d+)")
 _UNNAMED_WRITE = re.compile(r"\(\$\d+! -> \)")  # how PyTorch prints the `!` of `Tensor!`
 _BUILD_FOLDER = re.compile(r"^.*/(pytorch|libtorch_\d+/work)/(?=(aten|build|c10|torch)/.*\.(cpp|cu|mm|h)$)")
+_SOURCE_TREE = re.compile(r"(^|/)(aten/src/ATen|torch/csrc)/")  # for a build in a folder of another name
+_PYTHON_PLACES = (private.TORCH_FOLDER, "/dev/null")
 
 
 def op_names() -> list[str]:
@@ -119,5 +121,7 @@ def _source(place: str) -> Source:
     match = _PLACE.fullmatch(place)
     if match is None:
         return Source("pytorch", label=place)
+    file = match["file"]
+    is_pytorchs = _BUILD_FOLDER.match(file) or _SOURCE_TREE.search(file) or file.startswith(_PYTHON_PLACES)
     # The folder in which the wheel was built means nothing here; the rest is a path in PyTorch's source tree.
-    return Source("pytorch", _BUILD_FOLDER.sub("", match["file"]), int(match["line"]))
+    return Source("pytorch" if is_pytorchs else "extension", _BUILD_FOLDER.sub("", file), int(match["line"]))
