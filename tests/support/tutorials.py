@@ -31,11 +31,14 @@ def carry_out(page, folder):
     for run in runs:
         program, *arguments = run["command"]
         assert program == "opshell"
-        done = opshell(*arguments, input=run["ops"], cwd=folder)
-        output, listed = done.stdout + done.stderr, run["text"].splitlines()
-        assert done.returncode == any(line.startswith("error") for line in listed), output
-        assert [line for line in listed if not _is_shown(line, output)] == [], output
+        assert_listed(opshell(*arguments, input=run["ops"], cwd=folder), run["text"])
     return len(runs)
+
+
+def assert_listed(done, listing):
+    output, listed = done.stdout + done.stderr, listing.splitlines()
+    assert done.returncode == any(line.startswith("error") for line in listed), output
+    assert [line for line in listed if not _is_shown(line, output)] == [], output
 
 
 def _is_shown(listed, output):
