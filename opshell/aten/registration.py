@@ -36,7 +36,9 @@ def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
         kernels = _from_rule(facts, rule)
         writer = _writer_of(facts, catalogue) if rule.style == "arrays" and rule.meta else None
         return kernels if writer is None else {EXPLICIT: variants.through_writer(writer, kernels["Meta"])}
-    functional = catalogue[facts.functional] if facts.functional and facts.kind in ("inplace", "out") else None
+    # Where a group's op also writes its inputs, as batch norm does, the out= form must write them too.
+    model = (facts.group and facts.group.mutable) or facts.functional
+    functional = catalogue[model] if model and facts.kind in ("inplace", "out") else None
     rule = functional and find_rule(functional.name)
     if functional is None or rule is None or "inplace_view" in facts.tags:
         return {}

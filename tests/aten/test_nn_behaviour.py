@@ -97,3 +97,11 @@ def test_a_model_far_too_large_for_memory_runs_on_meta(names):
 def test_bad_arguments_get_their_cause(names, call, cause):
     with pytest.raises(OpshellError, match=cause):
         eval(call, names)
+
+
+def test_batch_norms_out_form_updates_the_running_statistics(names):
+    x, mean, variance = names["tensor"]([[1.0], [3.0]]), names["zeros"](1), names["ones"](1)
+    outs = {name: names["empty"](0) for name in ("out", "save_mean", "save_invstd")}
+    names["aten"]._native_batch_norm_legit.out(x, None, None, mean, variance, True, 0.5, 0.0, **outs)
+    assert [out.tolist() for out in outs.values()] == [[[-1.0], [1.0]], [2.0], [1.0]]
+    assert (mean.tolist(), variance.tolist()) == ([1.0], [1.5])
