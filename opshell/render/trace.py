@@ -136,7 +136,7 @@ def _tree(hops: Sequence[Hop], call: str, width: int | None) -> Iterator[Line]:
 def _own_line(hops: Sequence[Hop], call: str) -> Place | None:
     """The line of the `trace` command, if it made all the calls itself. Then naming it would say nothing new."""
     first = hops[0].caller
-    is_command = first is not None and bool(call) and call in first.text
+    is_command = first is not None and bool(call) and call.strip() in first.text
     return first if is_command and all(hop.caller == first for hop in hops) else None
 
 

@@ -48,6 +48,7 @@ def test_a_hop_shows_its_op_key_origin_arguments_and_times():
 def test_the_traced_line_is_named_only_beside_other_lines():
     command, other = Place("a.ops", 7, text="trace f(x)"), Place("a.ops", 2, text="return -x")
     assert "a.ops:7" not in plain(TraceView(trace_of(hop("f", caller=command)), call="f(x)"))
+    assert "a.ops:7" not in plain(TraceView(trace_of(hop("f", caller=command)), call="f(x)  "))
     both = trace_of(hop("f", caller=command), hop("neg", caller=other))
     assert rows(TraceView(both, call="f(x)"))[::2] == ["# a.ops:7 trace f(x)", "# a.ops:2 return -x"]
 
