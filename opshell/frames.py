@@ -9,9 +9,9 @@ from types import FrameType
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
-def outside_caller() -> tuple[str, int] | None:
-    """The file and line of the nearest frame that is not opshell's."""
-    frame: FrameType | None = sys._getframe(1)
+def outside_caller(own_frames: int = 1) -> tuple[str, int] | None:
+    """The file and line of the nearest frame that is not opshell's. Those known to be its own cost nothing to pass."""
+    frame: FrameType | None = sys._getframe(own_frames)
     while frame is not None:
         file = frame.f_code.co_filename
         if not file.startswith(PACKAGE_FOLDER):

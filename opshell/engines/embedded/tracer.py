@@ -50,7 +50,8 @@ class Tracer:
 def _traced(lanes: _Lanes, probe: Probe, route: Route, snapshot: list[str], tensor_type: type | None = None) -> Route:
     values = ", ".join(parameters(len(snapshot)))
     keeps_hops = lanes.lane.recorder.max_hops > 0
-    details = f"{as_tuple(snapshot)}, None if lane.top else caller()" if keeps_hops else "None"
+    # Only opshell calls a route, so three frames are its own: the search for the caller, the hop, and what called it.
+    details = f"{as_tuple(snapshot)}, None if lane.top else caller(3)" if keeps_hops else "None"
     lines = [
         f"def hop({values}):",
         "    entered = now()",
