@@ -37,6 +37,8 @@ def function_source(code: CodeType) -> Definition:
     for text in _lambdas(lines) if code.co_name == "<lambda>" else _defs(lines):
         if _compiles_to(text, code):
             return _as_def(text) if code.co_name == "<lambda>" else _definition(text)
+    if code.co_filename == "<string>":  # Python 3.13 keeps the text of `-c` under the name that `eval` uses too
+        raise CannotCarry("a function whose source is not known")
     raise CannotCarry(f"a function whose source in {code.co_filename} has changed since it was defined")
 
 
