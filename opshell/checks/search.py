@@ -24,6 +24,7 @@ _MOST_CHOICES = 24
 _MOST_ALTERNATIVES = 14
 _INDEX_NAMES = ("index", "indices", "idx", "ids", "labels", "offsets", "positions", "perm", "lengths")
 _MASK_NAMES = ("mask", "condition", "cond")
+_UNGUARDED_WORDS = ("indices", "backward", "sobol")  # these ops take sizes that must fit even their only tensor
 
 # The shapes of a call's tensors, in order. The last one repeats.
 _SHAPES: tuple[tuple[Shape, ...], ...] = (
@@ -100,7 +101,7 @@ def _may_crash(subject: Subject) -> bool:
     if subject.engine.name != "pytorch" or not subject.trusts_its_caller or subject.name.startswith("_foreach_"):
         return False
     tensors = [each for each in subject.schema.arguments if holds_tensors(each.type) and not each.is_out]
-    return len(tensors) > 1 or "indices" in subject.name or "backward" in subject.name
+    return len(tensors) > 1 or any(word in subject.name for word in _UNGUARDED_WORDS)
 
 
 def plain_guess(subject: Subject) -> Sample | None:

@@ -115,6 +115,12 @@ def test_an_op_without_a_valid_sample_does_not_pass_in_silence():
     assert findings(session, "picky(ones(7, 7))") == ([], True)
 
 
+def test_pytorch_kernels_that_trust_their_arguments_get_no_guesses(torch):
+    unguarded = ["_sobol_engine_initialize_state_", "_sobol_engine_scramble_", "_convert_indices_from_coo_to_csr"]
+    for output in after("", *(f"check aten.{op}.default" for op in unguarded)):
+        assert "might crash on made-up ones" in output
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
