@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from opshell.checks.results import same_dtype
 from opshell.checks.running import Seen, error_text, is_refusal
-from opshell.checks.samples import is_dense_in_order, operands, same_strides
+from opshell.checks.samples import operands
 from opshell.checks.spelling import circumstance
 from opshell.checks.subject import META, Fault, Subject, Target
 from opshell.checks.trial import Trial
+from opshell.tensor.geometry import contiguous_strides, same_layout
 
 ON_META = Target(META)
 _SLIPS = (NameError, AttributeError, TypeError, IndexError)
@@ -69,7 +70,7 @@ def _differences(
             yield "shape", name, list(mine.shape), list(theirs.shape)
         elif not same_dtype(trial, mine.dtype, theirs.dtype):
             yield "dtype", name, mine.dtype, theirs.dtype
-        elif not same_strides(mine.shape, mine.strides, theirs.strides) and _strides_count(trial, theirs):
+        elif not same_layout(mine.shape, mine.strides, theirs.strides) and _strides_count(trial, theirs):
             yield "strides", name, list(mine.strides), list(theirs.strides)
 
 
@@ -82,5 +83,6 @@ def _strides_count(trial: Trial, real: Seen) -> bool:
     if trial.subject.entries["Meta"].served_from != "Meta":
         return False
     layouts = {each.layout for each in operands(trial.sample).values() if each.values.ndim > 1}
-    is_tie = "expanded" in layouts or (len(layouts) > 1 and is_dense_in_order(real.shape, real.strides))
+    is_contiguous = same_layout(real.shape, real.strides, contiguous_strides(real.shape))
+    is_tie = "expanded" in layouts or (len(layouts) > 1 and is_contiguous)
     return trial.kind == "base" or not is_tie

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from opshell.engines.lab import Array
+from opshell.tensor.geometry import contiguous_strides, same_layout, span, strides_in_order
 
 Shape = tuple[int, ...]
 Layout = Literal["contiguous", "transposed", "channels-last", "strided", "offset", "expanded", "irregular"]
@@ -62,12 +62,12 @@ class Operand(NamedTuple):
     def geometry(self) -> tuple[Shape, int]:
         """The strides and the offset."""
         shape, rank = self.shape, self.values.ndim
-        dense = _dense_strides(shape, range(rank))
+        dense = contiguous_strides(shape)
         match self.layout:
             case "transposed":
-                return _dense_strides(shape, [*range(rank - 2), rank - 1, rank - 2]), 0
+                return strides_in_order(shape, [*range(rank - 2), rank - 1, rank - 2]), 0
             case "channels-last":
-                return _dense_strides(shape, [0, *range(2, rank), 1]), 0
+                return strides_in_order(shape, [0, *range(2, rank), 1]), 0
             case "strided":
                 return tuple(2 * stride for stride in dense), 0
             case "offset":
@@ -83,8 +83,7 @@ class Operand(NamedTuple):
         if self.layout == "contiguous":
             return self.values.reshape(-1)
         strides, offset = self.geometry()
-        span = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, strides, strict=True))
-        flat = np.full(offset + span, GAP, self.values.dtype)
+        flat = np.full(offset + span(self.shape, strides), GAP, self.values.dtype)
         steps = [stride * flat.itemsize for stride in strides]
         np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), offset * flat.itemsize, steps)[...] = self.values
         return flat
@@ -96,26 +95,9 @@ def operand_like(values: Array, strides: Sequence[int], offset: int) -> Operand:
     for layout in REGULAR_LAYOUTS:
         candidate = plain.laid_out(layout)
         known_strides, known_offset = candidate.geometry()
-        if not values.size or (same_strides(values.shape, strides, known_strides) and known_offset == offset):
+        if not values.size or (same_layout(values.shape, strides, known_strides) and known_offset == offset):
             return candidate
     return Operand(values, "irregular", (tuple(strides), offset))
-
-
-def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
-    """Strides of empty tensors and of dimensions of size 1 do not count."""
-    return not math.prod(shape) or all(a == b for size, a, b in zip(shape, first, second, strict=True) if size > 1)
-
-
-def is_dense_in_order(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    return same_strides(shape, strides, _dense_strides(shape, range(len(shape))))
-
-
-def _dense_strides(shape: Sequence[int], outermost_first: Sequence[int]) -> Shape:
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(outermost_first):
-        strides[dim] = step
-        step *= max(shape[dim], 1)
-    return tuple(strides)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
