@@ -9,7 +9,7 @@ from opshell.catalogue.entries import Entry, read_entries
 from opshell.catalogue.facts import NAMESPACE, Group, OpFacts
 from opshell.catalogue.table import Catalogue, bundled
 from opshell.errors import SchemaError, UsageError
-from opshell.schema import Schema, parse_schema
+from opshell.schema import Schema, parse_schema, returns_view
 
 _RENAMED_KEYS = {"Math": "CompositeImplicitAutograd", "DefaultBackend": "CompositeExplicitAutograd"}
 _STRUCTURED_KEYS = {"CPU", "CUDA", "MPS", "XPU", "MTIA"}
@@ -86,8 +86,8 @@ def _op(schema: Schema, keys: set[str], tags: set[str], flags: set[str]) -> OpFa
 def _is_view(schema: Schema, tags: set[str]) -> bool:
     if "inplace_view" in tags and schema.name not in ("aten::resize_", "aten::resize_as_"):
         return True
-    returns_alias = any(result.alias_info and not result.is_write for result in schema.returns)
-    return returns_alias or any(each.alias_info and "*" in each.alias_info.after_set for each in schema.arguments)
+    aliases = (each.alias_info for each in schema.arguments if each.alias_info)
+    return returns_view(schema) or any("*" in alias.after_set for alias in aliases)
 
 
 def _with_relatives(ops: list[OpFacts]) -> Iterator[OpFacts]:

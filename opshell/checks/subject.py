@@ -10,6 +10,7 @@ from opshell.dispatch.precedence import IMPLICIT
 from opshell.dispatch.signature import holds_tensors
 from opshell.engines.protocol import Backend, Engine
 from opshell.records import Source
+from opshell.schema import returns_view
 from opshell.wording import bare_name, short_name
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
@@ -54,7 +55,7 @@ class Subject:
         self.own_keys = {found.key for found in description.registrations if is_own(found.source)}
         self.is_aten = op in engine.catalogue
         self.takes_tensors = any(holds_tensors(argument.type) for argument in self.schema.arguments)
-        self.is_view = any(result.alias_info and not result.is_write for result in self.schema.returns)
+        self.is_view = returns_view(self.schema)
         self.name = bare_name(op)
         self.short_name = short_name(op)
 

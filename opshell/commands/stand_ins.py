@@ -9,6 +9,7 @@ from opshell.engines.protocol import Backend, Kernel
 from opshell.errors import Place
 from opshell.nested import instances_in, map_instances
 from opshell.records import Registration, Source
+from opshell.schema import returns_view
 from opshell.wording import bare_name
 from opshell.workspace import registering
 from opshell.workspace.lookup import is_defined, newest_kernel
@@ -51,8 +52,7 @@ def needs_stand_in(workspace: Workspace, backend: Backend, op: str, *, autograd:
 def _is_basic(workspace: Workspace, op: str) -> bool:
     facts = workspace.catalogue.get(op)
     if facts is None:
-        returns = workspace.engine.schema(op).returns
-        return any(result.alias_info and not result.is_write for result in returns)
+        return returns_view(workspace.engine.schema(op))
     return facts.is_view or bare_name(op) in _ABOUT_MEMORY or "Device? device" in facts.schema_text
 
 

@@ -22,6 +22,7 @@ from opshell.graph.out_kernels import RECIPES, Calls
 from opshell.graph.profile import Profile, Seen
 from opshell.graph.program import Node, Program, Value
 from opshell.graph.trees import leaves, map_leaves
+from opshell.schema import returns_view
 from opshell.tensor.dtypes import dtype_of
 from opshell.tensor.geometry import Shape
 
@@ -183,9 +184,7 @@ class Planner:
 
     def _as_call(self, step: Step, seen: Seen) -> Step:
         node = step.node
-        may_alias = step.runs_users_code or any(
-            returned.alias_info and not returned.is_write for returned in node.schema.returns
-        )
+        may_alias = step.runs_users_code or returns_view(node.schema)
         for value in node.outputs:
             outcome = seen.outcomes.get(value)
             if outcome is not None and outcome.source in node.written and outcome.is_source and not may_alias:

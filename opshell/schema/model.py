@@ -136,6 +136,11 @@ def holds_tensors(type_: Type) -> bool:
     return type_.kind == "Tensor" or any(map(holds_tensors, type_.elements))
 
 
+def returns_view(schema: Schema) -> bool:
+    """Whether a result is an alias that is not just a written argument again."""
+    return any(result.alias_info and not result.is_write for result in schema.returns)
+
+
 def _join_set(names: frozenset[str]) -> str:
     """The wildcard comes last, because PyTorch reads no name after it."""
     return "|".join(sorted(names, key=lambda name: (name == "*", name)))
