@@ -7,6 +7,12 @@ import sys
 from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep  # the standard library's
+
+
+def is_standard(package: str, file: str) -> bool:
+    """Whether code is the standard library's, and not that of a user's file with the same name."""
+    return package in sys.stdlib_module_names and file.startswith(STANDARD_FOLDER)
 
 
 def outside_caller(own_frames: int = 1) -> tuple[str, int] | None:

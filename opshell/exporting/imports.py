@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 from typing import Any
 
-from opshell.frames import PACKAGE_FOLDER
+from opshell.frames import PACKAGE_FOLDER, STANDARD_FOLDER
 
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
 # Where people import these from, rather than where they are defined.
 _PUBLIC_HOMES = ("builtins", "numpy", "numpy.linalg", "numpy.random", "operator", "torch", "torch.nn.functional")
 
@@ -30,7 +28,7 @@ def is_library_code(file: str) -> bool:
     """Whether the file is opshell's, Python's, numpy's or PyTorch's. Their code is imported, or not at all."""
     if "-packages" in file and not file.startswith(PACKAGE_FOLDER):
         return file.rpartition("-packages")[2].split(os.sep)[1] in ("numpy", "torch")
-    return file.startswith((PACKAGE_FOLDER, _STANDARD, "<frozen"))
+    return file.startswith((PACKAGE_FOLDER, STANDARD_FOLDER, "<frozen"))
 
 
 def home_of(value: Any) -> tuple[str, str] | None:

@@ -6,19 +6,17 @@ import builtins
 import linecache
 import os
 import re
-import sys
 import traceback
 from types import FrameType
 
 from opshell.commands.registry import COMMANDS, OWN_LINE
 from opshell.dispatch.kernels import HOP
 from opshell.errors import OpshellError, Place
+from opshell.frames import PACKAGE_FOLDER, is_standard
 from opshell.suggest import did_you_mean, nearest
 from opshell.workspace.output import ErrorReport, Frame
 
 _HIDDEN_PACKAGES = {"opshell", "opshell_plugins", "torch", "numpy", "ml_dtypes", "yaml", "rich"}
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MAX_FRAMES = 20
 _MAX_CAUSES = 3
 
@@ -55,9 +53,7 @@ def _is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     module = str(frame.f_globals.get("__name__", ""))
     package = module.partition(".")[0]
-    if file.startswith(_PACKAGE_FOLDER) or package in _HIDDEN_PACKAGES:
-        return False
-    if package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY):
+    if file.startswith(PACKAGE_FOLDER) or package in _HIDDEN_PACKAGES or is_standard(package, file):
         return False
     # Generated code has a name in angle brackets, as typed code has, but it does not run in the session's namespace.
     return not file.startswith("<") or (module == "__main__" and file in linecache.cache)

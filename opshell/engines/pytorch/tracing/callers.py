@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import sys
 from types import FrameType
 
-from opshell.frames import PACKAGE_FOLDER
+from opshell.frames import PACKAGE_FOLDER, is_standard
 
 # The call was made by one of PyTorch's own modules as it was being imported, as the compiler's are on first use.
 PYTORCH_IMPORT = ("", 0)
 
 _USER, _LIBRARY, _IMPORTER = range(3)
-_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
 _kinds: dict[str, int] = {}
 
 
@@ -41,5 +38,5 @@ def _kind_of(file: str, frame: FrameType) -> int:
         return _IMPORTER
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_generated = file.startswith("<eval_with_key>") or ":codegen(" in file
-    is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY)
-    return _LIBRARY if package == "torch" or is_standard or is_generated or file.startswith(PACKAGE_FOLDER) else _USER
+    is_library = package == "torch" or is_standard(package, file)
+    return _LIBRARY if is_library or is_generated or file.startswith(PACKAGE_FOLDER) else _USER
