@@ -7,7 +7,7 @@ import textwrap
 
 from opshell.dispatch.keys import has_memory
 from opshell.records import Source, TableEntry
-from opshell.wording import short_name
+from opshell.wording import bare_name, short_name
 from opshell.workspace.signatures import parameter_list
 from opshell.workspace.state import Workspace
 
@@ -65,8 +65,8 @@ def _command(workspace: Workspace, op: str, entry: TableEntry) -> str:
 
 def _op_name(workspace: Workspace, op: str) -> str:
     """The short name, unless one of the session's own ops hides it."""
-    name = short_name(op)
-    hidden = any(own != op and own.partition("::")[2] == name for own in workspace.engine.own_ops())
+    name, namesakes = short_name(op), workspace.engine.own_ops_named(bare_name(op))
+    hidden = any(own != op and own.partition("::")[2] == name for own in namesakes)
     return op if hidden else name
 
 

@@ -12,6 +12,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Footer
 
+from opshell.records import Table
 from opshell.render.lines import Line
 from opshell.session import Session
 from opshell.tui.backend import BackendPane
@@ -143,13 +144,13 @@ class Workbench(Screen[None]):
     def select(self, op: str, key: str = "") -> None:
         """Show an op as it is now. Without a key, that of its newest kernel is lit."""
         table = table_of(self.session, op)
-        self.op, self.key = op, key or self._likely_key(op)
+        self.op, self.key = op, key or self._likely_key(op, table)
         if not self.table.is_showing(table, self.key):
             self.table.show(table, self.key)
         self.editor.show(table, self.key)
 
-    def _likely_key(self, op: str) -> str:
-        workspace, table = self.session.workspace, table_of(self.session, op)
+    def _likely_key(self, op: str, table: Table | None) -> str:
+        workspace = self.session.workspace
         usual = [workspace.backend.key, workspace.backend.autograd_key] if workspace.backend else []
         usual += ["CPU", "AutogradCPU"]
         attached = [kernel for kernel in workspace.engine.own_kernels() if kernel.op == op]
