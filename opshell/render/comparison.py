@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from opshell.records import Trace
 from opshell.render import drawing, json_form
-from opshell.render.hops import op_name, origin_cell
+from opshell.render.hops import LEAST_FOR_ORIGIN, WIDEST_NAME, op_name, origin_cell
 from opshell.render.lines import GAP, Line, Span, clip, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
@@ -16,8 +16,6 @@ from opshell.views import TraceComparison
 
 _MARKS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "error"), "changed": ("~", "mark")}
 _DEEPEST = 12
-_WIDEST_NAME = 56
-_LEAST_FOR_ORIGIN = len("built-in")
 _MARGIN = 3 * TIME_WIDTH + 7
 
 
@@ -26,7 +24,7 @@ def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[
     changes = compare(comparison.before, comparison.after)
     short = is_narrow(width)
     key_width = max([len("key"), *(len(change.site.key) for change in changes)])
-    room = _WIDEST_NAME if width is None else width - _MARGIN - key_width - 2 * len(GAP) - _LEAST_FOR_ORIGIN
+    room = WIDEST_NAME if width is None else width - _MARGIN - key_width - 2 * len(GAP) - LEAST_FOR_ORIGIN
     name_width = max(min(max((width_of(_name(change, short)) for change in changes), default=0), room), len("op"))
     times = f"{'before':>{TIME_WIDTH}} {'after':>{TIME_WIDTH}} {'change':>{TIME_WIDTH + 1}}"
     yield clip([(f"{times:{_MARGIN}}{'op':{name_width}}{GAP}{'key':{key_width}}{GAP}kernel", "dim")], width)

@@ -12,6 +12,9 @@ from opshell.render.sources import brief_origin, short_place
 from opshell.render.times import TIME_WIDTH, time_bar, time_cell
 from opshell.tracing.folding import CycleNode, HopNode, LoopNode, Node
 
+WIDEST_NAME = 56
+LEAST_FOR_ORIGIN = len("built-in")
+
 
 class Row(NamedTuple):
     node: Node

@@ -11,6 +11,8 @@ from opshell.errors import Place
 from opshell.records import Hop, Site, Total, Trace
 from opshell.render import EncodedJson, drawing, json_form
 from opshell.render.hops import (
+    LEAST_FOR_ORIGIN,
+    WIDEST_NAME,
     Row,
     arguments_cell,
     caller_cell,
@@ -31,9 +33,7 @@ from opshell.views import TraceView
 
 _LONGEST_LINE = 240  # where there is no terminal to say
 _ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it
-_LEAST_FOR_ORIGIN = len("built-in")
 _ROWS_MEASURED = 500
-_WIDEST_NAME = 56
 
 
 class Layout(NamedTuple):
@@ -73,7 +73,7 @@ def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
     if not layout.arguments_fit and not layout.short:
         layout = _measured(nodes, layout._replace(short=True), marks)
     # A few long names run over their column, so that the others keep their keys and kernels in sight.
-    room = layout.width - layout.margin - layout.key - 2 * len(GAP) - min(layout.origin, _LEAST_FOR_ORIGIN)
+    room = layout.width - layout.margin - layout.key - 2 * len(GAP) - min(layout.origin, LEAST_FOR_ORIGIN)
     return layout._replace(name=max(min(layout.name, room), 0))
 
 
@@ -85,7 +85,7 @@ def _measured(nodes: Sequence[Node], layout: Layout, marks: int) -> Layout:
             key = max(key, len(node.hop.site.key))
             origin = max(origin, width_of(origin_cell(node.hop.site, layout.short)))
             arguments = max(arguments, width_of(arguments_cell(node)))
-    return layout._replace(name=min(name, _WIDEST_NAME), key=key, origin=origin, arguments=arguments)
+    return layout._replace(name=min(name, WIDEST_NAME), key=key, origin=origin, arguments=arguments)
 
 
 def heading(layout: Layout, with_arguments: bool) -> Line:

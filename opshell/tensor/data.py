@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from opshell.dispatch.conversion import NUMBERS
 from opshell.errors import OpRuntimeError, OpValueError
 from opshell.tensor.dtypes import INTEGRAL, Array, DType, NumpyType, dtype_of
 from opshell.tensor.promotion import number_type, promote_types
-
-_NUMBERS = {bool, int, float, complex}
 
 
 def array_from(data: Any, dtype: DType | None) -> Array:
@@ -34,7 +33,7 @@ def array_from(data: Any, dtype: DType | None) -> Array:
 
 def _without_tensors(data: Any, found: set[NumpyType]) -> Any:
     """The data with arrays for its tensors. Notes the dtype of every element."""
-    if type(data) in _NUMBERS:
+    if type(data) in NUMBERS:
         found.add(number_type(data))
         return data
     if not isinstance(data, list | tuple):
@@ -42,7 +41,7 @@ def _without_tensors(data: Any, found: set[NumpyType]) -> Any:
         found.add(array.dtype)
         return array
     kinds = set(map(type, data))
-    if kinds <= _NUMBERS:
+    if kinds <= NUMBERS:
         found.update(number_type(kind()) for kind in kinds)
         return data
     return [_without_tensors(item, found) for item in data]

@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from support.listening import Listener
 from support.twinned import assert_same_as_torch, embedded_names
 
 
@@ -63,17 +64,6 @@ def test_a_handle_to_a_removed_op_raises_even_when_the_name_is_reused():
         handle(names["ones"](1))
 
 
-class Log:
-    def __init__(self):
-        self.events = []
-
-    def on_registered(self, op):
-        self.events.append(("+", op.name()))
-
-    def on_deregistered(self, op):
-        self.events.append(("-", op.name()))
-
-
 class Faulty:
     def on_registered(self, op):
         if op.namespace != "aten":
@@ -83,11 +73,11 @@ class Faulty:
 
 
 def test_a_listener_hears_of_every_op_despite_a_faulty_one():
-    names, log = embedded_names(), Log()
+    names, log = embedded_names(), Listener()
     names["add_listener"](Faulty())
     handle = names["add_listener"](log)
-    assert ("+", "aten::add.Tensor") in log.events
-    log.events.clear()
+    assert ("+", "aten::add.Tensor") in log.heard
+    log.heard.clear()
     library = names["Library"]("t", "DEF")
     with pytest.warns(RuntimeWarning, match="boom"):
         library.define("f() -> ()")
@@ -98,4 +88,4 @@ def test_a_listener_hears_of_every_op_despite_a_faulty_one():
     handle.remove()
     with pytest.warns(RuntimeWarning, match="boom"):
         names["Library"]("t", "DEF").define("g() -> ()")
-    assert log.events == [("+", "t::f"), ("-", "t::f")]
+    assert log.heard == [("+", "t::f"), ("-", "t::f")]

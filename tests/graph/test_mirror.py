@@ -1,21 +1,11 @@
 import pytest
 from support.graphs import Shell
+from support.listening import Listener
 from support.shell import opshell
 
 from opshell import OpshellError
 from opshell.graph.mirror import NEEDS_HAND_WRITTEN_ENTRY
 from opshell.graph.state import graphs_of
-
-
-class Listener:
-    def __init__(self):
-        self.heard = []
-
-    def on_registered(self, op):
-        self.heard.append(("+", op.name()))
-
-    def on_deregistered(self, op):
-        self.heard.append(("-", op.name()))
 
 
 def test_a_listener_hears_of_every_op_and_then_of_each_change():
