@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from benchmarks.timing import Ratio, best_times
 from opshell import Session
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 TRACED_CALLS = 2000
 

@@ -25,7 +25,7 @@ def measure() -> list[Ratio]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from opshell.engines.pytorch.tracing import tracing
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
 
     model = AutoModelForCausalLM.from_pretrained(MODEL).train()
     tokens = AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt").input_ids

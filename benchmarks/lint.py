@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import Ratio, best_process_times, best_times
-from opshell.backends import torchgen_rules as rules
-from opshell.backends.lint import lint_text
-from opshell.catalogue import bundled
-from opshell.files import TextFile
+from opshell.core.catalogue import bundled
+from opshell.core.files import TextFile
+from opshell.tools.backend_yaml import torchgen_rules as rules
+from opshell.tools.backend_yaml.lint import lint_text
 
 OPS = 420  # as many as PyTorch/XLA lists
 LARGEST_REAL_ENTRIES = 1_250  # torch_musa's, each with a few options

@@ -10,8 +10,8 @@ from pathlib import Path
 import yaml
 
 from benchmarks.timing import Ratio, best_process_times
-from opshell.backends.torchgen_rules import unwrappable
-from opshell.catalogue import bundled
+from opshell.core.catalogue import bundled
+from opshell.tools.backend_yaml.torchgen_rules import unwrappable
 
 OP_COUNT = 390
 

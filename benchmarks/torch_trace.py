@@ -16,7 +16,7 @@ def measure() -> list[Ratio]:
     from torch.utils._debug_mode import DebugMode
 
     from opshell.engines.pytorch.tracing import tracing
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
 
     x = torch.ones(8)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from opshell.errors import OpshellError
+from opshell.core.errors import OpshellError
 
 if TYPE_CHECKING:
-    from opshell.session import Session
+    from opshell.shell.session import Session
 
 __all__ = ["OpshellError", "Session"]
 __version__ = "0.1.0"
@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> object:
     # `opshell lint` imports this package too, and must not pay for numpy.
     if name == "Session":
-        from opshell.session import Session
+        from opshell.shell.session import Session
 
         return Session
     raise AttributeError(f"module 'opshell' has no attribute {name!r}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from textual.pilot import Pilot
 
 from opshell import Session
-from opshell.files import write_atomically
+from opshell.core.files import write_atomically
 from opshell.tui.app import WorkbenchApp
 from opshell.tui.output import Mailbox
 from opshell.tui.runner import Runner

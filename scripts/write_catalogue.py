@@ -16,10 +16,10 @@ import torchgen
 from torchgen import gen, model
 from torchgen.native_function_generation import pre_group_native_functions
 
-from opshell.catalogue import Catalogue, Group, OpFacts
-from opshell.catalogue.table import BUNDLED_PATH
-from opshell.files import write_atomically
-from opshell.schema import parse_schema
+from opshell.core.catalogue import Catalogue, Group, OpFacts
+from opshell.core.catalogue.table import BUNDLED_PATH
+from opshell.core.files import write_atomically
+from opshell.core.schema import parse_schema
 
 CREDIT = "Facts about PyTorch's operators, written by scripts/write_catalogue.py. See PYTORCH_LICENSE beside this file."
 NATIVE_FOLDER = Path(torchgen.__file__).parent / "packaged" / "ATen" / "native"

@@ -53,7 +53,7 @@ def _run(argv: list[str]) -> int:
         if isinstance(error, OSError) and error.errno in _OUTPUT_FAULTS and error.filename is None:
             raise
         from opshell.render.streams import Streams
-        from opshell.session.reports import report
+        from opshell.shell.session.reports import report
 
         described = report(error)
         Streams().error(described)

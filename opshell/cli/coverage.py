@@ -6,20 +6,20 @@ import argparse
 from functools import cache
 from typing import TYPE_CHECKING
 
-from opshell.backends.coverage import BackendOps, CoverageReport, Tally, against_aten
-from opshell.backends.listing import claims_in
-from opshell.backends.reader import read_backend_yaml
-from opshell.backends.wording import op_list
 from opshell.cli import INTERRUPTED
 from opshell.cli.parser import Parser
 from opshell.cli.program import Program
 from opshell.cli.torch_import import once_torch_is_imported
-from opshell.errors import OpshellError
+from opshell.core.errors import OpshellError
 from opshell.render.streams import Streams
+from opshell.tools.backend_yaml.listing import claims_in
+from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.backend_yaml.wording import op_list
+from opshell.tools.coverage.report import BackendOps, CoverageReport, Tally, against_aten
 
 if TYPE_CHECKING:
-    from opshell.catalogue import Catalogue
     from opshell.cli.options import Options
+    from opshell.core.catalogue import Catalogue
     from opshell.engines.pytorch.engine import PyTorchEngine
     from opshell.engines.pytorch.replay import CallLog
 
@@ -64,8 +64,8 @@ def _read_ops(path: str, catalogue: Catalogue) -> tuple[BackendOps, list[str]]:
 
 
 def _against_program(ops: BackendOps, program: Program, out: Streams) -> tuple[CoverageReport, int]:
-    from opshell.commands.coverage import serving_missing_ops
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
+    from opshell.shell.commands.coverage import serving_missing_ops
 
     @cache
     def engine_and_log() -> tuple[PyTorchEngine, CallLog]:

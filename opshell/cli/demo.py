@@ -8,9 +8,9 @@ from pathlib import Path
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
-from opshell.commands.results import Help, HelpSection
-from opshell.session import Session
-from opshell.session.splitter import split
+from opshell.shell.session import Session
+from opshell.shell.session.splitter import split
+from opshell.tools.results import Help, HelpSection
 
 _TOUR = (
     (

@@ -5,23 +5,23 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from opshell.backends.lint import as_problem, lint
-from opshell.backends.reader import read_backend_yaml
-from opshell.backends.tree import YamlError
 from opshell.cli.parser import Parser
-from opshell.errors import OpshellError, Place
-from opshell.files import TextFile, write_atomically
-from opshell.records import Problem
+from opshell.core.errors import OpshellError, Place
+from opshell.core.files import TextFile, write_atomically
+from opshell.core.garbage import making_lasting_objects
+from opshell.core.records import Problem
+from opshell.core.views import Problems
+from opshell.core.wording import count
 from opshell.render.streams import Streams
-from opshell.tracing.garbage import making_lasting_objects
-from opshell.views import Problems
-from opshell.wording import count
+from opshell.tools.backend_yaml.lint import as_problem, lint
+from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.backend_yaml.tree import YamlError
 
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from opshell.catalogue import Catalogue
     from opshell.cli.options import Options
+    from opshell.core.catalogue import Catalogue
 
 
 def _parser() -> Parser:
@@ -75,7 +75,7 @@ def _summary(path: str, problems: list[Problem]) -> str:
 def _lint_file(path: str, arguments: Namespace, catalogue: Catalogue, out: Streams) -> list[Problem]:
     doc = read_backend_yaml(path)
     if arguments.diff or arguments.fix:
-        from opshell.backends.fix import fixed
+        from opshell.tools.backend_yaml.fix import fixed
 
         changed = fixed(doc, catalogue)
         if arguments.diff:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from opshell.errors import OpshellError, UsageError
-from opshell.suggest import did_you_mean, nearest
-from opshell.tracing.garbage import making_lasting_objects
+from opshell.core.errors import OpshellError, UsageError
+from opshell.core.garbage import making_lasting_objects
+from opshell.core.suggest import did_you_mean, nearest
 
 if TYPE_CHECKING:
-    from opshell.catalogue import Catalogue
-    from opshell.session import Session
+    from opshell.core.catalogue import Catalogue
+    from opshell.shell.session import Session
 
 SUBCOMMANDS = {
     "demo": ("", "a short tour: define, impl, trace, export"),
@@ -39,14 +39,14 @@ class Options(NamedTuple):
     native_functions: str | None = None
 
     def catalogue(self) -> Catalogue:
-        from opshell.catalogue import load_catalogue
+        from opshell.core.catalogue import load_catalogue
 
         return load_catalogue(self.native_functions)
 
     def session(self) -> Session:
         # Imports make much that lives for ever, and looking for garbage in it is a good part of the start-up time.
         with making_lasting_objects():
-            from opshell.session import Session
+            from opshell.shell.session import Session
 
             session = Session(torch=self.torch, native_functions=self.native_functions)
         for what in self.load:

@@ -6,7 +6,7 @@ import argparse
 from typing import Any, NoReturn
 
 from opshell.cli.options import OPTIONS
-from opshell.errors import UsageError
+from opshell.core.errors import UsageError
 
 _LEADING_OPTIONS = ("--torch", "--load", "--native-functions")
 

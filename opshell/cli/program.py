@@ -12,8 +12,8 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from opshell.cli import INTERRUPTED, exit_code_of
-from opshell.errors import UsageError
-from opshell.frames import PACKAGE_FOLDER
+from opshell.core.errors import UsageError
+from opshell.core.frames import PACKAGE_FOLDER
 from opshell.render.line_ends import finish_line, watching_line_ends
 
 

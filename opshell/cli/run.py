@@ -8,8 +8,8 @@ import os
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
 from opshell.cli.shell import read_input
-from opshell.errors import UsageError
-from opshell.files import read_text
+from opshell.core.errors import UsageError
+from opshell.core.files import read_text
 
 
 def main(argv: list[str], options: Options) -> int:
@@ -32,7 +32,7 @@ def main(argv: list[str], options: Options) -> int:
         session.run_file(file, file_arguments)
         return 0
 
-    from opshell.session.reports import report
+    from opshell.shell.session.reports import report
 
     try:
         session.run_file(file, file_arguments)

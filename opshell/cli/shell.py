@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from opshell.files import MAX_FILE_BYTES, decode
+from opshell.core.files import MAX_FILE_BYTES, decode
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
-    from opshell.session import Session
+    from opshell.shell.session import Session
 
 
 def main(argv: list[str], options: Options) -> int:

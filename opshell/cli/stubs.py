@@ -8,15 +8,15 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opshell.backends.lint import refusals
-from opshell.backends.reader import read_backend_yaml
-from opshell.backends.stubs import output
-from opshell.backends.stubs.plan import Plan, make_plan
 from opshell.cli.parser import Parser
-from opshell.errors import OpshellError, Place, UsageError
-from opshell.files import read_text
-from opshell.records import Problem
-from opshell.tracing.garbage import making_lasting_objects
+from opshell.core.errors import OpshellError, Place, UsageError
+from opshell.core.files import read_text
+from opshell.core.garbage import making_lasting_objects
+from opshell.core.records import Problem
+from opshell.tools.backend_yaml.lint import refusals
+from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.stubs import output
+from opshell.tools.stubs.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
@@ -85,7 +85,7 @@ def _refuse(problems: Sequence[Problem]) -> int:
 
 
 def _require_device(plan: Plan, place: Place) -> None:
-    from opshell.backends.stubs.project import OUT_OF_TREE_KEYS
+    from opshell.tools.stubs.project import OUT_OF_TREE_KEYS
 
     if plan.backend.key not in OUT_OF_TREE_KEYS:
         message = f"--project makes a device, and {plan.backend.key} is not the key of one"
@@ -93,7 +93,7 @@ def _require_device(plan: Plan, place: Place) -> None:
 
 
 def _definition_problems(plan: Plan, path: str) -> list[Problem]:
-    from opshell.backends.stubs.definitions import definition_problems
+    from opshell.tools.stubs.definitions import definition_problems
 
     return list(definition_problems(plan, read_text(path).text, path))
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from opshell.cli import INTERRUPTED
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
-from opshell.errors import UsageError
-from opshell.files import read_text, write_atomically
-from opshell.frames import PACKAGE_FOLDER
+from opshell.core.errors import UsageError
+from opshell.core.files import read_text, write_atomically
+from opshell.core.frames import PACKAGE_FOLDER
 from opshell.render.times import mask_times
 
 _LAST_LINES = 40

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from opshell.errors import OpshellError
+from opshell.core.errors import OpshellError
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from opshell.cli.parser import Parser
 from opshell.cli.program import Program
 from opshell.cli.torch_import import once_torch_is_imported
-from opshell.commands.registry import COMMANDS
-from opshell.commands.trace import hop_limit, write_chrome
-from opshell.errors import OpshellError, UsageError
+from opshell.core.errors import OpshellError, UsageError
+from opshell.core.views import TraceView
+from opshell.engines.recorder import MAX_HOPS, Recorder
 from opshell.render.streams import Streams
-from opshell.tracing.recorder import MAX_HOPS, Recorder
-from opshell.views import TraceView
+from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.commands.trace import hop_limit, write_chrome
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options

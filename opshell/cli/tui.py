@@ -6,8 +6,8 @@ import sys
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
-from opshell.errors import UsageError
-from opshell.files import read_text
+from opshell.core.errors import UsageError
+from opshell.core.files import read_text
 from opshell.render.streams import Streams
 
 

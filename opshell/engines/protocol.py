@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from opshell.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.records import Call, OpDescription, Registration, Source, Table
 
 if TYPE_CHECKING:
-    from opshell.catalogue import Catalogue
+    from opshell.core.catalogue import Catalogue
+    from opshell.core.schema import Schema
     from opshell.engines.lab import Lab
-    from opshell.schema import Schema
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
 
 # Takes one change back. Undos are called newest first, and must still work after a later removal of the same thing
 # was itself undone. One whose registration is already gone does nothing.

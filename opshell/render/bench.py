@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.commands.results import Bench, Timing
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, count
 from opshell.render.times import BAR_CELLS, duration, time_bar, time_cell
+from opshell.tools.results import Bench, Timing
 
 
 @drawing(Bench)

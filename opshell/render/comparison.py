@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from opshell.records import Trace
+from opshell.core.records import Trace
+from opshell.core.views import TraceComparison
 from opshell.render import drawing, json_form
 from opshell.render.hops import LEAST_FOR_ORIGIN, WIDEST_NAME, op_name, origin_cell
 from opshell.render.lines import GAP, Line, Span, clip, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
-from opshell.tracing.comparison import Change, Route, compare
-from opshell.views import TraceComparison
+from opshell.tools.trace.comparison import Change, Route, compare
 
 _MARKS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "error"), "changed": ("~", "mark")}
 _DEEPEST = 12

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from opshell.backends.coverage import CoverageReport, Usage
-from opshell.backends.stubs.project import RUNTIME_OPS
-from opshell.backends.torchgen_rules import short
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, columns, count, meter, wrap
 from opshell.render.times import time_cell
+from opshell.tools.backend_yaml.torchgen_rules import short
+from opshell.tools.coverage.report import CoverageReport, Usage
+from opshell.tools.stubs.project import RUNTIME_OPS
 
 _METER_CELLS = 20
 _PLAIN_WIDTH = 100  # lists of names are broken off a terminal too

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.commands.results import Help, HelpSection
 from opshell.render import drawing
 from opshell.render.lines import Line, columns, wrap
+from opshell.tools.results import Help, HelpSection
 
 _WIDEST_PROSE = 100
 _WIDEST_TERM = 28

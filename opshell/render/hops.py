@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from opshell.errors import Place
-from opshell.records import Site
+from opshell.core.errors import Place
+from opshell.core.records import Site
 from opshell.render.lines import Line, count
 from opshell.render.sources import brief_origin, short_place
 from opshell.render.times import TIME_WIDTH, time_bar, time_cell
-from opshell.tracing.folding import CycleNode, HopNode, LoopNode, Node
+from opshell.tools.trace.folding import CycleNode, HopNode, LoopNode, Node
 
 WIDEST_NAME = 56
 LEAST_FOR_ORIGIN = len("built-in")

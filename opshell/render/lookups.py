@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.commands.results import Found, KeyList, OpSheet, PluginList, Shown
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
 from opshell.render.op import description_rows, schema_line
 from opshell.render.sources import registration_json, source_json
 from opshell.render.why import key_list
+from opshell.tools.results import Found, KeyList, OpSheet, PluginList, Shown
 
 _MOST_ON_A_TERMINAL = 200
 

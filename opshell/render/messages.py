@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opshell.core.output import ErrorReport, Frame
 from opshell.render import drawing
 from opshell.render.lines import Line, clip, wrap
 from opshell.render.problems import diagnostic, place_lines
-from opshell.workspace.output import ErrorReport, Frame
 
 _LONGEST_SOURCE_LINE = 160
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.records import OpDescription
+from opshell.core.records import OpDescription
 from opshell.render import drawing
 from opshell.render.lines import Line, columns, is_narrow, wrap
 from opshell.render.sources import alias_name, source_line

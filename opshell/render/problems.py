@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.errors import OpshellError, Place
-from opshell.records import Problem
+from opshell.core.errors import OpshellError, Place
+from opshell.core.records import Problem
+from opshell.core.views import Problems
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, count, text_width, wrap
-from opshell.views import Problems
 
 _LONGEST_EXCERPT = 160
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from opshell.records import Registration, Source, TableEntry
+from opshell.core.records import Registration, Source, TableEntry
 from opshell.render.lines import Line, joined, text_of
 
 _ORIGINS = {"builtin": "built-in", "pytorch": "PyTorch", "extension": "extension"}

@@ -13,8 +13,8 @@ from opshell.render import draw, json_text
 from opshell.render.lines import Line, text_of
 
 if TYPE_CHECKING:
-    from opshell.errors import OpshellError
-    from opshell.workspace.output import ErrorReport
+    from opshell.core.errors import OpshellError
+    from opshell.core.output import ErrorReport
 
 _LINES_A_WRITE = 500
 _ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*Xv@>########.")

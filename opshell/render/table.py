@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opshell.records import Table, TableEntry
+from opshell.core.records import Table, TableEntry
+from opshell.core.views import TableView
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, is_own, registration_json, shadow_line, source_json, source_line
-from opshell.views import TableView
 
 # An ordinary call passes these, so they are shown even when nothing serves them.
 _ALWAYS_SHOWN = ("AutogradCPU", "CPU")

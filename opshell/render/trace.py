@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from opshell.errors import Place
-from opshell.records import Hop, Site, Total, Trace
+from opshell.core.errors import Place
+from opshell.core.records import Hop, Site, Total, Trace
+from opshell.core.views import TraceView
 from opshell.render import EncodedJson, drawing, json_form
 from opshell.render.hops import (
     LEAST_FOR_ORIGIN,
@@ -27,9 +28,8 @@ from opshell.render.hops import (
 from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import alias_name, source_json
 from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
-from opshell.tracing.filters import select
-from opshell.tracing.folding import HopNode, Node, fold
-from opshell.views import TraceView
+from opshell.tools.trace.filters import select
+from opshell.tools.trace.folding import HopNode, Node, fold
 
 _LONGEST_LINE = 240  # where there is no terminal to say
 _ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it

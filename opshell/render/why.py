@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opshell.records import Call, Explanation, Step
+from opshell.core.records import Call, Explanation, Step
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, columns, count, is_narrow, joined, wrap
 from opshell.render.sources import alias_name, is_own, registration_json, shadow_line, source_json, source_line

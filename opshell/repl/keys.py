@@ -10,7 +10,7 @@ from prompt_toolkit.filters import Condition, has_completions, has_focus, has_se
 from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyBindingsBase, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from opshell.session.unfinished import INDENT, Indenter, enter_runs, excess_indent, pasted
+from opshell.shell.session.unfinished import INDENT, Indenter, enter_runs, excess_indent, pasted
 
 
 @Condition

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from opshell.repl.prompt import Prompt
-from opshell.session import Session
-from opshell.session.recovery import Journal
-from opshell.session.restoring import recoverable, restore
-from opshell.session.unfinished import asks_to_leave
+from opshell.shell.session import Session
+from opshell.shell.session.recovery import Journal
+from opshell.shell.session.restoring import recoverable, restore
+from opshell.shell.session.unfinished import asks_to_leave
 
 
 def run_repl(session: Session) -> None:

@@ -25,13 +25,13 @@ from prompt_toolkit.utils import is_dumb_terminal
 from opshell.render.lines import Line, clip, text_of, wrap
 from opshell.render.theme import TERMINAL
 from opshell.repl.keys import key_bindings
-from opshell.session import Session
-from opshell.session.completion import Completion as Choice
-from opshell.session.completion import complete, describe
-from opshell.session.highlighting import highlight
-from opshell.session.hints import hint
-from opshell.session.input_history import load_inputs, store_input
-from opshell.session.unfinished import enter_runs
+from opshell.shell.session import Session
+from opshell.shell.session.completion import Completion as Choice
+from opshell.shell.session.completion import complete, describe
+from opshell.shell.session.highlighting import highlight
+from opshell.shell.session.hints import hint
+from opshell.shell.session.input_history import load_inputs, store_input
+from opshell.shell.session.unfinished import enter_runs
 
 _MOST_HINT_LINES = 3
 _MOST_DESCRIBED = 200  # the menu measures every description, and an op's costs a parse of its schema

@@ -16,14 +16,14 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import TextArea
 
-from opshell.commands.registry import COMMANDS, GROUPS
+from opshell.core.garbage import rare_full_collections
 from opshell.render.lines import Line, count
-from opshell.session import Session
-from opshell.session.recovery import Abandoned, Journal
-from opshell.session.reports import report
-from opshell.session.restoring import recoverable, restore
-from opshell.session.splitter import command_name
-from opshell.tracing.garbage import rare_full_collections
+from opshell.shell.commands.registry import COMMANDS, GROUPS
+from opshell.shell.session import Session
+from opshell.shell.session.recovery import Abandoned, Journal
+from opshell.shell.session.reports import report
+from opshell.shell.session.restoring import recoverable, restore
+from opshell.shell.session.splitter import command_name
 from opshell.tui.help import HelpScreen
 from opshell.tui.keyboard import Keyboard
 from opshell.tui.output import Mailbox

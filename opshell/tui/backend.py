@@ -10,19 +10,19 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from opshell.backends.coverage import BackendOps, CoverageReport
-from opshell.commands.registry import COMMANDS, GROUPS
-from opshell.records import Problem
+from opshell.core.records import Problem
+from opshell.core.views import Problems, TraceView
 from opshell.render import draw
 from opshell.render.lines import Line, columns, count, meter, wrap
-from opshell.session import Session
-from opshell.session.splitter import split
+from opshell.shell.commands.registry import COMMANDS, GROUPS
+from opshell.shell.session import Session
+from opshell.shell.session.splitter import split
+from opshell.tools.coverage.report import BackendOps, CoverageReport
 from opshell.tui.ops import MARKS
 from opshell.tui.pane import Pane, Run, Select
 from opshell.tui.survey import Survey
 from opshell.tui.transcript import Typed
 from opshell.tui.widgets import Chips, Page, Picker
-from opshell.views import Problems, TraceView
 
 _PAGES = ("next", "findings", "yaml")
 _NO_BACKEND = "There is no current backend. In the console, try: backend toy"

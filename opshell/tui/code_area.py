@@ -9,8 +9,8 @@ from textual import events
 from textual.widgets import TextArea
 
 from opshell.render.lines import harmless
-from opshell.session.highlighting import highlight
-from opshell.session.unfinished import INDENT, Indenter, excess_indent, pasted
+from opshell.shell.session.highlighting import highlight
+from opshell.shell.session.unfinished import INDENT, Indenter, excess_indent, pasted
 from opshell.tui.themes import styled
 from opshell.tui.widgets import FollowingWidth
 

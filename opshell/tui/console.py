@@ -12,12 +12,12 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from opshell.render.lines import Line, wrap
-from opshell.session import Session
-from opshell.session.completion import Completion, complete, describe
-from opshell.session.highlighting import highlight
-from opshell.session.hints import hint
-from opshell.session.input_history import load_inputs, store_input
-from opshell.session.unfinished import asks_to_leave, enter_runs
+from opshell.shell.session import Session
+from opshell.shell.session.completion import Completion, complete, describe
+from opshell.shell.session.highlighting import highlight
+from opshell.shell.session.hints import hint
+from opshell.shell.session.input_history import load_inputs, store_input
+from opshell.shell.session.unfinished import asks_to_leave, enter_runs
 from opshell.tui.code_area import CodeArea
 from opshell.tui.pane import Pane, Run
 from opshell.tui.transcript import Transcript

@@ -7,13 +7,13 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from opshell.records import Table
-from opshell.session import Session
+from opshell.core.records import Table
+from opshell.core.views import TraceView
+from opshell.shell.session import Session
+from opshell.shell.workspace.history import quoted
 from opshell.tui.code_area import CodeArea
 from opshell.tui.kernel_text import kernel_script
 from opshell.tui.pane import Pane, Run
-from opshell.views import TraceView
-from opshell.workspace.history import quoted
 
 
 class EditorPane(Pane):

@@ -10,11 +10,11 @@ from textual import events
 from textual.geometry import Region
 from textual.message import Message
 
-from opshell.dispatch.keys import BACKENDS
+from opshell.core.keys import BACKENDS
 from opshell.render.hops import failure, name_cell
 from opshell.render.lines import Line, clip, pad, text_of
 from opshell.render.sources import is_own
-from opshell.tracing.folding import HopNode, Node
+from opshell.tools.trace.folding import HopNode, Node
 from opshell.tui.widgets import Lines
 
 _NARROWEST = 2  # one cell, and one for the gap

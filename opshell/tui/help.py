@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
-from opshell.commands.results import Help, HelpSection
 from opshell.render import draw
+from opshell.tools.results import Help, HelpSection
 from opshell.tui.widgets import Page
 
 KEYS = {

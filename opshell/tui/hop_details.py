@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.engines.explain import explain
-from opshell.records import Call, Site, Step, Table, TableEntry
+from opshell.core.records import Call, Site, Step, Table, TableEntry
 from opshell.render.hops import caller_cell, failure, name_cell
 from opshell.render.lines import Line, columns, count, wrap
 from opshell.render.sources import shadow_line, source_line
 from opshell.render.times import duration
 from opshell.render.why import key_list
-from opshell.tracing.folding import HopNode, Node
+from opshell.tools.trace.folding import HopNode, Node
+from opshell.tools.why import explain
 
 
 def hop_details(node: Node, table: Table | None, width: int) -> Iterator[Line]:

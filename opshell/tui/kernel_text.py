@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import textwrap
 
-from opshell.dispatch.keys import has_memory
-from opshell.records import Source, TableEntry
-from opshell.wording import bare_name, short_name
-from opshell.workspace.signatures import parameter_list
-from opshell.workspace.state import Workspace
+from opshell.core.keys import has_memory
+from opshell.core.records import Source, TableEntry
+from opshell.core.wording import bare_name, short_name
+from opshell.shell.workspace.signatures import parameter_list
+from opshell.shell.workspace.state import Workspace
 
 
 def kernel_source(workspace: Workspace, source: Source) -> str:

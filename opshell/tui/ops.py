@@ -11,9 +11,9 @@ from textual.binding import Binding, BindingType
 from textual.timer import Timer
 from textual.widgets import Input
 
-from opshell.errors import OpshellError
+from opshell.core.errors import OpshellError
 from opshell.render.lines import Line
-from opshell.session import Session
+from opshell.shell.session import Session
 from opshell.tui.pane import Pane, Select
 from opshell.tui.survey import Survey
 from opshell.tui.widgets import Chips, Picker

@@ -12,11 +12,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from opshell.core.output import Advance, ErrorReport
 from opshell.render import json_text
 from opshell.render.lines import Line
 from opshell.render.messages import Caution, Notice
 from opshell.render.progress import progress_line
-from opshell.workspace.output import Advance, ErrorReport
 
 _MOST_WAITING = 2_000
 _LONGEST_WAIT_SECONDS = 1.0

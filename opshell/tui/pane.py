@@ -10,10 +10,10 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
 
-from opshell.errors import OpshellError
-from opshell.records import Table
+from opshell.core.errors import OpshellError
+from opshell.core.records import Table
 from opshell.render.lines import harmless, text_of
-from opshell.session import Session
+from opshell.shell.session import Session
 
 
 @dataclass

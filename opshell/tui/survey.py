@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from opshell.backends.coverage import CoverageReport
-from opshell.backends.lint import lint
-from opshell.backends.reader import parse_backend_yaml
-from opshell.checks.subject import CPU
-from opshell.commands.coverage import of_aten
-from opshell.commands.export_yaml import yaml_text
+from opshell.core.errors import OpshellError
+from opshell.core.files import TextFile
+from opshell.core.records import Problem
 from opshell.engines.protocol import Backend
-from opshell.errors import OpshellError
-from opshell.files import TextFile
-from opshell.records import Problem
-from opshell.workspace.state import Workspace
+from opshell.shell.commands.coverage import of_aten
+from opshell.shell.commands.export_yaml import yaml_text
+from opshell.shell.workspace.state import Workspace
+from opshell.tools.backend_yaml.lint import lint
+from opshell.tools.backend_yaml.reader import parse_backend_yaml
+from opshell.tools.check.subject import CPU
+from opshell.tools.coverage.report import CoverageReport
 
 
 class Survey(NamedTuple):

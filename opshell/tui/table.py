@@ -8,18 +8,18 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from opshell.records import Table, TableEntry
+from opshell.core.records import Table, TableEntry
+from opshell.core.views import TableView
 from opshell.render.lines import Line, columns, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, shadow_line, source_line
 from opshell.render.table import HEADING, group_rows, key_groups
-from opshell.session import Session
-from opshell.session.highlighting import highlight
+from opshell.shell.session import Session
+from opshell.shell.session.highlighting import highlight
+from opshell.shell.workspace.state import Workspace
 from opshell.tui.kernel_text import kernel_source
 from opshell.tui.pane import Pane, Select
 from opshell.tui.widgets import Page, Picker
-from opshell.views import TableView
-from opshell.workspace.state import Workspace
 
 _MOST_SCHEMA_LINES = 3
 

@@ -11,20 +11,20 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from opshell.records import Site
+from opshell.core.garbage import no_collections
+from opshell.core.records import Site
+from opshell.core.views import TraceComparison, TraceView
 from opshell.render import draw
 from opshell.render.hops import Row, arguments_cell, failure, walk
 from opshell.render.lines import Line, count, wrap
 from opshell.render.trace import heading, lay_out, node_line
-from opshell.session import Session
-from opshell.tracing.filters import select
-from opshell.tracing.folding import HopNode, Node, fold
-from opshell.tracing.garbage import no_collections
+from opshell.shell.session import Session
+from opshell.tools.trace.filters import select
+from opshell.tools.trace.folding import HopNode, Node, fold
 from opshell.tui.flame import Flame
 from opshell.tui.hop_details import hop_details
 from opshell.tui.pane import Pane, Select, table_of
 from opshell.tui.widgets import Page, Picker
-from opshell.views import TraceComparison, TraceView
 
 _MOST_ROWS_OPENED = 2_000  # a longer tree starts closed
 _MOST_LINES_COMPARED = 5_000

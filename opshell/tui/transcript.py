@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
+from opshell.core.views import TraceView
 from opshell.render import draw
 from opshell.render.lines import Line, wrap
-from opshell.session.highlighting import highlight
+from opshell.shell.session.highlighting import highlight
 from opshell.tui.widgets import Lines
-from opshell.views import TraceView
 
 _MOST_ENTRIES = 5_000
 _MOST_LINES_AN_ENTRY = 2_000

@@ -12,9 +12,9 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Footer
 
-from opshell.records import Table
+from opshell.core.records import Table
 from opshell.render.lines import Line
-from opshell.session import Session
+from opshell.shell.session import Session
 from opshell.tui.backend import BackendPane
 from opshell.tui.console import ConsolePane
 from opshell.tui.editor import EditorPane

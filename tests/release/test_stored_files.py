@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support.shell import as_json, opshell, start
 
-from opshell.session.input_history import load_inputs
-from opshell.session.recovery import abandoned
+from opshell.shell.session.input_history import load_inputs
+from opshell.shell.session.recovery import abandoned
 
 STORED = Path(__file__).with_name("stored")
 CALL = "ops.user.axpy(ones(2, device='toy'), ones(2, device='toy'), alpha=2.0).relu().tolist()"

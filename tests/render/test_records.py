@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from opshell import Session
-from opshell.errors import CommandError, Place
-from opshell.records import Problem
+from opshell.core.errors import CommandError, Place
+from opshell.core.records import Problem
+from opshell.core.views import Problems
 from opshell.render import json_text, plain, progress
 from opshell.render.lines import text_of, text_width, wrap
 from opshell.render.streams import Streams
 from opshell.render.times import mask_times
-from opshell.views import Problems
 
 
 @pytest.fixture(scope="module")

@@ -5,14 +5,14 @@ import sys
 import pytest
 from support.traces import hop, trace_of
 
-from opshell.errors import Place
-from opshell.records import Source
+from opshell.core.errors import Place
+from opshell.core.records import Source
+from opshell.core.views import TraceComparison, TraceView
 from opshell.render import json_text, plain
 from opshell.render.lines import text_width
 from opshell.render.times import duration, mask_times
-from opshell.tracing.chrome import chrome_trace
-from opshell.tracing.folding import LoopNode, fold
-from opshell.views import TraceComparison, TraceView
+from opshell.tools.trace.chrome import chrome_trace
+from opshell.tools.trace.folding import LoopNode, fold
 
 MINE = Source("user", "/somewhere/work.ops", 3, "lambda")
 

@@ -6,12 +6,12 @@ import pytest
 
 from opshell import Session
 from opshell.render.lines import text_of
-from opshell.session.completion import complete, describe
-from opshell.session.highlighting import highlight
-from opshell.session.hints import hint
-from opshell.session.input_history import load_inputs, store_input
-from opshell.session.recovery import state_folder
-from opshell.session.unfinished import excess_indent, next_indent
+from opshell.shell.session.completion import complete, describe
+from opshell.shell.session.highlighting import highlight
+from opshell.shell.session.hints import hint
+from opshell.shell.session.input_history import load_inputs, store_input
+from opshell.shell.session.recovery import state_folder
+from opshell.shell.session.unfinished import excess_indent, next_indent
 
 
 @pytest.fixture(scope="module")

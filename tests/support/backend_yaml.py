@@ -9,10 +9,10 @@ from unittest import mock
 
 import yaml
 
-from opshell.backends.lint import lint_text
-from opshell.backends.reader import parse_backend_yaml
-from opshell.catalogue import bundled
-from opshell.files import TextFile
+from opshell.core.catalogue import bundled
+from opshell.core.files import TextFile
+from opshell.tools.backend_yaml.lint import lint_text
+from opshell.tools.backend_yaml.reader import parse_backend_yaml
 
 SAMPLES = Path(__file__).parents[2] / "sample_yaml"
 HEAD = "backend: XLA\ncpp_namespace: toy\n"

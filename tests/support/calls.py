@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
-from opshell.catalogue import bundled
-from opshell.engines.embedded import EmbeddedEngine
+from opshell.core.catalogue import bundled
+from opshell.core.records import Source
+from opshell.engines.embedded.engine import EmbeddedEngine
+from opshell.engines.embedded.tensor import dtypes
+from opshell.engines.embedded.tensor.geometry import strides_in_order
 from opshell.engines.protocol import Kernel
-from opshell.records import Source
-from opshell.tensor import dtypes
-from opshell.tensor.geometry import strides_in_order
 
 if os.environ.get("CI"):
     import torch

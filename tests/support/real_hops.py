@@ -1,6 +1,6 @@
 """Tracing the real dispatcher from a test."""
 
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 
 def traced(call, **settings):

@@ -10,11 +10,11 @@ import warnings
 
 import numpy as np
 
-from opshell.aten.rules import find_rule
-from opshell.catalogue import bundled
-from opshell.errors import OpshellError
-from opshell.tensor.geometry import same_layout
-from opshell.tensor.tensor import Tensor
+from opshell.core.catalogue import bundled
+from opshell.core.errors import OpshellError
+from opshell.engines.embedded.aten.rules import find_rule
+from opshell.engines.embedded.tensor.geometry import same_layout
+from opshell.engines.embedded.tensor.tensor import Tensor
 from support.calls import (
     Call,
     Stored,

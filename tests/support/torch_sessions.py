@@ -10,7 +10,7 @@ from opshell import Session
 from support.shell import printed_by
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["opshell.engines.pytorch.engine", "opshell.session.session"])
+_context.set_forkserver_preload(["opshell.engines.pytorch.engine", "opshell.shell.session.session"])
 
 
 def play(*steps):

@@ -1,6 +1,6 @@
 """Hand-made traces, for tests of what is done with them."""
 
-from opshell.records import Hop, Site, Source, Total, Trace
+from opshell.core.records import Hop, Site, Source, Total, Trace
 
 BUILTIN = Source("builtin")
 

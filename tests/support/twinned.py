@@ -7,8 +7,8 @@ import warnings
 import numpy as np
 
 from opshell import OpshellError
-from opshell.catalogue import bundled
-from opshell.engines.embedded import EmbeddedEngine
+from opshell.core.catalogue import bundled
+from opshell.engines.embedded.engine import EmbeddedEngine
 
 _ERRORS = (NotImplementedError, IndexError, RuntimeError, TypeError, ValueError, AttributeError)
 _namespaces = itertools.count()

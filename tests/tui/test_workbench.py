@@ -10,9 +10,9 @@ from support.traces import hop, trace_of
 from support.workbench import workbench
 
 from opshell import Session
-from opshell.session.input_history import load_inputs
-from opshell.session.recovery import abandoned
-from opshell.tracing.folding import fold
+from opshell.shell.session.input_history import load_inputs
+from opshell.shell.session.recovery import abandoned
+from opshell.tools.trace.folding import fold
 from opshell.tui.flame import flame_rows
 from opshell.tui.kernel_text import kernel_script
 from opshell.tui.ops import matching

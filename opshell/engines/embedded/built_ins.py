@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opshell.aten.registration import built_in_kernels
-from opshell.catalogue import Catalogue, OpFacts
-from opshell.dispatch import keys as key_bits
-from opshell.dispatch.kernels import source_of
-from opshell.dispatch.operator import Kernel, Link, Operator, Route
-from opshell.errors import NoKernelError
-from opshell.layers.autocast import autocast_kernel
-from opshell.layers.autograd.kernels import autograd, autograd_fallback
-from opshell.layers.backend_select import backend_select
-from opshell.layers.functionalize.kernels import functionalize_kernel
-from opshell.layers.inplace_or_view import inplace_or_view
-from opshell.records import Source
-from opshell.tensor.devices import Device
-from opshell.tensor.runtime import Runtime
+from opshell.core import keys as key_bits
+from opshell.core.catalogue import Catalogue, OpFacts
+from opshell.core.errors import NoKernelError
+from opshell.core.records import Source
+from opshell.engines.embedded.aten.registration import built_in_kernels
+from opshell.engines.embedded.dispatch.kernels import source_of
+from opshell.engines.embedded.dispatch.operator import Kernel, Link, Operator, Route
+from opshell.engines.embedded.layers.autocast import autocast_kernel
+from opshell.engines.embedded.layers.autograd.kernels import autograd, autograd_fallback
+from opshell.engines.embedded.layers.backend_select import backend_select
+from opshell.engines.embedded.layers.functionalize.kernels import functionalize_kernel
+from opshell.engines.embedded.layers.inplace_or_view import inplace_or_view
+from opshell.engines.embedded.tensor.devices import Device
+from opshell.engines.embedded.tensor.runtime import Runtime
 
 
 def _layer(link: Link, label: str) -> Kernel:

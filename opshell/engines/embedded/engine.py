@@ -6,27 +6,27 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from opshell.catalogue import Catalogue
-from opshell.dispatch import keys as key_bits
-from opshell.dispatch import operator
-from opshell.dispatch.dispatcher import Stacks
-from opshell.dispatch.kernels import python_kernel
-from opshell.dispatch.keyset import DispatchKeySet
-from opshell.dispatch.precedence import build_table
+from opshell.core import keys as key_bits
+from opshell.core.catalogue import Catalogue
+from opshell.core.errors import CommandError
+from opshell.core.precedence import build_table
+from opshell.core.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.schema import Schema
 from opshell.engines.embedded.built_ins import new_runtime
+from opshell.engines.embedded.dispatch import operator
+from opshell.engines.embedded.dispatch.dispatcher import Stacks
+from opshell.engines.embedded.dispatch.kernels import python_kernel
+from opshell.engines.embedded.dispatch.keyset import DispatchKeySet
+from opshell.engines.embedded.layers.cpu_fallback import cpu_fallback
 from opshell.engines.embedded.names import session_names
+from opshell.engines.embedded.tensor.array_kernels import array_kernel
+from opshell.engines.embedded.tensor.devices import Device
+from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.protocol import Backend, Kernel, Undo
-from opshell.errors import CommandError
-from opshell.layers.cpu_fallback import cpu_fallback
-from opshell.records import Call, OpDescription, Registration, Source, Table
-from opshell.schema import Schema
-from opshell.tensor.array_kernels import array_kernel
-from opshell.tensor.devices import Device
-from opshell.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from opshell.engines.lab import Lab
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
 
 
 class EmbeddedEngine:
@@ -152,8 +152,8 @@ class EmbeddedEngine:
 
     @contextlib.contextmanager
     def tracing(self, recorder: Recorder) -> Iterator[None]:
+        from opshell.core.garbage import rare_full_collections
         from opshell.engines.embedded.tracer import Tracer
-        from opshell.tracing.garbage import rare_full_collections
 
         with rare_full_collections(), self.runtime.observed_by(Tracer(recorder)):
             yield

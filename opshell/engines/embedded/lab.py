@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opshell.dispatch.operator import Operator, Route
+from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.outermost import OutermostCalls
+from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
+from opshell.engines.embedded.tensor.runtime import Runtime
+from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.lab import Around, Array
 from opshell.engines.protocol import Undo
-from opshell.tensor.dtypes import DType, dtype_of
-from opshell.tensor.runtime import Runtime
-from opshell.tensor.tensor import Tensor
 
 
 class EmbeddedLab:

@@ -10,32 +10,39 @@ from typing import Any
 
 import numpy as np
 
-from opshell.dispatch.kernels import fallthrough_kernel, redispatch
-from opshell.dispatch.keys import BITS
-from opshell.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, keys_below, parse_key, runtime_name
-from opshell.dispatch.threads import KeyGuard
-from opshell.errors import OpRuntimeError, OpTypeError
-from opshell.schema import parse_schema
-from opshell.tensor import dtypes
-from opshell.tensor.python_calls import call_again
-from opshell.tensor.runtime import Runtime
-from opshell.tensor.tensor import Tensor
+from opshell.core.errors import OpRuntimeError, OpTypeError
+from opshell.core.keys import BITS
+from opshell.core.schema import parse_schema
+from opshell.engines.embedded.dispatch.kernels import fallthrough_kernel, redispatch
+from opshell.engines.embedded.dispatch.keyset import (
+    DispatchKey,
+    DispatchKeySet,
+    bits_in,
+    keys_below,
+    parse_key,
+    runtime_name,
+)
+from opshell.engines.embedded.dispatch.threads import KeyGuard
+from opshell.engines.embedded.tensor import dtypes
+from opshell.engines.embedded.tensor.python_calls import call_again
+from opshell.engines.embedded.tensor.runtime import Runtime
+from opshell.engines.embedded.tensor.tensor import Tensor
 
 # Functions `(runtime, …)` of the same name in these modules, which are imported at the first call.
 _ON_DEMAND = {
-    "no_grad": "opshell.layers.grad_mode",
-    "enable_grad": "opshell.layers.grad_mode",
-    "inference_mode": "opshell.layers.grad_mode",
-    "autocast": "opshell.layers.autocast",
-    "register_autograd": "opshell.layers.custom_ops",
-    "register_fake": "opshell.layers.custom_ops",
-    "custom_op": "opshell.layers.custom_ops",
-    "functionalize": "opshell.layers.functionalize.transform",
-    "register_functional_op": "opshell.layers.functionalize.twins",
-    "capture": "opshell.graph.capture",
-    "static": "opshell.graph.static",
-    "register_native": "opshell.graph.native",
-    "foreign": "opshell.layers.foreign",
+    "no_grad": "opshell.engines.embedded.layers.grad_mode",
+    "enable_grad": "opshell.engines.embedded.layers.grad_mode",
+    "inference_mode": "opshell.engines.embedded.layers.grad_mode",
+    "autocast": "opshell.engines.embedded.layers.autocast",
+    "register_autograd": "opshell.engines.embedded.layers.custom_ops",
+    "register_fake": "opshell.engines.embedded.layers.custom_ops",
+    "custom_op": "opshell.engines.embedded.layers.custom_ops",
+    "functionalize": "opshell.engines.embedded.layers.functionalize.transform",
+    "register_functional_op": "opshell.engines.embedded.layers.functionalize.twins",
+    "capture": "opshell.engines.embedded.graph.capture",
+    "static": "opshell.engines.embedded.graph.static",
+    "register_native": "opshell.engines.embedded.graph.native",
+    "foreign": "opshell.engines.embedded.layers.foreign",
 }
 _DTYPES = "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 bool_"
 

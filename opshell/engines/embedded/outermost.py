@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opshell.dispatch.operator import Operator, Resolution, Route
+from opshell.engines.embedded.dispatch.operator import Operator, Resolution, Route
 
 
 class OutermostCalls:

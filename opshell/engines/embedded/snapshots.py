@@ -6,14 +6,14 @@ import reprlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from opshell.dispatch.conversion import NUMBERS
-from opshell.dispatch.operator import Operator
-from opshell.dispatch.signature import MISSING
-from opshell.tensor.devices import Device
-from opshell.tensor.dtypes import dtype_of
-from opshell.tensor.runtime import Runtime, runtime_of
-from opshell.tensor.tensor import Tensor
-from opshell.tracing.summaries import tensor_summary
+from opshell.core.summaries import tensor_summary
+from opshell.engines.embedded.dispatch.conversion import NUMBERS
+from opshell.engines.embedded.dispatch.operator import Operator
+from opshell.engines.embedded.dispatch.signature import MISSING
+from opshell.engines.embedded.tensor.devices import Device
+from opshell.engines.embedded.tensor.dtypes import dtype_of
+from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
+from opshell.engines.embedded.tensor.tensor import Tensor
 
 _TEXTS_KEPT = 256
 _SAME_TYPE_ALWAYS = ("int", "SymInt", "float", "bool", "str", "ScalarType", "Layout", "MemoryFormat")

@@ -6,14 +6,14 @@ import threading
 from functools import cache
 from time import perf_counter_ns
 
-from opshell.dispatch import keys as key_bits
-from opshell.dispatch.codegen import as_tuple, generate, parameters
-from opshell.dispatch.operator import Operator, Resolution, Route, is_leaf, leaf
+from opshell.core import keys as key_bits
+from opshell.core.frames import outside_caller
+from opshell.core.records import Site
+from opshell.engines.embedded.dispatch.codegen import as_tuple, generate, parameters
+from opshell.engines.embedded.dispatch.operator import Operator, Resolution, Route, is_leaf, leaf
 from opshell.engines.embedded.snapshots import Snapshots, freeze
-from opshell.frames import outside_caller
-from opshell.records import Site
-from opshell.tensor.runtime import runtime_of
-from opshell.tracing.recorder import Probe, Recorder
+from opshell.engines.embedded.tensor.runtime import runtime_of
+from opshell.engines.recorder import Probe, Recorder
 
 _CALIBRATION_HOPS = 300
 

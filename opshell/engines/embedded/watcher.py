@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opshell.dispatch import keys as key_bits
-from opshell.dispatch.operator import Operator, Route
+from opshell.core import keys as key_bits
+from opshell.core.records import ArgumentKeys, Call
+from opshell.engines.embedded.dispatch.operator import Operator, Route
+from opshell.engines.embedded.layers.backend_select import selected_backend
 from opshell.engines.embedded.outermost import OutermostCalls
 from opshell.engines.embedded.snapshots import freeze, text_of
-from opshell.layers.backend_select import selected_backend
-from opshell.records import ArgumentKeys, Call
-from opshell.tensor.runtime import runtime_of
-from opshell.tensor.tensor import Tensor
+from opshell.engines.embedded.tensor.runtime import runtime_of
+from opshell.engines.embedded.tensor.tensor import Tensor
 
 
 def noting_last_call(calls: list[Call]) -> OutermostCalls:

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from opshell.dispatch.precedence import ALIASES, EXPLICIT
+from opshell.core.errors import OpRuntimeError
+from opshell.core.precedence import ALIASES, EXPLICIT
 from opshell.engines.pytorch import private, registry
-from opshell.errors import OpRuntimeError
 
 # Python's own limit comes first unless the user has raised it, and knows nothing of the C++ frames in between.
 MAX_DEPTH = 400

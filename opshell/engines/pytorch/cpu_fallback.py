@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch import calls, memory, private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.substitutes import SUBSTITUTES
-from opshell.errors import UnsupportedError
 
 
 def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:

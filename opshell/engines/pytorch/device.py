@@ -8,12 +8,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from opshell.catalogue.facts import OVERRIDEABLE
+from opshell.core.catalogue.facts import OVERRIDEABLE
+from opshell.core.errors import CommandError, UnsupportedError
+from opshell.core.records import Source
 from opshell.engines.pytorch import memory, missing, private, registry
 from opshell.engines.pytorch.device_kernels import KERNELS
 from opshell.engines.pytorch.private import torch
-from opshell.errors import CommandError, UnsupportedError
-from opshell.records import Source
 
 KEY = "PrivateUse1"
 UNNAMED = "privateuseone"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opshell.core.errors import OpRuntimeError
 from opshell.engines.pytorch import calls, memory, private
 from opshell.engines.pytorch.cpu_fallback import run_on_cpu
-from opshell.errors import OpRuntimeError
 
 # Their CPU kernels touch no memory, so they serve any device.
 _VIEWS = ("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to")

@@ -6,21 +6,21 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal
 
-from opshell.dispatch import keys as key_table
+from opshell.core import keys as key_table
+from opshell.core.errors import CommandError, OpRuntimeError, UnsupportedError
+from opshell.core.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.schema import Schema
 from opshell.engines.protocol import Backend, Kernel, Undo
 from opshell.engines.pytorch import calls, device, kernels, libraries, missing, printing, private, registry, tables
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.provenance import as_written
-from opshell.errors import CommandError, OpRuntimeError, UnsupportedError
-from opshell.records import Call, OpDescription, Registration, Source, Table
-from opshell.schema import Schema
 
 if TYPE_CHECKING:
-    from opshell.catalogue import Catalogue
+    from opshell.core.catalogue import Catalogue
     from opshell.engines.lab import Lab
-    from opshell.tracing.recorder import Recorder
+    from opshell.engines.recorder import Recorder
 
 
 class PyTorchEngine:

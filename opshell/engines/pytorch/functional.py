@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from opshell.core.errors import OpTypeError
+from opshell.core.nested import instances_in
+from opshell.core.records import Via
+from opshell.engines.embedded.layers.functionalize.twin_kernels import (
+    functionalize_kernel,
+    no_backward_error,
+    twin_kernel,
+    twin_schema,
+)
 from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.private import torch
-from opshell.errors import OpTypeError
-from opshell.layers.functionalize.twin_kernels import functionalize_kernel, no_backward_error, twin_kernel, twin_schema
-from opshell.nested import instances_in
-from opshell.records import Via
 
 
 def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 from weakref import WeakSet
 
+from opshell.core.errors import OpRuntimeError
 from opshell.engines.pytorch import private
-from opshell.errors import OpRuntimeError
 
 _packets: dict[str, list[Any]] = {}  # by `ns::name`: the armed ones, which `torch.ops` may have dropped meanwhile
 _disarmed: list[Any] = []

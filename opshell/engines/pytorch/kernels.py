@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from opshell.dispatch.dispatcher import where
+from opshell.core.errors import OpRuntimeError, UnsupportedError
+from opshell.core.schema import Argument, Schema
+from opshell.core.schema.defaults import SCALAR_TYPES
+from opshell.engines.embedded.dispatch.dispatcher import where
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.promises import promise_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
-from opshell.errors import OpRuntimeError, UnsupportedError
-from opshell.schema import Argument, Schema
-from opshell.schema.defaults import SCALAR_TYPES
 
 _FALLTHROUGH: Callable[..., Any] = torch.library.fallthrough_kernel
 

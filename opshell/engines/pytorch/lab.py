@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.errors import UnsupportedError
 from opshell.engines.lab import Around, Array
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
-from opshell.errors import UnsupportedError
 
 
 class PyTorchLab:
@@ -85,7 +85,7 @@ class PyTorchLab:
     def around_calls(self, around: Around) -> Iterator[None]:
         from opshell.engines.pytorch.tracing.interception import intercepting
         from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
-        from opshell.tracing.recorder import Recorder
+        from opshell.engines.recorder import Recorder
 
         def by_name(call: Invocation) -> Any:
             names = (argument.name for argument in tables.schema(call.op).arguments)

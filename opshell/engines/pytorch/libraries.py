@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from opshell.core.errors import OpRuntimeError
+from opshell.core.frames import PACKAGE_FOLDER
+from opshell.core.records import Origin, Source, Via
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, printing, private, registry
 from opshell.engines.pytorch.private import TORCH_FOLDER, torch
-from opshell.errors import OpRuntimeError
-from opshell.frames import PACKAGE_FOLDER
-from opshell.records import Origin, Source, Via
 
 _GO_BETWEENS = (TORCH_FOLDER + "library.py", TORCH_FOLDER + "_library" + os.sep, PACKAGE_FOLDER, contextlib.__file__)
 

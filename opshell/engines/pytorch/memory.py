@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
-from opshell.errors import OpRuntimeError, UnsupportedError
 
 Array = np.ndarray[Any, Any]
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import NoReturn
 
-from opshell.catalogue import bundled
-from opshell.dispatch.keys import BACKENDS
-from opshell.dispatch.precedence import EXPLICIT
-from opshell.engines.explain import fix_line
+from opshell.core.catalogue import bundled
+from opshell.core.errors import NoKernelError
+from opshell.core.keys import BACKENDS
+from opshell.core.precedence import EXPLICIT, fix_line
 from opshell.engines.pytorch import memory, private, registry
-from opshell.errors import NoKernelError
 
 
 def shorten(op: str) -> None:

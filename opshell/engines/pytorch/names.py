@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch import calls, functional, private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.public_names import FROM_LIBRARY, FROM_TORCH
-from opshell.errors import UnsupportedError
 
 _EMBEDDED_ONLY = ("capture", "static", "register_native", "foreign", "add_listener")
 

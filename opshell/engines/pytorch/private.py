@@ -15,8 +15,8 @@ from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from opshell.errors import UsageError
-from opshell.records import Via
+from opshell.core.errors import UsageError
+from opshell.core.records import Via
 
 try:
     import torch as torch

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from types import FunctionType
 
+from opshell.core.records import Registration, Via
 from opshell.engines.pytorch import private
-from opshell.records import Registration, Via
 
 
 def as_written(registration: Registration) -> Registration:

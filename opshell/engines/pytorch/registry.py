@@ -12,13 +12,13 @@ from bisect import insort
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
+from opshell.core.errors import OpRuntimeError
+from opshell.core.records import Registration, Source
+from opshell.core.schema import Schema
+from opshell.core.wording import bare_name
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.handles import Handles
 from opshell.engines.pytorch.private import torch
-from opshell.errors import OpRuntimeError
-from opshell.records import Registration, Source
-from opshell.schema import Schema
-from opshell.wording import bare_name
 
 Event = Literal["defined", "undefining", "kernels"]
 

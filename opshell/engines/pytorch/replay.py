@@ -14,7 +14,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opshell.dispatch import keys as key_bits
+from opshell.core import keys as key_bits
+from opshell.core.nested import instances_in
+from opshell.core.records import Hop
 from opshell.engines.pytorch import printing, private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.samples import NotDenseError, Sampler, TensorSample, signature
@@ -22,9 +24,7 @@ from opshell.engines.pytorch.tracing import tracing
 from opshell.engines.pytorch.tracing.hooks import unobserved
 from opshell.engines.pytorch.tracing.numbers import TensorSlots
 from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
-from opshell.nested import instances_in
-from opshell.records import Hop
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 # Past this many kinds of call, those that differ only in their sizes count as one.
 MAX_KINDS = 5000

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.schema import Schema, Type
 from opshell.engines.pytorch.private import torch
-from opshell.schema import Schema, Type
 
 # Makes a tensor of an array, or gives None. Only kernels that get arrays have one.
 Wrap = Callable[[Any], Any] | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from opshell.dispatch.keys import AUTOCAST, bits_of
+from opshell.core.keys import AUTOCAST, bits_of
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.memory import span
 from opshell.engines.pytorch.private import torch

@@ -7,12 +7,12 @@ import functools
 import re
 from typing import Any
 
-from opshell.dispatch.precedence import build_table, candidates
+from opshell.core.errors import UnknownOpError
+from opshell.core.precedence import build_table, candidates
+from opshell.core.records import OpDescription, Registration, Source, Table
+from opshell.core.schema import Schema, parse_schema
+from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.engines.pytorch import private, registry
-from opshell.errors import UnknownOpError
-from opshell.records import OpDescription, Registration, Source, Table
-from opshell.schema import Schema, parse_schema
-from opshell.suggest import did_you_mean, nearest_ops
 
 _KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :: .*\[ (?P<flags>[a-z ]*)\]")
 _FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[backend fallback\]")

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from opshell.core.garbage import rare_full_collections
+from opshell.core.records import Call
 from opshell.engines.pytorch.tracing.calls import describe_call
 from opshell.engines.pytorch.tracing.costs import hop_costs
 from opshell.engines.pytorch.tracing.interception import intercepting
 from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
 from opshell.engines.pytorch.tracing.tracer import Tracer
-from opshell.records import Call
-from opshell.tracing.garbage import rare_full_collections
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 
 @contextmanager

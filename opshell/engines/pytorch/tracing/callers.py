@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from opshell.frames import PACKAGE_FOLDER, is_standard
+from opshell.core.frames import PACKAGE_FOLDER, is_standard
 
 # The call was made by one of PyTorch's own modules as it was being imported, as the compiler's are on first use.
 PYTORCH_IMPORT = ("", 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from opshell.core.records import ArgumentKeys, Call
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing.factories import selected_backend, selects_backend
@@ -12,7 +13,6 @@ from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, wrapped
 from opshell.engines.pytorch.tracing.outermost import Invocation
 from opshell.engines.pytorch.tracing.snapshots import summarize
-from opshell.records import ArgumentKeys, Call
 
 
 def describe_call(invocation: Invocation) -> Call:

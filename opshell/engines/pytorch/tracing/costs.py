@@ -9,7 +9,7 @@ from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hooks, unobserved
 from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c
 from opshell.engines.pytorch.tracing.tracer import Tracer
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 _CALLS = 40
 

@@ -11,6 +11,7 @@ from importlib.machinery import ExtensionFileLoader
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from opshell.core.errors import OpRuntimeError
 from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.exemptions import exemptions
@@ -19,7 +20,6 @@ from opshell.engines.pytorch.tracing.net import CompilerWatch, net, thread_state
 from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c, replaced, wrapped_by
 from opshell.engines.pytorch.tracing.threads import older_threads, start_traced, submit_traced
 from opshell.engines.pytorch.tracing.tracer import Tracer
-from opshell.errors import OpRuntimeError
 
 # C++ registers its kernels as it is loaded.
 _EXTENSION_LOADS = (

@@ -10,7 +10,7 @@ from opshell.engines.pytorch import private
 from opshell.engines.pytorch.tracing.callers import PYTORCH_IMPORT, find_caller
 from opshell.engines.pytorch.tracing.hooks import Hook
 from opshell.engines.pytorch.tracing.tracer import Tracer
-from opshell.tracing.recorder import Recorder
+from opshell.engines.recorder import Recorder
 
 
 class Invocation(NamedTuple):

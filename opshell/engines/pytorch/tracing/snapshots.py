@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from opshell.core.summaries import tensor_summary
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import has_torch_function, torch
-from opshell.tracing.summaries import tensor_summary
 
 _MAX_ITEMS = 6
 _MAX_TEXT = 40

@@ -8,7 +8,8 @@ from collections.abc import Container
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from opshell.dispatch.keys import AUTOGRAD
+from opshell.core.keys import AUTOGRAD
+from opshell.core.records import Site
 from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.callers import PYTORCH_IMPORT, find_caller
@@ -16,8 +17,7 @@ from opshell.engines.pytorch.tracing.factories import selected_backend, selects_
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, run_untraced
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, TensorSlots
 from opshell.engines.pytorch.tracing.snapshots import describe_snapshot, take_snapshot
-from opshell.records import Site
-from opshell.tracing.recorder import Probe, Recorder, probe_of, snapshot_of
+from opshell.engines.recorder import Probe, Recorder, probe_of, snapshot_of
 
 _ASYNCHRONOUS = ("CUDA", "HIP", "XPU", "MPS")
 _TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"

@@ -1,1 +1,0 @@
-"""Derivatives by topic. Every module here is found and loaded by `opshell.aten.formulas`."""

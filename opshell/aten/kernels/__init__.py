@@ -1,1 +1,0 @@
-"""Kernels by topic. Every module here is found and loaded by `opshell.aten.rules`."""

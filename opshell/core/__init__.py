@@ -1,0 +1,1 @@
+"""What every other package shares: schemas, keys, precedence, the catalogue, records and files."""

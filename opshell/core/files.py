@@ -1,0 +1,103 @@
+"""Reading text as people save it, and writing it so that a crash leaves the old file whole."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from opshell.core.errors import OpshellError, Place, UsageError
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+# Starts each file that `save` and `export` write, and lets them replace it.
+SIGNATURE = "# Written by opshell"
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+class TextFile(NamedTuple):
+    """A file's text, line ends untouched, and what it takes to write it back as it was."""
+
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding)
+
+
+def read_text(path: str | os.PathLike[str]) -> TextFile:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    return decode(data, str(path))
+
+
+def decode(data: bytes, name: str) -> TextFile:
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"cannot read {name}: it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", _unmarked_encoding(data)))
+    try:
+        text = data[len(mark) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        if b"\0" in data:
+            raise UsageError(f"cannot read {name}: it is a binary file, not text") from None
+        place = Place(name, data.count(b"\n", 0, error.start) + 1)
+        raise UsageError(f"cannot read {name}: it is not UTF-8 text", hint="save it as UTF-8", place=place) from None
+    if "\0" in text:
+        raise UsageError(f"cannot read {name}: it is a binary file, not text")
+    return TextFile(text, encoding, mark)
+
+
+def _unmarked_encoding(data: bytes) -> str:
+    """UTF-16 without a mark shows in the zero half of its first, ASCII, characters."""
+    head = data[:8]
+    if len(head) == 8 and all(head[0::2]) and not any(head[1::2]):
+        return "utf-16-le"
+    if len(head) == 8 and all(head[1::2]) and not any(head[0::2]):
+        return "utf-16-be"
+    return "utf-8"
+
+
+def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """Replace the file in one step. It keeps its permissions, and a link keeps pointing at it."""
+    data = content.encode() if isinstance(content, str) else content
+    target = os.path.realpath(path)
+    folder, name = os.path.split(target)
+    draft = os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}.tmp")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as stream:  # a pipe or a device must not be replaced by a file
+                stream.write(data)
+            return
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise OpshellError(f"cannot write {path}: it is read-only")
+        with open(draft, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(target):
+            _copy_permissions(os.stat(target), draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise OpshellError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def _copy_permissions(old: os.stat_result, path: str) -> None:
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):  # only root may give a file away
+            os.chown(path, old.st_uid, old.st_gid)
+    os.chmod(path, stat.S_IMODE(old.st_mode))

@@ -1,0 +1,1 @@
+"""Kernels by topic. Every module here is found and loaded by `opshell.engines.embedded.aten.rules`."""

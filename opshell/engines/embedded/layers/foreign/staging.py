@@ -1,0 +1,108 @@
+"""Copies of memory that the foreign side cannot take as it is. Each is an `aten::copy_`, so that traces show it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opshell.core.errors import OpRuntimeError
+from opshell.core.keys import BITS
+from opshell.engines.embedded.aten.kernels.memory import require_writable
+from opshell.engines.embedded.tensor.devices import Device
+from opshell.engines.embedded.tensor.dtypes import Array, DType, NumpyType, dtype_of
+from opshell.engines.embedded.tensor.memory import can_share
+from opshell.engines.embedded.tensor.runtime import Runtime
+from opshell.engines.embedded.tensor.storage import address_of, require_room
+
+
+class Needs(NamedTuple):
+    """What the foreign side asks of memory. It must always be writable, since few frameworks know another kind."""
+
+    dtypes: tuple[DType, ...]  # empty for any
+    contiguous: bool
+    alignment: int
+
+    def are_met_by(self, array: Array) -> bool:
+        flags = array.flags
+        has_dtype = not self.dtypes or dtype_of(array.dtype) in self.dtypes
+        has_layout = flags.c_contiguous or (not self.contiguous and can_share(array))
+        is_aligned = flags.aligned and (self.alignment == 1 or not address_of(array) % self.alignment)
+        return has_dtype and has_layout and is_aligned and flags.writeable
+
+    def dtype_for(self, dtype: DType, is_written: bool) -> DType | None:
+        """The dtype to cross in: of the same category and wide enough if there is one, and never of a lower one."""
+        if not self.dtypes or dtype in self.dtypes:
+            return dtype
+        usable = [
+            other
+            for other in self.dtypes
+            if other.category == dtype.category or (other.category > dtype.category and not is_written)
+        ]
+        return min(usable, key=lambda other: (other.category, other.itemsize < dtype.itemsize), default=None)
+
+    def allocate(self, shape: Sequence[int], dtype: NumpyType) -> Array:
+        require_room(shape, dtype.itemsize)
+        if self.alignment == 1:
+            return np.empty(shape, dtype)
+        padded = np.empty(math.prod(shape) * dtype.itemsize + self.alignment, np.uint8)
+        return np.ndarray(shape, dtype, padded, -address_of(padded) % self.alignment)
+
+
+class Staging:
+    """The copies of one call."""
+
+    def __init__(self, runtime: Runtime, device: Device, needs: Needs, op: str) -> None:
+        self._runtime, self._device, self._needs, self._op = runtime, device, needs, op
+        self._copies: dict[int, Array] = {}  # by the original's id, so that a tensor given twice stays one
+        self._to_copy_back: dict[int, Array] = {}
+
+    def argument(self, array: Array, name: str, is_written: bool, is_viewed: bool) -> Array:
+        if is_written:
+            require_writable(self._runtime.wrap(array, self._device))
+        if self._needs.are_met_by(array):
+            return array
+        if is_viewed:
+            raise OpRuntimeError(f"{self._op} returns a view of '{name}', but its foreign function needs a copy of it")
+        is_new = id(array) not in self._copies
+        copy = self._stand_in(array, f"'{name}'", is_written)
+        if is_new:
+            self._copy(copy, array)
+        return copy
+
+    def output(self, array: Array) -> Array:
+        return array if self._needs.are_met_by(array) else self._stand_in(array, "a result", is_written=True)
+
+    def result(self, array: Array) -> Array:
+        """What the function returned, or a copy if no tensor can lie on that."""
+        if can_share(array) and array.flags.writeable:
+            return array
+        copy = np.empty(array.shape, array.dtype)
+        self._copy(copy, array)
+        return copy
+
+    def copy_back(self) -> None:
+        for key, original in self._to_copy_back.items():
+            self._copy(original, self._copies[key])
+
+    def _stand_in(self, array: Array, what: str, is_written: bool) -> Array:
+        own = dtype_of(array.dtype)
+        dtype = self._needs.dtype_for(own, is_written)
+        if dtype is None:
+            taken = " or ".join(map(str, self._needs.dtypes))
+            raise OpRuntimeError(
+                f"{self._op}: {what} is {own}, and the foreign function takes only {taken}",
+                hint="converting would lose values, so do it yourself with .to()",
+            )
+        if is_written:
+            self._to_copy_back[id(array)] = array
+        if id(array) not in self._copies:
+            self._copies[id(array)] = self._needs.allocate(array.shape, dtype.dtype)
+        return self._copies[id(array)]
+
+    def _copy(self, target: Array, source: Array) -> None:
+        # The layers above the backend have seen the op, and need not see its parts.
+        tensors = [self._runtime.wrap(array, self._device) for array in (target, source)]
+        self._runtime.aten.copy_.default.redispatch_values(BITS[self._device.backend], [*tensors, False])

@@ -1,0 +1,96 @@
+"""`functionalize(fn)`"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from opshell.core.errors import OpRuntimeError, OpTypeError
+from opshell.engines.embedded.dispatch.threads import KeyGuard
+from opshell.engines.embedded.layers.functionalize.tensors import (
+    FUNCTIONALIZE,
+    TRACKING,
+    FunctionalTensor,
+    Root,
+    on_plain_tensors,
+    unwrap,
+    wrap,
+)
+from opshell.engines.embedded.layers.functionalize.views import Step
+from opshell.engines.embedded.tensor.array_kernels import map_tensors, tensors_in
+from opshell.engines.embedded.tensor.dtypes import contiguous_format
+from opshell.engines.embedded.tensor.runtime import Runtime
+from opshell.engines.embedded.tensor.tensor import Tensor
+
+
+def functionalize(runtime: Runtime, function: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
+    """The function without mutation: a write makes a new tensor, and written inputs are copied back at the end."""
+    if not callable(function):
+        raise OpTypeError(f"functionalize takes a function, not {type(function).__name__}")
+    if remove not in ("mutations", "mutations_and_views"):
+        raise OpRuntimeError(f'functionalize removes "mutations" or "mutations_and_views", not {remove!r}')
+    local = runtime.local
+
+    @functools.wraps(function)
+    def functionalized(*args: Any, **named: Any) -> Any:
+        if local.included & local.allowed & FUNCTIONALIZE:
+            return function(*args, **named)  # already inside a functionalized function
+        inputs = {id(tensor): tensor for tensor in tensors_in((args, named))}
+        wrapped = _wrap_inputs(runtime, inputs)
+        as_given = {key: wrap(tensor.read(), tensor.root, tensor.steps) for key, tensor in wrapped.items()}
+        args, named = map_tensors(lambda tensor: wrapped[id(tensor)], (args, named))
+        with KeyGuard(local, include=FUNCTIONALIZE, allow=FUNCTIONALIZE, exclude=TRACKING):
+            result = function(*args, **named)
+        with on_plain_tensors(runtime):
+            result = _map_results(unwrap if remove == "mutations" else _unwrapped_copy, result)
+            for key, tensor in inputs.items():
+                _write_back(tensor, as_given[key], wrapped[key])
+        return result
+
+    return functionalized
+
+
+def _map_results(change: Callable[[Tensor], Any], result: Any) -> Any:
+    """`map_tensors`, also into named tuples such as that of `max(dim)`."""
+    if isinstance(result, list | tuple):
+        items = [_map_results(change, item) for item in result]
+        return result._make(items) if hasattr(result, "_make") else type(result)(items)
+    if isinstance(result, dict):
+        return type(result)((name, _map_results(change, item)) for name, item in result.items())
+    return map_tensors(change, result)
+
+
+def _unwrapped_copy(tensor: Tensor) -> Any:
+    plain = unwrap(tensor)
+    return plain.clone(memory_format=contiguous_format) if getattr(tensor, "steps", ()) else plain
+
+
+def _wrap_inputs(runtime: Runtime, inputs: dict[int, Tensor]) -> dict[int, FunctionalTensor]:
+    """Inputs that share memory become views of one root, so that each sees the others' writes."""
+    families: dict[object, dict[int, Tensor]] = {}
+    for key, tensor in inputs.items():
+        families.setdefault((tensor.untyped_storage(), tensor.dtype), {})[key] = tensor
+    as_strided = runtime.operator("aten::as_strided")
+    wrapped = {}
+    for family in families.values():
+        first = next(iter(family.values()))
+        if len(family) == 1:
+            wrapped[id(first)] = wrap(first)
+            continue
+        base = first if first._base is None else first._base
+        root = Root(base.as_strided([base.untyped_storage().nbytes() // base.itemsize], [1], 0))
+        for key, tensor in family.items():
+            size, stride, offset = tensor._placement()
+            wrapped[key] = wrap(tensor, root, (Step(as_strided, (list(size), list(stride), offset)),))
+    return wrapped
+
+
+def _write_back(tensor: Tensor, as_given: FunctionalTensor, final: FunctionalTensor) -> None:
+    if final.root is not as_given.root:  # it was resized
+        tensor.resize_(final.shape).copy_(final.read())
+        return
+    if as_given.root.generation:
+        tensor.copy_(as_given.read())
+    if len(final.steps) > len(as_given.steps):  # by an op such as t_
+        tensor.as_strided_(*final.read()._placement())

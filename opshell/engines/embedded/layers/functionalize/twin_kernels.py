@@ -1,0 +1,97 @@
+"""The schema and the kernels of a mutating op's functional twin. They use only Tensor methods, so suit both engines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opshell.core.errors import OpRuntimeError, OpValueError
+from opshell.core.schema import Argument, Schema, Type
+
+_MUTABLE_TYPES = ("Tensor", "Tensor?", "Tensor[]", "Tensor?[]", "Tensor[]?")
+
+
+def why_no_twin(schema: Schema) -> str | None:
+    if not schema.is_mutable:
+        return "it mutates nothing, so it is functional already"
+    if any(returned.alias_info for returned in schema.returns):
+        return "it returns an alias of an argument"
+    for argument in schema.arguments:
+        if argument.is_write and str(_unaliased(argument.type)) not in _MUTABLE_TYPES:
+            return f"it mutates '{argument.name}', which is no tensor, optional tensor or list of tensors"
+    return None
+
+
+def twin_schema(schema: Schema, name: str) -> Schema:
+    """The same arguments, none of them written; the old results, and then each mutated argument."""
+    if (reason := why_no_twin(schema)) is not None:
+        raise OpValueError(f"{schema.full_name} can have no functional twin: {reason}")
+    base, _, overload = name.partition(".")
+    if not all(part.isascii() and part.isidentifier() for part in name.replace("::", ".", 1).split(".", 2)):
+        raise OpValueError(f"{name!r} cannot be an op's name")
+    arguments = [
+        Argument(a.name, _unaliased(a.type), a.kwarg_only, a.default_value, a.default_text) for a in schema.arguments
+    ]
+    results = [*schema.returns, *(argument for argument in schema.arguments if argument.is_write)]
+    return Schema(base, overload, tuple(arguments), tuple(Argument("", _unaliased(each.type)) for each in results))
+
+
+def _unaliased(type_: Type) -> Type:
+    return Type(type_.kind, tuple(map(_unaliased, type_.elements)), type_.size)
+
+
+def twin_kernel(schema: Schema, mutable: Callable[..., Any]) -> Callable[..., Any]:
+    """The twin's kernel: it calls the original on clones."""
+
+    def clone_and_call(*args: Any, **named: Any) -> Any:
+        values = _by_name(schema, args, named)
+        clones = {a.name: _cloned(values.get(a.name)) for a in schema.arguments if a.is_write}
+        values = {name: clones.get(name, value) for name, value in values.items()}
+        result = mutable(*list(values.values())[: len(args)], **{name: values[name] for name in named})
+        results = (*_as_tuple(result, len(schema.returns)), *clones.values())
+        return results[0] if len(results) == 1 else results
+
+    return clone_and_call
+
+
+def functionalize_kernel(schema: Schema, twin: Callable[..., Any]) -> Callable[..., Any]:
+    """The original's Functionalize kernel. The layer turns each `copy_` into a replacement of the value."""
+    written = [argument.name for argument in schema.arguments if argument.is_write]
+    count = len(schema.returns)
+
+    def call_twin(*args: Any, **named: Any) -> Any:
+        values = _by_name(schema, args, named)
+        results = _as_tuple(twin(*args, **named), count + len(written))
+        for name, new in zip(written, results[count:], strict=True):
+            _copy(values.get(name), new)
+        return results[0] if count == 1 else results[:count] or None
+
+    return call_twin
+
+
+def no_backward_error(twin: str) -> OpRuntimeError:
+    hint = f'give it a gradient with register_autograd("{twin}", …)'
+    return OpRuntimeError(f"{twin} was derived from a mutating op, and has no backward", hint=hint)
+
+
+def _by_name(schema: Schema, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch leaves out the arguments that are at their defaults."""
+    return {argument.name: value for argument, value in zip(schema.arguments, args, strict=False)} | named
+
+
+def _as_tuple(result: Any, count: int) -> tuple[Any, ...]:
+    return (result,) if count == 1 else tuple(result or ())
+
+
+def _cloned(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_cloned(item) for item in value]
+    return None if value is None else value.clone()
+
+
+def _copy(target: Any, new: Any) -> None:
+    if isinstance(target, list | tuple):
+        for member, new_member in zip(target, new, strict=True):
+            _copy(member, new_member)
+    elif target is not None:
+        (target if target.shape == new.shape else target.resize_(new.shape)).copy_(new)

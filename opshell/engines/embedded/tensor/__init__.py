@@ -1,0 +1,1 @@
+"""Tensors on numpy memory: dtypes, strides, storage, devices."""

@@ -1,0 +1,47 @@
+"""What `tensor(data)` makes of numbers, nested lists, arrays and tensors."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from opshell.core.errors import OpRuntimeError, OpValueError
+from opshell.engines.embedded.dispatch.conversion import NUMBERS
+from opshell.engines.embedded.tensor.dtypes import INTEGRAL, Array, DType, NumpyType, dtype_of
+from opshell.engines.embedded.tensor.promotion import number_type, promote_types
+
+
+def array_from(data: Any, dtype: DType | None) -> Array:
+    """A copy of the data. Python's floats count as float32, while numpy's keep their precision."""
+    found: set[NumpyType] = set()
+    plain = _without_tensors(data, found)
+    try:
+        array = np.array(plain)
+    except ValueError:
+        raise OpValueError("the data is ragged: lists at the same depth must have the same length") from None
+    dtype_of(array.dtype)
+    wanted = dtype or dtype_of(reduce(promote_types, found or {number_type(0.0)}))
+    if wanted.category == INTEGRAL and array.dtype.kind in "iu" and array.size and not hasattr(data, "dtype"):
+        limits = np.iinfo(wanted.dtype)
+        if array.max() > limits.max or array.min() < (limits.min or -limits.max):
+            raise OpRuntimeError(f"the data does not fit in {wanted}")
+    with np.errstate(all="ignore"):
+        return array.astype(wanted.dtype, copy=False)
+
+
+def _without_tensors(data: Any, found: set[NumpyType]) -> Any:
+    """The data with arrays for its tensors. Notes the dtype of every element."""
+    if type(data) in NUMBERS:
+        found.add(number_type(data))
+        return data
+    if not isinstance(data, list | tuple):
+        array = data._values() if hasattr(data, "_keys") else np.asarray(data)
+        found.add(array.dtype)
+        return array
+    kinds = set(map(type, data))
+    if kinds <= NUMBERS:
+        found.update(number_type(kind()) for kind in kinds)
+        return data
+    return [_without_tensors(item, found) for item in data]

@@ -1,5 +1,0 @@
-"""Kernels from functions that were written for another framework, or in C."""
-
-from opshell.layers.foreign.kernel import foreign
-
-__all__ = ["foreign"]

@@ -1,0 +1,1 @@
+"""The language, a session's state, and the commands."""

@@ -1,0 +1,128 @@
+"""The crash journal: an interactive session's statements, on disk as soon as they are typed.
+
+Each session appends lines of JSON to a file of its own, and holds a lock on it. The system lets go of that lock however
+the process ends, so a file that nobody has locked was left by a crash.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from opshell.shell.workspace.history import Entry
+
+FORMAT = 1
+
+
+def state_folder() -> Path:
+    home = os.environ.get("XDG_STATE_HOME", "")
+    return Path(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "opshell")
+
+
+class Journal:
+    """The file is made with the first statement. A journal that cannot be written warns once, and then keeps quiet."""
+
+    def __init__(self) -> None:
+        self.path = state_folder() / "journals" / f"{os.getpid()}-{os.urandom(4).hex()}.jsonl"
+        self._file: BinaryIO | None = None
+        self._engine = ""
+        self._warn: Callable[[str], None] | None = None  # None while nothing is to be written
+
+    def open(self, engine: str, history: Iterable[Entry], warn: Callable[[str], None]) -> None:
+        self._engine, self._warn = engine, warn
+        for entry in history:
+            self.add(entry)
+
+    def begin(self, text: str) -> None:
+        self._write({"running": text})
+
+    def end(self) -> None:
+        self._write({"running": ""})
+
+    def add(self, entry: Entry) -> None:
+        if entry.replayed:
+            self._write({"done": entry.replay_text()})
+
+    def close(self, keep: bool = False) -> None:
+        """Delete the journal, or keep it for the next start to offer."""
+        self._warn = None
+        if self._file is not None:
+            with contextlib.suppress(OSError), self._file:
+                if not keep:
+                    self.path.unlink()
+            self._file = None
+
+    def _write(self, line: dict[str, Any]) -> None:
+        if self._warn is None:
+            return
+        try:
+            self._file = self._file or self._create()
+            self._file.write(json.dumps(line).encode() + b"\n")
+        except OSError as error:
+            warn, self._warn = self._warn, None
+            warn(f"cannot write {self.path}: {error.strerror}; this session cannot be recovered after a crash")
+
+    def _create(self) -> BinaryIO:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file = os.fdopen(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0)
+        _lock(file, wait=True)
+        file.write(json.dumps({"format": FORMAT, "engine": self._engine}).encode() + b"\n")
+        return file
+
+
+class Abandoned(NamedTuple):
+    """What a session left behind."""
+
+    path: Path
+    time: float
+    engine: str
+    statements: tuple[str, ...]  # those that succeeded
+    last: str  # the one that was running at the crash, if any
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self.path.unlink()
+
+
+def abandoned() -> list[Abandoned]:
+    """The journals of sessions that ended without closing them, the newest first."""
+    found = []
+    for path in (state_folder() / "journals").glob("*.jsonl"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            _lock(file, wait=False)
+            journal = _read(path, file)
+            if journal and (journal.statements or journal.last):
+                found.append(journal)
+            elif journal:
+                journal.discard()
+    return sorted(found, key=lambda journal: -journal.time)
+
+
+def _read(path: Path, file: BinaryIO) -> Abandoned | None:
+    lines = []
+    for text in file:
+        with contextlib.suppress(ValueError):  # the crash may have cut the last line short
+            if isinstance(line := json.loads(text), dict):
+                lines.append(line)
+    if not lines or lines[0].get("format") != FORMAT:
+        return None
+    statements = tuple(str(line["done"]) for line in lines if "done" in line)
+    last = str(lines[-1].get("running", ""))
+    return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), statements, last)
+
+
+def _lock(file: BinaryIO, *, wait: bool) -> None:
+    """Raises OSError if another session holds the file."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -1,0 +1,246 @@
+"""A dispatcher, a namespace, and the language that acts on them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from opshell.core.catalogue import load_catalogue
+from opshell.core.errors import CommandError, OpTypeError, Place
+from opshell.core.files import read_text
+from opshell.core.frames import outside_caller
+from opshell.core.wording import count
+from opshell.render.line_ends import watching_line_ends
+from opshell.shell.session import statements
+from opshell.shell.session.splitter import normalize, pasted_output, split
+from opshell.shell.workspace.history import Entry, quoted
+from opshell.shell.workspace.snippets import remember_source
+from opshell.shell.workspace.state import Workspace
+
+if TYPE_CHECKING:
+    from opshell.core.catalogue import Catalogue
+    from opshell.core.output import Output
+    from opshell.engines.protocol import Engine
+    from opshell.shell.session.recovery import Journal
+
+# Python keeps source text by file name for the whole process, so sessions must not reuse each other's names.
+_input_numbers = itertools.count(1)
+
+
+class Session:
+    """A live dispatcher: opshell's own, or with `torch=True` the installed PyTorch's."""
+
+    def __init__(
+        self,
+        *,
+        torch: bool = False,
+        native_functions: str | os.PathLike[str] | None = None,
+        output: Output | None = None,
+    ) -> None:
+        if output is None:
+            from opshell.render.streams import Streams
+
+            output = Streams()
+        self.workspace = Workspace(_start_engine(torch, load_catalogue(native_functions)), output, self)
+        self.torch = bool(torch)
+        self.names = SimpleNamespace(**self.workspace.engine_names)  # the user may rebind those in the namespace
+        self._journal: Journal | None = None
+        self._depth = 0  # how many statements are running, one inside the other
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        return self.workspace.namespace
+
+    @property
+    def output(self) -> Output:
+        return self.workspace.output
+
+    @output.setter
+    def output(self, output: Output) -> None:
+        self.workspace.output = output
+
+    @property
+    def journal(self) -> Journal | None:
+        """Where statements are noted, so that a crash does not lose them."""
+        return self._journal
+
+    @journal.setter
+    def journal(self, journal: Journal | None) -> None:
+        self._journal = journal
+        if journal is not None:
+            journal.open(self.workspace.engine.name, self.workspace.history, self.workspace.warn)
+
+    def run(self, text: str, name: str | None = None) -> Any:
+        """Run a script up to its first error, which is raised. Gives the last statement's value or record."""
+        if not isinstance(text, str):
+            raise OpTypeError(f"run takes a script's text, not {type(text).__name__}", hint="run_file takes a path")
+        file = name or f"<input {next(_input_numbers)}>"
+        remember_source(file, normalize(text))
+        if skipped := pasted_output(text):
+            self.output.notice(f"left out {count(skipped, 'pasted line')} of old output")
+        result = None
+        for statement in split(text):
+            with self._running(statement.text):
+                result, entry = statements.execute(self.workspace, statement, file)
+            self._remember(entry)
+        return result
+
+    def run_file(self, path: str | os.PathLike[str], args: Sequence[str] | None = None) -> None:
+        """Run an .ops script, or a .py file as plain Python. With `args` it is the main program, and has sys.argv."""
+        path = os.fspath(path)
+        text = read_text(path).text
+        self.workspace.running_files.append(path)
+        try:
+            with self._as_main_program(path, args):
+                if path.lower().endswith(".py"):
+                    self._run_python(text, path)
+                else:
+                    self.run(text, path)
+        finally:
+            self.workspace.running_files.pop()
+
+    def interact(self, text: str) -> bool:
+        """Run what somebody typed. An error is reported rather than raised; says whether all went well."""
+        try:
+            self.run(text)
+        except KeyboardInterrupt:
+            self.output.notice("interrupted")
+        except SystemExit:
+            raise
+        except BaseException as error:
+            from opshell.shell.session.reports import report
+
+            self.output.error(report(error))
+        else:
+            return True
+        return False
+
+    def show(self, record: object, *, json: bool = False) -> None:
+        self.output.record(record, json=json)
+
+    def load(self, what: str | os.PathLike[str]) -> None:
+        """Load a plugin by name, or a .py, .ops or .yaml file."""
+        self.run(f"load {quoted(os.fspath(what))}")
+
+    def impl(self, op: str, key: str, kernel: Callable[..., Any] | str, *, tensors: bool = False) -> None:
+        """Attach a callable, or "fallthrough", as the `impl` command does."""
+        from opshell.shell.workspace import registering
+
+        workspace, place = self.workspace, _caller()
+        with self._changing(f"impl {op} {key}"):
+            source = registering.source_of(workspace, _kernel_function(kernel), place)
+            keys = [workspace.find_key(name.strip()) for name in key.split(",")]
+            registering.implement(workspace, workspace.find_op(str(op)), keys, source, tensors=tensors)
+
+    def fallback(self, key: str, kernel: Callable[..., Any] | str) -> None:
+        """Attach a callable `(op, *args, **kwargs)`, "cpu" or "fallthrough", as the `fallback` command does."""
+        from opshell.shell.workspace import registering
+
+        workspace, place = self.workspace, _caller()
+        with self._changing(f"fallback {key}"):
+            if isinstance(kernel, str) and kernel == "cpu":
+                registering.set_cpu_fallback(workspace, workspace.find_key(key), place)
+            else:
+                source = registering.source_of(workspace, _kernel_function(kernel), place)
+                registering.set_fallback(workspace, workspace.find_key(key), source)
+
+    def cpu_fallback(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run an op of another device on the CPU, for fallbacks that do more than that."""
+        return self.workspace.engine.cpu_fallback(op, *args, **kwargs)
+
+    def before_arrays(self, device: str, function: Callable[[], None]) -> None:
+        """Call the function whenever a kernel is about to get this device's memory as arrays."""
+        workspace = self.workspace
+        with self._changing(f"before_arrays {device}"):
+            workspace.assign("before_arrays", workspace.before_arrays | {workspace.find_key(device): function})
+
+    def notice(self, text: str) -> None:
+        """Tell the user something that is no result: on standard error, or wherever the session's notices go."""
+        self.output.notice(text)
+
+    def on_undo(self, function: Callable[[], None]) -> None:
+        """Call the function when the change that is being made, such as a plugin's load, is undone or rolled back."""
+        self.workspace.on_undo(function)
+
+    def _run_python(self, text: str, path: str) -> None:
+        remember_source(path, text.replace("\r\n", "\n"))
+        absolute = os.path.abspath(path)
+        entry = Entry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
+        self.namespace["__file__"] = absolute
+        with self._running(entry.text):
+            exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
+        self._remember(entry)
+
+    @contextmanager
+    def _running(self, text: str) -> Iterator[None]:
+        if self._journal is not None and not self._depth:
+            self._journal.begin(text)
+        show_warning, warnings.showwarning = warnings.showwarning, self._show_warning
+        self._depth += 1
+        try:
+            with watching_line_ends():
+                yield
+        finally:
+            self._depth -= 1
+            warnings.showwarning = show_warning
+            if self._journal is not None and not self._depth:
+                self._journal.end()
+
+    @contextmanager
+    def _changing(self, title: str) -> Iterator[None]:
+        with self.workspace.changes.transaction(title):
+            yield
+        self._remember(Entry(f"{title} (made from Python)", replayed=False, lost=True))
+
+    def _remember(self, entry: Entry) -> None:
+        # What runs inside another statement runs again with it.
+        if not self._depth:
+            self.workspace.history.append(entry)
+            if self._journal is not None:
+                self._journal.add(entry)
+
+    def _show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        text = " ".join(str(message).split()).partition(" (Triggered internally at")[0]
+        self.workspace.warn(text if issubclass(category, UserWarning) else f"{category.__name__}: {text}")
+
+    @contextmanager
+    def _as_main_program(self, path: str, args: Sequence[str] | None) -> Iterator[None]:
+        if args is None:
+            yield
+            return
+        saved = sys.argv, sys.modules["__main__"]
+        sys.argv, sys.modules["__main__"] = [path, *args], self.workspace.module
+        # A script's neighbours can be imported. Only plain Python lets them hide installed modules.
+        sys.path.insert(0 if path.lower().endswith(".py") else len(sys.path), os.path.dirname(os.path.abspath(path)))
+        try:
+            yield
+        finally:
+            sys.argv, sys.modules["__main__"] = saved
+
+
+def _start_engine(torch: bool, catalogue: Catalogue) -> Engine:
+    if torch:
+        from opshell.engines.pytorch import PyTorchEngine
+
+        return PyTorchEngine(catalogue)
+    from opshell.engines.embedded.engine import EmbeddedEngine
+
+    return EmbeddedEngine(catalogue)
+
+
+def _caller() -> Place:
+    return Place(*outside_caller() or ("", 0))
+
+
+def _kernel_function(kernel: Callable[..., Any] | str) -> Callable[..., Any] | None:
+    if callable(kernel):
+        return kernel
+    if kernel != "fallthrough":
+        raise CommandError(f'a kernel is a callable or "fallthrough", not {kernel!r}')
+    return None

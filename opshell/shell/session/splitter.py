@@ -1,0 +1,162 @@
+"""Cuts a script into statements, and tells commands from Python."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import NamedTuple
+
+from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.session.lines import is_blank, logical_line
+
+_FIRST_WORD = re.compile(r"(%?)([A-Za-z_]\w*)(?:[ \t]+|(?=:?[ \t]*(?:#|$)))")
+_ASSIGNMENT = re.compile(r"(?:[-+*/%@&|^]|//|\*\*|>>|<<)?=(?!=)")
+_CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
+_PROMPT = re.compile(r">>>(?: |$)")
+_CONTINUATION = re.compile(r"\.\.\.(?: |$)")
+
+
+class Statement(NamedTuple):
+    text: str
+    line: int  # of its first line, from 1
+    command: str | None = None  # None for Python
+    header_lines: int = 1  # the lines before its block, if it has one
+    opens_block: bool = False
+    unfinished: bool = False  # the text ends inside brackets or a string, or after a backslash
+
+
+def normalize(text: str) -> str:
+    """Plain line ends, no byte order mark, no pasted prompts and no common indent. Lines keep their numbers."""
+    lines = _plain_lines(text)
+    if ">>>" in text:
+        _strip_prompts(lines)
+    return "\n".join(lines)
+
+
+def pasted_output(text: str) -> int:
+    """How many lines `normalize` takes for the old output in a pasted transcript, and leaves out."""
+    return _strip_prompts(_plain_lines(text)) if ">>>" in text else 0
+
+
+def _plain_lines(text: str) -> list[str]:
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    first = _first_line(lines)
+    indent = first[: len(first) - len(first.lstrip(" \t"))]
+    return [line.removeprefix(indent) for line in lines] if indent else lines
+
+
+def _first_line(lines: list[str]) -> str:
+    return next((line for line in lines if not is_blank(line)), "")
+
+
+def _strip_prompts(lines: list[str]) -> int:
+    """Prompts inside strings stay. Gives the number of lines of old output, which are made empty."""
+    is_transcript = _PROMPT.match(_first_line(lines))
+    index = dropped = 0
+    while index < len(lines):
+        start = index
+        if _PROMPT.match(lines[index]):
+            while index == start or (index < len(lines) and _CONTINUATION.match(lines[index])):
+                lines[index] = lines[index][4:]
+                index += 1
+        line = logical_line(lines, start)
+        awaits_block = line.last_character == ":" and index <= line.end
+        was_prompted, index = index > start, max(index, line.end)
+        if is_transcript and was_prompted and not awaits_block:
+            dropped += _drop_output(lines, index)
+    return dropped
+
+
+def _drop_output(lines: list[str], index: int) -> int:
+    """Make the paragraphs up to the next prompt empty, but stop at one that is code."""
+    dropped = 0
+    while index < len(lines) and not _PROMPT.match(lines[index]):
+        end = index + 1
+        while end < len(lines) and lines[end].strip() and not _PROMPT.match(lines[end]):
+            end += 1
+        paragraph = lines[index:end]
+        if _first_line(paragraph):
+            if _is_code(paragraph):
+                break
+            dropped += sum(not is_blank(line) for line in paragraph)
+            lines[index:end] = [""] * len(paragraph)
+        index = end
+    return dropped
+
+
+def _is_code(lines: list[str]) -> bool:
+    """A printed value such as `tensor([1.])` reads as an expression too, so only other statements tell."""
+    tells = False
+    for statement in _statements(lines):
+        try:
+            nodes = [] if statement.command else ast.parse(statement.text).body
+        except (SyntaxError, ValueError):
+            return False
+        is_value = bool(nodes) and all(isinstance(node, ast.Expr) for node in nodes)
+        tells = tells or not is_value or statement.text.startswith("print(")
+    return tells
+
+
+def command_name(line: str) -> str | None:
+    """The command that a statement with this first line is. After `%`, any name is a command's."""
+    match = _FIRST_WORD.match(line)
+    if match is None:
+        return None
+    forced, name = match.groups()
+    is_command = forced or (name in COMMANDS and not _ASSIGNMENT.match(line, match.end()))
+    return name if is_command else None
+
+
+def split(text: str) -> list[Statement]:
+    return _statements(normalize(text).split("\n"))
+
+
+def _statements(lines: list[str]) -> list[Statement]:
+    statements = []
+    index = 0
+    while index < len(lines):
+        if is_blank(lines[index]):
+            index += 1
+        else:
+            statements.append(_statement(lines, index))
+            index += statements[-1].text.count("\n") + 1
+    return statements
+
+
+def is_complete(text: str) -> bool:
+    """Whether Enter should run this input. A block goes on until an empty line."""
+    statements = split(text)
+    if not statements:
+        return True
+    last = statements[-1]
+    if last.unfinished:
+        return False
+    goes_on = last.opens_block or last.text.startswith("@")
+    return not goes_on or not text.rpartition("\n")[2].strip()
+
+
+def _statement(lines: list[str], start: int) -> Statement:
+    command = command_name(lines[start])
+    header = last = logical_line(lines, start, plain=_takes_no_code(command))
+    opens_block = header.last_character == ":"
+    decorated = lines[start].startswith("@")
+    while True:
+        index = last.end
+        while index < len(lines) and is_blank(lines[index]):
+            index += 1
+        if index == len(lines):
+            break
+        line = lines[index]
+        if not (line[0] in " \t" or decorated or (command is None and _CLAUSE.match(line))):
+            break
+        decorated = decorated and line.startswith("@")
+        last = logical_line(lines, index)
+        opens_block = opens_block or (command is None and last.last_character == ":")
+    text = "\n".join(lines[start : last.end])
+    return Statement(text, start + 1, command, header.end - start, opens_block, last.unfinished)
+
+
+def _takes_no_code(command: str | None) -> bool:
+    """Brackets and quotes in a file's name or a pattern do not carry a command on to the next line."""
+    known = COMMANDS.get(command or "")
+    return known is not None and all(parameter.kind not in ("python", "schema") for parameter in known.parameters)

@@ -1,0 +1,112 @@
+"""Runs one statement."""
+
+from __future__ import annotations
+
+import keyword
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from opshell.core.errors import CommandError, OpshellError, Place
+from opshell.render.line_ends import finish_line
+from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.session.lines import without_comments
+from opshell.shell.session.splitter import Statement
+from opshell.shell.workspace import snippets
+from opshell.shell.workspace.history import Entry
+from opshell.shell.workspace.snippets import Snippet
+
+if TYPE_CHECKING:
+    from opshell.shell.commands.invocation import Invocation
+    from opshell.shell.workspace.state import Workspace
+
+
+def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, Entry]:
+    """Gives the statement's value or record, and its entry for the history."""
+    place = Place(file, statement.line, text=statement.text.partition("\n")[0])
+    if statement.command is None:
+        return _run_python(workspace, Snippet(statement.text, place)), Entry(statement.text)
+    try:
+        return _run_command(workspace, statement, place)
+    except OpshellError as error:
+        from opshell.shell.session.reports import user_frames
+
+        if error.place is None and not user_frames(error):
+            error.place = place
+        if statement.text.strip() == statement.command and statement.command in workspace.namespace:
+            error.hint = f"this line is the command; write ({statement.command}) for the variable"
+        raise
+
+
+def _run_python(workspace: Workspace, snippet: Snippet) -> Any:
+    try:
+        steps = snippets.prepare_each(snippet, workspace.namespace)
+    except SyntaxError:
+        _refuse_misspelled_command(snippet.place)
+        raise
+    value = None
+    for step in steps:
+        value = step()
+        if value is not None:
+            workspace.keep_result(value)
+            workspace.output.value(value)
+    return value
+
+
+def _refuse_misspelled_command(place: Place) -> None:
+    from opshell.core.suggest import did_you_mean, nearest
+
+    word, _, rest = place.text.strip().replace("\t", " ").partition(" ")
+    if not word.isidentifier() or keyword.iskeyword(word) or not (rest[:1].isalnum() or rest[:1] in ("-", "_")):
+        return
+    place = place._replace(column=place.text.index(word) + 1, width=len(word))
+    if word in COMMANDS:
+        raise CommandError("a command must start at the left edge", place=place) from None
+    if matches := nearest(word, COMMANDS, 2):
+        raise CommandError(f"there is no command {word}", hint=did_you_mean(matches), place=place) from None
+
+
+def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, Entry]:
+    from opshell.tools.results import Failed
+
+    invocation = _parse(statement, place)
+    command = invocation.command
+    module = import_module(f"opshell.shell.commands.{command.name}")
+    with workspace.changes.transaction(place.text.rstrip(": "), undoable=command.replayed):
+        result = module.run(workspace, invocation)
+        record = result.record if isinstance(result, Failed) else result
+        if record is not None:
+            if invocation.has("--json"):
+                finish_line()
+            workspace.output.record(record, json=invocation.has("--json"))
+        if isinstance(result, Failed):
+            raise result.error
+    loaded_file = module.file_of(workspace, invocation) if command.name == "load" else ""
+    return record, Entry(statement.text, command.replayed, loaded_file and os.path.abspath(loaded_file))
+
+
+def _parse(statement: Statement, place: Place) -> Invocation:
+    from opshell.shell.commands.invocation import find_command, parse_invocation
+
+    command = find_command(statement.command or "")
+    lines = statement.text.split("\n")
+    header, body = "\n".join(lines[: statement.header_lines]), lines[statement.header_lines :]
+    if not statement.opens_block:
+        if body and command.name != "define":
+            raise _unexpected_indent(command.takes_block, place, statement.header_lines, body)
+        return parse_invocation(command, statement.text, None, place)
+    if not command.takes_block:
+        raise CommandError(f"{command.name} takes no block", hint=f"usage: {command.usage}")
+    if not body:
+        raise CommandError("expected an indented block after the colon")
+    block = Snippet("\n".join(body), Place(place.file, place.line + statement.header_lines), is_block=True)
+    return parse_invocation(command, without_comments(header)[:-1], block, place)
+
+
+def _unexpected_indent(takes_block: bool, place: Place, header_lines: int, body: list[str]) -> CommandError:
+    offset, line = next((offset, line) for offset, line in enumerate(body) if line.strip()[:1] not in ("", "#"))
+    return CommandError(
+        "this line is indented, but the command above it opens no block",
+        hint="end the command with a colon" if takes_block else "",
+        place=Place(place.file, place.line + header_lines + offset, text=line),
+    )

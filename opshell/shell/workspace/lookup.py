@@ -1,0 +1,129 @@
+"""Ops, keys and backends, from the ways that people write them."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from opshell.core import keys
+from opshell.core.errors import CommandError, UnknownOpError
+from opshell.core.suggest import did_you_mean, nearest, nearest_ops
+from opshell.core.wording import bare_name, short_name
+
+if TYPE_CHECKING:
+    from opshell.core.records import Registration
+    from opshell.engines.protocol import Backend, Engine
+    from opshell.shell.workspace.state import Workspace
+
+
+def find_op(workspace: Workspace, text: str) -> str:
+    """The one op that the text names. A name with a single overload needs no more."""
+    for name, overload in _readings(workspace, text):
+        overloads = workspace.engine.overloads(name)
+        exact = _full_name(name, overload)
+        if exact in overloads:
+            return exact
+        if len(overloads) == 1 and not overload:
+            return overloads[0]
+        if overloads and not overload:
+            hint = "name one: " + ", ".join(short_name(op) for op in overloads)
+            raise UnknownOpError(f"{name} has {len(overloads)} overloads", hint=hint)
+    raise _unknown_op(workspace, text)
+
+
+def find_overloads(workspace: Workspace, text: str) -> Sequence[str]:
+    """The op that the text names, or all of its overloads if it names none."""
+    for name, overload in _readings(workspace, text):
+        overloads = workspace.engine.overloads(name)
+        if overloads and not overload:
+            return overloads
+        if _full_name(name, overload) in overloads:
+            return [_full_name(name, overload)]
+    raise _unknown_op(workspace, text)
+
+
+def is_defined(workspace: Workspace, op: str) -> bool:
+    return op in workspace.engine.overloads(op.partition(".")[0])
+
+
+def is_own_op(workspace: Workspace, op: str) -> bool:
+    return op in workspace.engine.own_ops_named(bare_name(op))
+
+
+def has_bare_name(workspace: Workspace, op: str) -> bool:
+    """Whether the name that `define` bound still calls the op."""
+    qualified = op.partition(".")[0]
+    name = qualified.partition("::")[2]
+    owner, bound = workspace.bound_names.get(name, ("", None))
+    return owner == qualified and workspace.namespace.get(name) is bound
+
+
+def newest_kernel(workspace: Workspace, op: str | None, key: str) -> Registration | None:
+    """The kernel on top at exactly this key, if the op exists and has one."""
+    if op is None or not is_defined(workspace, op):
+        return None
+    return next((found for found in workspace.engine.describe(op).registrations if found.key == key), None)
+
+
+def _full_name(name: str, overload: str) -> str:
+    return name if overload in ("", "default") else f"{name}.{overload}"
+
+
+def _readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
+    """Each `ns::name` and overload that the text could mean, the likeliest first."""
+    path = text.removeprefix("torch.").removeprefix("ops.") if text.startswith(("torch.ops.", "ops.")) else text
+    name, _, overload = path.partition(".")
+    if "::" in name:
+        yield name, overload
+        return
+    if path == text:
+        if name in workspace.bound_names:
+            yield workspace.bound_names[name][0], overload
+        yield f"user::{name}", overload
+        for op in reversed(workspace.engine.own_ops_named(name)):
+            yield op.partition(".")[0], overload
+        yield f"aten::{name}", overload
+    if overload:
+        inner_name, _, inner_overload = overload.partition(".")
+        yield f"{name}::{inner_name}", inner_overload
+
+
+def _unknown_op(workspace: Workspace, text: str) -> UnknownOpError:
+    path = text.removeprefix("torch.")
+    if path.startswith(("ops.", "aten.")):
+        path = path.removeprefix("ops.").replace(".", "::", 1)
+    engine = workspace.engine
+    matches = nearest_ops(path, engine.own_ops()) or nearest_ops(path, engine.op_names())
+    hint = did_you_mean(matches) or "`find PATTERN` lists ops, and `define SCHEMA` makes one"
+    return UnknownOpError(f"there is no op {text}", hint=hint)
+
+
+def find_key(engine: Engine, text: str) -> str:
+    """A key in any letter case, a device's name, or `Autograd` and a device's name."""
+    if (key := keys.find_key(text)) is not None:
+        return key
+    if backend := engine.find_backend(text):
+        return backend.key
+    if text.lower().startswith("autograd") and (backend := engine.find_backend(text[len("autograd") :])):
+        return backend.autograd_key
+    devices = [backend.name for key in keys.BACKENDS if (backend := engine.find_backend(key))]
+    hint = did_you_mean(nearest(text, [*devices, *keys.RUNTIME_KEYS, *keys.ALIAS_KEYS]))
+    if text in keys.PER_BACKEND:
+        hint = f"{text} has a key for each backend, such as {keys.PER_BACKEND[text]}CPU"
+    elif text.endswith(":"):
+        hint = "a block goes on indented lines below the colon"
+    elif not text.isidentifier() or keyword.iskeyword(text) or text == "fallthrough":
+        hint = "a key such as CPU or Autograd belongs here; `keys` lists them"
+    raise CommandError(
+        f"{text} is no dispatch key or device",
+        hint=hint or f"`keys` lists the keys, and `backend {text}` makes a device",
+    )
+
+
+def find_backend(engine: Engine, text: str) -> Backend:
+    backend = engine.find_backend(text)
+    if backend is None:
+        hint = did_you_mean(nearest(text, keys.BACKENDS)) or f"`backend {text}` makes one"
+        raise CommandError(f"there is no backend {text}", hint=hint)
+    return backend

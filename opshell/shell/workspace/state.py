@@ -1,0 +1,117 @@
+"""All that a session holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from opshell.core.errors import CommandError, UnsupportedError
+from opshell.shell.workspace import lookup, snippets
+from opshell.shell.workspace.undo import UndoLog
+
+if TYPE_CHECKING:
+    from opshell.core.output import Output
+    from opshell.core.records import Origin
+    from opshell.core.views import TraceView
+    from opshell.engines.protocol import Backend, Engine, Kernel, Undo
+    from opshell.shell.commands.load_yaml import Loaded
+    from opshell.shell.workspace.history import Entry, LoadedScript
+
+
+class Host(Protocol):
+    """The session around a workspace: plugins are handed it, and it knows the language."""
+
+    def run_file(self, path: str) -> None: ...
+
+
+class Workspace:
+    def __init__(self, engine: Engine, output: Output, host: Host) -> None:
+        self.engine = engine
+        self.catalogue = engine.catalogue
+        self.output = output
+        self.host = host
+        self.module = ModuleType("__main__")
+        self.namespace: dict[str, Any] = vars(self.module)
+        self.engine_names = engine.names()  # the user may rebind those in the namespace
+        self.namespace.update(self.engine_names)
+        self.changes = UndoLog()
+        self.history: list[Entry] = []
+        self.backend: Backend | None = None
+        self.loaded_yaml: dict[str, Loaded] = {}  # by the backend's key
+        self.loaded_scripts: list[LoadedScript] = []  # undone ones too, since the history still loads them
+        self.origin: Origin = "user"
+        self.plugins: tuple[str, ...] = ()  # the names and files of the loaded ones
+        self.plugin_texts: dict[str, str] = {}  # by absolute path, each of those files as it was loaded
+        self.running_files: list[str] = []  # scripts and plugins, the innermost last
+        self.traces: list[TraceView] = []
+        self.last_op = ""  # the op that a command named last
+        # By op, each key and kernel that a command attached. The engine knows which of them are left.
+        self.kernels: dict[str, list[tuple[str, Kernel]]] = {}
+        self.before_arrays: dict[str, Callable[[], None]] = {}  # by backend key; see `Session.before_arrays`
+        self.bound_names: dict[str, tuple[str, object]] = {}  # a bare name's `ns::name`, and what it was bound to
+        self.typed: dict[object, str] = {}  # the expression behind each kernel that was given as one
+
+    def notice(self, text: str) -> None:
+        # A plugin's steps are its own affair.
+        if self.origin != "plugin":
+            self.output.notice(text)
+
+    def warn(self, text: str, hint: str = "") -> None:
+        self.output.warning(text, hint)
+
+    def on_undo(self, undo: Undo) -> None:
+        self.changes.add(undo)
+
+    def count_as_change(self) -> None:
+        """For a command with nothing to do, so that `undo` takes back its line, and not the one before it."""
+        self.on_undo(lambda: None)
+
+    def assign(self, attribute: str, value: object) -> None:
+        """Set an attribute so that `undo` sets it back."""
+        previous = getattr(self, attribute)
+        self.on_undo(lambda: setattr(self, attribute, previous))
+        setattr(self, attribute, value)
+
+    def use_backend(self, name: str) -> Backend:
+        backend, undo = self.engine.add_backend(name.lower())  # PyTorch's device names are in lower case
+        self.on_undo(undo)
+        self.assign("backend", backend)
+        return backend
+
+    def require_backend(self) -> Backend:
+        if self.backend is None:
+            raise CommandError("there is no current backend", hint="choose one with `backend NAME`")
+        return self.backend
+
+    def require_engine(self, name: str, what: str) -> None:
+        if self.engine.name != name:
+            needed = "the embedded engine: start opshell without --torch" if name == "embedded" else "--torch"
+            raise UnsupportedError(f"{what} needs {needed}")
+
+    def find_op(self, text: str) -> str:
+        self.last_op = lookup.find_op(self, text)
+        return self.last_op
+
+    def find_key(self, text: str) -> str:
+        return lookup.find_key(self.engine, text)
+
+    def find_backend(self, text: str) -> Backend:
+        return lookup.find_backend(self.engine, text)
+
+    def input_path(self, text: str) -> str:
+        """A file beside the running script, or failing that, in the working directory."""
+        path = os.path.expanduser(text)
+        beside = os.path.join(os.path.dirname(self.running_files[-1]), path) if self.running_files else path
+        return path if os.path.exists(path) and not os.path.exists(beside) else beside
+
+    def prepare(self, snippet: snippets.Snippet) -> Callable[[], Any]:
+        return snippets.prepare(snippet, self.namespace)
+
+    def evaluate(self, snippet: snippets.Snippet) -> Any:
+        return self.prepare(snippet)()
+
+    def keep_result(self, value: object) -> None:
+        if value is not None:
+            self.namespace["_"] = value

@@ -1,0 +1,46 @@
+"""Kernels that no call reaches, and calls that reach no kernel. The table alone shows both."""
+
+from __future__ import annotations
+
+from opshell.core.precedence import EXPLICIT, IMPLICIT
+from opshell.engines.protocol import Backend
+from opshell.tools.check.subject import CPU, Fault, Subject
+
+
+def without_dispatch_argument(subject: Subject) -> Fault | None:
+    """For a call that has no tensor."""
+    chooses_backend = any(key == "BackendSelect" or key.startswith("Composite") for key in subject.keys)
+    if chooses_backend or not subject.keys or subject.is_aten:
+        return None
+    keys = sorted(subject.keys - {"Meta"}) or ["Meta"]
+    message = (
+        f"{subject.op} gets no tensor to take a backend from, so no call reaches its kernel for {' or '.join(keys)}"
+    )
+    hint = (
+        f"attach the kernel where no key is needed, and return a Tensor: impl {subject.short_name} {EXPLICIT} CALLABLE"
+    )
+    return Fault("no-dispatch-argument", "", message, hint, keys[0])
+
+
+def without_backend_kernel(subject: Subject, backend: Backend) -> Fault | None:
+    entry = subject.entries[backend.key]
+    falls_to_nothing = (
+        entry.served_from == "fallback" and _is_cpu_fallback(subject, backend) and not subject.serves("CPU")
+    )
+    if subject.serves(backend.key) and not falls_to_nothing:
+        return None
+    name = "CPU" if backend == CPU else backend.name
+    hint = f"give it one: impl {subject.short_name} {name} CALLABLE"
+    if not subject.has_own_kernel(backend.autograd_key):
+        return Fault("no-backend-kernel", name, f"{subject.op} has no kernel for {name}", hint)
+    key = subject.entries[backend.autograd_key].served_from
+    message = (
+        f"{subject.op} has a kernel at {key} but none for {name}, so it fails in inference mode, which skips {key}"
+    )
+    hint += f"; if it only calls other ops, move it from {key} to {IMPLICIT}"
+    return Fault("no-backend-kernel", name, message, hint, backend.autograd_key)
+
+
+def _is_cpu_fallback(subject: Subject, backend: Backend) -> bool:
+    source = subject.entries[backend.key].source
+    return source is not None and source.label == "cpu fallback"

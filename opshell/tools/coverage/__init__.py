@@ -1,0 +1,1 @@
+"""Which ops a backend has, and which ones a program needs."""

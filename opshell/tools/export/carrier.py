@@ -1,0 +1,318 @@
+"""Carries values into a module: a function with the variables that it uses, their values, and so on.
+
+Every variable from outside a function, whether a global of whatever module or the cell of a closure, becomes one
+top-level name. So functions that shared a variable still share it, and two that only shared its name do not.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import linecache
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from opshell.tools.export import imports, rewriting, sources
+from opshell.tools.export.draft import Draft
+from opshell.tools.export.handles import Handles
+from opshell.tools.export.pytorch_names import attribute
+from opshell.tools.export.sources import CannotCarry, Definition
+from opshell.tools.export.values import Values
+
+_MISSING = object()
+_UNSHARED = (bool, int, float, complex, str, bytes, type(None))
+_READS_NAMES_BY_TEXT = ("eval", "exec", "globals")
+_MAX_NESTING = 40
+
+
+class _Variable(NamedTuple):
+    identity: object
+    name: str
+    value: Any
+
+
+class _Scope(NamedTuple):
+    """Where a function or a class finds the names that it does not bind."""
+
+    globals: dict[str, Any]
+    cells: Mapping[str, CellType]
+
+    def variable(self, name: str) -> _Variable:
+        if name not in self.cells:
+            return _Variable((id(self.globals), name), name, self.globals.get(name, _MISSING))
+        try:
+            return _Variable(id(self.cells[name]), name, self.cells[name].cell_contents)
+        except ValueError:
+            return _Variable(id(self.cells[name]), name, _MISSING)
+
+
+class Carrier:
+    def __init__(self, draft: Draft, handles: Handles, namespace: dict[str, Any]) -> None:
+        self.refusals: list[str] = []
+        self.warnings: list[str] = []
+        self._draft = draft
+        self._handles = handles
+        self._namespace = namespace
+        self._values = Values(draft, self._expression, handles.tensor_type)
+        self._variables: dict[object, str] = {}
+        self._named: dict[int, tuple[Any, str]] = {}  # by id, with the value so that the id stays its own
+        self._unfinished: list[int] = []  # the values whose expressions are being written
+        self._pending: deque[tuple[str, _Variable, str]] = deque()  # each with its kernel, and its new name
+        self._subject = ""
+
+    def carry(self, value: Any, wish: str, subject: str) -> str:
+        """The expression for a kernel. What cannot be carried is noted in `refusals`, all of it.
+
+        The variables that it uses have their names now, and get their values at the next `bind_variables`.
+        """
+        self._subject = subject
+        with self._noting("is"):
+            return self._expression(value, wish)
+        return "None"
+
+    def bind_variables(self) -> None:
+        subject = self._subject
+        while self._pending:
+            self._subject, variable, name = self._pending.popleft()
+            self._bind(variable, name)
+        self._subject = subject
+
+    @contextlib.contextmanager
+    def _noting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except CannotCarry as reason:
+            self.refusals.append(f"{self._subject} {verb} {reason}")
+
+    # Values
+
+    def _expression(self, value: Any, wish: str = "", name: str = "") -> str:
+        """`name` is a claimed one, for a function or a class to be defined under; otherwise one like `wish` is."""
+        if type(value) in _UNSHARED:
+            return self._values.expression(value)
+        if id(value) in self._named:
+            return self._named[id(value)][1]
+        if known := self._handles.expression(value):
+            return known
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if home := imports.home_of(value):
+            return home[1] if home[0] == "builtins" else f"{self._draft.import_module(home[0])}.{home[1]}"
+        if id(value) in self._unfinished or len(self._unfinished) > _MAX_NESTING:
+            raise CannotCarry("a value that contains itself, or is nested too deeply")
+        self._unfinished.append(id(value))
+        try:
+            return self._own_value(value, wish, name)
+        finally:
+            self._unfinished.pop()
+
+    def _own_value(self, value: Any, wish: str, name: str) -> str:
+        if isinstance(value, FunctionType):
+            if value.__code__.co_filename == contextlib.__file__ and value.__code__.co_name == "helper":
+                return self._values.call(self._expression(contextlib.contextmanager), [vars(value)["__wrapped__"]])
+            if imports.is_library_code(value.__code__.co_filename):
+                raise CannotCarry(
+                    f"the function {value.__name__}, which is internal to {value.__globals__['__name__']}"
+                )
+            is_known_by_name = value.__name__ != "_" and value.__globals__.get(value.__name__) is value
+            return self._function(value, name, value.__name__ if is_known_by_name or not wish else wish)
+        if isinstance(value, type):
+            return self._class(value, name or self._draft.claim(value.__name__))
+        try:
+            return self._values.expression(value)
+        except CannotCarry:
+            if not _is_plain_instance(value):
+                raise
+        return self._instance(value, name or self._draft.claim(wish or type(value).__name__.lower()))
+
+    def _module(self, module: ModuleType, wish: str = "") -> str:
+        name = module.__name__
+        if imports.is_opshells(name):
+            raise CannotCarry("a part of opshell, which the module must not import")
+        if name == "__main__" or sys.modules.get(name) is not module:
+            raise CannotCarry("a module that cannot be imported by its name")
+        if not imports.is_installed(name):
+            self.warnings.append(f"the module imports {name}, which is no installed package: keep that beside it")
+        return self._draft.import_module("os.path" if name in ("posixpath", "ntpath") else name, wish)
+
+    def _instance(self, value: Any, name: str) -> str:
+        self._draft.add(name, f"{name} = object.__new__({self._expression(type(value))})")
+        self._named[id(value)] = (value, name)
+        if vars(value):
+            self._draft.add(name, self._values.call(f"vars({name}).update", (), vars(value)))
+        return name
+
+    # Variables
+
+    def _name_for(self, variable: _Variable, avoid: Collection[str]) -> str:
+        """The variable's top-level name. Its value is written later, since a function looks it up only when it runs."""
+        if variable.identity not in self._variables:
+            name = ""
+            with self._noting(f"uses `{variable.name}`,"):
+                name = self._existing_name(variable)
+            if not name:
+                name = self._draft.claim(variable.name, avoid)
+                self._pending.append((self._subject, variable, name))
+            self._variables[variable.identity] = name
+        return self._variables[variable.identity]
+
+    def _existing_name(self, variable: _Variable) -> str:
+        value = variable.value
+        if isinstance(value, ModuleType) and not self._handles.is_ops(value):
+            return self._module(value, variable.name)
+        if value is self._handles.redispatch:
+            return self._draft.helper("redispatch")
+        known = self._named.get(id(value), (None, ""))[1]
+        return known if known == variable.name and callable(value) else ""
+
+    def _bind(self, variable: _Variable, name: str) -> None:
+        value = variable.value
+        if value is _MISSING or (isinstance(value, ModuleType) and not self._handles.is_ops(value)):
+            return  # it is bound when a kernel first runs, or has been refused already
+        with self._noting(f"uses `{variable.name}`,"):
+            home = None if type(value) in _UNSHARED else self._handles.home_of(value) or imports.home_of(value)
+            if home and home[0] != "builtins" and "." not in home[1]:
+                self._draft.import_from(*home, name)
+            elif (expression := self._expression(value, name=name)) != name:
+                self._draft.add(name, f"{name} = {expression}")
+            if type(value) not in _UNSHARED:
+                self._named.setdefault(id(value), (value, name))
+
+    def _outer_names(self, definition: Definition, code: CodeType, scope: _Scope) -> dict[str, str]:
+        """Give each variable from outside a top-level name. Returns those whose names have changed."""
+        codes = list(sources.code_objects(code))
+        stored = {name for each in codes for name in sources.names_in(each, "STORE_GLOBAL")}
+        used = [name for each in codes for name in sources.names_in(each, "LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
+        class_level = {name for each in codes for name in sources.names_in(each, "STORE_NAME")}
+        annotated = [name for name in rewriting.names_in_annotations(definition.node) if self._is_harmless(scope, name)]
+        self._draft.has_annotations |= rewriting.has_annotations(definition.node)
+        identifiers = rewriting.identifiers(definition.node)
+        renamed = {}
+        for name in dict.fromkeys([*used, *scope.cells, *annotated]):
+            variable = scope.variable(name)
+            if name.startswith("__") and name.endswith("__"):
+                continue
+            if variable.value is _MISSING and name not in stored:
+                if name in _READS_NAMES_BY_TEXT:
+                    self.refusals.append(f"{self._subject} uses `{name}`, so what else it uses cannot be known")
+                elif (
+                    not hasattr(builtins, name) and name not in class_level and variable.identity not in self._variables
+                ):
+                    self.refusals.append(f"{self._subject} uses `{name}`, which is not defined")
+                if variable.identity not in self._variables:
+                    continue
+            if (top_level := self._name_for(variable, identifiers)) != name:
+                renamed[name] = top_level
+            if isinstance(variable.value, ModuleType) and not self._handles.is_ops(variable.value):
+                self._import_submodules(definition, name, variable.value)
+        for module in (name for each in codes for name in sources.names_in(each, "IMPORT_NAME")):
+            if imports.is_opshells(module):
+                self.refusals.append(f"{self._subject} imports {module}, which the module must not")
+        return renamed
+
+    def _is_harmless(self, scope: _Scope, name: str) -> bool:
+        """Annotations are not evaluated, so a name in one is carried only where that is sure to work."""
+        value = scope.variable(name).value
+        if isinstance(value, ModuleType):
+            return imports.is_installed(value.__name__)
+        return value is not _MISSING and bool(self._handles.home_of(value) or imports.home_of(value))
+
+    def _import_submodules(self, definition: Definition, name: str, module: ModuleType) -> None:
+        """`import scipy` does not bring `scipy.special` along."""
+        for path in rewriting.attribute_paths(definition.node, name):
+            submodule = f"{module.__name__}.{path}"
+            is_eager = module.__name__.partition(".")[0] in ("numpy", "torch", "os")
+            if submodule in sys.modules and not is_eager and not imports.is_opshells(submodule):
+                self._draft.import_module(submodule)
+
+    # Code
+
+    def _function(self, function: FunctionType, name: str, wish: str) -> str:
+        code = function.__code__
+        definition = sources.function_source(code)
+        name = name or self._draft.claim(
+            "function" if wish == "<lambda>" else wish, rewriting.identifiers(definition.node)
+        )
+        # Defaults were evaluated when the function was defined, so it is their values that count.
+        defaults = [self._expression(value) for value in function.__defaults__ or ()]
+        keyword_defaults = {key: self._expression(value) for key, value in (function.__kwdefaults__ or {}).items()}
+        self._named[id(function)] = (function, name)
+        scope = _Scope(function.__globals__, dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
+        renamed = self._outer_names(definition, code, scope)
+        text = rewriting.rewritten(definition, name, renamed, scope.cells.keys(), defaults, keyword_defaults)
+        self._draft.add(name, text)
+        for key, value in vars(function).items():
+            if key != "__wrapped__" and key.isidentifier():
+                self._draft.add(name, f"{attribute(name, key)} = {self._expression(value)}")
+        return name
+
+    def _class(self, kind: type, name: str) -> str:
+        if imports.is_opshells(kind.__module__) and not kind.__module__.startswith("opshell_plugins"):
+            raise CannotCarry(f"the class {kind.__name__} of opshell, which the module must not import")
+        methods = _own_methods(kind)
+        if (
+            not methods
+            and issubclass(kind, tuple)
+            and hasattr(kind, "_fields")
+            and not vars(kind).get("__annotations__")
+        ):
+            arguments = (kind.__name__, list(kind._fields))
+            factory = f"{self._draft.import_module('collections')}.namedtuple"
+            options = {"defaults": list(vars(kind).get("_field_defaults", {}).values())}
+            self._draft.add(name, f"{name} = {self._values.call(factory, arguments, options)}")
+            self._named[id(kind)] = (kind, name)
+            return name
+        home = (
+            self._namespace
+            if kind.__module__ == "__main__"
+            else getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        )
+        typed = [file for file, entry in list(linecache.cache.items()) if len(entry) > 1 and entry[1] is None]
+        files = [home["__file__"], *typed] if home.get("__file__") else typed
+        definition = sources.class_source(kind.__name__, [method.__code__ for method in methods], files)
+        cells = {
+            variable: cell
+            for method in methods
+            for variable, cell in zip(method.__code__.co_freevars, method.__closure__ or (), strict=True)
+        }
+        scope = _Scope(methods[0].__globals__ if methods else home, cells)
+        self._named[id(kind)] = (kind, name)
+        own = scope.variable(kind.__name__)
+        if own.value is kind:
+            self._variables.setdefault(own.identity, name)
+        source = rewriting.without_nonlocal(definition, cells.keys())
+        renamed = self._outer_names(definition, sources.compile_quietly(source, rewriting.LAZY_ANNOTATIONS), scope)
+        self.bind_variables()  # unlike a function's, a class's body runs at once
+        self._draft.add(name, rewriting.rewritten(definition, name, renamed, cells.keys()))
+        self._class_attributes(kind, definition, name)
+        return name
+
+    def _class_attributes(self, kind: type, definition: Definition, name: str) -> None:
+        """Those that were set after the class was defined."""
+        stated = rewriting.class_constants(definition.node)
+        for key, value in vars(kind).items():
+            if type(value) not in _UNSHARED or key.startswith("_") or not key.isidentifier():
+                continue
+            initial = stated.get(key)
+            if key not in stated or (isinstance(initial, ast.Constant) and initial.value != value):
+                self._draft.add(name, f"{attribute(name, key)} = {self._expression(value)}")
+
+
+def _own_methods(kind: type) -> list[FunctionType]:
+    """The functions that the class's body defines, not those that a decorator or a base class made for it."""
+    members = (getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(kind).values())
+    functions = [member for member in members if isinstance(member, FunctionType)]
+    return [function for function in functions if function.__code__.co_qualname.startswith(f"{kind.__qualname__}.")]
+
+
+def _is_plain_instance(value: Any) -> bool:
+    """Whether it is of a class of the user's, and has all its state in its attributes."""
+    classes = type(value).__mro__[:-1]
+    is_users = not any(
+        imports.is_installed(kind.__module__) or kind.__module__.startswith("opshell.") for kind in classes
+    )
+    return is_users and hasattr(value, "__dict__") and not any("__slots__" in vars(kind) for kind in classes)

@@ -1,0 +1,55 @@
+import signal
+import subprocess
+import sys
+
+from support.shell import start
+
+from opshell.shell.session.recovery import Journal, abandoned, state_folder
+
+CRASH = """
+import resource
+from opshell import Session
+from opshell.shell.session.recovery import Journal
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+session = Session()
+session.run("import os, signal")
+session.journal = Journal()
+for text in ("define f(Tensor x) -> Tensor", "table no", "impl f CPU:\\n    signal.raise_signal(11)", "f(ones(1))"):
+    session.interact(text)
+"""
+
+
+def test_a_segfault_in_a_kernel_leaves_the_statements():
+    assert subprocess.run([sys.executable, "-c", CRASH], capture_output=True).returncode == -signal.SIGSEGV
+    [left] = abandoned()
+    assert left.statements == (
+        "import os, signal",
+        "define f(Tensor x) -> Tensor",
+        "impl f CPU:\n    signal.raise_signal(11)",
+    )
+    assert (left.engine, left.last) == ("embedded", "f(ones(1))")
+    left.discard()
+    assert abandoned() == []
+
+
+def test_only_a_journal_that_was_kept_is_offered():
+    running, closed, kept = start(), start(), start()
+    for number, session in enumerate((running, closed, kept)):
+        session.journal = Journal()
+        session.interact(f"x = {number}")
+        session.interact("1 / 0")
+    closed.journal.close()
+    kept.journal.close(keep=True)
+    with open(kept.journal.path, "ab") as file:
+        file.write(b'{"done": "cut sh')
+    assert [(left.statements, left.last) for left in abandoned()] == [(("x = 2",), "")]
+    running.journal.close()
+
+
+def test_a_journal_that_cannot_be_written_warns_once():
+    state_folder().parent.mkdir(parents=True)
+    state_folder().write_text("a file is in the way")
+    session = start()
+    session.journal = Journal()
+    assert session.interact("x = 1") and session.interact("y = 2")
+    assert len(session.output.warnings) == 1

@@ -1,0 +1,51 @@
+"""`opshell coverage YAML`"""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from opshell.cli import main
+from opshell.core.catalogue import bundled
+
+YAML = """
+backend: XLA
+cpp_namespace: mine
+supported: [add.Tensor, mm.out, no_such_op]
+autograd: [max_pool2d]
+"""
+
+
+@pytest.fixture
+def yaml(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text(YAML)
+    return str(path)
+
+
+def test_every_aten_op_is_in_one_class(yaml, capsys):
+    assert main(["coverage", "--json", yaml]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert sorted([*report["native"], *report["composite"], *report["missing"]]) == sorted(bundled().native_names())
+    native = {"add.Tensor", "add_.Tensor", "add.out", "mm", "mm.out", "max_pool2d"}
+    assert set(report["native"]) == {f"aten::{op}" for op in native}
+    assert {"aten::linear", "aten::t", "aten::native_layer_norm", "aten::sum"} <= set(report["composite"])
+    assert {"aten::addmm", "aten::abs", "aten::view", "aten::convolution_overrideable"} <= set(report["missing"])
+    assert "aten::addmm" in report["to_write"] and "aten::addmm.out" not in report["to_write"]
+    assert sum(report["core"].values()) == len(bundled().with_tag("core"))
+    assert "no_such_op" in report["notes"][0]
+
+
+def test_it_needs_neither_torch_nor_numpy(yaml):
+    code = "import sys, opshell.cli; opshell.cli.main(sys.argv[1:]); print({'torch', 'numpy'} & set(sys.modules))"
+    done = subprocess.run([sys.executable, "-c", code, "coverage", yaml], capture_output=True, text=True)
+    assert "core ATen" in done.stdout and done.stdout.endswith("set()\n")
+
+
+def test_bad_files_are_refused(yaml, tmp_path, capsys):
+    assert main(["coverage", str(tmp_path / "nowhere.yaml")]) == 2
+    assert main(["coverage", yaml, str(tmp_path / "nowhere.py")]) == 2
+    (tmp_path / "other.yaml").write_text("name: something else\n")
+    assert main(["coverage", str(tmp_path / "other.yaml")]) == 1
+    assert not capsys.readouterr().out
