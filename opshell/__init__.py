@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from opshell.core.errors import OpshellError
+from opshell.core.version import VERSION
 
 if TYPE_CHECKING:
     from opshell.shell.session import Session
 
 __all__ = ["OpshellError", "Session"]
-__version__ = "0.1.0"
+__version__ = VERSION
 
 
 def __getattr__(name: str) -> object:

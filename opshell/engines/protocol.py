@@ -14,8 +14,8 @@ from opshell.core.records import Call, OpDescription, Registration, Source, Tabl
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
     from opshell.core.schema import Schema
-    from opshell.engines.lab import Lab
     from opshell.engines.recorder import Recorder
+    from opshell.engines.tensor_access import TensorAccess
 
 # Takes one change back. Undos are called newest first, and must still work after a later removal of the same thing
 # was itself undone. One whose registration is already gone does nothing.
@@ -112,5 +112,5 @@ class Engine(Protocol):
     def watching_calls(self) -> AbstractContextManager[list[Call]]:
         """Note each outermost call before its kernel is looked up. Only the last one need be kept."""
 
-    def lab(self) -> Lab:
+    def tensor_access(self) -> TensorAccess:
         """What `check` needs to experiment with kernels."""

@@ -27,9 +27,9 @@ from opshell.shell.session.splitter import command_name
 from opshell.tui.help import HelpScreen
 from opshell.tui.keyboard import Keyboard
 from opshell.tui.output import Mailbox
+from opshell.tui.overview import Overview, overview
 from opshell.tui.pane import Run
 from opshell.tui.runner import Runner
-from opshell.tui.survey import Survey, survey
 from opshell.tui.themes import DARK, LIGHT
 from opshell.tui.transcript import Typed
 from opshell.tui.workbench import PANE_KEYS, Workbench
@@ -60,8 +60,8 @@ class WorkbenchApp(App[None]):
         self._file = file
         self._journal = Journal()
         self._abandoned: list[Abandoned] = []
-        self._survey = Survey()
-        self._survey_is_due = False  # it waits a moment, since one command is often followed by another
+        self._overview = Overview()
+        self._overview_is_due = False  # it waits a moment, since one command is often followed by another
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()  # each with what follows it
         self._inputs: list[Future[Any]] = []  # those of the jobs that the user asked for
         self._keyboard = Keyboard(self, super().on_event)
@@ -74,7 +74,7 @@ class WorkbenchApp(App[None]):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._jobs) or self._survey_is_due or self._keyboard.is_busy
+        return bool(self._jobs) or self._overview_is_due or self._keyboard.is_busy
 
     def get_default_screen(self) -> Screen[None]:
         return self.bench
@@ -153,7 +153,7 @@ class WorkbenchApp(App[None]):
             if then is not None:
                 then(went_well)
             self.bench.follow_session(named_op)
-            self._survey_is_due = True
+            self._overview_is_due = True
 
         self._inputs = [*self._unfinished_inputs(), self._submit(job, follow)]
         # Drawing meanwhile would take turns with the job for the interpreter, and those turns would show in its trace.
@@ -182,19 +182,21 @@ class WorkbenchApp(App[None]):
         self._jobs.append((future, follow))
         return future
 
-    def _show_survey(self, found: Survey) -> None:
-        self._survey_is_due |= found.state is None
-        if found is not self._survey:
-            self._survey = found
-            self.bench.show_survey(found)
+    def _show_overview(self, found: Overview) -> None:
+        self._overview_is_due |= found.state is None
+        if found is not self._overview:
+            self._overview = found
+            self.bench.show_overview(found)
 
     def _poll(self) -> None:
         """The session's thread never touches the screen. It leaves output and results, and they are fetched here."""
         if not self.bench.is_running:
             return
-        if self._survey_is_due and not self._jobs:
-            self._survey_is_due = False
-            self._submit(partial(survey, self.session.workspace, self._survey), self._show_survey, interruptible=False)
+        if self._overview_is_due and not self._jobs:
+            self._overview_is_due = False
+            self._submit(
+                partial(overview, self.session.workspace, self._overview), self._show_overview, interruptible=False
+            )
         finished = []
         while self._jobs and self._jobs[0][0].done():
             finished.append(self._jobs.popleft())

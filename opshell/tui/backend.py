@@ -19,8 +19,8 @@ from opshell.shell.session import Session
 from opshell.shell.session.splitter import split
 from opshell.tools.coverage.report import BackendOps, CoverageReport
 from opshell.tui.ops import MARKS
+from opshell.tui.overview import Overview
 from opshell.tui.pane import Pane, Run, Select
-from opshell.tui.survey import Survey
 from opshell.tui.transcript import Typed
 from opshell.tui.widgets import Chips, Page, Picker
 
@@ -44,7 +44,7 @@ class BackendPane(Pane):
         self.pages = Chips(id="pages")
         self.next = Picker(self._next_line, id="next")
         self.page = Page(id="page")
-        self._survey = Survey()
+        self._overview = Overview()
         self._page = "next"
         self._checked: Problems | None = None
         self._check_is_old = False
@@ -55,19 +55,19 @@ class BackendPane(Pane):
         yield from (self.bars, self.pages, self.next, self.page)
 
     def on_mount(self) -> None:
-        self.show(self._survey)
+        self.show(self._overview)
 
-    def show(self, survey: Survey) -> None:
-        self._survey, coverage = survey, survey.coverage
+    def show(self, overview: Overview) -> None:
+        self._overview, coverage = overview, overview.coverage
         advice = "`coverage CALL` ranks what to write" if coverage and not self._needed else ""
-        self.set_title(f"{survey.backend.name} ({survey.backend.key})" if survey.backend else "", advice)
+        self.set_title(f"{overview.backend.name} ({overview.backend.key})" if overview.backend else "", advice)
         self.bars.show(lambda width: _bars(coverage, width) if coverage else wrap([(_NO_BACKEND, "dim")], width))
         self._to_write = sorted(coverage.to_write if coverage else (), key=self._urgency)
         self.next.fill(len(self._to_write))
         self._turn_to(self._page)
 
     def _urgency(self, op: str) -> tuple[int, bool, bool]:
-        core = self._survey.coverage.core if self._survey.coverage else ()
+        core = self._overview.coverage.core if self._overview.coverage else ()
         return -self._needed[op], op not in core, "::_" in op
 
     def take_note(self, record: object) -> None:
@@ -87,10 +87,10 @@ class BackendPane(Pane):
                     self._needed[names.yaml_name(total.op)] += total.calls
         else:
             return
-        self.show(self._survey)
+        self.show(self._overview)
 
     def _problems(self) -> list[Problem]:
-        return [*self._survey.problems, *(self._checked.problems if self._checked else ())]
+        return [*self._overview.problems, *(self._checked.problems if self._checked else ())]
 
     def _turn_to(self, page: str) -> None:
         had_focus, self._page = self.has_focus_within, page
@@ -102,7 +102,7 @@ class BackendPane(Pane):
             self.take_focus()
 
     def _next_line(self, index: int) -> Line:
-        op, coverage = self._to_write[index], self._survey.coverage
+        op, coverage = self._to_write[index], self._overview.coverage
         needed = f"  needed by {count(self._needed[op], 'call')}" if self._needed[op] else ""
         core = "  core" if coverage and op in coverage.core else ""
         return [MARKS["missing"], (f" {op.removeprefix('aten::')}", ""), (core, "dim"), (needed, "mark")]
@@ -111,12 +111,12 @@ class BackendPane(Pane):
         if self._check_is_old:
             yield from wrap([("Kernels have changed since this check. Press c to run it again.", "mark")], width)
         yield from draw(self._checked, width) if self._checked else [[("Press c to check the kernels.", "dim")]]
-        if self._survey.backend:
+        if self._overview.backend:
             yield []
-            yield from draw(Problems(self._survey.problems, "lint of the yaml"), width)
+            yield from draw(Problems(self._overview.problems, "lint of the yaml"), width)
 
     def _yaml(self, width: int) -> Iterator[Line]:
-        for text in self._survey.yaml.splitlines():
+        for text in self._overview.yaml.splitlines():
             match = _YAML_LINE.fullmatch(text)
             yield [(piece, role) for role, piece in match.groupdict("").items()] if match else [(text, "")]
 
@@ -132,8 +132,8 @@ class BackendPane(Pane):
         self._select("editor")
 
     def _select(self, then_open: str) -> None:
-        if self._survey.backend:
-            self.post_message(Select(self._to_write[self.next.cursor], self._survey.backend.key, then_open))
+        if self._overview.backend:
+            self.post_message(Select(self._to_write[self.next.cursor], self._overview.backend.key, then_open))
 
     def action_turn(self, step: int) -> None:
         self._turn_to(_PAGES[(_PAGES.index(self._page) + step) % len(_PAGES)])
@@ -143,8 +143,8 @@ class BackendPane(Pane):
         self.post_message(Run("check"))
 
     def action_export(self) -> None:
-        if self._survey.backend:
-            self.post_message(Run(f"export {self._survey.backend.name}.yaml"))
+        if self._overview.backend:
+            self.post_message(Run(f"export {self._overview.backend.name}.yaml"))
 
 
 def _changes_kernels(text: str) -> bool:

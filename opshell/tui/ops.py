@@ -14,8 +14,8 @@ from textual.widgets import Input
 from opshell.core.errors import OpshellError
 from opshell.render.lines import Line
 from opshell.shell.session import Session
+from opshell.tui.overview import Overview
 from opshell.tui.pane import Pane, Select
-from opshell.tui.survey import Survey
 from opshell.tui.widgets import Chips, Picker
 
 MARKS = {"native": ("●", "good"), "composite": ("◐", "key"), "missing": ("○", "mark")}
@@ -58,39 +58,39 @@ class OpsPane(Pane):
         self.kinds = Chips(id="kinds")
         self.list = Picker(self._op_line, id="list", can_focus=False)
         self.shown: list[str] = []
-        self._survey = Survey()
+        self._overview = Overview()
         self._kind = "all"
         self._selecting: Timer | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.filter, self.kinds, self.list)
 
-    def show(self, survey: Survey) -> None:
+    def show(self, overview: Overview) -> None:
         """The cursor stays on its op, unless the session has a new one of its own to show."""
-        is_at_top = not self.shown or not survey.own <= self._survey.own
-        self._survey = survey
+        is_at_top = not self.shown or not overview.own <= self._overview.own
+        self._overview = overview
         self._refill("" if is_at_top else self.shown[self.list.cursor])
 
     def _refill(self, selected: str = "") -> None:
-        survey, kinds = self._survey, self._survey.kinds or {}
-        ops = survey.ops if self._kind == "all" else [op for op in survey.ops if kinds.get(op) == self._kind]
-        self.shown = matching(ops, survey.own, self.filter.value)
+        overview, kinds = self._overview, self._overview.kinds or {}
+        ops = overview.ops if self._kind == "all" else [op for op in overview.ops if kinds.get(op) == self._kind]
+        self.shown = matching(ops, overview.own, self.filter.value)
         self.list.fill(len(self.shown), self.shown.index(selected) if selected in self.shown else 0)
         labels: dict[str, Line] = {kind: [mark, (f" {kind}", "dim")] for kind, mark in MARKS.items()}
         self.kinds.show({"all": [("all", "dim")], **labels}, self._kind)
-        part = "" if len(self.shown) == len(survey.ops) else f"{len(self.shown):,} of "
-        self.set_title(f"on {survey.backend.name if survey.backend else 'cpu'}", f"{part}{len(survey.ops):,}")
+        part = "" if len(self.shown) == len(overview.ops) else f"{len(self.shown):,} of "
+        self.set_title(f"on {overview.backend.name if overview.backend else 'cpu'}", f"{part}{len(overview.ops):,}")
 
     def _op_line(self, index: int) -> Line:
         op = self.shown[index]
-        mark = [MARKS.get((self._survey.kinds or {}).get(op, ""), (" ", "")), (" ", "")]
-        name = (op.removeprefix("aten::"), "user" if op in self._survey.own else "")
+        mark = [MARKS.get((self._overview.kinds or {}).get(op, ""), (" ", "")), (" ", "")]
+        name = (op.removeprefix("aten::"), "user" if op in self._overview.own else "")
         return [*mark, name, (self._signature(op) if self.list.room > _ROOM_FOR_SIGNATURES else "", "dim")]
 
     def _signature(self, op: str) -> str:
         try:
             return "(" + str(self.session.workspace.engine.schema(op)).partition("(")[2]
-        except (OpshellError, LookupError, RuntimeError):  # removed since the survey
+        except (OpshellError, LookupError, RuntimeError):  # removed since the overview
             return ""
 
     def on_input_changed(self) -> None:

@@ -27,7 +27,7 @@ class Typed(NamedTuple):
     text: str
 
 
-class _Entry(NamedTuple):
+class _Block(NamedTuple):
     item: object  # Typed, a record, or one printed line
     lines: list[Line]
 
@@ -35,7 +35,7 @@ class _Entry(NamedTuple):
 class Transcript(Lines, can_focus=False):
     def __init__(self) -> None:
         super().__init__()
-        self._entries: deque[_Entry] = deque(maxlen=_MOST_ENTRIES)
+        self._entries: deque[_Block] = deque(maxlen=_MOST_ENTRIES)
         self._lines: list[Line] = []
         self._open_line = ""  # printed, and not yet ended
         self._drawn_width = 0
@@ -79,13 +79,13 @@ class Transcript(Lines, can_focus=False):
         lines = [*ended, open_line] if open_line else ended
         self._entries.extend(map(self._drawn, lines[-_MOST_ENTRIES:]))
 
-    def _drawn(self, item: object) -> _Entry:
+    def _drawn(self, item: object) -> _Block:
         is_trace = isinstance(item, TraceView)
         lines = _draw(item, self._drawn_width)
         kept = list(islice(lines, _MOST_LINES_A_TRACE if is_trace else _MOST_LINES_AN_ENTRY))
         if next(lines, None) is not None:
             kept.append([("… the Trace pane has all of it" if is_trace else "… and more", "dim")])
-        return _Entry(item, kept)
+        return _Block(item, kept)
 
     def _show(self) -> None:
         self._lines = list(chain.from_iterable(entry.lines for entry in self._entries))

@@ -19,8 +19,8 @@ from opshell.tui.backend import BackendPane
 from opshell.tui.console import ConsolePane
 from opshell.tui.editor import EditorPane
 from opshell.tui.ops import OpsPane
+from opshell.tui.overview import Overview
 from opshell.tui.pane import Pane, Select, table_of
-from opshell.tui.survey import Survey
 from opshell.tui.table import TablePane
 from opshell.tui.trace import TracePane
 from opshell.tui.widgets import Chips
@@ -175,6 +175,6 @@ class Workbench(Screen[None]):
             self.bring_forward("trace" if is_new else "table")
         self._show_tabs()
 
-    def show_survey(self, survey: Survey) -> None:
-        self.ops.show(survey)
-        self.backend.show(survey)
+    def show_overview(self, overview: Overview) -> None:
+        self.ops.show(overview)
+        self.backend.show(overview)

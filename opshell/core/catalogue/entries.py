@@ -14,7 +14,7 @@ MAX_NESTING = 8
 _HINT = "give the file aten/src/ATen/native/native_functions.yaml of a PyTorch source tree"
 
 
-class Entry(NamedTuple):
+class FunctionEntry(NamedTuple):
     """Each key of one `- func:` entry with its words: a scalar, a list's items, or a mapping's keys."""
 
     fields: dict[str, list[str]]
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
         return self.text(key).lower() in ("true", "yes", "on") if key in self.fields else default
 
 
-def read_entries(path: str) -> list[Entry]:
+def read_entries(path: str) -> list[FunctionEntry]:
     # Events, not `yaml.load`: they are several times faster, and neither aliases nor nesting can grow unseen.
     events = yaml.parse(read_text(path).text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
@@ -51,20 +51,20 @@ class _Reader:
         self._events = events
         self._path = path
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[FunctionEntry]:
         for event in self._events:
             if isinstance(event, yaml.SequenceStartEvent):
                 yield from map(self._entry, self._children())
             elif isinstance(event, yaml.NodeEvent):
                 raise self._refusal("it is not a list of `- func:` entries", event)
 
-    def _entry(self, start: yaml.Event) -> Entry:
+    def _entry(self, start: yaml.Event) -> FunctionEntry:
         if not isinstance(start, yaml.MappingStartEvent):
             raise self._refusal("this item is not a `- func:` entry", start)
         fields = {"".join(self._words(key)): self._words(next(self._events)) for key in self._children()}
         if "func" not in fields:
             raise self._refusal("this entry has no `func`", start)
-        return Entry(fields, self._place(start))
+        return FunctionEntry(fields, self._place(start))
 
     def _words(self, event: yaml.Event, depth: int = 0) -> list[str]:
         if isinstance(event, yaml.ScalarEvent):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opshell.core.catalogue import forms
-from opshell.core.catalogue.entries import Entry, read_entries
+from opshell.core.catalogue.entries import FunctionEntry, read_entries
 from opshell.core.catalogue.facts import NAMESPACE, Group, OpFacts
 from opshell.core.catalogue.table import Catalogue, bundled
 from opshell.core.errors import SchemaError, UsageError
@@ -33,7 +33,7 @@ def derive_catalogue(path: str) -> Catalogue:
     return Catalogue.of(path, map(_with_runtime_keys, ops))
 
 
-def _read_schema(text: str, entry: Entry) -> Schema:
+def _read_schema(text: str, entry: FunctionEntry) -> Schema:
     text = text.strip()
     try:
         return parse_schema(text if "::" in text.partition("(")[0] else NAMESPACE + text, lenient=True)
@@ -42,7 +42,7 @@ def _read_schema(text: str, entry: Entry) -> Schema:
         raise UsageError(message, hint=error.hint, place=entry.place) from None
 
 
-def _declared_op(entry: Entry) -> OpFacts:
+def _declared_op(entry: FunctionEntry) -> OpFacts:
     schema = _read_schema(entry.text("func"), entry)
     structured = entry.flag("structured") or "structured_delegate" in entry.fields
     keys = {_RENAMED_KEYS.get(key, key) for key in entry.words("dispatch")}
@@ -61,7 +61,7 @@ def _declared_op(entry: Entry) -> OpFacts:
     return _op(schema, keys, set(entry.words("tags")), {flag for flag, is_set in flags.items() if is_set})
 
 
-def _generated_ops(op: OpFacts, entry: Entry) -> Iterator[OpFacts]:
+def _generated_ops(op: OpFacts, entry: FunctionEntry) -> Iterator[OpFacts]:
     if op.is_composite_implicit and "core" not in op.tags:
         return  # PyTorch's build ignores `autogen` on these
     tags = _INHERITED_TAGS.intersection(op.tags) | {"generated"}

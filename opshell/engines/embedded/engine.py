@@ -25,8 +25,8 @@ from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.protocol import Backend, Kernel, Undo
 
 if TYPE_CHECKING:
-    from opshell.engines.lab import Lab
     from opshell.engines.recorder import Recorder
+    from opshell.engines.tensor_access import TensorAccess
 
 
 class EmbeddedEngine:
@@ -166,10 +166,10 @@ class EmbeddedEngine:
         with self.runtime.observed_by(noting_last_call(calls)):
             yield calls
 
-    def lab(self) -> Lab:
-        from opshell.engines.embedded.lab import EmbeddedLab
+    def tensor_access(self) -> TensorAccess:
+        from opshell.engines.embedded.tensor_access import EmbeddedTensorAccess
 
-        return EmbeddedLab(self.runtime)
+        return EmbeddedTensorAccess(self.runtime)
 
     def _register(self, op: str, key: str, kernel: operator.Kernel) -> Undo:
         self.runtime.register(op, key, kernel)

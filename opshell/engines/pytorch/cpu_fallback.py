@@ -10,14 +10,14 @@ from typing import Any
 
 from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch import calls, memory, private
+from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.substitutes import SUBSTITUTES
 
 
 def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = op.name()
-    if name in SUBSTITUTES:
-        return run_on_cpu(name, lambda args, kwargs: SUBSTITUTES[name](*args, **kwargs), args, kwargs)
+    if name in DEVICE_ONLY_OPS:
+        return run_on_cpu(name, lambda args, kwargs: DEVICE_ONLY_OPS[name](*args, **kwargs), args, kwargs)
     # The keys above the backend have had their turn. The tracer's key stays, so that it sees this hop too.
     keys = memory.CPU_KEYS
     if private.included_keys().has(private.DispatchKey.PythonDispatcher):

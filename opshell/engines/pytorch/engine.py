@@ -19,8 +19,8 @@ from opshell.engines.pytorch.provenance import as_written
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
-    from opshell.engines.lab import Lab
     from opshell.engines.recorder import Recorder
+    from opshell.engines.tensor_access import TensorAccess
 
 
 class PyTorchEngine:
@@ -73,7 +73,7 @@ class PyTorchEngine:
         attachments = sorted(registry.all_attachments(), key=lambda attachment: attachment.serial)
         return [as_written(attachment.registration) for attachment in attachments if self._is_own(attachment)]
 
-    def _is_own(self, entry: registry.Entry) -> bool:
+    def _is_own(self, entry: registry.Revocable) -> bool:
         return entry.serial > self._started and not entry.source.is_stock
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
@@ -209,10 +209,10 @@ class PyTorchEngine:
 
         return watching_calls()
 
-    def lab(self) -> Lab:
-        from opshell.engines.pytorch.lab import PyTorchLab
+    def tensor_access(self) -> TensorAccess:
+        from opshell.engines.pytorch.tensor_access import PyTorchTensorAccess
 
-        return PyTorchLab()
+        return PyTorchTensorAccess()
 
 
 def _attach(attachment: registry.Attachment) -> Undo:
@@ -223,10 +223,10 @@ def _attach(attachment: registry.Attachment) -> Undo:
     return attachment.drop
 
 
-def _take_away(definition: registry.Definition) -> list[registry.Entry]:
+def _take_away(definition: registry.Definition) -> list[registry.Revocable]:
     """Drop an op and its kernels, and give them in the order in which they can be added again."""
     stacks = registry.attachments(definition.op).values()
-    entries: list[registry.Entry] = [definition, *(attachment for stack in stacks for attachment in stack)]
+    entries: list[registry.Revocable] = [definition, *(attachment for stack in stacks for attachment in stack)]
     for entry in reversed(entries):
         entry.drop()
     return entries

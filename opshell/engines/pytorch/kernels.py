@@ -15,7 +15,7 @@ from opshell.engines.embedded.dispatch.dispatcher import where
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.promises import promise_of
+from opshell.engines.pytorch.result_contracts import contract_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
 
 _FALLTHROUGH: Callable[..., Any] = torch.library.fallthrough_kernel
@@ -140,7 +140,7 @@ class _Runner:
     def __init__(self, op: str, key: str, function: Callable[..., Any], kernel: Kernel) -> None:
         self._op, self._key, self._function, self._kernel = op, key, function, kernel
         self._signature = _Signature(tables.schema(op))
-        self._promise = promise_of(op, key)
+        self._contract = contract_of(op, key)
 
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self._signature.complete(args, kwargs)
@@ -153,7 +153,7 @@ class _Runner:
                 result = self._fit(self._function(*leading, *args, **kwargs), None)
         finally:
             running.pop()
-        if self._promise is not None and (broken := self._promise(args, kwargs, result)):
+        if self._contract is not None and (broken := self._contract(args, kwargs, result)):
             raise self._error(broken, "PyTorch's own kernels rely on that, and would crash")
         return result
 

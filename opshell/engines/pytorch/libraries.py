@@ -40,7 +40,7 @@ class WatchedLibrary:
         self._real = private.open_library(kind, namespace, key, file, line)  # checks them, and owns a DEF namespace
         self._kind = kind
         self._namespace = namespace
-        self._entries: list[registry.Entry] = []
+        self._entries: list[registry.Revocable] = []
         self._defined: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
@@ -88,14 +88,14 @@ class WatchedLibrary:
             function, with_keys = printing.passed_over(op, key, calls.redispatchable(op, function, with_keys)), True
         self._add(registry.Attachment(op, key, function, source, with_keys))
 
-    def _add(self, entry: registry.Entry) -> None:
+    def _add(self, entry: registry.Revocable) -> None:
         entry.add()
         self._entries.append(entry)
         if _recordings and not entry.source.is_installed:
             _recordings[-1].append(_keeping_library(entry))
 
 
-def _keeping_library(entry: registry.Entry) -> Undo:
+def _keeping_library(entry: registry.Revocable) -> Undo:
     """An undo that holds on to the Library, so that one made in a plugin's `setup` outlives that call."""
     callers = (
         frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()) if _is_go_between(frame)

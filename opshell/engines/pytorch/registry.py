@@ -68,7 +68,7 @@ def _notify(event: Event, op: str) -> None:
         observer(event, op)
 
 
-class Entry:
+class Revocable:
     """A registration that can be taken away and put back. Both do nothing when there is nothing to do."""
 
     def __init__(self, op: str, source: Source) -> None:
@@ -99,7 +99,7 @@ class Entry:
             library.reset()
 
 
-class Definition(Entry):
+class Definition(Revocable):
     """`schema` is the schema as the user wrote it, when it came from a command."""
 
     def __init__(
@@ -161,7 +161,7 @@ def _plain(schema: str) -> str:
     return str(private.parse_schema(schema)).partition("(")[2]
 
 
-class Attachment(Entry):
+class Attachment(Revocable):
     """A kernel, or with an empty `op` a fallback. `function` is called as PyTorch calls it."""
 
     def __init__(self, op: str, key: str, function: Callable[..., Any], source: Source, with_keys: bool = True) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import textwrap
 
-from opshell import __version__
 from opshell.core.errors import CommandError, UsageError
 from opshell.core.files import SIGNATURE, read_text, write_atomically
+from opshell.core.version import VERSION
 from opshell.core.wording import count
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.state import Workspace
@@ -57,7 +57,7 @@ def _without_header(text: str) -> str:
 
 def _header(workspace: Workspace) -> str:
     option = "--torch " if workspace.engine.name == "pytorch" else ""
-    return f"{SIGNATURE} {__version__} (script format {FORMAT}). Replay it with: opshell {option}run FILE"
+    return f"{SIGNATURE} {VERSION} (script format {FORMAT}). Replay it with: opshell {option}run FILE"
 
 
 def _may_replace(path: str) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from opshell.shell.workspace.history import Entry
+from opshell.shell.workspace.history import HistoryEntry
 
 FORMAT = 1
 
@@ -33,7 +33,7 @@ class Journal:
         self._engine = ""
         self._warn: Callable[[str], None] | None = None  # None while nothing is to be written
 
-    def open(self, engine: str, history: Iterable[Entry], warn: Callable[[str], None]) -> None:
+    def open(self, engine: str, history: Iterable[HistoryEntry], warn: Callable[[str], None]) -> None:
         self._engine, self._warn = engine, warn
         for entry in history:
             self.add(entry)
@@ -44,7 +44,7 @@ class Journal:
     def end(self) -> None:
         self._write({"running": ""})
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: HistoryEntry) -> None:
         if entry.replayed:
             self._write({"done": entry.replay_text()})
 

@@ -19,7 +19,7 @@ from opshell.core.wording import count
 from opshell.render.line_ends import watching_line_ends
 from opshell.shell.session import statements
 from opshell.shell.session.splitter import normalize, pasted_output, split
-from opshell.shell.workspace.history import Entry, quoted
+from opshell.shell.workspace.history import HistoryEntry, quoted
 from opshell.shell.workspace.snippets import remember_source
 from opshell.shell.workspace.state import Workspace
 
@@ -171,7 +171,7 @@ class Session:
     def _run_python(self, text: str, path: str) -> None:
         remember_source(path, text.replace("\r\n", "\n"))
         absolute = os.path.abspath(path)
-        entry = Entry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
+        entry = HistoryEntry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
         self.namespace["__file__"] = absolute
         with self._running(entry.text):
             exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
@@ -196,9 +196,9 @@ class Session:
     def _changing(self, title: str) -> Iterator[None]:
         with self.workspace.changes.transaction(title):
             yield
-        self._remember(Entry(f"{title} (made from Python)", replayed=False, lost=True))
+        self._remember(HistoryEntry(f"{title} (made from Python)", replayed=False, lost=True))
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: HistoryEntry) -> None:
         # What runs inside another statement runs again with it.
         if not self._depth:
             self.workspace.history.append(entry)

@@ -13,7 +13,7 @@ from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.session.lines import without_comments
 from opshell.shell.session.splitter import Statement
 from opshell.shell.workspace import snippets
-from opshell.shell.workspace.history import Entry
+from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.snippets import Snippet
 
 if TYPE_CHECKING:
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from opshell.shell.workspace.state import Workspace
 
 
-def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, Entry]:
+def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
     """Gives the statement's value or record, and its entry for the history."""
     place = Place(file, statement.line, text=statement.text.partition("\n")[0])
     if statement.command is None:
-        return _run_python(workspace, Snippet(statement.text, place)), Entry(statement.text)
+        return _run_python(workspace, Snippet(statement.text, place)), HistoryEntry(statement.text)
     try:
         return _run_command(workspace, statement, place)
     except OpshellError as error:
@@ -66,7 +66,7 @@ def _refuse_misspelled_command(place: Place) -> None:
         raise CommandError(f"there is no command {word}", hint=did_you_mean(matches), place=place) from None
 
 
-def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, Entry]:
+def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, HistoryEntry]:
     from opshell.tools.results import Failed
 
     invocation = _parse(statement, place)
@@ -82,7 +82,7 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
         if isinstance(result, Failed):
             raise result.error
     loaded_file = module.file_of(workspace, invocation) if command.name == "load" else ""
-    return record, Entry(statement.text, command.replayed, loaded_file and os.path.abspath(loaded_file))
+    return record, HistoryEntry(statement.text, command.replayed, loaded_file and os.path.abspath(loaded_file))
 
 
 def _parse(statement: Statement, place: Place) -> Invocation:

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     text: str
     replayed: bool = True  # a statement that only writes files is not run again
     loaded_file: str = ""  # the absolute path of the file that a `load` read

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opshell.core.views import TraceView
     from opshell.engines.protocol import Backend, Engine, Kernel, Undo
     from opshell.shell.commands.load_yaml import Loaded
-    from opshell.shell.workspace.history import Entry, LoadedScript
+    from opshell.shell.workspace.history import HistoryEntry, LoadedScript
 
 
 class Host(Protocol):
@@ -37,7 +37,7 @@ class Workspace:
         self.engine_names = engine.names()  # the user may rebind those in the namespace
         self.namespace.update(self.engine_names)
         self.changes = UndoLog()
-        self.history: list[Entry] = []
+        self.history: list[HistoryEntry] = []
         self.backend: Backend | None = None
         self.loaded_yaml: dict[str, Loaded] = {}  # by the backend's key
         self.loaded_scripts: list[LoadedScript] = []  # undone ones too, since the history still loads them

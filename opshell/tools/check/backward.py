@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 from opshell.tools.check import numbers
 from opshell.tools.check.differences import contradiction
 from opshell.tools.check.results import mismatches
@@ -75,7 +75,7 @@ def run_backward(trial: Trial, target: Target, label: str, *, of_sum: bool = Fal
             results = runner.tensors_in(runner.call(arguments, target))
             for seed, (name, result) in enumerate(results.items()):
                 if result.requires_grad and result.is_floating_point() and result.numel():
-                    incoming = numbers.made_up(result.shape, runner.lab.numpy_dtype(result.dtype), seed + 11)
+                    incoming = numbers.made_up(result.shape, runner.access.numpy_dtype(result.dtype), seed + 11)
                     if of_sum:
                         incoming = incoming.holding(np.ones_like(incoming.values))
                     incoming = incoming.laid_out("contiguous" if layout == "irregular" else layout)
@@ -92,7 +92,7 @@ def run_backward(trial: Trial, target: Target, label: str, *, of_sum: bool = Fal
     if leaf.grad is None:
         return Backward(None, weights)
     settle(leaf.grad)
-    return Backward(runner.lab.values(leaf.grad).astype(np.float64), weights)
+    return Backward(runner.access.values(leaf.grad).astype(np.float64), weights)
 
 
 def _marks_constants(subject: Subject, target: Target) -> bool:
@@ -160,4 +160,4 @@ class _Terms(NamedTuple):
         values = operands(sample)[self.label].values.copy()
         values[self.position] += shift
         results = runner.call(runner.realize(with_values(sample, self.label, values), self.target), self.target)
-        return {name: runner.lab.values(results[name]) for name in self.weights}
+        return {name: runner.access.values(results[name]) for name in self.weights}

@@ -25,9 +25,9 @@ class SampleCall(NamedTuple):
 def capture(engine: Engine, code: Callable[[], Any]) -> SampleCall:
     """The last call of a custom op that the code makes, or failing that, its last call."""
     watcher = _Watcher(engine)
-    with keeping_random_state(watcher.lab), watcher.restoring, watcher.names["no_grad"]():
+    with keeping_random_state(watcher.access), watcher.restoring, watcher.names["no_grad"]():
         try:
-            with watcher.lab.around_calls(watcher.around):
+            with watcher.access.around_calls(watcher.around):
                 code()
         except Exception as error:
             if watcher.chosen is None or watcher.chosen.error is not error:
@@ -41,7 +41,7 @@ def capture(engine: Engine, code: Callable[[], Any]) -> SampleCall:
 
 class _Watcher:
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.lab, self.names = engine, engine.lab(), engine.names()
+        self.engine, self.access, self.names = engine, engine.tensor_access(), engine.names()
         self.restoring = contextlib.ExitStack()
         self.chosen: SampleCall | None = None
         self._preserved: dict[int, Any] = {}
@@ -53,7 +53,7 @@ class _Watcher:
             settle(tensor)
             if id(tensor) not in self._preserved:
                 self._preserved[id(tensor)] = tensor
-                self.restoring.callback(self.lab.preserve(tensor))
+                self.restoring.callback(self.access.preserve(tensor))
                 self.restoring.callback(settle, tensor)
         catalogue = self.engine.catalogue
         if self.chosen is not None and op in catalogue and self.chosen.op not in catalogue:
@@ -76,7 +76,7 @@ class _Watcher:
                 is_apart = leaf.device.type == "cpu" != device
                 return self._operand(leaf)._replace(stays_on_cpu=is_apart, requires_grad=leaf.requires_grad)
             if isinstance(leaf, type(self.names["float32"])):
-                return self.lab.numpy_dtype(leaf)
+                return self.access.numpy_dtype(leaf)
             if any(leaf is place for place in asked):
                 return DeviceUnderTest if leaf.type == device else leaf.type
             return None if type(leaf).__name__ == "Generator" else leaf
@@ -88,5 +88,5 @@ class _Watcher:
 
     def _operand(self, tensor: Any) -> Operand:
         if tensor.is_meta:
-            return numbers.made_up(tuple(tensor.shape), self.lab.numpy_dtype(tensor.dtype))
-        return operand_like(self.lab.values(tensor), tensor.stride(), min(tensor.storage_offset(), _LARGEST_OFFSET))
+            return numbers.made_up(tuple(tensor.shape), self.access.numpy_dtype(tensor.dtype))
+        return operand_like(self.access.values(tensor), tensor.stride(), min(tensor.storage_offset(), _LARGEST_OFFSET))

@@ -49,8 +49,8 @@ class Verdict(NamedTuple):
 
 def check_op(engine: Engine, request: Request) -> Verdict:
     checker = _Checker(engine, request)
-    with keeping_random_state(checker.runner.lab), quietly():
-        checker.runner.lab.with_python_warnings(checker.run)
+    with keeping_random_state(checker.runner.access), quietly():
+        checker.runner.access.with_python_warnings(checker.run)
     devices = [target.backend.name for target in checker.working]
     return Verdict(checker.findings.problems, checker.calls, list(dict.fromkeys(devices)))
 
@@ -60,7 +60,7 @@ class _Checker:
         self.request = request
         self.subject = Subject(engine, request.op)
         self.callee = request.callee or qualified(request.op)
-        self.runner = Runner(self.subject, engine.lab(), engine.names())
+        self.runner = Runner(self.subject, engine.tensor_access(), engine.names())
         self.findings = Findings(self.subject, self.callee, backend_only=request.backend_only)
         self.working: dict[Target, None] = {}
         self.calls = 0

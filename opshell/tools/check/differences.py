@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 
 # Large, because a kernel may compute in float32 whatever it is given. Powers of two add to a float32 exactly.
 _STEPS = (2.0**-6, 2.0**-8, 2.0**-10, 2.0**-13)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 from opshell.tools.check.samples import Operand
 
 # Ways into the domains of log, acos and acosh.

@@ -34,7 +34,7 @@ def opcheck_faults(trial: Trial, target: Target, found: Collection[str]) -> Iter
     if _is_differentiable(trial, target):
         for label, tensor in runner.tensors_in(arguments).items():
             tensor.requires_grad_(operands(trial.sample)[label].is_float)
-    failures = runner.lab.opcheck(subject.op, *runner.split(arguments), tests) if tests else {}
+    failures = runner.access.opcheck(subject.op, *runner.split(arguments), tests) if tests else {}
     for test, error in failures.items():
         text = f"{type(error).__name__} {error} {error.__cause__}"
         if not any(excuse in text for excuse in _EXCUSES):

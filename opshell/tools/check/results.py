@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 from opshell.tools.check.running import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import is_float, operands
 from opshell.tools.check.spelling import circumstance

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.core.errors import OpshellError
-from opshell.engines.lab import Array, Lab
+from opshell.engines.tensor_access import Array, TensorAccess
 from opshell.tools.check.samples import DeviceUnderTest, Operand, Sample, Shape, leaves, map_leaves, name_in
 from opshell.tools.check.subject import CPU, Subject, Target
 
@@ -60,13 +60,13 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    def __init__(self, subject: Subject, lab: Lab, names: dict[str, Any]) -> None:
-        self.subject, self.lab, self.names = subject, lab, names
+    def __init__(self, subject: Subject, access: TensorAccess, names: dict[str, Any]) -> None:
+        self.subject, self.access, self.names = subject, access, names
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(_ON_THE_CPU.get(subject.op, subject.op))
 
     def for_op(self, op: str) -> Runner:
-        return Runner(Subject(self.subject.engine, op), self.lab, self.names)
+        return Runner(Subject(self.subject.engine, op), self.access, self.names)
 
     def run(
         self, sample: Sample, target: Target, seed: int = 0, just_before: Callable[[], None] = lambda: None
@@ -84,13 +84,13 @@ class Runner:
             if isinstance(leaf, Operand):
                 return self.tensor(leaf, "cpu" if leaf.stays_on_cpu else target.backend.name)
             if isinstance(leaf, np.dtype):
-                return self.lab.dtype(leaf)
+                return self.access.dtype(leaf)
             return target.backend.name if leaf is DeviceUnderTest else leaf
 
         return {name: map_leaves(real, name, value) for name, value in sample.items()}
 
     def tensor(self, operand: Operand, device: str) -> Any:
-        return self.lab.make(operand.storage(), operand.shape, *operand.geometry(), device)
+        return self.access.make(operand.storage(), operand.shape, *operand.geometry(), device)
 
     def tensors_in(self, arguments: dict[str, Any]) -> dict[str, Any]:
         found = (pair for name, value in arguments.items() for pair in leaves(name, value))
@@ -107,7 +107,7 @@ class Runner:
 
     def call(self, arguments: dict[str, Any], target: Target, seed: int = 0) -> dict[str, Any]:
         """The results by label."""
-        self.lab.seed(seed)
+        self.access.seed(seed)
         np.random.seed(seed)
         random.seed(seed)
         args, kwargs = self.split(arguments)
@@ -119,7 +119,7 @@ class Runner:
 
     def _mode(self, target: Target) -> contextlib.AbstractContextManager[Any]:
         if target.mode == "shadowed":
-            return self.lab.without_own_kernels(self.subject.op, "CPU")
+            return self.access.without_own_kernels(self.subject.op, "CPU")
         return self.names["inference_mode"]() if target.mode == "inference" else contextlib.nullcontext()
 
     def _observe(self, sample: Sample, target: Target, seed: int, just_before: Callable[[], None]) -> Outcome:
@@ -129,7 +129,7 @@ class Runner:
         if target.mode == "training":
             for label, tensor in tensors.items():
                 tensor.requires_grad_(tensor.is_floating_point() and label not in written)
-        before = {label: (self._see(tensor, False), self.lab.memory(tensor)) for label, tensor in tensors.items()}
+        before = {label: (self._see(tensor, False), self.access.memory(tensor)) for label, tensor in tensors.items()}
         just_before()
         results = self.call(arguments, target, seed)
         after = {label: self._see(tensor, label in written) for label, tensor in tensors.items()}
@@ -145,17 +145,17 @@ class Runner:
             tuple(tensor.shape),
             tuple(tensor.stride()),
             tensor.storage_offset(),
-            self.lab.numpy_dtype(tensor.dtype),
+            self.access.numpy_dtype(tensor.dtype),
             device,
             range(start, start + storage.nbytes() if start else 0),
-            self.lab.values(tensor) if with_values and device != "meta" else None,
+            self.access.values(tensor) if with_values and device != "meta" else None,
         )
 
     def _change(self, before: Seen, memory: bytes, after: Seen) -> str:
         for part in ("shape", "strides", "offset", "dtype"):
             if getattr(before, part) != getattr(after, part):
                 return part
-        if self.lab.memory(after.tensor) != memory:
+        if self.access.memory(after.tensor) != memory:
             return "values"
         return "storage" if before.addresses != after.addresses else ""
 
@@ -168,10 +168,10 @@ def settle(tensor: Any) -> None:
 
 
 @contextlib.contextmanager
-def keeping_random_state(lab: Lab) -> Iterator[None]:
+def keeping_random_state(access: TensorAccess) -> Iterator[None]:
     numpy_state, python_state = np.random.get_state(), random.getstate()
     try:
-        with lab.keeping_random_state():
+        with access.keeping_random_state():
             yield
     finally:
         np.random.set_state(numpy_state)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from opshell.engines.embedded.tensor.geometry import contiguous_strides, same_layout, span, strides_in_order
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 
 Shape = tuple[int, ...]
 Layout = Literal["contiguous", "transposed", "channels-last", "strided", "offset", "expanded", "irregular"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core.schema import Schema
-from opshell.engines.lab import Array
+from opshell.engines.tensor_access import Array
 from opshell.tools.check.samples import GAP, DeviceUnderTest, Operand, Sample, operands
 
 _MOST_ELEMENTS = 256  # a larger tensor is written without its values

@@ -61,7 +61,7 @@ class Trial:
         for output in outputs.values():
             if isinstance(output, Seen) and output.values is not None and output.values.size < 1 << 16:
                 blocks = [np.full(output.values.nbytes, 0x30 + filler, np.uint8) for _ in range(16)]
-                tensors = [self.runner.lab.make(block, block.shape, (1,), 0, "cpu") for block in blocks[:8]]
+                tensors = [self.runner.access.make(block, block.shape, (1,), 0, "cpu") for block in blocks[:8]]
                 del tensors, blocks
 
 

@@ -10,10 +10,10 @@ from opshell.core.errors import CommandError
 from opshell.core.files import SIGNATURE
 from opshell.core.schema import Schema
 from opshell.tools.export import pytorch_names
-from opshell.tools.export.carrier import Carrier
 from opshell.tools.export.draft import Draft
 from opshell.tools.export.handles import Handles
 from opshell.tools.export.pytorch_names import literal, overload
+from opshell.tools.export.serializer import Serializer
 from opshell.tools.export.sources import compile_quietly
 
 _HEADER = f'{SIGNATURE} (format 1).\n"""Importing this module registers its ops and kernels with PyTorch."""'
@@ -87,7 +87,7 @@ class _Writer:
         # PyTorch takes no Meta kernel from Python for an op that is composite already.
         self._kernels = sorted(kernels, key=lambda kernel: kernel.key == "CompositeImplicitAutograd")
         self._draft = Draft()
-        self._carrier = Carrier(self._draft, Handles(self._draft, engine_names), namespace)
+        self._serializer = Serializer(self._draft, Handles(self._draft, engine_names), namespace)
         self._libraries: dict[str, str] = {}  # a variable for each namespace
         self._custom_ops: set[str] = set()
 
@@ -99,8 +99,8 @@ class _Writer:
             self._define_custom_op(bodies[op])
         others = [kernel for kernel in self._kernels if bodies.get(kernel.op) is not kernel]
         carried = [(kernel, self._carry(kernel)) for kernel in others]
-        self._carrier.bind_variables()
-        self._refuse([*self._carrier.refusals, *self._unusable_keys()])
+        self._serializer.bind_variables()
+        self._refuse([*self._serializer.refusals, *self._unusable_keys()])
         registrations: dict[str, list[str]] = {}
         for kernel, functions in carried:
             registrations.setdefault(kernel.op, []).append(self._register(kernel, *functions))
@@ -116,16 +116,18 @@ class _Writer:
             compile_quietly(text)
         except SyntaxError as error:
             self._refuse([f"`{(error.text or '').strip()}` would not be Python there: {error.msg}"])
-        return Module(text, list(dict.fromkeys(self._carrier.warnings)))
+        return Module(text, list(dict.fromkeys(self._serializer.warnings)))
 
     def _carry(self, kernel: ExportedKernel) -> tuple[str, str]:
         name = kernel.op.partition("::")[2].replace(".", "_").strip("_").lower() or "fallback"
         role = {"autograd": "backward", "fake": "fake", "custom_op": "body"}.get(kernel.kind, _snake_case(kernel.key))
         function = setup = ""
         if kernel.function is not None:
-            function = self._carrier.carry(kernel.function, f"{name}_{role}", kernel.subject)
+            function = self._serializer.serialize(kernel.function, f"{name}_{role}", kernel.subject)
         if kernel.setup_context is not None:
-            setup = self._carrier.carry(kernel.setup_context, f"{name}_setup", f"the setup_context of {kernel.op}")
+            setup = self._serializer.serialize(
+                kernel.setup_context, f"{name}_setup", f"the setup_context of {kernel.op}"
+            )
         return function, setup
 
     def _unusable_keys(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""All of PyTorch's private API stays in one module."""
+"""All of PyTorch's private API stays in one package."""
 
 import ast
 from pathlib import Path
@@ -32,5 +32,5 @@ def test_the_search_finds_each_way_of_using_one():
 
 
 def test_no_other_module_of_the_engine_uses_one():
-    found = {path.stem: private_names(path.read_text(encoding="utf-8")) for path in FOLDER.rglob("*.py")}
-    assert [name for name, names in found.items() if names] == ["private"], found
+    found = {path: private_names(path.read_text(encoding="utf-8")) for path in FOLDER.rglob("*.py")}
+    assert {path.parent.name for path, names in found.items() if names} == {"private"}, found

@@ -47,9 +47,7 @@ class Runtime(Dispatcher):
         super().__init__(Conversions(self.Tensor, converters), built_ins)
         self.Library: type[Library] = type("Library", (Library,), {"_dispatcher": self, "__module__": "opshell"})
         self.derived_twins: dict[str, Library] = {}  # by mutating op, the library that holds a twin nobody asked for
-        self.graphs: Any = (
-            None  # what `opshell.engines.embedded.graph` keeps for the session, from the first use of graphs on
-        )
+        self.graphs: Any = None  # what the graph package keeps for the session, from the first use of graphs on
         self.aten: Any = self.ops.aten
         self.devices = [Device(backend) for backend in key_bits.BACKENDS]
         self.cpu, self.meta = self.devices[0], self.devices[-1]

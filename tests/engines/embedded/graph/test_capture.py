@@ -212,7 +212,7 @@ def test_a_function_that_reads_a_layout_is_captured_again(shell, text):
 
 
 def test_no_member_of_tensor_reads_its_state_unnoticed(shell):
-    """A new member that touches a tensor's fields must be listed in opshell/graph/reading.py."""
+    """A new member that touches a tensor's fields must be listed in graph/reading.py."""
     classes = Tensor.__mro__[:-1]
     members = {name: member for kind in classes for name, member in vars(kind).items()}
     fields = {name for kind in classes for name in inspect.get_annotations(kind)} | {"output_nr", "_offset"}

@@ -1,4 +1,4 @@
-"""The PyTorch engine's `Lab`. Only a real device's memory is reached through its own copy kernels."""
+"""The PyTorch engine's `TensorAccess`. Only a real device's memory is reached through its own copy kernels."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import UnsupportedError
-from opshell.engines.lab import Around, Array
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
+from opshell.engines.tensor_access import Around, Array
 
 
-class PyTorchLab:
+class PyTorchTensorAccess:
     def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
         dtype = self.dtype(flat.dtype)
         if device == "meta":

@@ -50,7 +50,7 @@ class _Scope(NamedTuple):
             return _Variable(id(self.cells[name]), name, _MISSING)
 
 
-class Carrier:
+class Serializer:
     def __init__(self, draft: Draft, handles: Handles, namespace: dict[str, Any]) -> None:
         self.refusals: list[str] = []
         self.warnings: list[str] = []
@@ -64,7 +64,7 @@ class Carrier:
         self._pending: deque[tuple[str, _Variable, str]] = deque()  # each with its kernel, and its new name
         self._subject = ""
 
-    def carry(self, value: Any, wish: str, subject: str) -> str:
+    def serialize(self, value: Any, wish: str, subject: str) -> str:
         """The expression for a kernel. What cannot be carried is noted in `refusals`, all of it.
 
         The variables that it uses have their names now, and get their values at the next `bind_variables`.

@@ -17,8 +17,8 @@ from opshell.tools.check.subject import CPU
 from opshell.tools.coverage.report import CoverageReport
 
 
-class Survey(NamedTuple):
-    state: object = None  # the survey holds while this stays equal
+class Overview(NamedTuple):
+    state: object = None  # the overview holds while this stays equal
     ops: tuple[str, ...] = ()  # the session's own first
     own: frozenset[str] = frozenset()
     backend: Backend | None = None
@@ -28,7 +28,7 @@ class Survey(NamedTuple):
     problems: tuple[Problem, ...] = ()
 
 
-def survey(workspace: Workspace, last: Survey) -> Survey:
+def overview(workspace: Workspace, last: Overview) -> Overview:
     engine, backend = workspace.engine, workspace.backend
     names, defined, kernels = engine.op_names(), tuple(engine.own_ops()), tuple(engine.own_kernels())
     state = (len(names), defined, kernels, backend, id(workspace.loaded_yaml))
@@ -39,7 +39,7 @@ def survey(workspace: Workspace, last: Survey) -> Survey:
     others = sorted(
         (op for op in names if op not in own), key=lambda op: (not op.startswith("aten::"), "::_" in op, op)
     )
-    found = Survey(state, (*own, *others), frozenset(own), backend)
+    found = Overview(state, (*own, *others), frozenset(own), backend)
     if not last.ops:  # the names are there at once, and their marks follow
         return found._replace(state=None)
     marked = backend or CPU
@@ -56,7 +56,7 @@ def _kind(workspace: Workspace, op: str, key: str) -> str:
     return "native" if served_from == key else "composite" if served_from.startswith("Composite") else "missing"
 
 
-def _with_yaml(found: Survey, workspace: Workspace, name: str) -> Survey:
+def _with_yaml(found: Overview, workspace: Workspace, name: str) -> Overview:
     try:
         found = found._replace(yaml=yaml_text(workspace))
         problems = lint(parse_backend_yaml(TextFile(found.yaml), name), workspace.catalogue)

@@ -13,7 +13,7 @@ from opshell.engines.pytorch import memory, private
 from opshell.engines.pytorch.private import torch
 
 # Takes a call's arguments and its result. Gives the end of a sentence about the kernel, or no text when all is well.
-Promise = Callable[[tuple[Any, ...], dict[str, Any], Any], str]
+Contract = Callable[[tuple[Any, ...], dict[str, Any], Any], str]
 
 
 def _compare(result: Any, shape: Any, dtype: Any, memory_format: Any = None) -> str:
@@ -87,7 +87,7 @@ def _viewed(op: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any)
     return _compare(result, expected.shape, expected.dtype)
 
 
-_PROMISES: dict[str, Promise] = {
+_CONTRACTS: dict[str, Contract] = {
     **dict.fromkeys(("empty.memory_format", "zeros", "ones"), _sized),
     **dict.fromkeys(("clone", "contiguous", "empty_like", "zeros_like", "ones_like", "full_like"), _like_self),
     **dict.fromkeys(("new_empty", "new_zeros", "new_ones", "new_full"), _new),
@@ -100,12 +100,12 @@ _PROMISES: dict[str, Promise] = {
 }
 
 
-def promise_of(op: str, key: str) -> Promise | None:
+def contract_of(op: str, key: str) -> Contract | None:
     """None on Meta and on the numpy device, whose memory C++ reaches only through a copy to the CPU."""
     namespace, _, name = op.partition("::")
     is_elsewhere = key.endswith(("Meta", "PrivateUse1")) and name != "_to_copy"
     if namespace != "aten" or is_elsewhere:
         return None
-    if name not in _PROMISES and key == "CPU" and private.overload(op).is_view:
+    if name not in _CONTRACTS and key == "CPU" and private.overload(op).is_view:
         return partial(_viewed, op)
-    return _PROMISES.get(name)
+    return _CONTRACTS.get(name)

@@ -1,78 +1,48 @@
-"""The one module that touches PyTorch's private API. Importing it checks that every piece is there.
-
-The other modules take `torch` from here too, so that a missing PyTorch is reported in one place.
-"""
+"""Keys, tables, libraries and op handles."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import operator
-import os
 import threading
 from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from opshell.core.errors import UsageError
 from opshell.core.records import Via
-
-try:
-    import torch as torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise UsageError("this needs PyTorch, which is not installed: run pip install torch==2.13.0") from None
-
-TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-TESTED_VERSIONS = ("2.10.0", "2.13.0")
-
-# Registrations that give this as their file are opshell's plumbing, and appear in no table.
-HIDDEN_FILE = "<opshell plumbing>"
-
-
-def _need(path: str) -> Any:
-    try:
-        return functools.reduce(getattr, path.split("."), torch)
-    except AttributeError:
-        raise UsageError(
-            f"PyTorch {torch.__version__} has no torch.{path}, which opshell needs",
-            hint=f"opshell is tested with PyTorch {' and '.join(TESTED_VERSIONS)}",
-        ) from None
-
+from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, need, torch
 
 # Keys and key sets
-DispatchKey = _need("_C.DispatchKey")
-DispatchKeySet = _need("_C.DispatchKeySet")
-parse_key = _need("_C._dispatch_key_parse")
-key_name = _need("_C._dispatch_key_name")  # also right for the keys that the Python enum lacks
-tensor_keys = _need("_C._dispatch_keys")
-keys_below = _need("_C._dispatch_keyset_full_after")
-included_keys = _need("_C._dispatch_tls_local_include_set")
-excluded_keys = _need("_C._dispatch_tls_local_exclude_set")
-ExcludeKeys = _need("_C._ExcludeDispatchKeyGuard")
-IncludeKey = _need("_C._IncludeDispatchKeyGuard")
-ForceKeys = _need("_C._ForceDispatchKeyGuard")
-EnablePythonDispatcher = _need("_C._EnablePythonDispatcher")
-DisablePythonDispatcher = _need("_C._DisablePythonDispatcher")
-DisableTorchFunction = _need("_C.DisableTorchFunction")
+DispatchKey = need("_C.DispatchKey")
+DispatchKeySet = need("_C.DispatchKeySet")
+parse_key = need("_C._dispatch_key_parse")
+key_name = need("_C._dispatch_key_name")  # also right for the keys that the Python enum lacks
+tensor_keys = need("_C._dispatch_keys")
+keys_below = need("_C._dispatch_keyset_full_after")
+included_keys = need("_C._dispatch_tls_local_include_set")
+excluded_keys = need("_C._dispatch_tls_local_exclude_set")
+ExcludeKeys = need("_C._ExcludeDispatchKeyGuard")
+IncludeKey = need("_C._IncludeDispatchKeyGuard")
+ForceKeys = need("_C._ForceDispatchKeyGuard")
+EnablePythonDispatcher = need("_C._EnablePythonDispatcher")
+DisablePythonDispatcher = need("_C._DisablePythonDispatcher")
+DisableTorchFunction = need("_C.DisableTorchFunction")
 
 # Ops and their tables
-OpOverload = _need("_ops.OpOverload")
-all_op_names = _need("_C._dispatch_get_all_op_names")
-find_op = _need("_C._dispatch_find_schema_or_throw")
-parse_schema = _need("_C.parse_schema")
-dump = _need("_C._dispatch_dump")
-dump_table = _need("_C._dispatch_dump_table")
-has_kernel = _need("_C._dispatch_has_kernel_for_dispatch_key")
-has_fallback = _need("_C._dispatch_has_backend_fallback")
-has_computed_kernel = _need("_C._dispatch_has_computed_kernel_for_dispatch_key")
-computed_kernel = _need("_C._dispatch_get_computed_kernel_for_dispatch_key")  # has .call_boxed(keys, *args, **kwargs)
-set_missing_kernel_callback = _need("_C._dispatch_set_report_error_callback")
+OpOverload = need("_ops.OpOverload")
+all_op_names = need("_C._dispatch_get_all_op_names")
+find_op = need("_C._dispatch_find_schema_or_throw")
+parse_schema = need("_C.parse_schema")
+dump = need("_C._dispatch_dump")
+dump_table = need("_C._dispatch_dump_table")
+has_kernel = need("_C._dispatch_has_kernel_for_dispatch_key")
+has_fallback = need("_C._dispatch_has_backend_fallback")
+has_computed_kernel = need("_C._dispatch_has_computed_kernel_for_dispatch_key")
+computed_kernel = need("_C._dispatch_get_computed_kernel_for_dispatch_key")  # has .call_boxed(keys, *args, **kwargs)
+set_missing_kernel_callback = need("_C._dispatch_set_report_error_callback")
 
 # (kind, namespace, key, file, line) -> an object with define, impl, fallback and reset, which opshell does not watch.
-open_library = _need("_C._dispatch_library")
+open_library = need("_C._dispatch_library")
 
 
 # By number, since PyTorch cannot parse the names of some of its keys.
@@ -112,9 +82,9 @@ def _run_pending() -> None:
 _trampoline_library = open_library("FRAGMENT", "prims", "", HIDDEN_FILE, 0)
 _trampoline_library.define(f"{TRAMPOLINE}() -> ()", "", ())
 _trampoline_library.impl(TRAMPOLINE, "CompositeExplicitAutograd", _run_pending, False)
-_takes_numbers = _need("_C._should_allow_numbers_as_tensors")
-_call_boxed = _need("_C._dispatch_call_boxed")
-_enter_trampoline = _need("ops.prims._opshell_allow_numbers.default._op_dk")
+_takes_numbers = need("_C._should_allow_numbers_as_tensors")
+_call_boxed = need("_C._dispatch_call_boxed")
+_enter_trampoline = need("ops.prims._opshell_allow_numbers.default._op_dk")
 
 
 def allowing_numbers(call: Callable[[], Any]) -> Any:
@@ -158,12 +128,12 @@ def take_numbers(op: Any, has_numbers: Callable[..., bool]) -> None:
 
 
 # Libraries and handles
-defined_in_python = _need("library._defs")
-_Namespace = _need("_ops._OpNamespace")
-_Packet = _need("_ops.OpOverloadPacket")
-_refresh_packet = _need("_ops._refresh_packet")
-_find_overload = _need("_C._get_operation_overload")
-_schemas_named = _need("_C._jit_get_schemas_for_operator")
+defined_in_python = need("library._defs")
+_Namespace = need("_ops._OpNamespace")
+_Packet = need("_ops.OpOverloadPacket")
+_refresh_packet = need("_ops._refresh_packet")
+_find_overload = need("_C._get_operation_overload")
+_schemas_named = need("_C._jit_get_schemas_for_operator")
 
 
 def replace_open_library(opener: Callable[..., Any]) -> None:
@@ -335,104 +305,3 @@ def _name_in_library(function: Any) -> str:
 
 def _variable(function: Any, name: str) -> Any:
     return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-
-
-# Memory and the PrivateUse1 device
-borrow_storage = _need("_C._construct_storage_from_data_pointer")  # (address, device, bytes); owns nothing
-device_tensor = _need("_C._acc.create_empty_tensor")  # (shape, dtype); has no memory yet
-set_conj = _need("_C._set_conj")
-set_neg = _need("_C._set_neg")
-private_device_name = _need("_C._get_privateuse1_backend_name")
-_swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
-can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
-_set_up_device = _need("utils.backend_registration._setup_privateuseone_for_python_backend")
-format_values = _need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
-
-
-def repoint_storage(storage: Any, address: int, size: int) -> None:
-    """Give a storage other memory, so that all its views follow."""
-    # PyTorch swaps only between storages of one size, or with an empty one.
-    _swap_memory(storage, borrow_storage(0, storage.device, 0))
-    _swap_memory(storage, borrow_storage(address, storage.device, size))
-
-
-def set_up_device(name: str, module: Any) -> None:
-    """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
-    module._is_in_bad_fork = lambda: False
-    _set_up_device(name, module)
-
-
-def replace_format_values(function: Callable[[Any, int], str]) -> None:
-    torch._tensor_str._tensor_str = function
-
-
-# Tracing
-has_torch_function = _need("_C._has_torch_function_unary")
-set_key_included = _need("_C._dispatch_tls_set_dispatch_key_included")
-is_key_included = _need("_C._dispatch_tls_is_dispatch_key_included")
-every_key = _need("_C._dispatch_keyset_full")
-key_for_device = _need("_C._dispatch_key_for_device")
-mkldnn_layout = _need("_mkldnn")
-is_grad_wrapper = _need("_C._functorch.is_gradtrackingtensor")
-next_node_number = _need("_C._autograd._get_sequence_nr")
-node_number = operator.methodcaller("_sequence_nr")
-backward_pass_id = _need("_C._current_graph_task_id")
-_dump_dangling = _need("_C._dispatch_find_dangling_impls")
-_running_transforms = _need("_C._functorch.get_interpreter_stack")
-_set_code_strategy = _need("_C._dynamo.eval_frame.set_code_exec_strategy")
-_skip = _need("_C._dynamo.eval_frame._FrameAction.SKIP")
-_skip_with_callees = _need("_C._dynamo.eval_frame._FrameExecStrategy")(_skip, _skip)
-
-
-def _need_place(path: str) -> tuple[Any, str]:
-    owner, _, name = path.rpartition(".")
-    _need(path)
-    return _need(owner), name
-
-
-# What a trace replaces while it runs, each as its owner and its name.
-HANDLER_LOOKUP = _need_place("_ops.OpOverload._get_dispatch")
-HANDLER_CACHE = (OpOverload, "_dispatch_cache")
-COMPILER_STATE = _need_place("_guards._TLS")
-RUN_BACKWARD = _need_place("autograd._engine_run_backward")
-LIBRARY_RESET = _need_place("_C._DispatchModule.reset")
-LIBRARY_ADDITIONS = [_need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl")]
-LIBRARY_FALLBACK = _need_place("_C._DispatchModule.fallback")
-JIT_TRACERS = [
-    _need_place(f"_C.{name}")
-    for name in (
-        "_create_graph_by_tracing",
-        "_create_function_from_trace",
-        "_create_function_from_trace_with_dict",
-        "ScriptModule._create_method_from_trace",
-        "ScriptModule._create_method_from_trace_with_dict",
-    )
-]
-raw_impl = _need("_C._DispatchModule.impl")
-raw_reset = _need("_C._DispatchModule.reset")
-
-
-def ops_without_schema() -> set[str]:
-    """The names that have kernels and no schema. `all_op_names` lists them too."""
-    return {text.partition("\n")[0].removeprefix("name: ") for text in _dump_dangling()}
-
-
-def is_differentiating() -> bool:
-    """Whether this thread is inside `torch.func.grad`, `jvp` or a relative of theirs."""
-    return any(transform.key().name in ("Grad", "Jvp") for transform in _running_transforms() or ())
-
-
-def hide_from_compiler(function: Callable[..., Any]) -> None:
-    """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
-    _set_code_strategy(function.__code__, _skip_with_callees)
-
-
-# Checks
-_set_versions = _need("_C._autograd._unsafe_set_version_counter")
-
-
-def keep_version(tensor: Any) -> Callable[[], None]:
-    """A function that sets the tensor's count of writes back to what it is now."""
-    if tensor.is_inference():
-        return lambda: None
-    return functools.partial(_set_versions, (tensor,), (tensor._version,))

@@ -1,4 +1,4 @@
-"""The embedded engine's `Lab`."""
+"""The embedded engine's `TensorAccess`."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from opshell.engines.embedded.outermost import OutermostCalls
 from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
-from opshell.engines.lab import Around, Array
 from opshell.engines.protocol import Undo
+from opshell.engines.tensor_access import Around, Array
 
 
-class EmbeddedLab:
+class EmbeddedTensorAccess:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 

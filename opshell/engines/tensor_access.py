@@ -16,7 +16,7 @@ Array = np.ndarray[Any, Any]
 Around = Callable[[str, dict[str, Any], Callable[[], Any]], Any]
 
 
-class Lab(Protocol):
+class TensorAccess(Protocol):
     def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
         """A tensor on a copy of a flat array."""
 

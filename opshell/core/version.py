@@ -1,0 +1,3 @@
+"""The version of opshell."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,63 @@
+"""What the hooks need, and what a trace replaces while it runs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from opshell.engines.pytorch.private.dispatcher import OpOverload
+from opshell.engines.pytorch.private.lookup import need, need_place
+
+has_torch_function = need("_C._has_torch_function_unary")
+set_key_included = need("_C._dispatch_tls_set_dispatch_key_included")
+is_key_included = need("_C._dispatch_tls_is_dispatch_key_included")
+every_key = need("_C._dispatch_keyset_full")
+key_for_device = need("_C._dispatch_key_for_device")
+mkldnn_layout = need("_mkldnn")
+is_grad_wrapper = need("_C._functorch.is_gradtrackingtensor")
+next_node_number = need("_C._autograd._get_sequence_nr")
+node_number = operator.methodcaller("_sequence_nr")
+backward_pass_id = need("_C._current_graph_task_id")
+_dump_dangling = need("_C._dispatch_find_dangling_impls")
+_running_transforms = need("_C._functorch.get_interpreter_stack")
+_set_code_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
+_skip = need("_C._dynamo.eval_frame._FrameAction.SKIP")
+_skip_with_callees = need("_C._dynamo.eval_frame._FrameExecStrategy")(_skip, _skip)
+
+
+# What a trace replaces while it runs, each as its owner and its name.
+HANDLER_LOOKUP = need_place("_ops.OpOverload._get_dispatch")
+HANDLER_CACHE = (OpOverload, "_dispatch_cache")
+COMPILER_STATE = need_place("_guards._TLS")
+RUN_BACKWARD = need_place("autograd._engine_run_backward")
+LIBRARY_RESET = need_place("_C._DispatchModule.reset")
+LIBRARY_ADDITIONS = [need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl")]
+LIBRARY_FALLBACK = need_place("_C._DispatchModule.fallback")
+JIT_TRACERS = [
+    need_place(f"_C.{name}")
+    for name in (
+        "_create_graph_by_tracing",
+        "_create_function_from_trace",
+        "_create_function_from_trace_with_dict",
+        "ScriptModule._create_method_from_trace",
+        "ScriptModule._create_method_from_trace_with_dict",
+    )
+]
+raw_impl = need("_C._DispatchModule.impl")
+raw_reset = need("_C._DispatchModule.reset")
+
+
+def ops_without_schema() -> set[str]:
+    """The names that have kernels and no schema. `all_op_names` lists them too."""
+    return {text.partition("\n")[0].removeprefix("name: ") for text in _dump_dangling()}
+
+
+def is_differentiating() -> bool:
+    """Whether this thread is inside `torch.func.grad`, `jvp` or a relative of theirs."""
+    return any(transform.key().name in ("Grad", "Jvp") for transform in _running_transforms() or ())
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
+    _set_code_strategy(function.__code__, _skip_with_callees)
