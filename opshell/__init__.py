@@ -14,10 +14,24 @@ __all__ = ["OpshellError", "Session"]
 __version__ = VERSION
 
 
-def __getattr__(name: str) -> object:
-    # `opshell lint` imports this package too, and must not pay for numpy.
-    if name == "Session":
-        from opshell.shell.session import Session
+# `opshell lint` imports this package too, and must not pay for numpy, so each name is imported at its first use.
+_HOMES = {
+    "Session": "opshell.shell.session",
+    "table": "opshell.api.lookups",
+    "why": "opshell.api.lookups",
+    "trace": "opshell.api.tracing",
+    "load_trace": "opshell.api.tracing",
+    "check": "opshell.api.checking",
+    "CheckError": "opshell.api.checking",
+    "verify": "opshell.api.verifying",
+    "record": "opshell.api.recording",
+    "load_samples": "opshell.api.recording",
+}
 
-        return Session
-    raise AttributeError(f"module 'opshell' has no attribute {name!r}")
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opshell' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_HOMES[name]), name)

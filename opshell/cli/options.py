@@ -19,8 +19,13 @@ SUBCOMMANDS = {
     "tui": ("[FILE]", "the full-screen workbench"),
     "lint": ("YAML…", "every problem of a backend yaml"),
     "stubs": ("-s YAML -o DIR", "C++ stubs for a backend yaml"),
-    "trace": ("PROGRAM.py [ARG…]", "trace an unchanged PyTorch program"),
-    "coverage": ("YAML [PROGRAM.py [ARG…]]", "what a backend covers: of ATen, or of what a program calls"),
+    "changes": ("OLD NEW [YAML]", "which ATen ops differ between two PyTorch versions"),
+    "trace": ("PROGRAM", "trace an unchanged PyTorch program, or show a saved trace"),
+    "compare": ("A.trace B.trace", "where two saved traces differ"),
+    "check": ("[--op GLOB] [PROGRAM]", "test ops, on a program's own calls if there is one"),
+    "verify": ("PROGRAM", "find the first kernel that differs from its reference"),
+    "record": ("-o FILE PROGRAM", "keep a program's distinct calls as samples"),
+    "coverage": ("YAML [PROGRAM]", "what a backend covers: of ATen, or of what a program calls"),
 }
 OPTIONS = {
     "-c": ("TEXT", "run TEXT as a script"),

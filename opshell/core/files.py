@@ -69,6 +69,12 @@ def _unmarked_encoding(data: bytes) -> str:
     return "utf-8"
 
 
+def output_path(name: str | os.PathLike[str]) -> str:
+    """Absolute, since a program may change its folder. `{rank}` and `{pid}` are filled in, for `torchrun`."""
+    filled = os.fspath(name).replace("{rank}", os.environ.get("RANK", "0")).replace("{pid}", str(os.getpid()))
+    return os.path.abspath(os.path.expanduser(filled))
+
+
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Replace the file in one step. It keeps its permissions, and a link keeps pointing at it."""
     data = content.encode() if isinstance(content, str) else content

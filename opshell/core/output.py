@@ -45,5 +45,11 @@ class Output(Protocol):
 
     def error(self, report: ErrorReport) -> None: ...
 
+    def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
+        """Ask the user for input in the middle of a statement, as a breakpoint does. None when nobody is there.
+
+        The answer is a whole statement of the language, or with `plain` one line. Ctrl-D raises EOFError.
+        """
+
     def progress(self, label: str, total: int | None = None) -> AbstractContextManager[Advance]:
         """Show how far some long work has come, where somebody is watching."""

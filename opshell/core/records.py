@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from opshell.core.errors import Place
 
@@ -18,15 +18,6 @@ Origin = Literal[
 ]
 
 
-class Via(NamedTuple):
-    """The `torch.library` call that made a registration, so that an exported module can make it again."""
-
-    api: Literal["Library", "register_autograd", "register_fake", "custom_op", "register_functional_op"]
-    with_keyset: bool = False
-    setup_context: Callable[..., Any] | None = None
-    op: str = ""  # the mutating op of a functional twin
-
-
 class Source(NamedTuple):
     """Where a kernel or a definition came from."""
 
@@ -34,8 +25,6 @@ class Source(NamedTuple):
     file: str = ""
     line: int = 0
     label: str = ""  # a few words for it: a function's name, "cpu fallback"
-    function: Callable[..., Any] | None = None  # the Python code as its author wrote it, if there is any
-    via: Via | None = None
 
     @property
     def is_authored(self) -> bool:
@@ -133,6 +122,25 @@ class Site(NamedTuple):
     inferred: bool = False  # deduced by the tracer, not seen
 
 
+class Location(NamedTuple):
+    """Where in a program a call was made. A backward call has the module and the line of its forward call."""
+
+    module: str | None = None  # the path that `named_modules()` of the outermost running module gives
+    phase: Literal["forward", "backward"] = "forward"
+    place: Place | None = None
+
+
+class Stats(NamedTuple):
+    """The values of one result. The first three leave out NaN and infinity, and are None if nothing is left."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    nan: int
+    inf: int
+    hash: str
+
+
 class Hop(NamedTuple):
     """One kernel's run. Times leave out the tracer's own cost."""
 
@@ -146,6 +154,10 @@ class Hop(NamedTuple):
     raised: bool = False  # the exception began here
     caller: Place | None = None  # the Python line behind an outermost hop
     thread: str = ""  # empty for the thread that started the trace
+    results: tuple[str, ...] = ()  # written as the arguments are
+    module: str | None = None  # see Location
+    phase: Literal["forward", "backward"] = "forward"
+    stats: tuple[Stats | None, ...] = ()  # with `--values`, one for each result; None where it has no values to read
 
 
 class Total(NamedTuple):
@@ -155,6 +167,20 @@ class Total(NamedTuple):
     calls: int
     total_ns: int
     self_ns: int
+    module: str | None = None  # set only where totals are kept apart by module
+
+
+class Culprit(NamedTuple):
+    """The call that made a NaN or an infinity."""
+
+    op: str
+    location: Location
+    arguments: tuple[str, ...]
+
+
+class FirstNaN(NamedTuple):
+    call: Culprit
+    infinity: Culprit | None = None  # the call that made the first infinity which led to it
 
 
 class Trace(NamedTuple):
@@ -162,6 +188,9 @@ class Trace(NamedTuple):
     totals: Sequence[Total]  # by op and key, the largest self time first; they count hops past the cap too
     count: int  # type: ignore[assignment]  # it hides tuple.count
     notes: tuple[str, ...] = ()  # one line each: the cap was reached, something could not be traced
+    hook: Literal["native", "python"] = "python"
+    first_nan: FirstNaN | None = None
+    sought_nan: bool = False  # whether `first_nan` was looked for
 
 
 class Problem(NamedTuple):

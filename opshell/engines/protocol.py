@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from opshell.core.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.records import Call, OpDescription, Table, TableEntry
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
@@ -31,7 +32,7 @@ class Kernel(NamedTuple):
 
     function: Callable[..., Any] | None  # None is a fallthrough
     style: Literal["arrays", "tensors", "boxed"]
-    source: Source
+    source: KernelSource
 
 
 class Backend(NamedTuple):
@@ -70,8 +71,11 @@ class Engine(Protocol):
     def own_ops_named(self, name: str) -> Sequence[str]:
         """Those of them with this bare name, in any namespace and overload. It does not look through the others."""
 
-    def own_kernels(self) -> Sequence[Registration]:
+    def own_kernels(self) -> Sequence[AttachedKernel]:
         """The kernels and fallbacks attached since the engine started, shadowed ones too, but no `builtin` ones."""
+
+    def kernel_code(self, op: str, key: str) -> KernelSource | None:
+        """The live code of the newest kernel at exactly this key, where it is known. An empty `op` means a fallback."""
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         """The keys of a tensor or a key set, highest priority first; None for anything else."""
@@ -79,7 +83,7 @@ class Engine(Protocol):
     def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The keys that this thread includes, and those it excludes."""
 
-    def define(self, schema: Schema, source: Source) -> Undo:
+    def define(self, schema: Schema, source: KernelSource) -> Undo:
         """Define a new op. The schema names its namespace."""
 
     def impl(self, op: str, key: str, kernel: Kernel) -> Undo:
@@ -114,3 +118,10 @@ class Engine(Protocol):
 
     def tensor_access(self) -> TensorAccess:
         """What `check` needs to experiment with kernels."""
+
+
+def serving_code(engine: Engine, op: str, entry: TableEntry) -> KernelSource | None:
+    """The live code behind one entry of an op's table."""
+    if entry.served_from == "fallback":
+        return engine.kernel_code("", entry.key)
+    return engine.kernel_code(op, entry.served_from) if entry.served_from else None

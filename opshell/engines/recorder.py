@@ -15,6 +15,7 @@ from opshell.core.records import Hop, Site, Total, Trace
 
 MAX_HOPS = 1_000_000
 _PROGRESS_EVERY = 4096
+_UNKNOWN = ((), None, "forward", ())
 
 # A hop in the making is a list, the cheapest thing to build while the traced code waits.
 Frame = list[Any]
@@ -185,8 +186,12 @@ def _build(lanes: list[Lane]) -> list[Hop]:
                 children = []
                 pending.append((inside, thread, children))
             for outer in probe.passed:
-                children = (new(Hop, (site, arguments, start, total, own, children, error, raised, None, thread)),)
+                children = (
+                    new(Hop, (site, arguments, start, total, own, children, error, raised, None, thread, *_UNKNOWN)),
+                )
                 site, own, raised = outer, 0, False
             place = places[caller]
-            siblings.append(new(Hop, (site, arguments, start, total, own, children, error, raised, place, thread)))
+            siblings.append(
+                new(Hop, (site, arguments, start, total, own, children, error, raised, place, thread, *_UNKNOWN))
+            )
     return sorted(hops, key=lambda hop: hop.start_ns) if len(lanes) > 1 else hops

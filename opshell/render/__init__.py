@@ -1,61 +1,44 @@
-"""Records as lines of styled text and as JSON, for scripts, the REPL and the TUI alike.
+"""Records as lines of styled text and as JSON, for every face.
 
-A record's drawing lives in the module named after the first word of its class (`TraceView` in `trace.py`), unless
-`_MODULES` says otherwise. Each is imported on first use, and none imports rich.
+A module of this package registers its drawings as it is imported. The first record without a
+drawing imports them all. A face that must start quickly imports the one module that it needs beforehand.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
-from itertools import takewhile
-from typing import Any, TypeVar
+from functools import singledispatch
+from typing import Any, NoReturn, TypeVar
 
 from opshell.render.lines import Line, harmless, text_of
 
 Drawing = TypeVar("Drawing", bound=Callable[[Any, int | None], Iterable[Line]])
 JsonForm = TypeVar("JsonForm", bound=Callable[[Any], object])
 
-_MODULES = {
-    "ErrorReport": "messages",
-    "Explanation": "why",
-    "Found": "lookups",
-    "KeyList": "lookups",
-    "OpDescription": "op",
-    "OpshellError": "problems",
-    "PluginList": "lookups",
-    "Problem": "problems",
-    "Shown": "lookups",
-    "TraceComparison": "comparison",
-}
-_drawings: dict[type, Callable[[Any, int | None], Iterable[Line]]] = {}
-_json_forms: dict[type, Callable[[Any], object]] = {}
-
 
 class EncodedJson(str):
     """A JSON form that is text already, because it nests deeper than the json module can follow."""
 
 
+def _unknown(record: object, *_: object) -> NoReturn:
+    raise LookupError(f"no module of opshell.render knows a {type(record).__name__}")
+
+
+_drawings: Any = singledispatch(_unknown)
+_json_forms: Any = singledispatch(_unknown)
+
+
 def drawing(kind: type) -> Callable[[Drawing], Drawing]:
     """Register `function(record, width)`. A width of None means that nothing is to be wrapped."""
-
-    def register(function: Drawing) -> Drawing:
-        _drawings[kind] = function
-        return function
-
-    return register
+    return lambda function: _drawings.register(kind, function)
 
 
 def json_form(kind: type) -> Callable[[JsonForm], JsonForm]:
-    def register(function: JsonForm) -> JsonForm:
-        _json_forms[kind] = function
-        return function
-
-    return register
+    return lambda function: _json_forms.register(kind, function)
 
 
 def draw(record: object, width: int | None = None) -> Iterator[Line]:
-    return map(harmless, _find(_drawings, type(record))(record, width))
+    return map(harmless, _find(_drawings, record)(record, width))
 
 
 def plain(record: object, width: int | None = None) -> str:
@@ -65,27 +48,16 @@ def plain(record: object, width: int | None = None) -> str:
 def json_text(record: object) -> str:
     import json
 
-    form = _find(_json_forms, type(record))(record)
+    form = _find(_json_forms, record)(record)
     return form if isinstance(form, EncodedJson) else json.dumps(form)
 
 
-_Function = TypeVar("_Function")
+def _find(functions: Any, record: object) -> Any:
+    if functions.dispatch(type(record)) is _unknown:
+        import pkgutil
+        from importlib import import_module
 
-
-def _find(functions: dict[type, _Function], record_type: type) -> _Function:
-    for kind in record_type.__mro__:
-        if kind not in functions:
-            _import_module_of(kind.__name__)
-        if kind in functions:
-            return functions[kind]
-    raise LookupError(f"no module of opshell.render knows a {record_type.__name__}")
-
-
-def _import_module_of(name: str) -> None:
-    first_word = name[0].lower() + "".join(takewhile(str.islower, name[1:]))
-    module = f"{__name__}.{_MODULES.get(name, first_word)}"
-    try:
-        import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module:
-            raise
+        for module in pkgutil.iter_modules(__path__):
+            if module.name != "styled":  # it has no drawing, and imports rich
+                import_module(f"{__name__}.{module.name}")
+    return functions.dispatch(type(record))

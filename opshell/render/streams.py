@@ -47,6 +47,14 @@ class Streams:
     def error(self, report: ErrorReport | OpshellError) -> None:
         _report(report)
 
+    def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
+        if sys.stdin is None or not sys.stdin.isatty():
+            return None
+        lines = [input(prompt)]
+        while not plain and lines[0].rstrip().endswith(":") and lines[-1].strip():
+            lines.append(input("... "))
+        return "\n".join(lines)
+
     def progress(self, label: str = "hops", total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
         if _terminal_width(sys.stderr) is None or os.environ.get("TERM") == "dumb":
             return nullcontext(lambda done: None)

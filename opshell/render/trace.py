@@ -205,7 +205,7 @@ def view_json(view: TraceView) -> object:
     trace = _selected(view)
     totals = [
         {"op": op, "key": key, "from": served_from, "calls": calls, "total_ns": total_ns, "self_ns": self_ns}
-        for op, key, served_from, calls, total_ns, self_ns in sorted(trace.totals, key=lambda total: str(total[:3]))
+        for op, key, served_from, calls, total_ns, self_ns, _ in sorted(trace.totals, key=lambda total: str(total[:3]))
     ]
     rest = json.dumps({"totals": totals, "count": trace.count, "notes": trace.notes})
     return EncodedJson(f'{{"hops": [{"".join(_hop_pieces(trace.hops))}], {rest[1:]}')

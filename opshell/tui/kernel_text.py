@@ -5,14 +5,16 @@ from __future__ import annotations
 import inspect
 import textwrap
 
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
-from opshell.core.records import Source, TableEntry
+from opshell.core.records import TableEntry
 from opshell.core.wording import bare_name, short_name
+from opshell.engines.protocol import serving_code
 from opshell.shell.workspace.signatures import parameter_list
 from opshell.shell.workspace.state import Workspace
 
 
-def kernel_source(workspace: Workspace, source: Source) -> str:
+def kernel_source(workspace: Workspace, source: KernelSource) -> str:
     """Empty when there is no Python to show."""
     typed = _as_typed(workspace, source)
     return typed if typed.startswith("lambda") else _definition(source) or typed
@@ -20,7 +22,7 @@ def kernel_source(workspace: Workspace, source: Source) -> str:
 
 def kernel_script(workspace: Workspace, op: str, entry: TableEntry) -> str:
     """The user's own kernel as it was written, or else the start of one to take this key."""
-    source = entry.source
+    source = serving_code(workspace.engine, op, entry)
     if source is None or source.origin != "user" or source.function is None:
         return _new_kernel(workspace, op, entry.key)
     if source.via and (source.via.api != "Library" or source.via.with_keyset):
@@ -35,11 +37,11 @@ def kernel_script(workspace: Workspace, op: str, entry: TableEntry) -> str:
     return f"{command} {expression}" if expression else _new_kernel(workspace, op, entry.key)
 
 
-def _as_typed(workspace: Workspace, source: Source) -> str:
+def _as_typed(workspace: Workspace, source: KernelSource) -> str:
     return next((text for function, text in list(workspace.typed.items()) if function is source.function), "")
 
 
-def _definition(source: Source) -> str:
+def _definition(source: KernelSource) -> str:
     try:
         return textwrap.dedent(inspect.getsource(source.function)).rstrip() if source.function else ""
     except (OSError, TypeError, SyntaxError):
@@ -58,7 +60,7 @@ def _command(workspace: Workspace, op: str, entry: TableEntry) -> str:
         return f"fallback {_key_name(workspace, entry.key)}"
     key = entry.served_from or entry.key
     attached = workspace.kernels.get(op, ())
-    takes_arrays = any(kernel.style == "arrays" and kernel.source == entry.source for _, kernel in attached)
+    takes_arrays = any(kernel.style == "arrays" and kernel.source.record == entry.source for _, kernel in attached)
     flag = "--tensors " if has_memory(key) and not takes_arrays else ""
     return f"impl {flag}{_op_name(workspace, op)} {_key_name(workspace, key)}"
 

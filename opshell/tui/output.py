@@ -61,6 +61,9 @@ class Mailbox:
     def error(self, report: ErrorReport) -> None:
         self.put(report)
 
+    def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
+        return None
+
     @contextmanager
     def progress(self, label: str, total: int | None = None) -> Iterator[Advance]:
         def advance(done: int) -> None:

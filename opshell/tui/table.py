@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 
 from opshell.core.records import Table, TableEntry
 from opshell.core.views import TableView
+from opshell.engines.protocol import serving_code
 from opshell.render.lines import Line, columns, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, shadow_line, source_line
@@ -77,8 +78,8 @@ class TablePane(Pane):
         return [("▶ " if is_lit else "  ", "mark"), *line]
 
     def _show_source(self) -> None:
-        entry = self._table.entries.get(self._lit) if self._table else None
-        self.source.show(lambda width: _kernel_lines(self.session.workspace, entry, width) if entry else ())
+        op, entry = (self._table.op, self._table.entries.get(self._lit)) if self._table else ("", None)
+        self.source.show(lambda width: _kernel_lines(self.session.workspace, op, entry, width) if entry else ())
 
     def on_picker_moved(self) -> None:
         assert self._table is not None
@@ -102,12 +103,12 @@ class TablePane(Pane):
         return (table, key) == (self._table, self._lit)
 
 
-def _kernel_lines(workspace: Workspace, entry: TableEntry, width: int) -> Iterator[Line]:
+def _kernel_lines(workspace: Workspace, op: str, entry: TableEntry, width: int) -> Iterator[Line]:
     origin = source_line(entry.source, entry.fallthrough) or entry_origin(entry)
     yield from wrap([(entry.key, "key"), ("  ", ""), *origin], width, 2)
     if entry.source is None:
         yield [("Press e to write one.", "dim")]
-    elif text := kernel_source(workspace, entry.source):
+    elif (code := serving_code(workspace.engine, op, entry)) and (text := kernel_source(workspace, code)):
         for line in highlight(text):
             yield from wrap(line, width, 8)
     elif not entry.fallthrough:

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from opshell import Session
+from opshell.core.trees import leaves, outline
 from opshell.engines.embedded.graph.layouts import stand_in
-from opshell.engines.embedded.graph.trees import leaves, outline
 
 
 class Shell:

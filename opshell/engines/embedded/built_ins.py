@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opshell.core import keys as key_bits
 from opshell.core.catalogue import Catalogue, OpFacts
 from opshell.core.errors import NoKernelError
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.engines.embedded.aten.registration import built_in_kernels
 from opshell.engines.embedded.dispatch.kernels import source_of
 from opshell.engines.embedded.dispatch.operator import Kernel, Link, Operator, Route
@@ -38,7 +38,7 @@ def _no_shape_rule(op: Operator, keys: int) -> Route:
     return refuse
 
 
-_FALLTHROUGH = Kernel(None, Source("builtin", label="fallthrough"))
+_FALLTHROUGH = Kernel(None, KernelSource("builtin", label="fallthrough"))
 _AUTOGRAD_FALLBACK = _layer(autograd_fallback, "autograd fallback")
 _FUNCTIONALIZE = _layer(functionalize_kernel, "functionalize")
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from opshell.core import keys as key_bits
 from opshell.core.catalogue import Catalogue
 from opshell.core.errors import CommandError
+from opshell.core.kernel_source import AttachedKernel, KernelSource
 from opshell.core.precedence import build_table
-from opshell.core.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.records import Call, OpDescription, Registration, Table
 from opshell.core.schema import Schema
 from opshell.engines.embedded.built_ins import new_runtime
 from opshell.engines.embedded.dispatch import operator
@@ -55,7 +56,7 @@ class EmbeddedEngine:
     def describe(self, op: str) -> OpDescription:
         found = self.runtime.operator(op)
         registrations = _registrations(op, self.runtime.kernels_of(op))
-        return OpDescription(op, str(found.schema), found.source, tuple(map(str, found.tags)), registrations)
+        return OpDescription(op, str(found.schema), found.source.record, tuple(map(str, found.tags)), registrations)
 
     def table(self, op: str) -> Table:
         described = self.describe(op)
@@ -67,8 +68,12 @@ class EmbeddedEngine:
     def own_ops_named(self, name: str) -> Sequence[str]:
         return list(self.runtime.own_ops_by_bare_name.get(name, ()))
 
-    def own_kernels(self) -> Sequence[Registration]:
-        return [_registration(*registered) for registered in list(self.runtime.own_kernels)]
+    def own_kernels(self) -> Sequence[AttachedKernel]:
+        return [_attached(*registered) for registered in list(self.runtime.own_kernels)]
+
+    def kernel_code(self, op: str, key: str) -> KernelSource | None:
+        stack = (self.runtime.kernels_of(op) if op else self.runtime.fallbacks).get(key)
+        return stack[-1].source if stack else None
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         if isinstance(value, DispatchKeySet):
@@ -78,7 +83,7 @@ class EmbeddedEngine:
     def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self.runtime.local.names()
 
-    def define(self, schema: Schema, source: Source) -> Undo:
+    def define(self, schema: Schema, source: KernelSource) -> Undo:
         return self.runtime.define(schema, source).remove
 
     def impl(self, op: str, key: str, kernel: Kernel) -> Undo:
@@ -176,12 +181,12 @@ class EmbeddedEngine:
         return lambda: self.runtime.unregister(op, key, kernel)
 
 
-def _registration(op: str, key: str, kernel: operator.Kernel) -> Registration:
-    return Registration(op, key, kernel.source, fallthrough=kernel.link is None)
+def _attached(op: str, key: str, kernel: operator.Kernel) -> AttachedKernel:
+    return AttachedKernel(op, key, kernel.source, fallthrough=kernel.link is None)
 
 
 def _registrations(op: str, stacks: Stacks) -> tuple[Registration, ...]:
-    return tuple(_registration(op, key, kernel) for key, stack in stacks.items() for kernel in reversed(stack))
+    return tuple(_attached(op, key, kernel).registration for key, stack in stacks.items() for kernel in reversed(stack))
 
 
 def _backend(device: Device) -> Backend:

@@ -31,7 +31,7 @@ class Tracer:
         recorder.cost_inside_ns, recorder.cost_outside_ns = _unseen_cost()
 
     def wrap(self, op: Operator, found: Resolution, route: Route) -> Route:
-        source = found.kernel.source if found.kernel else None
+        source = found.kernel.source.record if found.kernel else None
         site = Site(op.full_name, found.key, key_bits.names_of(found.keys), found.served_from, source)
         snapshots = Snapshots(op)
         below, kernel = self._wrapped.get(route, (None, route))

@@ -10,7 +10,7 @@ from typing import Any
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
 from opshell.core.errors import CommandError, UnsupportedError
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.engines.pytorch import memory, missing, private, registry
 from opshell.engines.pytorch.device_kernels import KERNELS
 from opshell.engines.pytorch.private import torch
@@ -77,8 +77,8 @@ def set_up(name: str) -> None:
 
 def kernels() -> list[registry.Attachment]:
     """The device's built-in kernels, not yet added."""
-    built_in = Source("builtin", label="numpy device")
-    handing_over = Source("builtin", label="hands over to the fallback")
+    built_in = KernelSource("builtin", label="numpy device")
+    handing_over = KernelSource("builtin", label="hands over to the fallback")
     return [
         *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
         *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in OVERRIDEABLE),
@@ -101,7 +101,7 @@ def _hand_over(op: str) -> Callable[..., Any]:
 def _copy_pending_views() -> None:
     """Resolving a conjugate or negative view copies it, so a copy that resolved first would recur until it crashed."""
     for key in ("Conjugate", "Negative"):
-        source = Source("pytorch", label="a device's copy resolves the view")  # so that `remove` refuses it
+        source = KernelSource("pytorch", label="a device's copy resolves the view")  # so that `remove` refuses it
         registry.Attachment("aten::_copy_from", key, torch.library.fallthrough_kernel, source).add()
 
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from opshell.core import keys as key_table
 from opshell.core.errors import CommandError, OpRuntimeError, UnsupportedError
-from opshell.core.records import Call, OpDescription, Registration, Source, Table
+from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.records import Call, OpDescription, Table
 from opshell.core.schema import Schema
 from opshell.engines.protocol import Backend, Kernel, Undo
 from opshell.engines.pytorch import calls, device, kernels, libraries, missing, printing, private, registry, tables
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.provenance import as_written
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
@@ -69,12 +69,16 @@ class PyTorchEngine:
         oldest_first = sorted(definitions, key=lambda definition: definition.serial)
         return [definition.op for definition in oldest_first if self._is_own(definition)]
 
-    def own_kernels(self) -> Sequence[Registration]:
+    def own_kernels(self) -> Sequence[AttachedKernel]:
         attachments = sorted(registry.all_attachments(), key=lambda attachment: attachment.serial)
-        return [as_written(attachment.registration) for attachment in attachments if self._is_own(attachment)]
+        return [attachment.as_written() for attachment in attachments if self._is_own(attachment)]
+
+    def kernel_code(self, op: str, key: str) -> KernelSource | None:
+        stack = registry.attachments(op).get(key)
+        return stack[-1].as_written().code if stack else None
 
     def _is_own(self, entry: registry.Revocable) -> bool:
-        return entry.serial > self._started and not entry.source.is_stock
+        return entry.serial > self._started and not entry.source.record.is_stock
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         if isinstance(value, torch.Tensor):
@@ -86,7 +90,7 @@ class PyTorchEngine:
 
     # Changing
 
-    def define(self, schema: Schema, source: Source) -> Undo:
+    def define(self, schema: Schema, source: KernelSource) -> Undo:
         op = schema.full_name
         _check_definable(schema)
         definition = registry.Definition(op, str(schema), source, schema=schema)
@@ -138,7 +142,7 @@ class PyTorchEngine:
     def remove_op(self, op: str) -> Undo:
         tables.real_schema(op)
         definition = registry.definitions.get(op)
-        if definition is None or definition.source.is_installed:
+        if definition is None or definition.source.record.is_installed:
             raise UnsupportedError(f"{op} belongs to PyTorch or an extension, and cannot be removed or defined again")
         taken = _take_away(definition)
 

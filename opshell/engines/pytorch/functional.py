@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from opshell.core.errors import OpTypeError
-from opshell.core.nested import instances_in
-from opshell.core.records import Via
+from opshell.core.kernel_source import Via
+from opshell.core.trees import leaves
 from opshell.engines.embedded.layers.functionalize.twin_kernels import (
     functionalize_kernel,
     no_backward_error,
@@ -59,10 +59,10 @@ def _without_backward(twin: Any) -> Any:
     def kernel(*args: Any, **named: Any) -> Any:
         with private.ExcludeKeys(autograd_keys):
             result = twin(*args, **named)
-        inputs = [tensor for tensor in instances_in(torch.Tensor, (*args, *named.values())) if tensor.requires_grad]
+        inputs = [tensor for tensor in leaves((args, named), torch.Tensor) if tensor.requires_grad]
         if inputs and torch.is_grad_enabled():
             # This gives the results their history.
-            tie.apply(instances_in(torch.Tensor, result), *inputs)  # type: ignore[attr-defined]
+            tie.apply(leaves(result, torch.Tensor), *inputs)  # type: ignore[attr-defined]
         return result
 
     return kernel

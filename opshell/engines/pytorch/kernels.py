@@ -11,7 +11,6 @@ import numpy as np
 from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.core.schema import Argument, Schema
 from opshell.core.schema.defaults import SCALAR_TYPES
-from opshell.engines.embedded.dispatch.dispatcher import where
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
@@ -184,5 +183,5 @@ class _Runner:
             raise self._error(str(misfit), misfit.hint) from None
 
     def _error(self, fault: str, hint: str) -> OpRuntimeError:
-        place = where(self._kernel.source)
+        place = self._kernel.source
         return OpRuntimeError(f"the {self._key} kernel of {self._op} ({place}) {fault}", hint=hint)

@@ -12,7 +12,8 @@ from typing import Any
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.frames import PACKAGE_FOLDER
-from opshell.core.records import Origin, Source, Via
+from opshell.core.kernel_source import KernelSource, Via
+from opshell.core.records import Origin
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, printing, private, registry
 from opshell.engines.pytorch.private import TORCH_FOLDER, torch
@@ -84,14 +85,14 @@ class WatchedLibrary:
 
     def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
         source = _source(function)._replace(via=Via("Library", with_keys))
-        if not source.is_installed and function is not torch.library.fallthrough_kernel:
+        if not source.record.is_installed and function is not torch.library.fallthrough_kernel:
             function, with_keys = printing.passed_over(op, key, calls.redispatchable(op, function, with_keys)), True
         self._add(registry.Attachment(op, key, function, source, with_keys))
 
     def _add(self, entry: registry.Revocable) -> None:
         entry.add()
         self._entries.append(entry)
-        if _recordings and not entry.source.is_installed:
+        if _recordings and not entry.source.record.is_installed:
             _recordings[-1].append(_keeping_library(entry))
 
 
@@ -118,7 +119,7 @@ def _key_name(key: Any) -> str:
     return "CompositeImplicitAutograd" if name == "Undefined" else name  # PyTorch's other name for it is CatchAll
 
 
-def _source(function: Callable[..., Any] | None = None) -> Source:
+def _source(function: Callable[..., Any] | None = None) -> KernelSource:
     """The line that asked for a registration, however many of PyTorch's helpers it went through."""
     frame = sys._getframe()
     while frame.f_back is not None and _is_go_between(frame):
@@ -126,7 +127,7 @@ def _source(function: Callable[..., Any] | None = None) -> Source:
     if function is torch.library.fallthrough_kernel:
         function = None
     label = str(getattr(function, "__name__", "")).strip("<>")
-    return Source(_origin(frame), frame.f_code.co_filename, frame.f_lineno, label, function)
+    return KernelSource(_origin(frame), frame.f_code.co_filename, frame.f_lineno, label, function)
 
 
 def _origin(frame: FrameType) -> Origin:

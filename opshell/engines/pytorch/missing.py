@@ -55,7 +55,7 @@ def _has_kernel(op: str, key: str) -> bool:
 
 
 def _shorten_own(event: registry.Event, op: str) -> None:
-    if event == "defined" and not registry.definitions[op].source.is_installed:
+    if event == "defined" and not registry.definitions[op].source.record.is_installed:
         shorten(op)
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from types import FunctionType
 
-from opshell.core.records import Registration, Via
+from opshell.core.kernel_source import KernelSource, Via
 from opshell.engines.pytorch import private
 
 
-def as_written(registration: Registration) -> Registration:
+def as_written(source: KernelSource) -> KernelSource:
     """Worked out when asked for, since a custom op gets its backward and fake functions after its kernels."""
-    function = registration.source.function
+    function = source.function
     own = vars(function).get("via") if isinstance(function, FunctionType) else None  # from `register_functional_op`
     found = (None, own) if isinstance(own, Via) else private.behind_kernel(function)
     if found is None:
-        return registration
+        return source
     written, via = found
-    return registration._replace(source=registration.source._replace(function=written, via=via))
+    return source._replace(function=written, via=via)

@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 from opshell.core.errors import OpRuntimeError
-from opshell.core.records import Registration, Source
+from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.records import Registration
 from opshell.core.schema import Schema
 from opshell.core.wording import bare_name
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.handles import Handles
 from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.provenance import as_written
 
 Event = Literal["defined", "undefining", "kernels"]
 
@@ -71,7 +73,7 @@ def _notify(event: Event, op: str) -> None:
 class Revocable:
     """A registration that can be taken away and put back. Both do nothing when there is nothing to do."""
 
-    def __init__(self, op: str, source: Source) -> None:
+    def __init__(self, op: str, source: KernelSource) -> None:
         self.op = op
         self.source = source
         self.serial = next_serial()
@@ -103,7 +105,12 @@ class Definition(Revocable):
     """`schema` is the schema as the user wrote it, when it came from a command."""
 
     def __init__(
-        self, op: str, text: str, source: Source, options: tuple[Any, ...] = ("", ()), schema: Schema | None = None
+        self,
+        op: str,
+        text: str,
+        source: KernelSource,
+        options: tuple[Any, ...] = ("", ()),
+        schema: Schema | None = None,
     ) -> None:
         super().__init__(op, source)
         self.text = text
@@ -164,7 +171,9 @@ def _plain(schema: str) -> str:
 class Attachment(Revocable):
     """A kernel, or with an empty `op` a fallback. `function` is called as PyTorch calls it."""
 
-    def __init__(self, op: str, key: str, function: Callable[..., Any], source: Source, with_keys: bool = True) -> None:
+    def __init__(
+        self, op: str, key: str, function: Callable[..., Any], source: KernelSource, with_keys: bool = True
+    ) -> None:
         super().__init__(op, source)
         self.key = key
         self.function = function
@@ -172,7 +181,11 @@ class Attachment(Revocable):
 
     @property
     def registration(self) -> Registration:
-        return Registration(self.op, self.key, self.source, self.function is torch.library.fallthrough_kernel)
+        return self.as_written().registration
+
+    def as_written(self) -> AttachedKernel:
+        fallthrough = self.function is torch.library.fallthrough_kernel
+        return AttachedKernel(self.op, self.key, as_written(self.source), fallthrough)
 
     def add(self) -> None:
         if self.present or self.destroyed:

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opshell.core import keys as key_bits
-from opshell.core.nested import instances_in
 from opshell.core.records import Hop
+from opshell.core.trees import leaves
 from opshell.engines.pytorch import printing, private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.samples import NotDenseError, Sampler, TensorSample, signature
@@ -150,7 +150,7 @@ class CallLog:
             self._formula.running_in = _NO_PASS
 
         with private.DisableTorchFunction(), private.DisablePythonDispatcher():
-            pending = [tensor.grad_fn for tensor in instances_in(torch.Tensor, result)]
+            pending = [tensor.grad_fn for tensor in leaves(result, torch.Tensor)]
         seen = set()
         while pending:
             node = pending.pop()
@@ -164,7 +164,7 @@ class CallLog:
 
 def _call_on(device: Any, kind: _Kind, counted: Callable[[int], AbstractContextManager[None]]) -> None:
     schema = private.schema_of(kind.op)
-    leaves = []
+    inputs = []
 
     def rebuild(value: Any) -> Any:
         if isinstance(value, list):
@@ -174,7 +174,7 @@ def _call_on(device: Any, kind: _Kind, counted: Callable[[int], AbstractContextM
         tensor = value.on(device)
         if not (kind.differentiable and value.requires_grad):
             return tensor
-        leaves.append(tensor.requires_grad_())
+        inputs.append(tensor.requires_grad_())
         return tensor.clone() if schema.is_mutable else tensor  # a leaf may not be written to
 
     with torch.set_grad_enabled(kind.differentiable), torch.autograd.set_multithreading_enabled(False):
@@ -185,11 +185,11 @@ def _call_on(device: Any, kind: _Kind, counted: Callable[[int], AbstractContextM
                 kwargs["device"] = device
         with counted(kind.calls):
             result = private.overload(kind.op)(*args, **kwargs)
-        outputs = [tensor for tensor in instances_in(torch.Tensor, result) if tensor.requires_grad]
+        outputs = [tensor for tensor in leaves(result, torch.Tensor) if tensor.requires_grad]
         if kind.backward_calls and outputs:
             with private.DisablePythonDispatcher():
                 gradients = [
                     torch.ones(tensor.shape, dtype=tensor.dtype, device="cpu").to(device) for tensor in outputs
                 ]
             with counted(kind.backward_calls):
-                torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
+                torch.autograd.grad(outputs, inputs, gradients, allow_unused=True)

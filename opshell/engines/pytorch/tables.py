@@ -63,7 +63,7 @@ def table(op: str) -> Table:
 def describe(op: str) -> OpDescription:
     text = str(schema(op))
     definition = registry.definitions.get(op)
-    source = definition.source if definition else _source(private.definition_place(op))
+    source = definition.source.record if definition else _source(private.definition_place(op))
     return OpDescription(op, text, source, private.tags_of(op), tuple(registrations(op)))
 
 

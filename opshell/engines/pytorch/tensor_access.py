@@ -98,7 +98,7 @@ class PyTorchTensorAccess:
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
         with contextlib.ExitStack() as put_back:
             for attachment in reversed(list(registry.attachments(op).get(key, ()))):
-                if not attachment.source.is_stock:
+                if not attachment.source.record.is_stock:
                     attachment.drop()
                     put_back.callback(attachment.add)
             yield

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
 from opshell.core.errors import UnsupportedError
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
-from opshell.core.records import Hop, Site, Source
+from opshell.core.records import Hop, Site
 from opshell.engines.protocol import Backend, Engine, Kernel
 from opshell.engines.recorder import Recorder
 from opshell.shell.commands.load_yaml import listed_ops
@@ -85,7 +86,7 @@ def serving_missing_ops(engine: Engine, backend: Backend) -> Iterator[None]:
     if backend.key == "CPU" or not has_memory(backend.key) or (fallbacks and not fallbacks[-1].fallthrough):
         yield
         return
-    kernel = Kernel(engine.cpu_fallback, "boxed", Source("builtin", label="cpu fallback"))
+    kernel = Kernel(engine.cpu_fallback, "boxed", KernelSource("builtin", label="cpu fallback"))
     with ExitStack() as stack:
         with suppress(UnsupportedError):  # an extension has brought a fallback with its device
             stack.callback(engine.fallback(backend.key, kernel))

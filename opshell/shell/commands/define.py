@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opshell.core.errors import CommandError, Place, SchemaError
-from opshell.core.records import Registration, Source
+from opshell.core.kernel_source import KernelSource
+from opshell.core.records import Registration
 from opshell.core.schema import Schema, parse_schema
 from opshell.engines.protocol import Kernel
 from opshell.shell.commands.invocation import Invocation
@@ -20,7 +21,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     schema = _parse(invocation.required_code)
     if "::" not in schema.name:
         schema = schema.renamed(f"user::{schema.name}")
-    source = Source(workspace.origin, invocation.place.file, invocation.place.line)
+    source = KernelSource(workspace.origin, invocation.place.file, invocation.place.line)
     if is_defined(workspace, schema.full_name):
         _replace(workspace, schema, source)
     else:
@@ -57,7 +58,7 @@ def _how_to_call(workspace: Workspace, schema: Schema) -> str:
     return f"; the name {name} is taken, so call it as ops.{library}.{name}"
 
 
-def _replace(workspace: Workspace, schema: Schema, source: Source) -> None:
+def _replace(workspace: Workspace, schema: Schema, source: KernelSource) -> None:
     engine, op = workspace.engine, schema.full_name
     if not is_own_op(workspace, op):
         raise CommandError(
@@ -89,11 +90,11 @@ def _replace(workspace: Workspace, schema: Schema, source: Source) -> None:
 
 def _refitted(workspace: Workspace, registration: Registration, schema: Schema) -> Kernel | None:
     """The kernel for the new schema. How `Library` calls its kernels is not known here, so those are dropped."""
-    source = registration.source
     if registration.fallthrough:
-        return Kernel(None, "tensors", source)
+        return Kernel(None, "tensors", KernelSource(*registration.source))
     for attached_key, kernel in reversed(workspace.kernels.get(registration.op, [])):
-        if attached_key == registration.key and kernel.source == source and source.function is not None:
+        source = kernel.source
+        if attached_key == registration.key and source.record == registration.source and source.function is not None:
             try:
                 return Kernel(signatures.fit(source.function, schema), kernel.style, source)
             except TypeError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core import keys
 from opshell.core.errors import CommandError
-from opshell.core.records import Registration, Via
+from opshell.core.kernel_source import AttachedKernel, Via
 from opshell.core.wording import count
 from opshell.shell.workspace.lookup import is_defined
 from opshell.tools.backend_yaml.wording import op_list
@@ -48,7 +48,7 @@ def session_module(workspace: Workspace) -> SessionModule:
     return module._replace(warnings=[*module.warnings, warning])
 
 
-def _module_of(workspace: Workspace, names: Sequence[str], registrations: Sequence[Registration]) -> SessionModule:
+def _module_of(workspace: Workspace, names: Sequence[str], registrations: Sequence[AttachedKernel]) -> SessionModule:
     engine = workspace.engine
     ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in names]
     serving = {(found.op, found.key): found for found in registrations}
@@ -71,9 +71,9 @@ def _has_its_op(workspace: Workspace, op: str) -> bool:
 
 
 def _exported(
-    workspace: Workspace, found: Registration, serving: dict[tuple[str, str], Registration]
+    workspace: Workspace, found: AttachedKernel, serving: dict[tuple[str, str], AttachedKernel]
 ) -> ExportedKernel | None:
-    source = found.source
+    source = found.code
     kernel = ExportedKernel(
         workspace.engine.schema(found.op) if found.op else None, found.key, "tensors", source.function
     )
@@ -83,7 +83,7 @@ def _exported(
         # From an out= kernel, PyTorch derives the rest of a structured group by itself.
         is_wanted = provider is not None and provider.source.is_authored
         return kernel._replace(kind="through functional", other_op=provider.op) if provider and is_wanted else None
-    if not source.is_authored:
+    if not found.source.is_authored:
         return None
     if found.fallthrough:
         return kernel._replace(kind="fallthrough")
@@ -109,17 +109,17 @@ def _exported(
     return kernel._replace(kind="arrays") if attached.style == "arrays" else kernel
 
 
-def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], Registration]) -> ExportedKernel | None:
+def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], AttachedKernel]) -> ExportedKernel | None:
     """`register_functional_op` gives the twin a kernel and no backward, and the mutating op a way to its twin."""
     if kernel.key == "Autograd":
         return kernel._replace(kind="no backward")
     if kernel.key != "Functionalize":
         return kernel._replace(kind="functional twin", other_op=via.op)
-    twins = [found.op for found in serving.values() if found.source.via == via and found.op != via.op]
+    twins = [found.op for found in serving.values() if found.code.via == via and found.op != via.op]
     return kernel._replace(kind="through twin", other_op=twins[-1]) if twins else None
 
 
-def _cautions(workspace: Workspace, serving: list[Registration], kernels: list[ExportedKernel]) -> list[str]:
+def _cautions(workspace: Workspace, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
     cautions = []
     if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
         cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")

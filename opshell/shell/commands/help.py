@@ -9,8 +9,9 @@ from types import ModuleType
 
 from opshell.core.errors import CommandError
 from opshell.core.suggest import did_you_mean, nearest
+from opshell.shell.commands.declarations import Command
 from opshell.shell.commands.invocation import Invocation
-from opshell.shell.commands.registry import COMMANDS, GROUPS, Command
+from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.results import Help, HelpSection
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 from opshell.core.errors import CommandError, OpshellError, Place
 from opshell.core.suggest import did_you_mean, nearest
-from opshell.shell.commands.registry import COMMANDS, Command, Flag, Kind, Parameter
+from opshell.shell.commands.declarations import Command, Flag, Kind, Parameter
+from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.workspace.snippets import Snippet
 
 _SPACE = re.compile(r"(?:\s|\\\n)*")
@@ -125,7 +126,7 @@ class _Reader:
             self.position += self.text.startswith("=", self.position)
             if self.at_end():
                 raise self.error(f"{flag.name} needs {flag.value.name}")
-            self.arguments[flag.name] = [self._checked(self.read_word(), flag.value)]
+            self.arguments.setdefault(flag.name, []).append(self._checked(self.read_word(), flag.value))
 
     def read_parameter(self, parameter: Parameter) -> None:
         words: list[Word] = []

@@ -6,7 +6,7 @@ import ast
 import contextlib
 
 from opshell.core.errors import CommandError
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace import registering, snippets
 from opshell.shell.workspace.signatures import python_name
@@ -19,7 +19,7 @@ def bare_word(invocation: Invocation) -> str:
     return "" if code.is_block else code.text.partition("#")[0].strip()
 
 
-def kernel_source(workspace: Workspace, invocation: Invocation, name: str, parameters: str) -> Source:
+def kernel_source(workspace: Workspace, invocation: Invocation, name: str, parameters: str) -> KernelSource:
     """The kernel and its place. A block becomes a function with this name and these parameters."""
     code = invocation.required_code
     if code.is_block:

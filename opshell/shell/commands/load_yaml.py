@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core import keys
 from opshell.core.errors import CommandError, OpshellError
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.core.schema import parse_schema
 from opshell.core.wording import count
 from opshell.shell.commands import stand_ins
@@ -162,7 +162,7 @@ def _is_usable(workspace: Workspace, entry: Entry) -> bool:
         return False
     try:
         schema = parse_schema(entry.full_schema)
-        registering.define(workspace, schema, Source("stand-in", entry.place.file, entry.place.line))
+        registering.define(workspace, schema, KernelSource("stand-in", entry.place.file, entry.place.line))
     except OpshellError as error:
         workspace.warn(f"{entry.place}: cannot define {quoted(entry.name)}: {error.message}", error.hint)
         return False

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import Place
-from opshell.core.nested import instances_in, map_instances
-from opshell.core.records import Registration, Source
+from opshell.core.kernel_source import KernelSource
+from opshell.core.records import Registration
 from opshell.core.schema import returns_view
+from opshell.core.trees import leaves, map_leaves
 from opshell.core.wording import bare_name
 from opshell.engines.protocol import Backend, Kernel
 from opshell.shell.workspace import registering
@@ -58,7 +59,7 @@ def _is_basic(workspace: Workspace, op: str) -> bool:
 
 def attach(workspace: Workspace, backend: Backend, op: str, place: Place, *, autograd: bool) -> None:
     """Give the op a stand-in, unless it has a kernel at that key already."""
-    source = Source("stand-in", place.file, place.line, "through the CPU")
+    source = KernelSource("stand-in", place.file, place.line, "through the CPU")
     if underived_kernel(workspace, op, backend.autograd_key if autograd else backend.key):
         return
     if autograd:
@@ -93,7 +94,7 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
     tensor_type, redispatch = workspace.engine_names["Tensor"], workspace.engine_names["redispatch"]
 
     def stand_in(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tensors = instances_in(tensor_type, [*args, *kwargs.values()])
+        tensors = leaves([*args, *kwargs.values()], tensor_type)
         below = workspace.engine.table(op).entries[backend.key]
         if below.served_from == backend.key and below.source:
             is_users = yields_to_user and below.source.origin != "stand-in"
@@ -103,21 +104,21 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
         copies = {id(tensor): tensor.to("cpu") for tensor in tensors}
 
         def on_cpu(value: Any) -> Any:
-            return map_instances(tensor_type, lambda tensor: copies[id(tensor)], value)
+            return map_leaves(lambda tensor: copies[id(tensor)], value, tensor_type)
 
         result = handle(*on_cpu(args), **{name: on_cpu(value) for name, value in kwargs.items()})
         originals = {}
         for position, argument in enumerate(workspace.engine.schema(op).arguments):
             if argument.is_write or argument.name in _UNDECLARED_WRITES:
                 written = args[position] if position < len(args) else kwargs.get(argument.name)
-                for tensor in instances_in(tensor_type, written):
+                for tensor in leaves(written, tensor_type):
                     _write_back(workspace, tensor, copies[id(tensor)])
                     originals[id(copies[id(tensor)])] = tensor
 
         def on_device(tensor: Any) -> Any:
             return originals[id(tensor)] if id(tensor) in originals else tensor.to(backend.name)
 
-        return map_instances(tensor_type, on_device, result)
+        return map_leaves(on_device, result, tensor_type)
 
     return stand_in
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import OpRuntimeError
-from opshell.core.nested import map_instances
+from opshell.core.trees import map_leaves
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Group
@@ -96,7 +96,7 @@ class Deriver:
         def empty_like(tensor: Any) -> Any:
             return self.names["empty"](tuple(tensor.shape), dtype=tensor.dtype, device=device)
 
-        return map_instances(self.names["Tensor"], empty_like, value)
+        return map_leaves(empty_like, value, self.names["Tensor"])
 
     def _store(self, op: str, target: Any, result: Any, *, resize: bool) -> None:
         if isinstance(target, list | tuple):

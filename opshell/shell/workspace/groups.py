@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
 from opshell.core.precedence import NON_FUNCTIONAL
-from opshell.core.records import Registration, Source
+from opshell.core.records import Registration
 from opshell.core.wording import short_name
 from opshell.engines.protocol import Kernel
 from opshell.shell.workspace.derived import Deriver
@@ -41,7 +42,7 @@ def keeping_group_served(workspace: Workspace, op: str, key: str) -> Iterator[li
             workspace.on_undo(workspace.engine.remove_kernel(member, key))
     yield derived
     for member, provider, function in list(_derivations(workspace, group, facts.structured, key)):
-        source = Source("derived", provider.source.file, provider.source.line, f"from {short_name(provider.op)}")
+        source = KernelSource("derived", provider.source.file, provider.source.line, f"from {short_name(provider.op)}")
         workspace.on_undo(workspace.engine.impl(member, key, Kernel(function, "tensors", source)))
         if provider.op == op:
             derived.append(member)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import CommandError, Place
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
 from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Registration, Source, TableEntry
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from opshell.shell.workspace.state import Workspace
 
 
-def define(workspace: Workspace, schema: Schema, source: Source) -> None:
+def define(workspace: Workspace, schema: Schema, source: KernelSource) -> None:
     with _keeping_name_bound(workspace, schema.name):
         workspace.on_undo(workspace.engine.define(schema, source))
 
@@ -85,14 +86,16 @@ def detach(workspace: Workspace, op: str, key: str) -> None:
         workspace.on_undo(workspace.engine.remove_kernel(op, key))
 
 
-def source_of(workspace: Workspace, function: Callable[..., Any] | None, place: Place) -> Source:
+def source_of(workspace: Workspace, function: Callable[..., Any] | None, place: Place) -> KernelSource:
     if function is workspace.engine_names["fallthrough_kernel"]:
         function = None
     name = "fallthrough" if function is None else getattr(function, "__name__", type(function).__name__)
-    return Source(workspace.origin, place.file, place.line, str(name).strip("<>"), function)
+    return KernelSource(workspace.origin, place.file, place.line, str(name).strip("<>"), function)
 
 
-def implement(workspace: Workspace, op: str, keys: Sequence[str], source: Source, *, tensors: bool = False) -> None:
+def implement(
+    workspace: Workspace, op: str, keys: Sequence[str], source: KernelSource, *, tensors: bool = False
+) -> None:
     """What `impl` does. A source without a function is a fallthrough."""
     function = None if source.function is None else _fitted(source.function, workspace.engine.schema(op))
     if "Undefined" in keys:
@@ -108,7 +111,7 @@ def implement(workspace: Workspace, op: str, keys: Sequence[str], source: Source
             _warn_of_lost_autograd(workspace, op, key, composite_keys)
 
 
-def set_fallback(workspace: Workspace, key: str, source: Source) -> None:
+def set_fallback(workspace: Workspace, key: str, source: KernelSource) -> None:
     """What `fallback` does. A source without a function is a fallthrough."""
     if source.function is not None and not signatures.takes_an_op(source.function):
         raise CommandError(
@@ -120,7 +123,7 @@ def set_fallback(workspace: Workspace, key: str, source: Source) -> None:
 def set_cpu_fallback(workspace: Workspace, key: str, place: Place) -> None:
     if not has_memory(key) or key == "CPU":
         raise CommandError(f"the CPU fallback is for another device with memory, and {key} is none")
-    source = Source(workspace.origin, place.file, place.line, "cpu fallback")
+    source = KernelSource(workspace.origin, place.file, place.line, "cpu fallback")
     workspace.on_undo(workspace.engine.fallback(key, Kernel(workspace.engine.cpu_fallback, "boxed", source)))
 
 
@@ -141,7 +144,7 @@ def _fitted(function: Callable[..., Any], schema: Schema) -> Callable[..., Any]:
         ) from None
 
 
-def _attached_notice(op: str, key: str, source: Source, previous: Registration | None, derived: list[str]) -> str:
+def _attached_notice(op: str, key: str, source: KernelSource, previous: Registration | None, derived: list[str]) -> str:
     what = "fallthrough" if source.function is None else "kernel"
     text = f"attached a {what} to {op} at {key}"
     if previous is not None:

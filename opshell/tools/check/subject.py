@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
 from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Source
 from opshell.core.schema import holds_tensors, returns_view
 from opshell.core.wording import bare_name, short_name
-from opshell.engines.protocol import Backend, Engine
+from opshell.engines.protocol import Backend, Engine, serving_code
 from opshell.tools.check.samples import Sample, leaves
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
@@ -72,15 +73,20 @@ class Subject:
         entry = self.entries[key]
         return self.serves(key) and entry.served_from != "fallback" and is_own(entry.source)
 
+    def code_at(self, key: str) -> KernelSource | None:
+        return serving_code(self.engine, self.op, self.entries[key])
+
     def made_by(self, key: str) -> str:
         """The function of `torch.library` that registered the key's kernel, if one did."""
-        source = self.entries[key].source
+        source = self.code_at(key)
         via = source and (getattr(source.function, "via", None) or source.via)
         return str(via.api) if via else ""
 
     def words_in_kernels(self) -> list[str]:
         """The strings that the kernels' code mentions, among which are the ones that its `str` arguments take."""
-        functions = (entry.source.function for entry in self.entries.values() if entry.source and is_own(entry.source))
+        functions = (
+            code.function for key, entry in self.entries.items() if is_own(entry.source) and (code := self.code_at(key))
+        )
         constants = [getattr(getattr(function, "__code__", None), "co_consts", ()) for function in functions]
         words = (word for _, word in leaves("", constants) if isinstance(word, str) and word.isidentifier())
         return list(dict.fromkeys(words))[:8]

@@ -113,7 +113,7 @@ class _Shapes:
         below: tuple[int, ...] = ()
         for level in reversed(levels):
             here, taken = [], 0
-            for site, _, _, _, _, hops, error, _, caller, thread in level:
+            for site, _, _, _, _, hops, error, _, caller, thread, *_ in level:
                 kernel = kernel_of_site.get(id(site))
                 if kernel is None:
                     kernel = kernel_of_site[id(site)] = kernels.setdefault(_kernel(site), len(kernels))
@@ -128,7 +128,7 @@ class _Shapes:
 
 
 def _kernel(site: Site) -> tuple[object, ...]:
-    return site.op, site.key, site.served_from, site.inferred, site.source and site.source[:4]
+    return site.op, site.key, site.served_from, site.inferred, site.source
 
 
 class _Run(NamedTuple):

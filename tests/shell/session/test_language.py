@@ -57,7 +57,7 @@ def test_a_traceback_has_the_users_lines_and_no_others():
 
 def test_typed_code_has_source():
     session = start(AXPY + "def f(a):\n    return a\nimpl axpy CPU:\n    return x + y\nz = 1")
-    block = session.run("table axpy").table.entries["CPU"].source.function
+    block = session.workspace.engine.kernel_code("user::axpy", "CPU").function
     assert inspect.getsource(session.namespace["f"]) == "def f(a):\n    return a\n"
     assert inspect.getsource(block) == "def axpy(x, y, *, alpha):\n    return x + y\n"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from opshell.core.catalogue import Catalogue, OpFacts
 from opshell.core.errors import OpRuntimeError
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import BACKENDS
 from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
-from opshell.core.records import Source
 from opshell.engines.embedded.aten import variants
 from opshell.engines.embedded.aten.layouts import (
     elementwise_strides,
@@ -102,7 +102,9 @@ def _composite_kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(lambda op, keys: partial(function, runtime_of(op).aten), source_of(function))
 
 
-def _meta_kernel(shape_rule: Callable[..., Any], source: Source, elementwise: Callable[..., Any] | None) -> Kernel:
+def _meta_kernel(
+    shape_rule: Callable[..., Any], source: KernelSource, elementwise: Callable[..., Any] | None
+) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
         runtime, is_for_images = runtime_of(op), follows_channels(op.full_name)
         wants_one_device = elementwise is not None or op.full_name == "aten::cat"

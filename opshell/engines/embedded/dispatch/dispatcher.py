@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from opshell.core import keys as key_bits
 from opshell.core.errors import NoKernelError, OpRuntimeError, OpTypeError, UnknownOpError
+from opshell.core.kernel_source import KernelSource
 from opshell.core.precedence import EXPLICIT
-from opshell.core.records import Source
 from opshell.core.schema import Schema
 from opshell.core.wording import bare_name, short_name
 from opshell.engines.embedded.dispatch.conversion import Conversions
@@ -21,7 +21,7 @@ from opshell.engines.embedded.dispatch.threads import ThreadKeys
 
 Stacks = dict[str, list[Kernel]]  # by key; the last kernel of a stack serves, and no stack is empty
 
-_BUILT_IN = Source("builtin", label="ATen catalogue")
+_BUILT_IN = KernelSource("builtin", label="ATen catalogue")
 
 
 class BuiltIns(Protocol):
@@ -83,7 +83,7 @@ class Dispatcher:
         self.own_ops: dict[str, Operator] = {}  # all but the built-in ones, oldest first
         self.own_ops_by_bare_name: dict[str, list[str]] = {}
         self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # as (op, key, kernel), oldest first
-        self.namespace_owners: dict[str, Source] = {"aten": _BUILT_IN}
+        self.namespace_owners: dict[str, KernelSource] = {"aten": _BUILT_IN}
         self.recorders: list[list[Callable[[], None]]] = []  # each collects a way back from changes made by `Library`
         self._built_ins = built_ins
         self._operators: dict[str, Operator] = {}
@@ -120,10 +120,10 @@ class Dispatcher:
             self._kernels.setdefault(name, {key: [kernel] for key, kernel in self._built_ins.kernels(name).items()})
         return self._kernels[name]
 
-    def define(self, schema: Schema, source: Source, tags: Sequence[Any] = ()) -> Handle:
+    def define(self, schema: Schema, source: KernelSource, tags: Sequence[Any] = ()) -> Handle:
         name = schema.full_name
         if (old := self.find(name)) is not None:
-            raise OpRuntimeError(f"{name} is already defined ({where(old.source)}), as {old.schema}")
+            raise OpRuntimeError(f"{name} is already defined ({old.source}), as {old.schema}")
         if schema.overload_name == "default":
             raise OpRuntimeError(f"{name}: 'default' stands for the overload without a name, so none can be called so")
         return self.add_operator(Operator(self, name, OwnDefinition(schema, tuple(tags)), source))
@@ -256,10 +256,6 @@ class Dispatcher:
     def _forget_packet(self, operator: Operator) -> None:
         self.packet(operator.schema.name)._forget()
         vars(getattr(self.ops, operator.namespace)).pop(operator.schema.name.partition("::")[2], None)
-
-
-def where(source: Source) -> str:
-    return f"at {source.file}:{source.line}" if source.file else source.label or source.origin
 
 
 def _tell(method: Callable[[Operator], None], operator: Operator) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from opshell.core import keys as key_bits
 from opshell.core.errors import OpRuntimeError
-from opshell.core.records import Origin, Source
+from opshell.core.kernel_source import KernelSource
+from opshell.core.records import Origin
 from opshell.engines.embedded.dispatch.codegen import generate, parameters
 from opshell.engines.embedded.dispatch.conversion import Mismatch, describe_value
-from opshell.engines.embedded.dispatch.dispatcher import where
 from opshell.engines.embedded.dispatch.keyset import DispatchKeySet
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route
 
@@ -25,15 +25,15 @@ def fallthrough_kernel() -> None:
     raise OpRuntimeError("fallthrough_kernel is for registering, not for calling")
 
 
-def source_of(function: Callable[..., Any], origin: Origin = "builtin", label: str = "") -> Source:
+def source_of(function: Callable[..., Any], origin: Origin = "builtin", label: str = "") -> KernelSource:
     """A function's own place as its source."""
     code = getattr(function, "__code__", None)
     label = label or getattr(function, "__name__", type(function).__name__)
-    return Source(origin, code.co_filename if code else "", code.co_firstlineno if code else 0, label, function)
+    return KernelSource(origin, code.co_filename if code else "", code.co_firstlineno if code else 0, label, function)
 
 
 def python_kernel(
-    function: Callable[..., Any], source: Source, boxed: bool = False, with_keyset: bool = False
+    function: Callable[..., Any], source: KernelSource, boxed: bool = False, with_keyset: bool = False
 ) -> Kernel:
     """A kernel that gets Tensors; first, if asked for, its key set and (boxed) its op."""
 
@@ -67,7 +67,7 @@ def _is_reserved(name: str) -> bool:
     return keyword.iskeyword(name) or name == "__debug__"
 
 
-def result_checker(op: Operator, keys: int, source: Source) -> Callable[[Any], Any]:
+def result_checker(op: Operator, keys: int, source: KernelSource) -> Callable[[Any], Any]:
     """Converts what a kernel returned to the schema's returns, or says how it does not fit."""
     returns = op.schema.returns
     converters = [op.dispatcher.conversions.converter(returned.type) for returned in returns]
@@ -94,7 +94,7 @@ def result_checker(op: Operator, keys: int, source: Source) -> Callable[[Any], A
             promised = ", ".join(str(returned.type) for returned in returns)
             count = f"{len(result)} values: " if isinstance(result, tuple) and len(returns) > 1 else ""
             raise OpRuntimeError(
-                f"the {key} kernel of {op.full_name} ({where(source)}) returned {count}{describe_value(result)}, "
+                f"the {key} kernel of {op.full_name} ({source}) returned {count}{describe_value(result)}, "
                 f"but the schema promises {promised if len(returns) == 1 else f'({promised})'}",
                 hint=_result_hint(result, key),
             ) from None

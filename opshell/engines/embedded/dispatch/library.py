@@ -8,20 +8,20 @@ from typing import Any, ClassVar
 
 from opshell.core.errors import OpRuntimeError, OpTypeError, OpValueError
 from opshell.core.frames import outside_caller
+from opshell.core.kernel_source import KernelSource, Via
 from opshell.core.precedence import IMPLICIT
-from opshell.core.records import Source, Via
 from opshell.core.schema import parse_schema
-from opshell.engines.embedded.dispatch.dispatcher import Dispatcher, Handle, where
+from opshell.engines.embedded.dispatch.dispatcher import Dispatcher, Handle
 from opshell.engines.embedded.dispatch.kernels import python_kernel
 from opshell.engines.embedded.dispatch.keyset import DispatchKey, parse_key
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator
 
 
-def caller_source(function: Callable[..., Any] | None = None, via: Via | None = None) -> Source:
+def caller_source(function: Callable[..., Any] | None = None, via: Via | None = None) -> KernelSource:
     """The user's line that is registering something."""
     file, line = outside_caller() or ("", 0)
     label = str(getattr(function, "__name__", "")).strip("<>")
-    return Source("user", file, line, label, function, via)
+    return KernelSource("user", file, line, label, function, via)
 
 
 class Library:
@@ -46,7 +46,7 @@ class Library:
     def _own_namespace(self) -> None:
         owners, ns = self._dispatcher.namespace_owners, self.ns
         if ns in owners:
-            message = f"the namespace {ns} already has an owner ({where(owners[ns])})"
+            message = f"the namespace {ns} already has an owner ({owners[ns]})"
             raise OpRuntimeError(message, hint=f'add to it with Library("{ns}", "FRAGMENT")')
         owners[ns] = caller_source()
         self._keep(Handle(lambda: owners.__delitem__(ns)))
@@ -91,7 +91,7 @@ class Library:
         if self.ns != "_" or not key:
             raise OpRuntimeError('a fallback needs a key, and a library for all namespaces: Library("_", "IMPL")')
         if key in self._dispatcher.fallbacks and key != "AutogradPrivateUse1":  # PyTorch's one exception
-            message = f"{key} already has a fallback ({where(self._dispatcher.fallbacks[key][-1].source)})"
+            message = f"{key} already has a fallback ({self._dispatcher.fallbacks[key][-1].source})"
             raise OpRuntimeError(message, hint=f"the command `fallback {key} CALLABLE` can stack another on it")
         source = caller_source(fn, Via("Library", with_keyset))
         self._register("", key, python_kernel(_callable(fn), source, boxed=True, with_keyset=with_keyset))

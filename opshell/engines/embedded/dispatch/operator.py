@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from opshell.core import keys as key_bits
 from opshell.core.errors import OpRuntimeError
+from opshell.core.kernel_source import KernelSource
 from opshell.core.precedence import candidates
-from opshell.core.records import Source
 from opshell.core.schema import Schema
 from opshell.engines.embedded.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, parse_key
 from opshell.engines.embedded.dispatch.signature import Signature
@@ -33,7 +33,7 @@ class Kernel:
 
     __slots__ = ("link", "source")
 
-    def __init__(self, link: Link | None, source: Source) -> None:
+    def __init__(self, link: Link | None, source: KernelSource) -> None:
         self.link = link
         self.source = source
 
@@ -62,7 +62,7 @@ class Operator:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, dispatcher: Dispatcher, name: str, definition: Definition, source: Source) -> None:
+    def __init__(self, dispatcher: Dispatcher, name: str, definition: Definition, source: KernelSource) -> None:
         self.dispatcher = dispatcher
         self.full_name = name
         self.source = source

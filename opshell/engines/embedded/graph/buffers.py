@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from opshell.core.trees import leaves
 from opshell.engines.embedded.graph.planning import Slot, Step, first_write, is_elementwise
-from opshell.engines.embedded.graph.trees import leaves
 
 LARGE = 1 << 14  # from this many bytes on, saving memory is worth a little time
 

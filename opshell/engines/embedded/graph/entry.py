@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opshell.core.keys import NEEDS_GRAD
+from opshell.core.trees import branches, leaves
 from opshell.engines.embedded.dispatch.codegen import as_tuple, generate, parameters
 from opshell.engines.embedded.dispatch.signature import MISSING
 from opshell.engines.embedded.graph.plan import Plan
-from opshell.engines.embedded.graph.trees import branches, leaves
 from opshell.engines.embedded.graph.writing import Names
 from opshell.engines.embedded.tensor.runtime import Runtime
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpshellError
+from opshell.core.trees import branches, map_leaves
 from opshell.engines.embedded.graph.mirror import Mirror
 from opshell.engines.embedded.graph.naming import quoted
 from opshell.engines.embedded.graph.program import Node, Program, Value, tree_text
 from opshell.engines.embedded.graph.reading import VALUE_HINT, ask
-from opshell.engines.embedded.graph.trees import branches, map_leaves
 from opshell.engines.embedded.tensor.runtime import runtime_of
 
 Call = Callable[[Node, list[Any]], list[Any]]  # from a node's arguments to its outputs

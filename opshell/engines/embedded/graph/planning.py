@@ -16,13 +16,13 @@ import numpy as np
 
 from opshell.core.keys import ALL_BACKENDS, BACKEND_BIT, NEEDS_GRAD, highest_backend
 from opshell.core.schema import returns_view
+from opshell.core.trees import leaves, map_leaves
 from opshell.engines.embedded.dispatch.operator import Route
 from opshell.engines.embedded.graph.layouts import Layout
 from opshell.engines.embedded.graph.native import Choice
 from opshell.engines.embedded.graph.out_kernels import RECIPES, Calls
 from opshell.engines.embedded.graph.profile import Profile, Seen
 from opshell.engines.embedded.graph.program import Node, Program, Value
-from opshell.engines.embedded.graph.trees import leaves, map_leaves
 from opshell.engines.embedded.tensor.dtypes import dtype_of
 from opshell.engines.embedded.tensor.geometry import Shape
 

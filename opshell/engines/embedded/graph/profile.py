@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from opshell.core import keys as key_bits
 from opshell.core.keys import NEEDS_GRAD
-from opshell.engines.embedded.dispatch.dispatcher import where
+from opshell.core.trees import leaves
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route
 from opshell.engines.embedded.graph.layouts import Layout, layout_of
 from opshell.engines.embedded.graph.program import Node, Value
-from opshell.engines.embedded.graph.trees import leaves
 from opshell.engines.embedded.graph.watching import WATCHED, Watch, keys_of_call
 from opshell.engines.embedded.layers.backend_select import selected_backend
 from opshell.engines.embedded.tensor.geometry import Shape
@@ -121,7 +120,7 @@ def _obstacle(op: Operator, kernels: Serving) -> str:
             owner = "your" if kernel.source.origin == "user" else f"a {kernel.source.origin}"
             return f"{owner} kernel serves {op.full_name} at {key}"
         if kernel is not None and kernel.source.origin != "builtin":
-            return f"{op.full_name} falls through {key} ({where(kernel.source)})"
+            return f"{op.full_name} falls through {key} ({kernel.source})"
         if kernel is not None and kernel.link is not None and key not in _SKIPPABLE and not key.startswith("Autograd"):
             return f"the {key} layer is on"
     return "" if op.namespace == "aten" else f"{op.full_name} is a custom op"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from opshell.core.errors import Place
 from opshell.core.schema import Argument, Schema
+from opshell.core.trees import branches, leaves
 from opshell.engines.embedded.dispatch.operator import Operator
 from opshell.engines.embedded.graph.modes import Mode, ModeChange, current_mode
-from opshell.engines.embedded.graph.trees import branches, leaves
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor

@@ -19,6 +19,7 @@ import numpy as np
 from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import NEEDS_GRAD
 from opshell.core.schema import Type, holds_tensors
+from opshell.core.trees import leaves, map_leaves
 from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
@@ -28,7 +29,6 @@ from opshell.engines.embedded.graph.profile import Profile, Run, Situation, situ
 from opshell.engines.embedded.graph.program import Assumptions, Check, Node, Program, Value, facts_of
 from opshell.engines.embedded.graph.reading import READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, ask
 from opshell.engines.embedded.graph.state import graphs_of
-from opshell.engines.embedded.graph.trees import leaves, map_leaves
 from opshell.engines.embedded.graph.unknown import Unknown, unknown
 from opshell.engines.embedded.graph.watching import keys_of_call
 from opshell.engines.embedded.tensor.devices import Device

@@ -8,6 +8,7 @@ from typing import Any
 
 from opshell.core.errors import OpTypeError
 from opshell.core.keys import NEEDS_GRAD
+from opshell.core.trees import leaves
 from opshell.engines.embedded.dispatch.signature import MISSING
 from opshell.engines.embedded.graph.capture import Graph, record
 from opshell.engines.embedded.graph.entry import Entry, can_check, write_entry
@@ -20,7 +21,6 @@ from opshell.engines.embedded.graph.profile import Profile, Situation, situation
 from opshell.engines.embedded.graph.program import Node, Program
 from opshell.engines.embedded.graph.recording import Recorded
 from opshell.engines.embedded.graph.state import graphs_of
-from opshell.engines.embedded.graph.trees import leaves
 from opshell.engines.embedded.graph.watching import keys_of_call
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.core.keys import NEEDS_GRAD
+from opshell.core.trees import branches, leaves, map_leaves, rebuilt
 from opshell.engines.embedded.dispatch.codegen import as_tuple, generate
 from opshell.engines.embedded.graph.buffers import LARGE, Buffer
 from opshell.engines.embedded.graph.interpreter import Call, Interpreter, call_in_mode, outputs_of_result
@@ -22,7 +23,6 @@ from opshell.engines.embedded.graph.layouts import Layout
 from opshell.engines.embedded.graph.out_kernels import Scratch
 from opshell.engines.embedded.graph.planning import Planner, Slot, Step, first_write, is_elementwise
 from opshell.engines.embedded.graph.program import Value
-from opshell.engines.embedded.graph.trees import branches, leaves, map_leaves, rebuilt
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 

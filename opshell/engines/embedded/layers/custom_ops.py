@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpValueError, UnknownOpError, UnsupportedError
+from opshell.core.kernel_source import Via
 from opshell.core.precedence import EXPLICIT, IMPLICIT
-from opshell.core.records import Via
 from opshell.core.schema import Schema, holds_tensors, parse_schema
 from opshell.engines.embedded.dispatch.dispatcher import Handle
 from opshell.engines.embedded.dispatch.kernels import python_kernel

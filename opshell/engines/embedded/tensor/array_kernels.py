@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpIndexError, OpRuntimeError, OpshellError, OpTypeError
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.core.schema import Type, holds_tensors
 from opshell.engines.embedded.dispatch.codegen import as_tuple, generate, parameters
 from opshell.engines.embedded.dispatch.conversion import NUMBERS
-from opshell.engines.embedded.dispatch.dispatcher import where
 from opshell.engines.embedded.dispatch.kernels import HOP, python_arguments, result_checker
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route, leaf
 from opshell.engines.embedded.dispatch.signature import is_tensor
@@ -33,7 +32,7 @@ QUIET.run(np.seterr, all="ignore")
 NUMPY_ERRORS = (ValueError, TypeError, IndexError, MemoryError, OverflowError, ZeroDivisionError)
 
 
-def array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
+def array_kernel(function: Callable[..., Any], source: KernelSource) -> Kernel:
     """A user's kernel. An argument that it returns, or a view of one, keeps its aliasing."""
 
     def link(op: Operator, keys: int) -> Route:
@@ -44,7 +43,7 @@ def array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
             try:
                 tensors = as_tensors(runtime_of(op), device, result, list(tensors_in(values)), keep_views=True)
             except OpTypeError as error:
-                raise OpRuntimeError(f"the kernel of {op.full_name} ({where(source)}): {error.message}") from None
+                raise OpRuntimeError(f"the kernel of {op.full_name} ({source}): {error.message}") from None
             return _require_written_returns(op, source, values, check(_as_numbers(op, result, tensors)))
 
         names |= {"kernel": function, "finish": finish, "KNOWN": KNOWN, HOP: (op, keys)}
@@ -54,7 +53,9 @@ def array_kernel(function: Callable[..., Any], source: Source) -> Kernel:
     return Kernel(link, source)
 
 
-def built_in_array_kernel(function: Callable[..., Any], source: Source, on_floats: np.ufunc | None = None) -> Kernel:
+def built_in_array_kernel(
+    function: Callable[..., Any], source: KernelSource, on_floats: np.ufunc | None = None
+) -> Kernel:
     """One of opshell's. It gets all values by position, and whatever memory it returns becomes the result's own.
 
     `on_floats` is called in its place for arrays that are all float32 or all float64, with the rest at their defaults.
@@ -221,7 +222,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _require_written_returns(op: Operator, source: Source, values: Sequence[Any], result: Any) -> Any:
+def _require_written_returns(op: Operator, source: KernelSource, values: Sequence[Any], result: Any) -> Any:
     """An in-place kernel that returns a new array has most likely not written its argument, and nobody would know."""
     returns = op.schema.returns
     results = [result] if len(returns) == 1 else list(result or ())
@@ -232,7 +233,7 @@ def _require_written_returns(op: Operator, source: Source, values: Sequence[Any]
             if argument.type == returned.type and results[index] is not value:
                 if results[index] is None or results[index].untyped_storage() is not value.untyped_storage():
                     raise OpRuntimeError(
-                        f"the kernel of {op.full_name} ({where(source)}) returned a new array, "
+                        f"the kernel of {op.full_name} ({source}) returned a new array, "
                         f"but the schema promises '{argument.name}' itself, written in place",
                         hint=f"write {argument.name}[...] = result, and return {argument.name}",
                     )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from opshell.core.records import Via
+from opshell.core.kernel_source import Via
 from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, need, torch
 
 # Keys and key sets

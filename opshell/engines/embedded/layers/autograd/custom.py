@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpTypeError
+from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import AUTOGRAD, NEEDS_GRAD, below
-from opshell.core.records import Source
 from opshell.core.schema import Argument, holds_tensors
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route, excluding
 from opshell.engines.embedded.layers.autograd.formula_nodes import zeros_for_missing
@@ -44,7 +44,7 @@ class Context:
         self._materialize = value
 
 
-def autograd_kernel(backward: Function, setup_context: Function | None, source: Source) -> Kernel:
+def autograd_kernel(backward: Function, setup_context: Function | None, source: KernelSource) -> Kernel:
     def link(op: Operator, keys: int) -> Route:
         # Unlike ATen's kernels, this one leaves ADInplaceOrView on for the ops that the forward calls.
         next_route = excluding(op, AUTOGRAD, op.route(keys & below("AutogradOther") & ~NEEDS_GRAD))

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError, OpTypeError, OpValueError
-from opshell.core.nested import instances_in
 from opshell.core.schema import Argument, holds_tensors
+from opshell.core.trees import leaves
 from opshell.engines.embedded.dispatch.conversion import NUMBERS
 from opshell.engines.embedded.dispatch.kernels import can_take, running_hop
 from opshell.engines.embedded.dispatch.operator import Operator
@@ -122,7 +122,7 @@ class ForeignKernel:
         new = self._compute(op, as_arrays(given), Staging(runtime, device, self._needs, op.full_name))
         if tensors := list(tensors_in(given)):
             new = as_tensors(runtime, device, new, tensors, keep_views=True)
-        elif not instances_in(np.ndarray, given):  # either kind of kernel may return Tensors
+        elif not leaves(given, np.ndarray):  # either kind of kernel may return Tensors
             new = map_arrays(lambda array: runtime.wrap(array, device), new)
         remaining = iter(new)
         results = [_written(op, given, each) if each.is_write else next(remaining) for each in op.schema.returns]

@@ -10,8 +10,8 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.core.keys import BITS
-from opshell.core.nested import map_instances
 from opshell.core.schema import Argument
+from opshell.core.trees import map_leaves
 from opshell.engines.embedded.dispatch.operator import Operator
 from opshell.engines.embedded.layers.foreign.staging import Needs
 from opshell.engines.embedded.tensor.devices import Device
@@ -21,7 +21,7 @@ from opshell.engines.embedded.tensor.runtime import runtime_of
 
 
 def map_arrays(change: Callable[[Array], Any], value: Any) -> Any:
-    return map_instances(np.ndarray, change, value)
+    return map_leaves(change, value, np.ndarray)
 
 
 def new_returns(op: Operator) -> list[Argument]:

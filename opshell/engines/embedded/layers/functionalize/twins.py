@@ -6,8 +6,8 @@ import itertools
 from typing import Any
 
 from opshell.core.errors import OpTypeError
+from opshell.core.kernel_source import Via
 from opshell.core.precedence import EXPLICIT
-from opshell.core.records import Via
 from opshell.engines.embedded.dispatch.kernels import python_kernel
 from opshell.engines.embedded.dispatch.library import Library, caller_source
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 
@@ -22,9 +22,12 @@ def rebuilt(model: Any, items: list[Any]) -> Any:
     return model._make(items) if hasattr(model, "_make") else type(model)(items)
 
 
-def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(change: Callable[[Any], Any], tree: Any, kind: type = object) -> Any:
+    """The tree anew, with each leaf of this kind changed."""
     items = branches(tree)
-    return change(tree) if items is None else rebuilt(tree, [map_leaves(change, item) for item in items])
+    if items is None:
+        return change(tree) if isinstance(tree, kind) else tree
+    return rebuilt(tree, [map_leaves(change, item, kind) for item in items])
 
 
 def leaves(tree: Any, kind: type = object) -> list[Any]:
@@ -42,3 +45,18 @@ def outline(describe: Callable[[Any], Hashable], tree: Any) -> Hashable:
     kind: object = type(tree)
     names = tuple(tree) if isinstance(tree, dict) else ()
     return (kind, names, *[outline(describe, item) for item in items])
+
+
+def labelled(label: str, tree: Any) -> Iterator[tuple[str, Any]]:
+    """Each leaf under a label such as `tensors[1]`."""
+    items = branches(tree)
+    if items is None:
+        yield label, tree
+        return
+    for key, item in zip(tree if isinstance(tree, dict) else range(len(items)), items, strict=True):
+        yield from labelled(f"{label}[{key!r}]", item)
+
+
+def map_labelled(change: Callable[[str, Any], Any], label: str, tree: Any) -> Any:
+    changed = iter([change(*pair) for pair in labelled(label, tree)])
+    return map_leaves(lambda leaf: next(changed), tree)

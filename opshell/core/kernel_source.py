@@ -1,0 +1,50 @@
+"""A kernel's source together with its live code. Engines keep these, and give records the plain `Source` alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from opshell.core.records import Origin, Registration, Source
+
+
+class Via(NamedTuple):
+    """The `torch.library` call that made a registration, so that an exported module can make it again."""
+
+    api: Literal["Library", "register_autograd", "register_fake", "custom_op", "register_functional_op"]
+    with_keyset: bool = False
+    setup_context: Callable[..., Any] | None = None
+    op: str = ""  # the mutating op of a functional twin
+
+
+class KernelSource(NamedTuple):
+    origin: Origin
+    file: str = ""
+    line: int = 0
+    label: str = ""
+    function: Callable[..., Any] | None = None  # the Python code as its author wrote it, if there is any
+    via: Via | None = None
+
+    @property
+    def record(self) -> Source:
+        return Source(self.origin, self.file, self.line, self.label)
+
+    def __str__(self) -> str:
+        return f"at {self.file}:{self.line}" if self.file else self.label or self.origin
+
+
+class AttachedKernel(NamedTuple):
+    """A registration with its live code."""
+
+    op: str  # empty for a fallback
+    key: str
+    code: KernelSource
+    fallthrough: bool = False
+
+    @property
+    def source(self) -> Source:
+        return self.code.record
+
+    @property
+    def registration(self) -> Registration:
+        return Registration(self.op, self.key, self.source, self.fallthrough)

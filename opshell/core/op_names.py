@@ -1,0 +1,34 @@
+"""An op's full name, `ns::name.overload`, taken apart. Records and tables keep the text, which is what users see."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+FALLBACK = ""  # stands in the place of an op's name where a kernel serves every op of its key
+
+
+class OpName(NamedTuple):
+    namespace: str  # empty if the text names none
+    name: str
+    overload: str  # empty for the overload that `torch.ops` calls `default`
+
+    @property
+    def packet(self) -> str:
+        """`ns::name`, which all overloads share."""
+        return f"{self.namespace}::{self.name}" if self.namespace else self.name
+
+    @property
+    def unqualified(self) -> str:
+        """`name.overload`"""
+        return f"{self.name}.{self.overload}" if self.overload else self.name
+
+    def __str__(self) -> str:
+        return f"{self.packet}.{self.overload}" if self.overload else self.packet
+
+
+@lru_cache(maxsize=8192)
+def op_name(text: str) -> OpName:
+    namespace, _, rest = text.rpartition("::")
+    name, _, overload = rest.partition(".")
+    return OpName(namespace, name, overload)

@@ -1,0 +1,68 @@
+"""Commands that change the session."""
+
+from opshell.shell.commands.declarations import CALLABLE, OP, Command, Flag, Parameter
+
+COMMANDS = (
+    Command(
+        "define",
+        "define an op",
+        (Parameter("SCHEMA", "schema"),),
+        details="The op goes into user:: unless the schema names a namespace, and its bare name becomes callable if "
+        "that name is free. Defining it again replaces it, and keeps the kernels that still fit.",
+        example="define axpy(Tensor x, Tensor y, *, float alpha=1.0) -> Tensor",
+    ),
+    Command(
+        "impl",
+        "attach a kernel to an op",
+        (OP, Parameter("KEY", "keys"), CALLABLE),
+        (Flag("--tensors", "pass Tensors at a backend key too"),),
+        details="CALLABLE is a Python expression, or `fallthrough`. With a block in its place, the block is the body "
+        "and its parameters are the schema's. A kernel gets every argument, defaults filled in, keyword-only ones by "
+        "keyword. At a backend key with memory it gets numpy arrays; at every other key it gets Tensors, and "
+        "`redispatch(...)` goes on below that key.",
+        example="impl axpy CPU lambda x, y, alpha: alpha * x + y\n"
+        "impl axpy Autograd:\n    return redispatch(x, y, alpha=alpha)",
+        takes_block=True,
+    ),
+    Command(
+        "fallback",
+        "attach one kernel for every op of a key",
+        (Parameter("KEY", "keys"), CALLABLE),
+        details="CALLABLE takes (op, *args, **kwargs), and so does a block. `cpu` runs a device's missing ops on the "
+        "CPU, and `fallthrough` skips the key.",
+        example="fallback toy cpu",
+        takes_block=True,
+    ),
+    Command(
+        "remove",
+        "take a kernel or an op away",
+        (OP, Parameter("KEY", "keys", optional=True)),
+        details="With a key, the newest kernel at that key goes, and the one that it shadowed serves again. Without "
+        "one, the op goes. `remove fallback KEY` takes a fallback away.",
+        example="remove axpy Autograd",
+    ),
+    Command("undo", "take the last change back", details="A whole `load` counts as one change."),
+    Command(
+        "backend",
+        "choose the current backend, and make it a usable device",
+        (Parameter("NAME", "backend", optional=True),),
+        details="A name that is no dispatch key becomes PrivateUse1's. The CPU fallback is off until "
+        "`fallback NAME cpu`. Without a name, it says which backend is the current one.",
+        example="backend toy",
+    ),
+    Command(
+        "load",
+        "load a plugin, a script or a backend yaml",
+        (Parameter("WHAT", "loadable"),),
+        details="WHAT is a plugin's name, a plugin's .py file, an .ops script or a backend .yaml. A load that fails "
+        "is rolled back.",
+        example="load accelerator",
+    ),
+    Command(
+        "functional",
+        "derive the functional twin of a mutating op",
+        (Parameter("NAME", "name"), OP),
+        details="The new op returns the old results, then each mutated argument.",
+        example="functional scale scale_",
+    ),
+)

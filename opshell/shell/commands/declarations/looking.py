@@ -1,0 +1,48 @@
+"""Commands that look things up."""
+
+from opshell.shell.commands.declarations import CALL, JSON, OP, Command, Flag, Parameter
+
+COMMANDS = (
+    Command(
+        "find",
+        "list the ops whose names match",
+        (Parameter("PATTERN", "pattern", optional=True),),
+        (JSON,),
+        details="PATTERN is a part of a name, or a glob. Without one, it lists the session's own ops, or all ops "
+        "while there are none.",
+        example="find conv*backward",
+    ),
+    Command("show", "an op's schema, tags and kernels", (OP,), (JSON,), example="show add.Tensor"),
+    Command(
+        "keys",
+        "the dispatch keys, or those of a tensor",
+        (Parameter("EXPR", "python", optional=True),),
+        (JSON, Flag("--all", "list the keys of every backend")),
+        details="EXPR is a tensor, a key set, or the name of an alias key.",
+        example="keys ones(2)",
+    ),
+    Command(
+        "table",
+        "which kernel serves each key, and which ones it shadows",
+        (OP, Parameter("KEY", "keys", optional=True, repeated=True)),
+        (JSON, Flag("--all", "show every runtime key")),
+        details="An alias key stands for the runtime keys that it covers.",
+        example="table add.Tensor CPU Autograd",
+    ),
+    Command(
+        "why",
+        "how a call's key set came about, and why its kernel won",
+        (CALL,),
+        (JSON,),
+        details="It explains the last op that CALL itself calls, also when no kernel is found.",
+        example="why axpy(x, y)",
+        takes_block=True,
+    ),
+    Command("plugins", "list the installed plugins", flags=(JSON,)),
+    Command(
+        "help",
+        "explain a command, a topic or a problem's code",
+        (Parameter("TOPIC", "topic", optional=True),),
+        example="help trace",
+    ),
+)
