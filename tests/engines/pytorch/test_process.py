@@ -24,15 +24,17 @@ def test_a_twin_prints_what_it_prints_on_plain_pytorch(torch, twin):
 def test_without_torch_it_says_how_to_install_it():
     result = opshell("--torch", "-c", "1", before="sys.modules['torch'] = None")
     assert result.returncode == 2
-    assert "pip install torch==2.13.0" in result.stderr
+    assert "pip install torch" in result.stderr
     assert "Traceback" not in result.stderr
 
 
-def test_a_missing_private_api_names_the_tested_versions(torch):
-    result = opshell("--torch", "-c", "1", before="import torch\ndel torch._C._dispatch_dump_table")
-    assert result.returncode == 2
-    assert "torch._C._dispatch_dump_table" in result.stderr
-    assert "2.13.0" in result.stderr
+def test_a_missing_private_name_turns_off_only_the_feature_that_needs_it(torch):
+    script = "print(torch.ones(2).sum().item())\ntable relu"
+    result = opshell("--torch", "-c", script, before="import torch\ndel torch._C._dispatch_dump_table")
+    assert result.returncode != 0
+    assert result.stdout == "2.0\n"
+    assert "has no torch._C._dispatch_dump_table" in result.stderr
+    assert "2.9 to 2.14" in result.stderr
 
 
 def test_the_interpreter_exits_cleanly_with_everything_still_registered(torch):

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opshell.engines.pytorch.private.lookup import need, torch
+from opshell.engines.pytorch.private.lookup import need, require, torch
+
+_DEVICE = "the numpy device of `backend NAME`"
 
 borrow_storage = need("_C._construct_storage_from_data_pointer")  # (address, device, bytes); owns nothing
-device_tensor = need("_C._acc.create_empty_tensor")  # (shape, dtype); has no memory yet
+device_tensor = need("_C._acc.create_empty_tensor", _DEVICE)  # (shape, dtype); has no memory yet
 set_conj = need("_C._set_conj")
 set_neg = need("_C._set_neg")
 private_device_name = need("_C._get_privateuse1_backend_name")
 _swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
-_set_up_device = need("utils.backend_registration._setup_privateuseone_for_python_backend")
+_set_up_device = need("utils.backend_registration._setup_privateuseone_for_python_backend", _DEVICE)
 format_values = need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
 
 
@@ -27,6 +29,7 @@ def repoint_storage(storage: Any, address: int, size: int) -> None:
 
 def set_up_device(name: str, module: Any) -> None:
     """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
+    require(_set_up_device, device_tensor, borrow_storage)
     module._is_in_bad_fork = lambda: False
     _set_up_device(name, module)
 

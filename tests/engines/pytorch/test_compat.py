@@ -1,0 +1,26 @@
+"""What differs between PyTorch versions."""
+
+import pytest
+
+from opshell.core.errors import UnsupportedError
+
+
+def test_the_autograd_mask_follows_the_installed_pytorch(torch):
+    from opshell.engines.pytorch import compat, private
+
+    matched = {name for name in private.KEYS if name.startswith(("Auto", "AD", "Tracer", "CPU", "Zero"))}
+    matched = {name for name in matched if "Undefined" not in name and name != "Autograd"}
+    for prefix, mask in (("Autograd", compat.AUTOGRAD), ("Autocast", compat.AUTOCAST)):
+        assert {name for name in matched if compat.key_bits(name) & mask} == {
+            name for name in matched if name.startswith(prefix)
+        }
+
+
+@pytest.mark.parametrize("use", [lambda x: x(), lambda x: x.name, list, lambda x: isinstance(1, x)])
+def test_a_missing_name_is_false_and_raises_where_it_is_used(torch, use):
+    from opshell.engines.pytorch.private import need
+
+    missing = need("_C._no_such_name", "the tracer")
+    assert not missing
+    with pytest.raises(UnsupportedError, match=r"has no torch\._C\._no_such_name, which the tracer needs"):
+        use(missing)
