@@ -1,14 +1,16 @@
-"""Running a user's Python program in this process, as `python PROGRAM.py` would."""
+"""Running a user's Python program in this process, as `python` would."""
 
 from __future__ import annotations
 
 import builtins
 import os
+import runpy
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import find_spec
 from types import ModuleType, TracebackType
 
 from opshell.cli import INTERRUPTED, exit_code_of
@@ -18,23 +20,57 @@ from opshell.render.line_ends import finish_line, watching_line_ends
 
 
 class Program:
-    """Making one reads the file, so that a wrong name is reported before PyTorch is imported."""
+    """A file, a package's folder or `-m MODULE`, with its arguments.
+
+    Making one looks for the code, so that a wrong name is reported before PyTorch is imported.
+    """
 
     def __init__(self, command_line: Sequence[str]) -> None:
-        self.argv = list(command_line[1:] if command_line[0] == "--" else command_line)
-        if not self.argv:
-            raise UsageError("a PROGRAM.py must follow --")
+        words = list(command_line[1:] if command_line[0] == "--" else command_line)
+        if words and words[0].startswith("-m") and words[0] != "-m":
+            words[:1] = ["-m", words[0][2:]]
+        if not words or words == ["-m"]:
+            raise UsageError("-m needs MODULE" if words else "a PROGRAM must follow --")
+        self._module = self._path = ""  # only one of them is set
+        self._source = b""
+        self.argv = words[1:] if words[0] == "-m" else words
         self.name = self.argv[0]
-        self._path = os.path.abspath(self.name)
-        if self.name.endswith(".ops"):
-            raise UsageError(f"{self.name} is no Python program", hint=f"did you mean `opshell run {self.name}`?")
+        if words[0] == "-m":
+            self._folders = self._find_module()
+        else:
+            self._folders = self._find_package() if os.path.isdir(self.name) else self._read_file(self.name)
+
+    def _find_module(self) -> list[str]:
+        top = self.name.partition(".")[0]
+        if not top or not (PathFinder.find_spec(top, [os.getcwd()]) or find_spec(top)):
+            hint = "-m takes a module's name, and a file needs no -m" if self.name.endswith(".py") else ""
+            raise UsageError(f"there is no module {self.name}", hint=hint)
+        self._module = self.name
+        return [os.getcwd()]
+
+    def _find_package(self) -> list[str]:
+        main = os.path.join(self.name, "__main__.py")
+        if not os.path.isfile(main):
+            raise UsageError(f"cannot run the folder {self.name}: it has no __main__.py")
+        folders = self._read_file(main)
+        parent, package = os.path.split(os.path.abspath(self.name))
+        if package.isidentifier() and os.path.isfile(os.path.join(self.name, "__init__.py")):
+            self._module, self._path = package, ""  # so that its relative imports work
+            folders.insert(0, parent)
+        return folders
+
+    def _read_file(self, name: str) -> list[str]:
+        self._path = os.path.abspath(name)
+        if name.endswith(".ops"):
+            raise UsageError(f"{name} is no Python program", hint=f"did you mean `opshell run {name}`?")
         try:
             with open(self._path, "rb") as file:
                 self._source = file.read()
         except OSError as error:
-            raise UsageError(f"cannot read {self.name}: {error.strerror}") from None
+            raise UsageError(f"cannot read {name}: {error.strerror}") from None
         if b"\0" in self._source:
-            raise UsageError(f"cannot read {self.name}: it is a binary file, or not saved as UTF-8")
+            raise UsageError(f"cannot read {name}: it is a binary file, or not saved as UTF-8")
+        return [os.path.dirname(os.path.realpath(self._path))]
 
     def run(self) -> int:
         """Gives the exit code. An exception is printed as Python prints it."""
@@ -53,7 +89,10 @@ class Program:
 
     def _execute(self, namespace: dict[str, object]) -> int:
         try:
-            exec(compile(self._source, self._path, "exec", dont_inherit=True), namespace)
+            if self._module:
+                runpy._run_module_as_main(self._module)  # type: ignore[attr-defined]  # what `python -m` calls
+            else:
+                exec(compile(self._source, self._path, "exec", dont_inherit=True), namespace)
         except SystemExit as stop:
             return exit_code_of(stop)
         except BaseException as error:
@@ -66,21 +105,21 @@ class Program:
     def _as_main(self) -> Iterator[dict[str, object]]:
         """The module stays `__main__` afterwards, for the program's `atexit` handlers and daemon threads."""
         main = sys.modules["__main__"] = ModuleType("__main__")
-        loader = SourceFileLoader("__main__", self._path)
-        vars(main).update(__file__=self._path, __loader__=loader, __cached__=None, __builtins__=builtins)
-        vars(main)["__annotations__"] = {}
-        sys.argv = self.argv
-        folder = os.path.dirname(os.path.realpath(self._path))
-        if not sys.flags.safe_path:
-            sys.path[0] = folder
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        if self._path:
+            vars(main).update(__file__=self._path, __loader__=SourceFileLoader("__main__", self._path), __cached__=None)
+        sys.argv = list(self.argv)
+        folders = [] if getattr(sys.flags, "safe_path", False) else self._folders
+        sys.path[:0] = folders
         streams = sys.stdout, sys.stderr
         try:
             yield vars(main)
         finally:
             _flush_and_restore(*streams)
-            if folder in sys.path:  # a json.py beside the program must not be taken for the one that the report needs
-                sys.path.remove(folder)
-                sys.path.append(folder)
+            for folder in folders:  # a json.py beside the program must not be taken for the one that the report needs
+                if folder in sys.path:
+                    sys.path.remove(folder)
+                    sys.path.append(folder)
 
 
 # What the program put in the place of a stream. Dropping a wrapper would close the real stream under it.

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import threading
 from contextlib import ContextDecorator
-from typing import Self
+from typing import TYPE_CHECKING
 
 from opshell.core.keys import ALL_BACKENDS, ALL_KEYS, DEFAULT_EXCLUDED, DEFAULT_INCLUDED, FLAGS, names_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class ThreadKeys(threading.local):

@@ -15,7 +15,7 @@ from opshell.engines.embedded.graph.writing import Names
 from opshell.engines.embedded.tensor.runtime import Runtime
 
 
-class Entry(NamedTuple):
+class FastPath(NamedTuple):
     generation: int
     call: Callable[..., Any]  # hands a call that does not fit to the static graph
     attempt: Callable[..., Any]  # answers one with MISSING
@@ -28,7 +28,7 @@ def can_check(runtime: Runtime, args: Sequence[Any]) -> bool:
 
 def write_entry(
     runtime: Runtime, plan: Plan, args: Sequence[Any], generation: int, otherwise: Callable[..., Any]
-) -> Entry:
+) -> FastPath:
     """It runs the plan if a call is like `args` and no kernel has changed, and hands any other to `otherwise`."""
 
     def turn_away(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -60,7 +60,7 @@ def write_entry(
     ]
     defaults = (MISSING,) * len(given)
     attempt = generate(lines, names.values | {"turn_away": lambda given, named: MISSING}, defaults)
-    return Entry(generation, generate(lines, names.values, defaults), attempt)
+    return FastPath(generation, generate(lines, names.values, defaults), attempt)
 
 
 def _tests_of_form(names: Names, text: str, model: Any, tensors: list[str]) -> Iterator[str]:

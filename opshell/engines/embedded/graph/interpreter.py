@@ -43,7 +43,8 @@ class Interpreter:
             try:
                 outputs = call(node, stack) if node.mode is None else call_in_mode(call, node, stack)
             except OpshellError as error:
-                error.add_note(f"in a graph's node {node.call_text()}, from {quoted(node.place)}")
+                note = f"in a graph's node {node.call_text()}, from {quoted(node.place)}"
+                vars(error).setdefault("__notes__", []).append(note)  # Python 3.10 has no `add_note`
                 raise
             for position, value in enumerate(node.outputs):
                 values[value] = outputs[position]

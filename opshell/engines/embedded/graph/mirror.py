@@ -14,14 +14,14 @@ from opshell.engines.embedded.graph.program import Node
 NEEDS_HAND_WRITTEN_ENTRY = frozenset({"aten::backward", "aten::_backward"})
 
 
-class Entry(NamedTuple):
+class MirroredOp(NamedTuple):
     op: Operator
     call: Callable[[list[Any]], None]  # replaces the arguments on top of a stack by the results
 
 
 class Mirror:
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, MirroredOp] = {}
         dispatcher.recorders.append([])  # `undo` must not take back the listener with the statement that needed it
         try:
             self.handle = dispatcher.add_listener(self)
@@ -30,12 +30,12 @@ class Mirror:
 
     def on_registered(self, op: Operator) -> None:
         if op.full_name.partition(".")[0] not in NEEDS_HAND_WRITTEN_ENTRY:
-            self.entries[op.full_name] = Entry(op, op.call_boxed)
+            self.entries[op.full_name] = MirroredOp(op, op.call_boxed)
 
     def on_deregistered(self, op: Operator) -> None:
         self.entries.pop(op.full_name, None)
 
-    def entry_for(self, node: Node) -> Entry:
+    def entry_for(self, node: Node) -> MirroredOp:
         entry = self.entries.get(node.op.full_name)
         if entry is None or entry.op is not node.op:
             fate = "removed" if entry is None else f"redefined, as {entry.op.schema},"

@@ -11,7 +11,7 @@ from opshell.core.keys import NEEDS_GRAD
 from opshell.core.trees import leaves
 from opshell.engines.embedded.dispatch.signature import MISSING
 from opshell.engines.embedded.graph.capture import Graph, record
-from opshell.engines.embedded.graph.entry import Entry, can_check, write_entry
+from opshell.engines.embedded.graph.entry import FastPath, can_check, write_entry
 from opshell.engines.embedded.graph.interpreter import Interpreter, outputs_of_result
 from opshell.engines.embedded.graph.layouts import layout_of
 from opshell.engines.embedded.graph.modes import FUNCTIONALIZE
@@ -46,7 +46,7 @@ class StaticGraph:
         self._graphs = graphs_of(graph.runtime)
         self._chooser = Chooser(graph.runtime)
         self._plans: dict[tuple[Program, Situation], Plan] = {}  # the one used longest ago first
-        self._entries: dict[Plan, Entry] = {}  # replaced, never changed, so that it can be read without the lock
+        self._entries: dict[Plan, FastPath] = {}  # replaced, never changed, so that it can be read without the lock
         self._lock = threading.Lock()
         self._generation = graph.runtime.generation
         self.__call__ = self._call

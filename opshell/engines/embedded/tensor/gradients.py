@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import OpRuntimeError, OpTypeError
 from opshell.core.keys import INFERENCE, NEEDS_GRAD
@@ -12,6 +12,8 @@ from opshell.engines.embedded.dispatch.dispatcher import Handle
 from opshell.engines.embedded.tensor.memory import TensorMemory
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from opshell.engines.embedded.tensor.backward import Edge, Node
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar, Self, overload
+from typing import TYPE_CHECKING, ClassVar, overload
 
 from opshell.core.keys import ALL_BACKENDS, BACKEND_BIT, BITS, NEEDS_GRAD
 from opshell.engines.embedded.tensor import geometry
@@ -13,6 +13,8 @@ from opshell.engines.embedded.tensor.geometry import Shape, Size
 from opshell.engines.embedded.tensor.storage import Storage, address_of
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from opshell.engines.embedded.tensor.devices import Device
     from opshell.engines.embedded.tensor.runtime import Runtime
 

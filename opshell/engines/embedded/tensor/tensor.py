@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from opshell.engines.embedded.tensor import copying, dtypes, indexing
 from opshell.engines.embedded.tensor.dtypes import Array, DType, MemoryFormat
 from opshell.engines.embedded.tensor.geometry import Size
 from opshell.engines.embedded.tensor.gradients import TensorGradients
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:

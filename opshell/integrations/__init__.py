@@ -1,0 +1,1 @@
+"""opshell inside other tools: pytest and IPython."""
