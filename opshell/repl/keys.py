@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, get_common_complete_suffix
@@ -24,7 +26,7 @@ def _at_start_of_later_line() -> bool:
     return document.cursor_position_row > 0 and document.cursor_position_col == 0
 
 
-def key_bindings() -> KeyBindingsBase:
+def key_bindings(bound: Container[str]) -> KeyBindingsBase:
     keys = KeyBindings()
     indenter = Indenter()
 
@@ -37,7 +39,7 @@ def key_bindings() -> KeyBindingsBase:
         document = buffer.document
         if buffer.complete_state and buffer.complete_state.current_completion:
             buffer.complete_state = None
-        elif enter_runs(document.text_before_cursor, document.text_after_cursor):
+        elif enter_runs(document.text_before_cursor, document.text_after_cursor, bound):
             run(event)
         else:
             buffer.insert_text(indenter.new_line(document.text_before_cursor))

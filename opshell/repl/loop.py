@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opshell.repl.prompt import Prompt
+from opshell.repl.prompt import Prompt, PromptStreams
 from opshell.shell.session import Session
 from opshell.shell.session.recovery import Journal
 from opshell.shell.session.restoring import recoverable, restore
@@ -14,6 +14,7 @@ def run_repl(session: Session) -> None:
     engine = "PyTorch" if session.workspace.engine.name == "pytorch" else "embedded"
     session.output.notice(f"opshell, {engine} engine. `help` lists commands, Tab completes, Ctrl-D leaves.")
     prompt = Prompt(session)
+    session.output = PromptStreams(prompt)
     journal = session.journal = Journal()
     try:
         _offer_to_restore(session, prompt)

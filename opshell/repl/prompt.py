@@ -14,7 +14,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_completions, is_done, is_searching, to_filter
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from prompt_toolkit.history import History
+from prompt_toolkit.history import History, InMemoryHistory
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
 from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.lexers import Lexer
@@ -23,6 +23,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.utils import is_dumb_terminal
 
 from opshell.render.lines import Line, clip, text_of, wrap
+from opshell.render.streams import Streams
 from opshell.render.theme import TERMINAL
 from opshell.repl.keys import key_bindings
 from opshell.shell.session import Session
@@ -52,19 +53,18 @@ class Prompt:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._typed_ahead = ""
+        self._answers = InMemoryHistory()
         self._output = create_output(always_prefer_tty=True)
         self._colours = ColorDepth.MONOCHROME if os.environ.get("NO_COLOR") else None
         self._prompt: PromptSession[str] = PromptSession(
-            [("class:prompt", ">>> ")],
             multiline=True,
-            prompt_continuation="... ",
-            lexer=_Highlighter(),
+            lexer=_Highlighter(session),
             completer=_SessionCompleter(session),
             complete_while_typing=False,
             history=_LastingHistory(),
             enable_history_search=True,
             auto_suggest=AutoSuggestFromHistory(),
-            key_bindings=key_bindings(),
+            key_bindings=key_bindings(session.namespace),
             input_processors=[TabsProcessor(4, " ", " ")],
             enable_suspend=True,
             enable_open_in_editor=True,
@@ -76,10 +76,15 @@ class Prompt:
         )
         self._add_hint_window()
 
-    def read(self) -> str:
+    def read(self, message: str = ">>> ") -> str:
         text, self._typed_ahead = self._typed_ahead, ""
         self._start_on_a_fresh_line()
-        return self._prompt.prompt(default=text, accept_default=bool(text) and enter_runs(text, ""))
+        return self._prompt.prompt(
+            [("class:prompt", message)],
+            prompt_continuation="... ".rjust(len(message)),
+            default=text,
+            accept_default=bool(text) and enter_runs(text, ""),
+        )
 
     def _start_on_a_fresh_line(self) -> None:
         """The prompt would draw over output that did not end its line. A row of blanks wraps only after such output."""
@@ -93,7 +98,9 @@ class Prompt:
         self._typed_ahead = text
 
     def ask(self, question: str) -> str:
-        return PromptSession[str](output=self._output, color_depth=self._colours).prompt(question)
+        """One plain line. The arrow keys bring back earlier answers."""
+        self._start_on_a_fresh_line()
+        return PromptSession[str](output=self._output, color_depth=self._colours, history=self._answers).prompt(question)
 
     def _add_hint_window(self) -> None:
         """Straight under the input. A toolbar would sit at the foot of the screen, and only on some terminals."""
@@ -123,9 +130,23 @@ def _style() -> Style:
     return Style.from_dict(roles if os.environ.get("NO_COLOR") else roles | _MENU_STYLES)
 
 
+class PromptStreams(Streams):
+    """The standard streams, with the prompt for input that a running statement asks for."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        super().__init__()
+        self._prompt = prompt
+
+    def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
+        return self._prompt.ask(prompt) if plain else self._prompt.read(prompt)
+
+
 class _Highlighter(Lexer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
-        lines = highlight(document.text)
+        lines = highlight(document.text, bound=self._session.namespace)
         return lambda number: _fragments(lines[number]) if number < len(lines) else []
 
 

@@ -39,7 +39,7 @@ class Completions(NamedTuple):
 
 def complete(text: str, session: Session) -> Completions:
     line = text.rpartition("\n")[2]
-    expected = expected_at(line) if command_name(line) else None
+    expected = expected_at(line) if command_name(line, session.namespace) else None
     if expected is None or (expected.kind is None and " " not in line):
         return _python(text, session)
     if expected.kind == "python":

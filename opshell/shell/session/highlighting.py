@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from functools import cache
 
 from pygments.lexers.python import PythonLexer
@@ -27,13 +28,13 @@ _WORD_ROLES = {"flag": "dim", "op": "op", "key": "key", "keys": "key", "backend"
 _SCHEMA_PIECE = re.compile(r"(?P<op>^[\w:.]+)|(?P<key>(?:(?<=[(,>])|(?<=[(,>] ))[A-Za-z]+)|(?P<number>(?<==)[^,)]+)|.")
 
 
-def highlight(text: str, commands: bool = True) -> list[Line]:
+def highlight(text: str, commands: bool = True, bound: Container[str] = ()) -> list[Line]:
     if len(text) > _LONGEST_TEXT:
         return [[(line, "")] for line in text.split("\n")]
     spans: Line = []
     python = ""
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
-        if commands and command_name(line.rstrip("\n")):
+        if commands and command_name(line.rstrip("\n"), bound):
             words, code = _command(line.rstrip("\n"))
             spans += _python(python) + words
             python = code + "\n" * line.endswith("\n")

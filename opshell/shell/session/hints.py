@@ -33,7 +33,7 @@ def hint(text: str, session: Session) -> Line:
         return []
     starts = [match.start() for match in re.finditer(r"(?m)^[^\s)\]}]", text)]
     header = text[starts[-1] :].partition("\n")[0] if starts else ""
-    command = command_name(header)
+    command = command_name(header, session.namespace)
     call = None if command == "define" else _open_call(text)
     return harmless((call and _call_hint(call, session)) or (_command_hint(header, session) if command else []))
 

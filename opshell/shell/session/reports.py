@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import keyword
 import linecache
 import os
 import re
+import sys
 import traceback
 from types import FrameType
 
@@ -68,7 +70,7 @@ def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
     message = _message(error)
     if isinstance(error, MemoryError):
         return ErrorReport(message or "there is not enough memory", "MemoryError")
-    if isinstance(error, BaseExceptionGroup):
+    if sys.version_info >= (3, 11) and isinstance(error, builtins.BaseExceptionGroup):
         members = tuple(f"{type(member).__name__}: {_message(member)}" for member in error.exceptions[:_MAX_FRAMES])
         return ErrorReport(message, kind, notes=members)
     hint = _name_hint(error) if frames else "set OPSHELL_TRACEBACK=1 to see where this came from"
@@ -91,6 +93,8 @@ def _syntax_place(error: SyntaxError) -> Place:
 def _syntax_hint(error: SyntaxError) -> str:
     text = error.text or ""
     word = text.split()[0].removeprefix("%") if text.strip() else ""
+    if keyword.iskeyword(word):
+        return ""
     if word in COMMANDS and text[0].isspace():
         return f"{word} is a command only at the left edge, not inside a block"
     if word in COMMANDS and (error.filename or "").endswith(".py"):

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from opshell.core.frames import outside_caller
 from opshell.core.wording import count
 from opshell.render.line_ends import watching_line_ends
 from opshell.shell.session import statements
-from opshell.shell.session.splitter import normalize, pasted_output, split
+from opshell.shell.session.splitter import each_statement, normalize, pasted_output
 from opshell.shell.workspace.history import HistoryEntry, quoted
 from opshell.shell.workspace.snippets import remember_source
 from opshell.shell.workspace.state import Workspace
@@ -52,6 +52,26 @@ class Session:
         self.names = SimpleNamespace(**self.workspace.engine_names)  # the user may rebind those in the namespace
         self._journal: Journal | None = None
         self._depth = 0  # how many statements are running, one inside the other
+        self._pauses = 0  # how many of them wait while somebody types, as at a breakpoint
+        self._closed = False
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Take back all that the session registered, by command or through `Library`. It runs nothing afterwards."""
+        from opshell.shell.workspace.closing import take_everything_back
+
+        if self._closed:
+            return
+        self._closed = True
+        if self._journal is not None:
+            self._journal.close()
+        take_everything_back(self.workspace)
+        self.workspace.engine.close()
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -82,10 +102,11 @@ class Session:
             raise OpTypeError(f"run takes a script's text, not {type(text).__name__}", hint="run_file takes a path")
         file = name or f"<input {next(_input_numbers)}>"
         remember_source(file, normalize(text))
+        self.workspace.source_files.add(file)
         if skipped := pasted_output(text):
             self.output.notice(f"left out {count(skipped, 'pasted line')} of old output")
         result = None
-        for statement in split(text):
+        for statement in each_statement(text, self.namespace):
             with self._running(statement.text):
                 result, entry = statements.execute(self.workspace, statement, file)
             self._remember(entry)
@@ -106,9 +127,15 @@ class Session:
             self.workspace.running_files.pop()
 
     def interact(self, text: str) -> bool:
-        """Run what somebody typed. An error is reported rather than raised; says whether all went well."""
+        """Run what somebody typed. An error is reported rather than raised; says whether all went well.
+
+        In the middle of a statement, as at a breakpoint, it is a statement of its own: it lasts even if the other one
+        fails, `undo` takes it back, and `save` keeps it. Only in a plugin's `setup` is it a part of the load.
+        """
+        is_pause = self._depth and (self.workspace.origin != "plugin" or self.workspace.temporary_names)
         try:
-            self.run(text)
+            with self._pausing() if is_pause else nullcontext():
+                self.run(text)
         except KeyboardInterrupt:
             self.output.notice("interrupted")
         except SystemExit:
@@ -170,6 +197,7 @@ class Session:
 
     def _run_python(self, text: str, path: str) -> None:
         remember_source(path, text.replace("\r\n", "\n"))
+        self.workspace.source_files.add(path)
         absolute = os.path.abspath(path)
         entry = HistoryEntry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
         self.namespace["__file__"] = absolute
@@ -179,13 +207,20 @@ class Session:
 
     @contextmanager
     def _running(self, text: str) -> Iterator[None]:
+        self._require_open()
+        is_top_level = not self._depth and not self._pauses
         if self._journal is not None and not self._depth:
             self._journal.begin(text)
         show_warning, warnings.showwarning = warnings.showwarning, self._show_warning
         self._depth += 1
         try:
-            with watching_line_ends():
+            with watching_line_ends(), ExitStack() as wrappers:
+                for wrapper in self.workspace.around_statement[:] if is_top_level else ():
+                    wrappers.enter_context(wrapper())
                 yield
+        except Exception as error:
+            self._keep_error(error)
+            raise
         finally:
             self._depth -= 1
             warnings.showwarning = show_warning
@@ -193,7 +228,32 @@ class Session:
                 self._journal.end()
 
     @contextmanager
+    def _pausing(self) -> Iterator[None]:
+        workspace = self.workspace
+        paused = self._depth, workspace.origin, workspace.running_files
+        self._depth, workspace.origin, workspace.running_files = 0, "user", []
+        self._pauses += 1
+        try:
+            with workspace.changes.outside_transactions():
+                yield
+        finally:
+            self._pauses -= 1
+            self._depth, workspace.origin, workspace.running_files = paused
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise CommandError("this session is closed")
+
+    def _keep_error(self, error: Exception) -> None:
+        """For `debug` and `pdb.pm()`. A mistyped command does not take the place of the error before it."""
+        if not isinstance(error, CommandError) or error.__cause__ is not None:
+            self.workspace.last_error = sys.last_value = error
+            sys.last_type, sys.last_traceback = type(error), error.__traceback__
+            vars(sys)["last_exc"] = error  # what pdb reads from Python 3.12 on
+
+    @contextmanager
     def _changing(self, title: str) -> Iterator[None]:
+        self._require_open()
         with self.workspace.changes.transaction(title):
             yield
         self._remember(HistoryEntry(f"{title} (made from Python)", replayed=False, lost=True))
@@ -201,6 +261,8 @@ class Session:
     def _remember(self, entry: HistoryEntry) -> None:
         # What runs inside another statement runs again with it.
         if not self._depth:
+            if self.workspace.temporary_names and self.workspace.temporary_names & statements.names_read(entry.text):
+                entry = entry._replace(replayed=False)
             self.workspace.history.append(entry)
             if self._journal is not None:
                 self._journal.add(entry)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from opshell.shell.commands.registry import COMMANDS
@@ -11,6 +12,7 @@ from opshell.shell.session.lines import is_blank, logical_line
 
 _FIRST_WORD = re.compile(r"(%?)([A-Za-z_]\w*)(?:[ \t]+|(?=:?[ \t]*(?:#|$)))")
 _ASSIGNMENT = re.compile(r"(?:[-+*/%@&|^]|//|\*\*|>>|<<)?=(?!=)")
+_BINDING = re.compile(r",|:\s*[^\s#]")  # `record , x = pair` and `record : int = 0`
 _CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
 _PROMPT = re.compile(r">>>(?: |$)")
 _CONTINUATION = re.compile(r"\.\.\.(?: |$)")
@@ -97,35 +99,45 @@ def _is_code(lines: list[str]) -> bool:
     return tells
 
 
-def command_name(line: str) -> str | None:
-    """The command that a statement with this first line is. After `%`, any name is a command's."""
+def command_name(line: str, bound: Container[str] = ()) -> str | None:
+    """The command that a statement with this first line is. After `%`, any name is a command's.
+
+    A command that is newer than the first release yields to a variable of its name, which is one of `bound`.
+    """
     match = _FIRST_WORD.match(line)
     if match is None:
         return None
     forced, name = match.groups()
-    is_command = forced or (name in COMMANDS and not _ASSIGNMENT.match(line, match.end()))
-    return name if is_command else None
+    if forced:
+        return name
+    if name not in COMMANDS or _ASSIGNMENT.match(line, match.end()):
+        return None
+    return None if COMMANDS[name].yields and (name in bound or _BINDING.match(line, match.end())) else name
 
 
-def split(text: str) -> list[Statement]:
-    return _statements(normalize(text).split("\n"))
+def split(text: str, bound: Container[str] = ()) -> list[Statement]:
+    return list(each_statement(text, bound))
 
 
-def _statements(lines: list[str]) -> list[Statement]:
-    statements = []
+def each_statement(text: str, bound: Container[str]) -> Iterator[Statement]:
+    """Each statement is read only when it is asked for, so it sees the names that the earlier ones have bound."""
+    return _statements(normalize(text).split("\n"), bound)
+
+
+def _statements(lines: list[str], bound: Container[str] = ()) -> Iterator[Statement]:
     index = 0
     while index < len(lines):
         if is_blank(lines[index]):
             index += 1
         else:
-            statements.append(_statement(lines, index))
-            index += statements[-1].text.count("\n") + 1
-    return statements
+            statement = _statement(lines, index, bound)
+            index += statement.text.count("\n") + 1
+            yield statement
 
 
-def is_complete(text: str) -> bool:
+def is_complete(text: str, bound: Container[str] = ()) -> bool:
     """Whether Enter should run this input. A block goes on until an empty line."""
-    statements = split(text)
+    statements = split(text, bound)
     if not statements:
         return True
     last = statements[-1]
@@ -135,8 +147,8 @@ def is_complete(text: str) -> bool:
     return not goes_on or not text.rpartition("\n")[2].strip()
 
 
-def _statement(lines: list[str], start: int) -> Statement:
-    command = command_name(lines[start])
+def _statement(lines: list[str], start: int, bound: Container[str]) -> Statement:
+    command = command_name(lines[start], bound)
     header = last = logical_line(lines, start, plain=_takes_no_code(command))
     opens_block = header.last_character == ":"
     decorated = lines[start].startswith("@")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import keyword
 import os
+import re
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import CommandError, OpshellError, Place
 from opshell.render.line_ends import finish_line
-from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.session.lines import without_comments
-from opshell.shell.session.splitter import Statement
+from opshell.shell.session.splitter import Statement, command_name
 from opshell.shell.workspace import snippets
 from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.snippets import Snippet
@@ -38,11 +39,22 @@ def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any,
         raise
 
 
+def names_read(text: str) -> set[str]:
+    """The session's names that a statement may read as it runs. A function's or a kernel's body runs later."""
+    command = COMMANDS.get(command_name(text.partition("\n")[0]) or "")
+    if command in GROUPS["Change"]:
+        return set()
+    try:
+        return set(compile(text, "<typed>", "exec", dont_inherit=True).co_names)
+    except SyntaxError:  # a command
+        return set(re.findall(r"\w+", text))
+
+
 def _run_python(workspace: Workspace, snippet: Snippet) -> Any:
     try:
         steps = snippets.prepare_each(snippet, workspace.namespace)
     except SyntaxError:
-        _refuse_misspelled_command(snippet.place)
+        _refuse_misspelled_command(workspace, snippet.place)
         raise
     value = None
     for step in steps:
@@ -53,13 +65,16 @@ def _run_python(workspace: Workspace, snippet: Snippet) -> Any:
     return value
 
 
-def _refuse_misspelled_command(place: Place) -> None:
+def _refuse_misspelled_command(workspace: Workspace, place: Place) -> None:
     from opshell.core.suggest import did_you_mean, nearest
 
     word, _, rest = place.text.strip().replace("\t", " ").partition(" ")
     if not word.isidentifier() or keyword.iskeyword(word) or not (rest[:1].isalnum() or rest[:1] in ("-", "_")):
         return
     place = place._replace(column=place.text.index(word) + 1, width=len(word))
+    if word in COMMANDS and COMMANDS[word].yields and word in workspace.namespace:
+        message = f"{word} is a variable in this session, so this line is Python"
+        raise CommandError(message, hint=f"write %{word} for the command", place=place) from None
     if word in COMMANDS:
         raise CommandError("a command must start at the left edge", place=place) from None
     if matches := nearest(word, COMMANDS, 2):
@@ -71,7 +86,7 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
 
     invocation = _parse(statement, place)
     command = invocation.command
-    module = import_module(f"opshell.shell.commands.{command.name}")
+    module = import_module(f"opshell.shell.commands.{command.name}{'_' * keyword.iskeyword(command.name)}")
     with workspace.changes.transaction(place.text.rstrip(": "), undoable=command.replayed):
         result = module.run(workspace, invocation)
         record = result.record if isinstance(result, Failed) else result

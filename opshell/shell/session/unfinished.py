@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from opshell.shell.session.splitter import is_complete, normalize
@@ -70,9 +70,9 @@ def look_up(dotted_name: str, namespace: Mapping[str, object]) -> object:
     return value
 
 
-def enter_runs(before: str, after: str) -> bool:
+def enter_runs(before: str, after: str, bound: Container[str] = ()) -> bool:
     """Whether Enter runs the input, given the text on both sides of the cursor. Otherwise it starts a new line."""
-    return "\n" not in after.rstrip() and is_complete(before + after)
+    return "\n" not in after.rstrip() and is_complete(before + after, bound)
 
 
 def next_indent(text: str) -> str:

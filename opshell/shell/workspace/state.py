@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -24,6 +25,9 @@ class Host(Protocol):
     """The session around a workspace: plugins are handed it, and it knows the language."""
 
     def run_file(self, path: str) -> None: ...
+
+    def interact(self, text: str) -> bool:
+        """Run what somebody typed, also in the middle of a statement. An error is reported rather than raised."""
 
 
 class Workspace:
@@ -46,6 +50,13 @@ class Workspace:
         self.plugin_texts: dict[str, str] = {}  # by absolute path, each of those files as it was loaded
         self.running_files: list[str] = []  # scripts and plugins, the innermost last
         self.traces: list[TraceView] = []
+        self.last_check: object | None = None
+        self.last_verify: object | None = None
+        self.last_error: BaseException | None = None  # what the last statement that failed raised
+        # Each gives a context manager that is entered around every top-level statement.
+        self.around_statement: list[Callable[[], AbstractContextManager[object]]] = []
+        self.temporary_names: frozenset[str] = frozenset()  # see `binding_temporarily`
+        self.source_files: set[str] = set()  # the scripts and inputs that the session ran
         self.last_op = ""  # the op that a command named last
         # By op, each key and kernel that a command attached. The engine knows which of them are left.
         self.kernels: dict[str, list[tuple[str, Kernel]]] = {}
@@ -105,6 +116,20 @@ class Workspace:
         path = os.path.expanduser(text)
         beside = os.path.join(os.path.dirname(self.running_files[-1]), path) if self.running_files else path
         return path if os.path.exists(path) and not os.path.exists(beside) else beside
+
+    @contextmanager
+    def binding_temporarily(self, names: Mapping[str, object]) -> Iterator[None]:
+        """Bind names for a while, as a breakpoint does. A statement that reads one of them is not saved."""
+        hidden = {name: self.namespace[name] for name in names if name in self.namespace}
+        outer, self.temporary_names = self.temporary_names, self.temporary_names.union(names)
+        self.namespace.update(names)
+        try:
+            yield
+        finally:
+            self.temporary_names = outer
+            for name in names:
+                self.namespace.pop(name, None)
+            self.namespace.update(hidden)
 
     def prepare(self, snippet: snippets.Snippet) -> Callable[[], Any]:
         return snippets.prepare(snippet, self.namespace)

@@ -44,6 +44,20 @@ class UndoLog:
         if steps and undoable:
             self._levels[-1].append(Change(title, [undo for step in steps for undo in step.undos]))
 
+    @contextmanager
+    def outside_transactions(self) -> Iterator[None]:
+        """What is added meanwhile is a finished change, and does not share the fate of the open transactions."""
+        suspended, self._levels = self._levels, self._levels[:1]
+        try:
+            yield
+        finally:
+            self._levels = suspended
+
+    def take_back_all(self) -> None:
+        changes = self._levels[0]
+        while changes:
+            changes.pop().take_back()
+
     def take_back_last(self) -> str | None:
         """Undo the change before the running command, and give its title. A loaded script reaches only its own."""
         changes = self._levels[max(len(self._levels) - 2, 0)]

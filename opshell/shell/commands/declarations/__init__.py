@@ -31,7 +31,10 @@ class Flag(NamedTuple):
 
 
 class Command(NamedTuple):
-    """Its code is `run` in the module `opshell.shell.commands.NAME`, which is imported when it first runs."""
+    """Its code is `run` in the module `opshell.shell.commands.NAME`, which is imported when it first runs.
+
+    The module of a command that is named like a Python keyword ends in `_`.
+    """
 
     name: str
     summary: str
