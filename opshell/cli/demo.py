@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from opshell.cli.options import Options
@@ -50,7 +52,7 @@ trace (t + t).relu() * t""",
 def main(argv: list[str], options: Options) -> int:
     Parser("demo", "A short tour: define, impl, trace, export. It writes only to a temporary folder.").parse_args(argv)
     session = options.session()
-    with tempfile.TemporaryDirectory(prefix="opshell-demo-") as folder, contextlib.chdir(folder):
+    with _in_temporary_folder():
         for number, (title, script) in enumerate(_TOUR, 1):
             session.show(Help((HelpSection(f"{number}. {title}"),)))
             for statement in split(script):
@@ -63,6 +65,17 @@ def main(argv: list[str], options: Options) -> int:
     )
     session.show(Help((HelpSection(text=closing),)))
     return 0
+
+
+@contextmanager
+def _in_temporary_folder() -> Iterator[None]:
+    start = os.getcwd()
+    with tempfile.TemporaryDirectory(prefix="opshell-demo-") as folder:
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(start)
 
 
 def _type(session: Session, text: str) -> None:

@@ -70,7 +70,7 @@ def _test(script: Path, options: Options, update: bool) -> tuple[str, list[str]]
 
 def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
     """Each script has a process of its own, since PyTorch's dispatcher cannot be reset."""
-    command = [sys.executable, "-P", "-m", "opshell", *(["--torch"] if options.torch else [])]
+    command = [sys.executable, "-m", "opshell", *(["--torch"] if options.torch else [])]
     for what in options.load:
         command += ["--load", os.path.abspath(what) if os.path.isfile(what) else what]
     if options.native_functions:

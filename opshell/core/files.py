@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import json
 import os
 import stat
 from typing import NamedTuple
@@ -13,14 +14,8 @@ from opshell.core.errors import OpshellError, Place, UsageError
 MAX_FILE_BYTES = 16 * 1024 * 1024
 # Starts each file that `save` and `export` write, and lets them replace it.
 SIGNATURE = "# Written by opshell"
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+# Python's codecs write a byte order mark back by themselves, but only in this machine's order.
+_KEPT_MARKS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 
 
 class TextFile(NamedTuple):
@@ -46,27 +41,24 @@ def read_text(path: str | os.PathLike[str]) -> TextFile:
 def decode(data: bytes, name: str) -> TextFile:
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"cannot read {name}: it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", _unmarked_encoding(data)))
+    encoding: str = json.detect_encoding(data)
     try:
-        text = data[len(mark) :].decode(encoding)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         if b"\0" in data:
             raise UsageError(f"cannot read {name}: it is a binary file, not text") from None
-        place = Place(name, data.count(b"\n", 0, error.start) + 1)
+        place = Place(name, error.object.count(b"\n", 0, error.start) + 1)
         raise UsageError(f"cannot read {name}: it is not UTF-8 text", hint="save it as UTF-8", place=place) from None
     if "\0" in text:
         raise UsageError(f"cannot read {name}: it is a binary file, not text")
+    mark, encoding = next((pair for pair in _KEPT_MARKS if data.startswith(pair[0])), (b"", encoding))
     return TextFile(text, encoding, mark)
 
 
-def _unmarked_encoding(data: bytes) -> str:
-    """UTF-16 without a mark shows in the zero half of its first, ASCII, characters."""
-    head = data[:8]
-    if len(head) == 8 and all(head[0::2]) and not any(head[1::2]):
-        return "utf-16-le"
-    if len(head) == 8 and all(head[1::2]) and not any(head[0::2]):
-        return "utf-16-be"
-    return "utf-8"
+def state_folder() -> str:
+    """Where opshell keeps the input history, crash journals, and the checksums of the files that it wrote."""
+    home = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "opshell")
 
 
 def output_path(name: str | os.PathLike[str]) -> str:

@@ -100,7 +100,9 @@ class Prompt:
     def ask(self, question: str) -> str:
         """One plain line. The arrow keys bring back earlier answers."""
         self._start_on_a_fresh_line()
-        return PromptSession[str](output=self._output, color_depth=self._colours, history=self._answers).prompt(question)
+        return PromptSession[str](output=self._output, color_depth=self._colours, history=self._answers).prompt(
+            question
+        )
 
     def _add_hint_window(self) -> None:
         """Straight under the input. A toolbar would sit at the foot of the screen, and only on some terminals."""

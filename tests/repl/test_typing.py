@@ -5,12 +5,12 @@ import random
 import pytest
 
 from opshell import Session
+from opshell.core.files import state_folder
 from opshell.render.lines import text_of
 from opshell.shell.session.completion import complete, describe
 from opshell.shell.session.highlighting import highlight
 from opshell.shell.session.hints import hint
 from opshell.shell.session.input_history import load_inputs, store_input
-from opshell.shell.session.recovery import state_folder
 from opshell.shell.session.unfinished import excess_indent, next_indent
 
 
@@ -114,7 +114,7 @@ def test_any_text_can_be_typed(session):
 
 def test_history_outlives_a_damaged_line():
     store_input("if a:\n    b")
-    with open(state_folder() / "history.jsonl", "ab") as file:
+    with open(f"{state_folder()}/history.jsonl", "ab") as file:
         file.write(b'"cut sho\xff\n')
     store_input("é")
     assert load_inputs() == ["if a:\n    b", "é"]

@@ -1,4 +1,4 @@
-"""Which files `export` may replace: those that opshell wrote, and those that the session loaded."""
+"""The rule of `core.overwriting` in a session, which may also replace the files that it loaded."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import os
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from opshell.core import overwriting
 from opshell.core.errors import CommandError, OpshellError
-from opshell.core.files import SIGNATURE, read_text
+from opshell.core.files import TextFile, read_text
 
 if TYPE_CHECKING:
     from opshell.shell.workspace.state import Workspace
-
-_FORCE = "choose another name, or replace it with `export --force`"
 
 # For each session, by real path, the text that it last read or wrote there.
 _known: WeakKeyDictionary[Workspace, dict[str, str]] = WeakKeyDictionary()
@@ -33,15 +32,31 @@ def check_replaceable(workspace: Workspace, path: str, *, keep_edits: bool = Fal
     """With `keep_edits`, a file that was changed since the session last saw it is not replaced either."""
     if not os.path.isfile(path):
         return
-    try:
-        text = read_text(path).text
-    except OpshellError:
-        text = None
+    text = _text_of(path)
     known = known_files(workspace).get(os.path.realpath(path))
     if text is not None and text == known:
         return
     if known is not None and keep_edits:
         hint = "load it again, or replace it with `export --force`"
         raise CommandError(f"{path} has changed since it was loaded", hint=hint)
-    if text is None or not text.startswith(SIGNATURE):
-        raise CommandError(f"{path} exists, and opshell did not write it", hint=_FORCE)
+    overwriting.check_replaceable(path)
+
+
+def write_file(workspace: Workspace, path: str, file: TextFile, *, includes_loaded: bool = False) -> None:
+    """Write a file, and keep the old one if it has hand edits.
+
+    `includes_loaded` says that the new text was made from what the session loaded from this path, edits included.
+    """
+    known, real_path = known_files(workspace), os.path.realpath(path)
+    has_edits_already = includes_loaded and real_path in known and _text_of(path) == known[real_path]
+    is_ours = (lambda _: False) if has_edits_already else overwriting.is_signed
+    if warning := overwriting.write_keeping_edits(path, file.encode(file.text), is_ours=is_ours):
+        workspace.warn(warning)
+    known[real_path] = file.text
+
+
+def _text_of(path: str) -> str | None:
+    try:
+        return read_text(path).text
+    except OpshellError:
+        return None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import textwrap
 
-from opshell.core.errors import CommandError, UsageError
-from opshell.core.files import SIGNATURE, read_text, write_atomically
+from opshell.core.errors import CommandError
+from opshell.core.files import SIGNATURE, TextFile
+from opshell.core.overwriting import check_replaceable
 from opshell.core.version import VERSION
 from opshell.core.wording import count
 from opshell.shell.commands.invocation import Invocation
+from opshell.shell.commands.overwriting import write_file
 from opshell.shell.workspace.state import Workspace
 
 FORMAT = 1
@@ -22,11 +24,10 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
         raise CommandError(
             f"save writes an .ops script, and {name} is none", hint="`export` writes .yaml and .py files"
         )
-    if not invocation.has("--force") and not _may_replace(path):
-        raise CommandError(f"{name} exists, and opshell did not write it", hint=f"`save --force {name}` replaces it")
+    check_replaceable(os.path.expanduser(name), force=invocation.has("--force"))
     history = workspace.history
     lines = [_header(workspace), *_statements(workspace, path, name)]
-    write_atomically(os.path.expanduser(name), "\n".join(lines) + "\n")
+    write_file(workspace, os.path.expanduser(name), TextFile("\n".join(lines) + "\n"))
     replayed = sum(entry.replayed for entry in history)
     workspace.notice(f"saved {count(replayed, 'statement')} to {name}")
     if lost := sum(entry.lost for entry in history):
@@ -58,12 +59,3 @@ def _without_header(text: str) -> str:
 def _header(workspace: Workspace) -> str:
     option = "--torch " if workspace.engine.name == "pytorch" else ""
     return f"{SIGNATURE} {VERSION} (script format {FORMAT}). Replay it with: opshell {option}run FILE"
-
-
-def _may_replace(path: str) -> bool:
-    if not os.path.isfile(path):
-        return True
-    try:
-        return read_text(path).text.startswith(SIGNATURE)
-    except UsageError:
-        return False

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 
-from opshell.shell.session.recovery import state_folder
+from opshell.core.files import state_folder
 
 _MOST_BYTES_READ = 2 * 1024 * 1024
 

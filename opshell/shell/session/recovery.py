@@ -14,21 +14,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from opshell.core.files import state_folder
 from opshell.shell.workspace.history import HistoryEntry
 
 FORMAT = 1
-
-
-def state_folder() -> Path:
-    home = os.environ.get("XDG_STATE_HOME", "")
-    return Path(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "opshell")
 
 
 class Journal:
     """The file is made with the first statement. A journal that cannot be written warns once, and then keeps quiet."""
 
     def __init__(self) -> None:
-        self.path = state_folder() / "journals" / f"{os.getpid()}-{os.urandom(4).hex()}.jsonl"
+        self.path = Path(state_folder(), "journals", f"{os.getpid()}-{os.urandom(4).hex()}.jsonl")
         self._file: BinaryIO | None = None
         self._engine = ""
         self._warn: Callable[[str], None] | None = None  # None while nothing is to be written
@@ -92,7 +88,7 @@ class Abandoned(NamedTuple):
 def abandoned() -> list[Abandoned]:
     """The journals of sessions that ended without closing them, the newest first."""
     found = []
-    for path in (state_folder() / "journals").glob("*.jsonl"):
+    for path in Path(state_folder(), "journals").glob("*.jsonl"):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             _lock(file, wait=False)
             journal = _read(path, file)

@@ -71,7 +71,7 @@ class Session:
         if self._journal is not None:
             self._journal.close()
         take_everything_back(self.workspace)
-        self.workspace.engine.close()
+        getattr(self.workspace.engine, "close", lambda: None)()
 
     @property
     def namespace(self) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """`Session.close`, and `with Session()`."""
 
 import pytest
-
-from opshell import OpshellError, Session
 from support.shell import Collected
 from support.torch_sessions import play
+
+from opshell import OpshellError, Session
 
 REGISTERING = """
 define f(Tensor x) -> Tensor
 impl f CPU lambda x: x
 impl neg CPU lambda self: self
-L = Library("mine", "DEF"); L.define("g(Tensor x) -> Tensor"); L.impl("g", lambda x: x + 1, "CPU")
+L = Library("mine", "DEF"); _ = L.define("g(Tensor x) -> Tensor"); L.impl("g", lambda x: x + 1, "CPU")
 @custom_op("other::h", mutates_args=())
 def h(x: Tensor) -> Tensor: return x + 1
 """
@@ -36,5 +36,6 @@ def test_pytorch_is_left_as_it_was_so_a_second_session_can_do_the_same(torch):
 
 
 def test_what_the_surrounding_program_registered_meanwhile_stays(torch):
-    script = "from opshell import Session\nwith Session(torch=True):\n    L = Library('host', 'DEF'); _ = L.define('k() -> ()')"
+    script = "from opshell import Session\nwith Session(torch=True):\n"
+    script += "    L = Library('host', 'DEF'); _ = L.define('k() -> ()')"
     assert play(script, "hasattr(ops.host, 'k')") == ["", "True"]

@@ -4,10 +4,10 @@ import contextlib
 import sys
 
 import pytest
+from support.shell import failure, start
 
 from opshell.shell.commands.declarations import Command
 from opshell.shell.commands.registry import COMMANDS
-from support.shell import failure, start
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def paused(*typed):
 
     def pause():
         with session.workspace.binding_temporarily({"x": 5, "args": ()}):
-            assert all([session.interact(text) for text in typed])
+            assert all(map(session.interact, typed))
         raise ValueError("the outer statement fails")
 
     session.namespace["pause"] = pause

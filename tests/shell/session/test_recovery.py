@@ -1,10 +1,12 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from support.shell import start
 
-from opshell.shell.session.recovery import Journal, abandoned, state_folder
+from opshell.core.files import state_folder
+from opshell.shell.session.recovery import Journal, abandoned
 
 CRASH = """
 import resource
@@ -47,8 +49,8 @@ def test_only_a_journal_that_was_kept_is_offered():
 
 
 def test_a_journal_that_cannot_be_written_warns_once():
-    state_folder().parent.mkdir(parents=True)
-    state_folder().write_text("a file is in the way")
+    Path(state_folder()).parent.mkdir(parents=True)
+    Path(state_folder()).write_text("a file is in the way")
     session = start()
     session.journal = Journal()
     assert session.interact("x = 1") and session.interact("y = 2")
