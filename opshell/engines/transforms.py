@@ -1,0 +1,57 @@
+"""What `check` needs of PyTorch 2: fake tensors, the compiler, export, vmap and opcheck. Only PyTorch has them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+# It is called as the op is.
+OpFunction = Callable[..., Any]
+
+
+class FakeResult(NamedTuple):
+    """What a fake kernel says about one tensor."""
+
+    shape: tuple[int | range, ...]  # a size that depends on the data is the range that the fake kernel allows
+    strides: tuple[int, ...] | None  # None if they depend on the data
+    dtype: str
+    device: str
+    alias_of: int | None  # the position, among the call's tensors, of the one whose memory it shares
+
+
+class Prediction(NamedTuple):
+    result: list[tuple[str, Any]]  # the leaves of the result by label. Tensors are FakeResults
+    frozen: tuple[tuple[int, int], ...]  # the symbolic sizes that became constants, as tensor position and dimension
+
+
+class CannotFake(Exception):
+    """PyTorch cannot make fake tensors of these arguments, whatever the op."""
+
+
+class Transforms(Protocol):
+    """The tensors of a call are counted in the order of `trees.leaves((args, kwargs))`."""
+
+    def load(self) -> None:
+        """Import the compiler, which takes seconds, so that forked processes find it loaded."""
+
+    def has_fake_kernel(self, op: str) -> bool: ...
+
+    def predict(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, symbolic: bool) -> Prediction:
+        """Call the op on fake tensors like these. It raises what the fake kernel raises."""
+
+    def compiled(self, op: str) -> OpFunction:
+        """The op under `torch.compile`, as one graph with dynamic shapes, run by the aot_eager backend."""
+
+    def exported(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpFunction:
+        """The program that `torch.export` makes of this call. Of later calls, it reads only the tensors."""
+
+    def vmapped(self, op: str, in_dims: Sequence[int | None]) -> OpFunction:
+        """The op under `torch.vmap`, with a batch dimension or None for each tensor. Results are batched first."""
+
+    def opcheck(
+        self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], tests: Sequence[str]
+    ) -> dict[str, Exception]:
+        """The failures among these tests of `torch.library.opcheck`."""
+
+    def needs_data(self, error: BaseException) -> bool:
+        """Whether traced code failed because it reads the values of a tensor, which a fake tensor lacks."""
