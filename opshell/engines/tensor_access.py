@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.protocol import Undo
 
 Array = np.ndarray[Any, Any]
@@ -17,6 +18,26 @@ Around = Callable[[str, dict[str, Any], Callable[[], Any]], Any]
 
 
 class TensorAccess(Protocol):
+    tensor_type: type
+
+    def spec(self, tensor: Any) -> TensorSpec:
+        """Without values. Raises UnsupportedError for a tensor that is not dense."""
+
+    def address(self, tensor: Any) -> int:
+        """Where the tensor's storage starts; 0 if it has no memory."""
+
+    def array(self, tensor: Any) -> Array:
+        """A tensor's elements, for reading only. They are copied only from a real device."""
+
+    def views(self, memory: Array | None, specs: Sequence[TensorSpec], device: str, /) -> list[Any]:
+        """Tensors that share one new storage, which holds a copy of these bytes. The meta device takes None."""
+
+    def constant(self, value: object) -> Constant | None:
+        """The stored form of a dtype, a device, a layout or a memory format."""
+
+    def named(self, constant: Constant) -> Any:
+        """The engine's own object. A device is given as its name."""
+
     def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
         """A tensor on a copy of a flat array."""
 

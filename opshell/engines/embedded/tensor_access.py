@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.errors import UnsupportedError
+from opshell.core.tensor_spec import Constant, TensorSpec, numpy_dtype
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.outermost import OutermostCalls
+from opshell.engines.embedded.tensor import dtypes
+from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
@@ -20,6 +24,50 @@ from opshell.engines.tensor_access import Around, Array
 class EmbeddedTensorAccess:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self.tensor_type: type = runtime.Tensor
+
+    def spec(self, tensor: Tensor) -> TensorSpec:
+        geometry = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
+        return TensorSpec(tensor.dtype.name, *geometry, tensor.device.type, tensor.requires_grad)
+
+    def address(self, tensor: Tensor) -> int:
+        return tensor.untyped_storage().data_ptr()
+
+    def array(self, tensor: Tensor) -> Array:
+        return tensor._array
+
+    def views(self, memory: Array | None, specs: Sequence[TensorSpec], device: str, /) -> list[Any]:
+        place, kinds = self._runtime.device(device), [numpy_dtype(spec.dtype) for spec in specs]
+        ends = ((spec.offset + spec.span) * kind.itemsize for spec, kind in zip(specs, kinds, strict=True))
+        size = max(ends) if memory is None else memory.size
+        storage = self._runtime.allocate((size,), (1,), np.dtype(np.uint8), place).untyped_storage()
+        if memory is not None and storage.buffer is not None:
+            storage.buffer[...] = memory
+        tensors = []
+        for spec, kind in zip(specs, kinds, strict=True):
+            blank = self._runtime.allocate((0,), (1,), dtype_of(kind).dtype, place)
+            tensors.append(blank._place(storage, spec.shape, spec.strides, spec.offset))
+            if (spec.conj or spec.neg) and memory is not None:  # this engine has no such bits
+                blank._array[...] = spec.values
+        return tensors
+
+    def constant(self, value: object) -> Constant | None:
+        if isinstance(value, Device):
+            return Constant("device", value.type)
+        if isinstance(value, DType):
+            return Constant("dtype", value.name)
+        if isinstance(value, dtypes.MemoryFormat):
+            return Constant("memory_format", value.name)
+        return Constant("layout", value.name) if isinstance(value, dtypes.Layout) else None
+
+    def named(self, constant: Constant) -> Any:
+        if constant.kind == "device":
+            return constant.name
+        known: list[Any] = [*dtypes.BY_NAME.values(), *dtypes.MEMORY_FORMATS, dtypes.strided]
+        found = next((each for each in known if each.name == constant.name), None)
+        if found is None:
+            raise UnsupportedError(f"the embedded engine has no {constant.kind} {constant.name}")
+        return found
 
     def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Tensor:
         tensor = self._runtime.allocate(flat.shape, (1,), flat.dtype, self._runtime.device(device))

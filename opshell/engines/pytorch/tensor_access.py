@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import UnsupportedError
+from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
@@ -17,6 +18,64 @@ from opshell.engines.tensor_access import Around, Array
 
 
 class PyTorchTensorAccess:
+    tensor_type: type = torch.Tensor
+
+    def spec(self, tensor: torch.Tensor) -> TensorSpec:
+        _require_dense(tensor)
+        geometry = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
+        return TensorSpec(_name_of(tensor.dtype), *geometry, tensor.device.type, *flags)
+
+    def address(self, tensor: torch.Tensor) -> int:
+        return 0 if tensor.is_meta or _is_zero(tensor) else int(tensor.untyped_storage().data_ptr())
+
+    def array(self, tensor: torch.Tensor) -> Array:
+        _require_dense(tensor)
+        if _is_zero(tensor):
+            return np.zeros(tensor.shape, self.numpy_dtype(tensor.dtype))
+        return memory.array_of(tensor if _is_reachable(tensor) else tensor.detach().cpu())
+
+    def views(self, memory_bytes: Array | None, specs: Sequence[TensorSpec], device: str, /) -> list[Any]:
+        dtypes = [self.named(Constant("dtype", spec.dtype)) for spec in specs]
+        if memory_bytes is None:
+            return [_on_meta(spec, dtype) for spec, dtype in zip(specs, dtypes, strict=True)]
+        is_simulated = memory.device is not None and device == memory.device.type
+        storage = memory.allocate(memory_bytes.shape, (1,), torch.uint8, on_cpu=not is_simulated).untyped_storage()
+        memory.bytes_of(storage)[...] = memory_bytes
+        if is_simulated or device == "cpu":
+            tensors = [
+                memory.view_of(storage, dtype, spec.offset, spec.shape, spec.strides)
+                for spec, dtype in zip(specs, dtypes, strict=True)
+            ]
+        else:
+            flat = memory.view_of(storage, dtypes[0], 0, (storage.nbytes() // dtypes[0].itemsize,), (1,)).to(device)
+            tensors = [
+                (flat if dtype == flat.dtype else flat.view(dtype)).as_strided(spec.shape, spec.strides, spec.offset)
+                for spec, dtype in zip(specs, dtypes, strict=True)
+            ]
+            tensors = [tensor.detach() for tensor in tensors]
+        for tensor, spec in zip(tensors, specs, strict=True):
+            if spec.conj:
+                private.set_conj(tensor, True)
+            if spec.neg:
+                private.set_neg(tensor, True)
+        return tensors
+
+    def constant(self, value: object) -> Constant | None:
+        if isinstance(value, torch.device):
+            return Constant("device", value.type)
+        kind: Any = type(value).__name__
+        is_named = isinstance(value, (torch.dtype, torch.layout, torch.memory_format))
+        return Constant(kind, _name_of(value)) if is_named else None
+
+    def named(self, constant: Constant) -> Any:
+        if constant.kind == "device":
+            return constant.name
+        found = vars(torch).get(constant.name)
+        if not isinstance(found, getattr(torch, constant.kind)):
+            raise UnsupportedError(f"PyTorch {torch.__version__} has no {constant.kind} {constant.name}")
+        return found
+
     def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
         dtype = self.dtype(flat.dtype)
         if device == "meta":
@@ -29,10 +88,7 @@ class PyTorchTensorAccess:
         return tensor.to(device).as_strided(shape, strides, offset).detach()
 
     def values(self, tensor: Any) -> Array:
-        _require_dense(tensor)
-        if private.tensor_keys(tensor).has(private.KEYS["ZeroTensor"]):  # a gradient of zero may have no memory
-            return np.zeros(tensor.shape, self.numpy_dtype(tensor.dtype))
-        return np.array(memory.array_of(tensor if _is_reachable(tensor) else tensor.detach().cpu()), order="C")
+        return np.array(self.array(tensor), order="C")
 
     def memory(self, tensor: Any) -> bytes:
         storage = tensor.untyped_storage()
@@ -126,3 +182,17 @@ def _is_reachable(tensor: Any) -> bool:
 def _require_dense(tensor: Any) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UnsupportedError("check takes only dense tensors, not sparse, nested or quantized ones")
+
+
+def _is_zero(tensor: torch.Tensor) -> bool:
+    """A gradient of zero may have no memory."""
+    return bool(private.tensor_keys(tensor).has(private.KEYS["ZeroTensor"]))
+
+
+def _name_of(value: object) -> str:
+    return str(value).removeprefix("torch.")
+
+
+def _on_meta(spec: TensorSpec, dtype: torch.dtype) -> torch.Tensor:
+    flat = torch.empty(spec.offset + spec.span, dtype=dtype, device="meta")
+    return flat.as_strided(spec.shape, spec.strides, spec.offset).detach()

@@ -37,6 +37,8 @@ class Fault(NamedTuple):
     hint: str
     key: str = ""  # the key whose kernel is to blame
     sample: Sample | None = None  # the call that shows it, if that is not the one that was tried
+    severity: Literal["error", "warning"] = "error"
+    call: str = ""  # a statement that shows it, in which `{call}` stands for the call; by default the call alone
 
 
 def is_own(source: Source | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -11,8 +11,25 @@ from opshell.tools.check.running import Outcome, Runner, Seen
 from opshell.tools.check.samples import Sample, laid_out
 from opshell.tools.check.subject import Target
 
-# How a sample came about. `extreme` ones may lie outside the op's domain, and only show writes and aliases.
-Kind = Literal["base", "layout", "broadcast", "shape", "dtype", "values", "ties", "option", "extreme"]
+# How a sample came about.
+Kind = Literal[
+    "base",  # it was given, or found by the search
+    "layout",
+    "broadcast",
+    "shape",
+    "dtype",  # another floating point type, or another width of integer
+    "values",
+    "ties",
+    "option",
+    "size",  # up to 2^17 in one dimension
+    "hard",  # NaN, infinities, tiny and huge values, large offsets
+    "mixed",  # integers for floats, complex numbers, dtypes that differ, a CPU scalar beside device tensors
+    "index",  # repeated and negative indices, lengths of zero
+    "alias",  # the same tensor twice, and out= in another size
+    "extreme",  # it may lie outside the op's domain, so only what it does to memory counts
+]
+ORDINARY: tuple[Kind, ...] = ("base", "layout", "broadcast", "shape", "dtype", "values", "ties", "option")
+EVERY_KIND: tuple[Kind, ...] = get_args(Kind)
 
 _UNINITIALISED = ("empty", "new_empty", "resize", "_resize")
 
