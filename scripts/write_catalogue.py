@@ -17,6 +17,7 @@ from torchgen import gen, model
 from torchgen.native_function_generation import pre_group_native_functions
 
 from opshell.core.catalogue import Catalogue, Group, OpFacts
+from opshell.core.catalogue.installed import checksum
 from opshell.core.catalogue.table import BUNDLED_PATH
 from opshell.core.files import write_atomically
 from opshell.core.schema import parse_schema
@@ -107,7 +108,7 @@ def catalogue_text() -> str:
     for name in torch._C._dispatch_get_all_op_names():
         if name.startswith("aten::") and name not in ops:
             ops[name] = hand_defined_op(name)
-    version = torch.__version__.partition("+")[0]
+    version = f"{torch.__version__.partition('+')[0]} {checksum(str(NATIVE_FOLDER / 'native_functions.yaml'))}"
     return Catalogue.of(version, sorted(map(with_runtime_keys, ops.values()), key=call_order)).to_text(CREDIT)
 
 

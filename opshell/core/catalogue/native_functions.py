@@ -1,4 +1,4 @@
-"""A catalogue from any PyTorch version's `native_functions.yaml`, with the ops and kernels that its build derives."""
+"""The ops of any PyTorch version's `native_functions.yaml`, with the ops and kernels that its build adds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from opshell.core.catalogue import forms
 from opshell.core.catalogue.entries import FunctionEntry, read_entries
 from opshell.core.catalogue.facts import NAMESPACE, Group, OpFacts
-from opshell.core.catalogue.table import Catalogue, bundled
+from opshell.core.catalogue.table import bundled
 from opshell.core.errors import SchemaError, UsageError
 from opshell.core.schema import Schema, parse_schema, returns_view
 
@@ -16,7 +16,7 @@ _STRUCTURED_KEYS = {"CPU", "CUDA", "MPS", "XPU", "MTIA"}
 _INHERITED_TAGS = {"nondeterministic_seeded", "view_copy"}
 
 
-def derive_catalogue(path: str) -> Catalogue:
+def derive_ops(path: str) -> list[OpFacts]:
     declared: dict[str, OpFacts] = {}
     generated: dict[str, OpFacts] = {}
     for entry in read_entries(path):
@@ -30,7 +30,7 @@ def derive_catalogue(path: str) -> Catalogue:
     # The order in which a call tries overloads is not the file's, so follow the bundled version as far as it goes.
     ranks = {name: rank for rank, name in enumerate(bundled())}
     ops = sorted(_with_relatives(ops), key=lambda op: ranks.get(op.name, len(ranks)))
-    return Catalogue.of(path, map(_with_runtime_keys, ops))
+    return list(map(_with_runtime_keys, ops))
 
 
 def _read_schema(text: str, entry: FunctionEntry) -> Schema:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,9 @@ class Catalogue:
 
     def __init__(self, version: str, rows: dict[str, str], methods: Iterable[str]) -> None:
         """The rows are sorted by name without overload; overloads stand in the order that a call tries them."""
-        self.version = version
+        # The checksum is that of the native_functions.yaml from which the bundled catalogue was written.
+        self.version, _, self.checksum = version.partition(" ")
+        self.origin = f"the bundled catalogue of PyTorch {self.version}"
         self._rows = rows
         self._names = tuple(rows)
         self._methods = frozenset(methods)
@@ -36,7 +39,19 @@ class Catalogue:
         return cls(version.strip(), {row[: row.index("\t")]: row for row in lines}, methods.split())
 
     def to_text(self, credit: str) -> str:
-        return "".join([f"# {credit}\n{self.version}\n", " ".join(sorted(self._methods)), "\n", *self._rows.values()])
+        version = f"{self.version} {self.checksum}".rstrip()
+        return "".join([f"# {credit}\n{version}\n", " ".join(sorted(self._methods)), "\n", *self._rows.values()])
+
+    def labelled(self, version: str, origin: str) -> Catalogue:
+        """The same ops, said to be from elsewhere. The version is empty if it is not known."""
+        labelled = copy.copy(self)
+        labelled.version, labelled.origin = version, origin
+        return labelled
+
+    @property
+    def notice(self) -> str:
+        """What a tool tells its user about where it took the ops from."""
+        return f"ATen is taken from {self.origin}"
 
     def __len__(self) -> int:
         return len(self._rows)
