@@ -16,6 +16,7 @@ from opshell.render.streams import Streams
 from opshell.tools.backend_yaml.lint import as_problem, lint
 from opshell.tools.backend_yaml.reader import read_backend_yaml
 from opshell.tools.backend_yaml.tree import YamlError
+from opshell.tools.backend_yaml.understanding import version_notes
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -43,6 +44,7 @@ def main(argv: list[str], options: Options) -> int:
 def _lint_files(arguments: Namespace, catalogue: Catalogue, out: Streams) -> int:
     found: list[Problem] = []
     status = 0
+    out.notice(catalogue.notice)
     for path in arguments.files:
         try:
             problems = _lint_file(path, arguments, catalogue, out)
@@ -73,7 +75,9 @@ def _summary(path: str, problems: list[Problem]) -> str:
 
 
 def _lint_file(path: str, arguments: Namespace, catalogue: Catalogue, out: Streams) -> list[Problem]:
-    doc = read_backend_yaml(path)
+    doc = read_backend_yaml(path, catalogue)
+    for note in version_notes(doc):
+        out.notice(note)
     if arguments.diff or arguments.fix:
         from opshell.tools.backend_yaml.fix import fixed
 

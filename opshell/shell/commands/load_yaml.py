@@ -7,7 +7,8 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core import keys
-from opshell.core.errors import CommandError, OpshellError
+from opshell.core.catalogue import Catalogue, bundled, load_catalogue
+from opshell.core.errors import OpshellError
 from opshell.core.kernel_source import KernelSource
 from opshell.core.schema import parse_schema
 from opshell.core.wording import count
@@ -18,8 +19,9 @@ from opshell.shell.workspace.lookup import is_defined
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.lint_form import form_problems
 from opshell.tools.backend_yaml.listing import CUSTOM_OPS_SUFFIX, FORMAT, Claim, claims_in, read_header
-from opshell.tools.backend_yaml.model import BackendYaml, Entry
+from opshell.tools.backend_yaml.model import BackendYaml, ListedOp
 from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.backend_yaml.understanding import left_out, require_understood
 from opshell.tools.backend_yaml.wording import op_list, quoted
 
 if TYPE_CHECKING:
@@ -71,15 +73,21 @@ def load_yaml(workspace: Workspace, path: str) -> None:
         beside = _read(workspace, custom_ops_path(path))
         if _holds_custom_ops(beside):
             _load(workspace, backend, beside)
+    workspace.notice(yaml_catalogue(workspace).notice)
+
+
+def yaml_catalogue(workspace: Workspace) -> Catalogue:
+    """The ops that a yaml may list. The embedded engine has the bundled ones, but a yaml is for the user's PyTorch."""
+    return load_catalogue() if workspace.catalogue is bundled() else workspace.catalogue
 
 
 def _read(workspace: Workspace, path: str) -> BackendYaml:
-    doc = read_backend_yaml(path)
+    doc = read_backend_yaml(path, yaml_catalogue(workspace))
     header = read_header(doc)
     if header and header.format > FORMAT:
         workspace.warn(f"{path} was written by a later opshell, in format {header.format}; this one knows {FORMAT}")
-    if not doc.backend and not any(claims_in(doc)) and not _holds_custom_ops(doc):
-        raise CommandError(f"{path} is no backend yaml: it names no backend, and lists no ops")
+    if not (_holds_custom_ops(doc) and not doc.root.children):
+        require_understood(doc, yaml_catalogue(workspace))
     return doc
 
 
@@ -110,8 +118,7 @@ def _hint_for_key(name: str) -> str:
 
 def _backend_name(workspace: Workspace, doc: BackendYaml) -> str:
     header = read_header(doc)
-    dispatched = (key.removeprefix("Autograd") for _, entry in claims_in(doc) for key in entry.dispatch)
-    name = doc.backend or next((key for key in dispatched if key in keys.BACKENDS), None)
+    name = doc.backend or (doc.device if doc.device in keys.BACKENDS else None)
     if name is None and workspace.backend:
         return workspace.backend.name
     if name is None:
@@ -134,7 +141,7 @@ def _load(workspace: Workspace, backend: Backend, doc: BackendYaml) -> None:
         for op in sorted({claim.op for claim in previous.served}):
             stand_ins.detach(workspace, backend, op)
 
-    entries: dict[Claim, Entry] = {}
+    entries: dict[Claim, ListedOp] = {}
     for claim, entry in claims_in(doc):
         entries.setdefault(claim, entry)
     usable = {claim: entry for claim, entry in entries.items() if _is_usable(workspace, entry)}
@@ -154,14 +161,16 @@ def _load(workspace: Workspace, backend: Backend, doc: BackendYaml) -> None:
     _report(workspace, backend, file, {claim.op for claim in usable})
 
 
-def _is_usable(workspace: Workspace, entry: Entry) -> bool:
+def _is_usable(workspace: Workspace, entry: ListedOp) -> bool:
     """Whether the engine has the op, after defining it if the entry does that."""
     if _exists(workspace, entry.op):
         return True
-    if entry.is_aten or not entry.schema:
+    # The user's PyTorch may have an ATen op that the embedded engine lacks.
+    facts = yaml_catalogue(workspace).get(entry.op) if workspace.catalogue is bundled() else None
+    if facts is None and (entry.is_aten or not entry.schema):
         return False
     try:
-        schema = parse_schema(entry.full_schema)
+        schema = facts.schema if facts else parse_schema(entry.full_schema)
         registering.define(workspace, schema, KernelSource("stand-in", entry.place.file, entry.place.line))
     except OpshellError as error:
         workspace.warn(f"{entry.place}: cannot define {quoted(entry.name)}: {error.message}", error.hint)
@@ -170,7 +179,7 @@ def _is_usable(workspace: Workspace, entry: Entry) -> bool:
 
 
 def _exists(workspace: Workspace, op: str) -> bool:
-    if op.startswith("aten::") and op not in workspace.catalogue:
+    if op.startswith("aten::") and op not in yaml_catalogue(workspace):
         return False
     return is_defined(workspace, op)
 
@@ -188,13 +197,15 @@ def _report(workspace: Workspace, backend: Backend, file: LoadedFile, usable: se
         text += "; they run through the CPU until `impl` gives them kernels"
         text += f", but for {count(kept, 'memory, view and factory op')}, which are built in" if kept else ""
     workspace.notice(text)
+    for note in left_out(doc, yaml_catalogue(workspace)):
+        workspace.notice(note)
 
     hint = f"`opshell lint {doc.path}` tells more"
     unknown = dict.fromkeys(entry.name for claim, entry in claims_in(doc) if claim.op not in usable)
     if unknown:
         names = op_list(quoted(rules.short(name)) for name in unknown)
         workspace.warn(f"{doc.path} lists unknown ops, which were left out: {names}", hint)
-    faults = [problem for problem in form_problems(doc, workspace.catalogue) if problem.severity == "error"]
+    faults = [problem for problem in form_problems(doc, yaml_catalogue(workspace)) if problem.severity == "error"]
     if faults:
         others = f" (and {len(faults) - 1:,} more errors)" if len(faults) > 1 else ""
         workspace.warn(f"{faults[0].place}: {faults[0].message}{others}", hint)

@@ -7,9 +7,10 @@ from bisect import bisect
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from opshell.tools.backend_yaml.model import BackendYaml, Entry, Section
+from opshell.tools.backend_yaml.model import NAME_KEYS, BackendYaml, ListedOp, Section
 from opshell.tools.backend_yaml.tree import Node
 
+_NAME_KEY = re.compile(f"^({'|'.join(NAME_KEYS)}): ")
 _TRAILING_COMMA = re.compile(r"[ \t]*,[ \t]*")
 
 
@@ -36,12 +37,12 @@ class Editor:
             done = max(done, end)
         return "".join(pieces) + original[done:]
 
-    def rename(self, entry: Entry, name: str) -> None:
+    def rename(self, entry: ListedOp, name: str) -> None:
         start = self._lines.offset(entry.place.line - 1, entry.place.column - 1)
         if self._lines.text.startswith(entry.name, start):
             self._splices.append(_Splice(start, start + len(entry.name), name))
 
-    def line_up(self, entry: Entry, model: Entry) -> None:
+    def line_up(self, entry: ListedOp, model: ListedOp) -> None:
         """Give an over-indented item the indentation and the dash of another."""
         prefix = " " * self._lines.indent(self._first_line(model.item)) + "- "
         old = re.match(r"\s*(-\s+)?", self._lines[entry.item.line])
@@ -56,7 +57,7 @@ class Editor:
             colon = self._lines.text.index(":", self._span(section.key)[1])
             self._insert(colon + 1, " []")
 
-    def remove(self, section: Section, entries: Collection[Entry], *, as_comment: bool) -> None:
+    def remove(self, section: Section, entries: Collection[ListedOp], *, as_comment: bool) -> None:
         gone = {(entry.item.line, entry.item.column) for entry in entries}
         kept = None
         for item in section.value.children:
@@ -104,7 +105,7 @@ class Editor:
         indent = self._lines.indent(self._first_line(last))
         for item in items:
             lines = self._block([[self._quoted(item[0], section), *item[1:]]], indent)
-            position = bisect(names, item[0].removeprefix("func: ")) if is_sorted else len(names)
+            position = bisect(names, _NAME_KEY.sub("", item[0])) if is_sorted else len(names)
             if position == len(names):
                 self._insert_after(self._last_line(last), lines)
             elif position:
@@ -153,7 +154,7 @@ class Editor:
         return re.fullmatch(r"\s*,?\s*(#.*)?", self._lines[item.end_line][item.end_column :]) is not None
 
     def _as_flow(self, item: Sequence[str], section: Section) -> str:
-        if len(item) == 1 and not item[0].startswith("func: "):
+        if len(item) == 1 and not _NAME_KEY.match(item[0]):
             return self._quoted(item[0], section)
         import json
 
@@ -164,7 +165,7 @@ class Editor:
     def _quoted(self, text: str, section: Section) -> str:
         """A name, in the quotes that the list uses."""
         style = section.entries[-1].item.style if section.entries else '"' if self._doc.root.style == "flow" else ""
-        return f"{style}{text}{style}" if style in ("'", '"') and not text.startswith("func: ") else text
+        return f"{style}{text}{style}" if style in ("'", '"') and not _NAME_KEY.match(text) else text
 
     def _usual_indent(self) -> int:
         """How far the file indents a list's dashes under its key."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.edit import Editor
 from opshell.tools.backend_yaml.lint_ops import repetitions, unknown_entries
-from opshell.tools.backend_yaml.model import BackendYaml, Entry
-from opshell.tools.backend_yaml.reader import parse_backend_yaml
+from opshell.tools.backend_yaml.model import BackendYaml, ListedOp
+from opshell.tools.backend_yaml.reader import with_text
 from opshell.tools.backend_yaml.tree import YamlError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def fixed(doc: BackendYaml, catalogue: Catalogue) -> BackendYaml:
         if text == doc.source.text:
             continue
         try:
-            changed = parse_backend_yaml(doc.source._replace(text=text), doc.path)
+            changed = with_text(doc, text)
         except YamlError:
             continue
         if _meaning(changed, catalogue) == _meaning(doc, catalogue):
@@ -80,13 +80,13 @@ def _comment_out_needless_symints(doc: BackendYaml, editor: Editor, catalogue: C
     _comment_out(doc, editor, set(map(id, _needless_symints(doc, catalogue))))
 
 
-def _needless_symints(doc: BackendYaml, catalogue: Catalogue) -> list[Entry]:
+def _needless_symints(doc: BackendYaml, catalogue: Catalogue) -> list[ListedOp]:
     return [entry for entry in doc.symint if entry.op in catalogue and not rules.takes_symint(entry.op, catalogue)]
 
 
 def _comment_out(doc: BackendYaml, editor: Editor, chosen: set[int]) -> None:
     for section in doc.sections:
-        entries = [entry for entry in section.entries if id(entry) in chosen]
+        entries = [entry for entry in section.entries if id(entry) in chosen and not doc.serves_other_versions(entry)]
         # With its last item gone, a bare list would be an empty file.
         if section.key or len(entries) < len(section.entries):
             editor.remove(section, entries, as_comment=True)

@@ -32,7 +32,7 @@ def lint(doc: BackendYaml, catalogue: Catalogue, *, strict: bool = False) -> lis
 
 def lint_text(source: TextFile, path: str, catalogue: Catalogue, *, strict: bool = False) -> list[Problem]:
     try:
-        doc = parse_backend_yaml(source, path)
+        doc = parse_backend_yaml(source, path, catalogue)
     except YamlError as error:
         return [as_problem(error)]
     return lint(doc, catalogue, strict=strict)

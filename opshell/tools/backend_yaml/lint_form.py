@@ -138,7 +138,7 @@ def _spelling(doc: BackendYaml, section: Section) -> Iterator[Problem]:
     spelled_out = [entry for entry in section.entries if entry.item.kind == "map" or entry.schema]
     if spelled_out:
         first = spelled_out[0]
-        form = "a `- func:` entry" if first.item.kind == "map" else "a whole schema"
+        form = f"a `- {first.name_key}:` entry" if first.name_key else "a whole schema"
         others = f", like {len(spelled_out) - 1:,} more in this list" if len(spelled_out) > 1 else ""
         message = f"{quoted(first.name)} is given as {form}{others}, which {REFUSED}"
         yield Problem("vendor-format", "warning", message, "torchgen wants only the name", first.op, first.place)

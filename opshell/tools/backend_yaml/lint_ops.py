@@ -9,7 +9,7 @@ from opshell.core.errors import SchemaError
 from opshell.core.records import Problem
 from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.tools.backend_yaml import torchgen_rules as rules
-from opshell.tools.backend_yaml.model import BackendYaml, Entry, Section, is_true
+from opshell.tools.backend_yaml.model import BackendYaml, ListedOp, Section, is_true
 from opshell.tools.backend_yaml.torchgen_rules import short
 from opshell.tools.backend_yaml.wording import REFUSED, op_list, quoted
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 # Searching for near names is by far the slowest step, so a file of nothing but unknown ops must not pay for each.
 _MAX_SUGGESTIONS = 60
-_EXCLUSION_LISTS = ("blacklist", "blocklist", "denylist", "exclude", "excluded", "skip", "unsupported")
 
 
 def op_problems(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
@@ -41,34 +40,36 @@ def op_problems(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
         yield from _basic_ops(doc, {**supported, **autograd})
 
 
-def unknown_entries(doc: BackendYaml, catalogue: Catalogue) -> list[Entry]:
+def unknown_entries(doc: BackendYaml, catalogue: Catalogue) -> list[ListedOp]:
     """The entries that claim a kernel for an ATen op which there is not."""
-    sections = [section for section in doc.sections if _lists_kernels(section, catalogue)]
+    sections = [section for section in doc.sections if lists_kernels(section, catalogue)]
     entries = (entry for section in sections for entry in section.entries)
-    return [entry for entry in entries if entry.is_aten and not rules.is_native(entry.op, catalogue)]
+    return [
+        entry for entry in entries if entry.is_aten and entry.has_kernel and not rules.is_native(entry.op, catalogue)
+    ]
 
 
-def repetitions(doc: BackendYaml) -> Iterator[tuple[Entry, Entry]]:
+def repetitions(doc: BackendYaml) -> Iterator[tuple[ListedOp, ListedOp]]:
     """Each entry that repeats one of the same list, with the first."""
-    seen: dict[tuple[str, str], Entry] = {}
+    seen: dict[tuple[str, str], ListedOp] = {}
     for section in doc.sections:
         scope = section.name if section.role in ("custom", "other") else section.role
-        for entry in section.entries:
+        for entry in (entry for entry in section.entries if entry.has_kernel):
             first = seen.setdefault((scope, entry.op), entry)
             if first is not entry:
                 yield entry, first
 
 
-def _first_of_each(entries: Sequence[Entry]) -> dict[str, Entry]:
+def _first_of_each(entries: Sequence[ListedOp]) -> dict[str, ListedOp]:
     return {entry.op: entry for entry in reversed(entries)}
 
 
-def _lists_kernels(section: Section, catalogue: Catalogue) -> bool:
+def lists_kernels(section: Section, catalogue: Catalogue) -> bool:
     if section.role != "other":
         return section.role in ("supported", "autograd")
     # Under a key of unknown meaning, a list that is mostly ATen ops is taken to be one of ATen ops.
     known = sum(entry.op in catalogue for entry in section.entries)
-    return section.name not in _EXCLUSION_LISTS and 2 * known >= len(section.entries)
+    return not section.is_exclusion and 2 * known >= len(section.entries)
 
 
 def _unknown(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
@@ -76,7 +77,9 @@ def _unknown(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
     # torchgen passes over `ir_gen`, so there an unknown op is no more than a warning.
     overlooked = [entry for entry in doc.entries("ir_gen") if not rules.is_native(entry.op, catalogue)]
     for number, entry in enumerate([*unknown_entries(doc, catalogue), *overlooked]):
-        severity: Literal["error", "warning"] = "warning" if entry.section == "ir_gen" else "error"
+        # A file that does not serve this version of PyTorch may well be right for those that it does serve.
+        is_error = entry.section != "ir_gen" and doc.target.is_served
+        severity: Literal["error", "warning"] = "error" if is_error else "warning"
         if " - " in entry.name and entry.item.end_line > entry.item.line:
             message = f"the next item is over-indented, so YAML joins it to this one: {quoted(entry.name)}"
             yield Problem("over-indented", severity, message, "line it up with the other items", None, entry.place)
@@ -87,15 +90,19 @@ def _unknown(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
             hint = "PyTorch defines it in C++, and not in native_functions.yaml, so torchgen does not know it"
         else:
             hint = _suggestion(entry, catalogue) if number < _MAX_SUGGESTIONS else ""
+        if doc.serves_other_versions(entry):
+            hint = "; ".join(filter(None, (hint, "if it is an op of another PyTorch, give the entry that range")))
         hint = hint or "it may have been removed from PyTorch; `--fix` comments it out"
         yield Problem("unknown-op", severity, f"unknown op {quoted(entry.name)}", hint, entry.op, entry.place)
 
 
-def _suggestion(entry: Entry, catalogue: Catalogue) -> str:
+def _suggestion(entry: ListedOp, catalogue: Catalogue) -> str:
     return did_you_mean(map(short, nearest_ops(entry.name[:100], catalogue.native_names())))
 
 
-def _split_groups(supported: dict[str, Entry], autograd: dict[str, Entry], catalogue: Catalogue) -> Iterator[Problem]:
+def _split_groups(
+    supported: dict[str, ListedOp], autograd: dict[str, ListedOp], catalogue: Catalogue
+) -> Iterator[Problem]:
     for op, entry in autograd.items():
         members = (op, *rules.group_of(op, catalogue))
         other = next((supported[member] for member in members if member in supported), None)
@@ -107,18 +114,21 @@ def _split_groups(supported: dict[str, Entry], autograd: dict[str, Entry], catal
         yield Problem("split-group", "error", message, hint, op, entry.place)
 
 
-def _composites(supported: dict[str, Entry], catalogue: Catalogue) -> Iterator[Problem]:
+def _composites(supported: dict[str, ListedOp], catalogue: Catalogue) -> Iterator[Problem]:
     for op, entry in supported.items():
         is_composite = rules.is_native(op, catalogue) and catalogue[op].is_composite_implicit
-        if is_composite and entry.is_dense and not is_true(entry.item.get("custom_autograd")):
+        has_gradient = any(is_true(entry.item.get(switch)) for switch in ("custom_autograd", "autograd"))
+        has_gradient = has_gradient or any(key.startswith("Autograd") for key in entry.dispatch)
+        if is_composite and entry.is_dense and not has_gradient:
             message = f"{short(op)} is CompositeImplicitAutograd: with a kernel of its own it loses its gradient"
             hint = "drop it and let it decompose, or list it under `autograd`"
             yield Problem("composite-op", "warning", message, hint, op, entry.place)
 
 
-def _symint(doc: BackendYaml, listed: dict[str, Entry], catalogue: Catalogue) -> Iterator[Problem]:
+def _symint(doc: BackendYaml, listed: dict[str, ListedOp], catalogue: Catalogue) -> Iterator[Problem]:
     makes_code = bool(doc.supported)  # without such an op torchgen stops before it looks at signatures
-    for entry in doc.symint:
+    own = {entry.op for entry in doc.custom}
+    for entry in (entry for entry in doc.symint if entry.op not in own):
         facts = catalogue.get(entry.op)
         if entry.op not in listed:
             message = f"{quoted(entry.name)} is under `symint`, but not under `supported` or `autograd`"
@@ -131,14 +141,14 @@ def _symint(doc: BackendYaml, listed: dict[str, Entry], catalogue: Catalogue) ->
             yield Problem("symint-not-needed", severity, message, "drop it here", entry.op, entry.place)
 
 
-def _wrappers(listed: dict[str, Entry], catalogue: Catalogue) -> Iterator[Problem]:
+def _wrappers(listed: dict[str, ListedOp], catalogue: Catalogue) -> Iterator[Problem]:
     for op, entry in listed.items():
         if absent := [member for member in rules.unwrappable(op, catalogue) if member not in listed]:
             message = f"{short(op)} is listed without {op_list(absent)}, which {REFUSED}: it cannot derive that op"
             yield Problem("no-wrapper", "warning", message, f"list {op_list(absent)} too", op, entry.place)
 
 
-def _basic_ops(doc: BackendYaml, listed: dict[str, Entry]) -> Iterator[Problem]:
+def _basic_ops(doc: BackendYaml, listed: dict[str, ListedOp]) -> Iterator[Problem]:
     keys = (section.key for section in doc.sections if section.role == "supported" and section.key)
     key = next(keys, None)
     place = doc.lines.place_of(key) if key else doc.lines.place(doc.root.line, doc.root.column)
@@ -156,7 +166,7 @@ def _schemas(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
         from opshell.core.schema import parse_schema
 
         try:
-            schema = parse_schema(entry.schema)
+            schema = parse_schema(entry.schema, lenient=entry.op in catalogue)  # an older ATen has older types
         except SchemaError as error:
             place = entry.place
             if error.place and place.text.startswith(entry.schema, place.column - 1):

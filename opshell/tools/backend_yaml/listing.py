@@ -12,8 +12,8 @@ from opshell.core.errors import CommandError
 from opshell.core.files import SIGNATURE
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.edit import Editor
-from opshell.tools.backend_yaml.model import BackendYaml, Entry, Section
-from opshell.tools.backend_yaml.reader import parse_backend_yaml
+from opshell.tools.backend_yaml.model import BackendYaml, ListedOp, Section
+from opshell.tools.backend_yaml.reader import with_text
 from opshell.tools.backend_yaml.tree import YamlError
 
 if TYPE_CHECKING:
@@ -53,14 +53,14 @@ def read_header(doc: BackendYaml) -> Header | None:
     return Header(int(match[1]), match[2]) if match else None
 
 
-def claims_in(doc: BackendYaml) -> Iterator[tuple[Claim, Entry]]:
+def claims_in(doc: BackendYaml) -> Iterator[tuple[Claim, ListedOp]]:
     for section in doc.sections:
         for entry in section.entries:
             yield from ((claim, entry) for claim in _claims_of(entry, section))
 
 
-def _claims_of(entry: Entry, section: Section) -> list[Claim]:
-    if section.role not in ("supported", "autograd", "custom"):
+def _claims_of(entry: ListedOp, section: Section) -> list[Claim]:
+    if section.role not in ("supported", "autograd", "custom") or not entry.has_kernel:
         return []
     if section.role == "autograd" or not entry.dispatch:
         return [Claim(entry.op, section.role == "autograd")]
@@ -153,8 +153,21 @@ def _add(doc: BackendYaml, editor: Editor, names: Sequence[str], key: str, *, au
     if section is None:
         editor.add_section(role, names)
     else:
-        only_funcs = bool(section.entries) and all(entry.item.kind == "map" for entry in section.entries)
-        editor.add(section, [[f"func: {name}" if only_funcs else name] for name in names])
+        editor.add(section, [_item_like(doc, section, name, key) for name in names])
+
+
+def _item_like(doc: BackendYaml, section: Section, name: str, key: str) -> list[str]:
+    """The lines of an entry for an ATen op, in the form that the list's other entries have."""
+    name_keys = [entry.name_key for entry in section.entries]
+    if not name_keys or not all(name_keys):
+        return [name]
+    name_key = max(name_keys, key=name_keys.count)
+    facts = doc.catalogue.get(f"aten::{name}") if doc.catalogue and section.spells_out_schemas else None
+    if facts is None:
+        return [f"{name_key}: {name}"]
+    if doc.device and section.key is None:
+        return func_item(name, rules.short(facts.schema_text), key, [Claim(name)])
+    return yaml.safe_dump({name_key: rules.short(facts.schema_text)}, width=1 << 30).splitlines()
 
 
 def _without(doc: BackendYaml, gone: set[Claim]) -> BackendYaml:
@@ -171,7 +184,7 @@ def _without(doc: BackendYaml, gone: set[Claim]) -> BackendYaml:
 def _reread(doc: BackendYaml, editor: Editor) -> BackendYaml:
     text = editor.text()
     try:
-        return doc if text == doc.source.text else parse_backend_yaml(doc.source._replace(text=text), doc.path)
+        return doc if text == doc.source.text else with_text(doc, text)
     except YamlError:
         raise _cannot_edit(doc) from None
 

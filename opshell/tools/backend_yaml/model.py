@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from opshell.core.errors import Place
 from opshell.core.files import TextFile
 from opshell.tools.backend_yaml.torchgen_rules import LAYOUTS
 from opshell.tools.backend_yaml.tree import Lines, Node, Tree
+from opshell.tools.backend_yaml.versions import ALL, Range, Target
+
+if TYPE_CHECKING:
+    from opshell.core.catalogue import Catalogue
+
+NAME_KEYS = ("func", "op", "schema")  # under which an entry with options names its op
+_EXCLUSION_LISTS = ("blacklist", "blocklist", "denylist", "exclude", "excluded", "skip", "unsupported")
 
 Role = Literal[
     "supported",  # kernels at the backend's key: `supported`, `full_codegen`, `aten`, or a bare list
@@ -19,7 +26,7 @@ Role = Literal[
 ]
 
 
-class Entry(NamedTuple):
+class ListedOp(NamedTuple):
     """One op in a list."""
 
     op: str  # aten::add.Tensor
@@ -30,6 +37,13 @@ class Entry(NamedTuple):
     schema: str = ""  # when the entry spells it out
     dispatch: tuple[str, ...] = ()  # the keys under its `dispatch:`
     joined: bool = False  # over-indented, so that YAML reads it as part of the item before
+    has_kernel: bool = True  # False if it is there only for other backends, or as a helper
+    versions: tuple[Range, ...] = ()  # empty if it holds for every version of PyTorch
+
+    @property
+    def name_key(self) -> str:
+        """Which of `NAME_KEYS` it uses. Empty for a plain name."""
+        return next((key for key in NAME_KEYS if self.item.get(key)), "")
 
     @property
     def is_aten(self) -> bool:
@@ -53,8 +67,18 @@ class Section(NamedTuple):
     role: Role
     key: Node | None  # None for a bare list
     value: Node
-    entries: tuple[Entry, ...]
+    entries: tuple[ListedOp, ...]
     strays: tuple[Node, ...]  # the items that name no op
+    other_versions: tuple[ListedOp, ...] = ()  # not among `entries`, since they are for other versions of PyTorch
+
+    @property
+    def is_exclusion(self) -> bool:
+        """Whether its name says that it lists ops which the backend does not have."""
+        return self.name in _EXCLUSION_LISTS
+
+    @property
+    def spells_out_schemas(self) -> bool:
+        return 2 * sum(bool(entry.schema) for entry in self.entries) > len(self.entries)
 
 
 class BackendYaml(NamedTuple):
@@ -62,6 +86,9 @@ class BackendYaml(NamedTuple):
     lines: Lines
     tree: Tree
     sections: tuple[Section, ...]
+    catalogue: Catalogue | None  # of the PyTorch that the file was read for
+    target: Target
+    device: str | None  # the one that its `dispatch:` keys are about
 
     @property
     def path(self) -> str:
@@ -92,24 +119,30 @@ class BackendYaml(NamedTuple):
         return is_true(self.root.get("device_guard"))
 
     @property
-    def supported(self) -> list[Entry]:
-        return [entry for entry in self.entries("supported") if entry.is_aten]
+    def supported(self) -> list[ListedOp]:
+        return [entry for entry in self.entries("supported") if entry.is_aten and entry.has_kernel]
 
     @property
-    def autograd(self) -> list[Entry]:
+    def autograd(self) -> list[ListedOp]:
         return [entry for entry in self.entries("autograd") if entry.is_aten]
 
     @property
-    def symint(self) -> list[Entry]:
+    def symint(self) -> list[ListedOp]:
         return self.entries("symint")
 
     @property
-    def custom(self) -> list[Entry]:
+    def custom(self) -> list[ListedOp]:
         """The ops of other namespaces than ATen's, wherever they are listed."""
         return [entry for entry in self.entries("supported", "autograd", "custom") if not entry.is_aten]
 
-    def entries(self, *roles: Role) -> list[Entry]:
+    def entries(self, *roles: Role) -> list[ListedOp]:
         return [entry for section in self.sections if section.role in roles for entry in section.entries]
+
+    def serves_other_versions(self, entry: ListedOp) -> bool:
+        """Whether the entry also holds for a version of PyTorch against which it was not checked."""
+        if not entry.versions:
+            return self.root.get(ALL) is not None
+        return not self.target.is_served or set(entry.versions) != {(self.target.version, self.target.version)}
 
     def place_of(self, setting: str) -> Place:
         """Where a setting's value stands; where the file's content starts, if it has no such setting."""
@@ -119,6 +152,9 @@ class BackendYaml(NamedTuple):
     def _text(self, setting: str) -> str | None:
         value = self.root.get(setting)
         return value.text if value and value.kind == "scalar" and value.type != "null" else None
+
+
+Entry = ListedOp
 
 
 def is_true(value: Node | None) -> bool:
