@@ -15,6 +15,7 @@ from opshell.core.records import Call, OpDescription, Table, TableEntry
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
     from opshell.core.schema import Schema
+    from opshell.engines.intercept import Handler
     from opshell.engines.recorder import Recorder
     from opshell.engines.tensor_access import TensorAccess
 
@@ -113,11 +114,26 @@ class Engine(Protocol):
     def tracing(self, recorder: Recorder) -> AbstractContextManager[None]:
         """Report every hop to the recorder."""
 
+    def intercept(
+        self,
+        handler: Handler,
+        *,
+        every_hop: bool = False,
+        ops: Callable[[str], bool] | None = None,
+        keys: Callable[[str], bool] | None = None,
+        locate: bool = True,
+        note: Callable[[str], None] | None = None,
+    ) -> AbstractContextManager[None]:
+        """Hand calls to the handler. The module `intercept` describes the handler and, in `Interest`, the options."""
+
     def watching_calls(self) -> AbstractContextManager[list[Call]]:
         """Note each outermost call before its kernel is looked up. Only the last one need be kept."""
 
     def tensor_access(self) -> TensorAccess:
         """What `check` needs to experiment with kernels."""
+
+    def close(self) -> None:
+        """Take back all that the engine has changed outside itself."""
 
 
 def serving_code(engine: Engine, op: str, entry: TableEntry) -> KernelSource | None:

@@ -23,6 +23,7 @@ from opshell.engines.embedded.names import session_names
 from opshell.engines.embedded.tensor.array_kernels import array_kernel
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.tensor import Tensor
+from opshell.engines.intercept import Handler, InterceptedCall, Interest
 from opshell.engines.protocol import Backend, Kernel, Undo
 
 if TYPE_CHECKING:
@@ -163,18 +164,29 @@ class EmbeddedEngine:
         with rare_full_collections(), self.runtime.observed_by(Tracer(recorder)):
             yield
 
+    def intercept(self, handler: Handler, **interest: Any) -> contextlib.AbstractContextManager[None]:
+        from opshell.engines.embedded.watcher import Watcher
+
+        return self.runtime.observed_by(Watcher(handler, Interest(**interest)))
+
     @contextlib.contextmanager
     def watching_calls(self) -> Iterator[list[Call]]:
-        from opshell.engines.embedded.watcher import noting_last_call
-
         calls: list[Call] = []
-        with self.runtime.observed_by(noting_last_call(calls)):
+
+        def note_and_run(call: InterceptedCall) -> Any:
+            calls[:] = [call.key_set()]
+            return call.run()
+
+        with self.intercept(note_and_run):
             yield calls
 
     def tensor_access(self) -> TensorAccess:
         from opshell.engines.embedded.tensor_access import EmbeddedTensorAccess
 
         return EmbeddedTensorAccess(self.runtime)
+
+    def close(self) -> None:
+        """It has changed nothing outside itself."""
 
     def _register(self, op: str, key: str, kernel: operator.Kernel) -> Undo:
         self.runtime.register(op, key, kernel)

@@ -6,6 +6,7 @@ import reprlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from opshell.core.records import Stats
 from opshell.core.summaries import tensor_summary
 from opshell.engines.embedded.dispatch.conversion import NUMBERS
 from opshell.engines.embedded.dispatch.operator import Operator
@@ -14,6 +15,7 @@ from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.dtypes import dtype_of
 from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
 from opshell.engines.embedded.tensor.tensor import Tensor
+from opshell.engines.recorder import Recorder
 
 _TEXTS_KEPT = 256
 _SAME_TYPE_ALWAYS = ("int", "SymInt", "float", "bool", "str", "ScalarType", "Layout", "MemoryFormat")
@@ -55,14 +57,28 @@ def text_of(runtime: Runtime, frozen: Any) -> str:
 class Snapshots:
     """For one op: the code that takes a snapshot of the values `a0, a1, …`, and the snapshot's text."""
 
-    def __init__(self, op: Operator) -> None:
+    def __init__(self, op: Operator, recorder: Recorder) -> None:
         self._op = op
+        self._stats = recorder.stats
+        self._returns = len(op.schema.returns)
+        self.describe_results = lru_cache(_TEXTS_KEPT)(self._describe_results)
         kinds = [(a.type.elements[0] if a.type.kind == "Optional" else a.type).kind for a in op.schema.arguments]
         self._kept_as_is = [kind in _SAME_TYPE_ALWAYS for kind in kinds]
         self.describe = lru_cache(_TEXTS_KEPT)(self._describe)
 
     def expressions(self) -> list[str]:
         return [self._expression(index, f"a{index}") for index in range(len(self._kept_as_is))]
+
+    snapshot_results = staticmethod(freeze)
+
+    def stats(self, result: Any) -> tuple[Stats | None, ...]:
+        assert self._stats is not None
+        with self._op.dispatcher.unobserved():
+            return self._stats(self._op.full_name, [result] if self._returns == 1 else list(result or ()))
+
+    def _describe_results(self, frozen: Any) -> tuple[str, ...]:
+        members = (frozen,) if self._returns == 1 else frozen.members if isinstance(frozen, _Items) else ()
+        return tuple(text_of(runtime_of(self._op), member) for member in members)
 
     def _expression(self, index: int, value: str) -> str:
         kind = self._op.schema.arguments[index].type.kind

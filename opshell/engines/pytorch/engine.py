@@ -19,6 +19,7 @@ from opshell.engines.pytorch.private import torch
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
+    from opshell.engines.intercept import Handler
     from opshell.engines.recorder import Recorder
     from opshell.engines.tensor_access import TensorAccess
 
@@ -207,6 +208,11 @@ class PyTorchEngine:
         from opshell.engines.pytorch.tracing import tracing
 
         return tracing(recorder)
+
+    def intercept(self, handler: Handler, **interest: Any) -> AbstractContextManager[None]:
+        from opshell.engines.pytorch.tracing import intercept
+
+        return intercept(handler, **interest)
 
     def watching_calls(self) -> AbstractContextManager[list[Call]]:
         from opshell.engines.pytorch.tracing import watching_calls

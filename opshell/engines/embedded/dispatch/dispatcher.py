@@ -43,7 +43,7 @@ class Listener(Protocol):
 
 
 class Observer(Protocol):
-    """Sees every hop, by wrapping each route as it is linked."""
+    """Sees every hop, by wrapping each route as it is linked. It passes over a thread that has it in `hidden`."""
 
     def wrap(self, op: Operator, found: Resolution, route: Route) -> Route: ...
 
@@ -212,6 +212,16 @@ class Dispatcher:
         finally:
             self.observers = tuple(other for other in self.observers if other is not observer)
             self._drop_routes("")
+
+    @contextlib.contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """Hide this thread's calls from the traces and handlers that are running now."""
+        hidden = self.local.hidden
+        try:
+            self.local.hidden = self.observers
+            yield
+        finally:
+            self.local.hidden = hidden
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ from opshell.engines.embedded.dispatch.keyset import DispatchKey, DispatchKeySet
 from opshell.engines.embedded.dispatch.signature import Signature
 
 if TYPE_CHECKING:
-    from opshell.engines.embedded.dispatch.dispatcher import Dispatcher
+    from opshell.engines.embedded.dispatch.dispatcher import Dispatcher, Observer
     from opshell.engines.embedded.dispatch.namespaces import Packet
 
 Route = Callable[..., Any]
@@ -158,7 +158,7 @@ class Operator:
             if self.removed:
                 raise OpRuntimeError(f"{self.full_name} was removed or redefined, and this handle is to the old op")
             with self.dispatcher.setting_up():
-                route = self.routes[keys] = self._link(self.resolve(keys))
+                route = self.routes[keys] = self.link(self.resolve(keys), self.dispatcher.observers)
         return route
 
     def resolve(self, keys: int) -> Resolution:
@@ -180,12 +180,12 @@ class Operator:
             return served_from, None
         return served_from, (fallbacks[key] if served_from == "fallback" else kernels[served_from])[-1]
 
-    def _link(self, found: Resolution) -> Route:
+    def link(self, found: Resolution, observers: Sequence[Observer]) -> Route:
         def refuse(*values: Any) -> Any:
             raise self.dispatcher.missing_kernel(self, found.key, ambiguous=found.served_from == "ambiguous")
 
         route = found.kernel.link(self, found.keys) if found.kernel and found.kernel.link else refuse
-        for observer in self.dispatcher.observers:
+        for observer in observers:
             route = observer.wrap(self, found, route)
         return route
 

@@ -18,6 +18,7 @@ class ThreadKeys(threading.local):
     def __init__(self) -> None:
         self.included = DEFAULT_INCLUDED
         self.allowed = (ALL_KEYS | FLAGS) & ~DEFAULT_EXCLUDED
+        self.hidden: tuple[object, ...] = ()  # the observers that are not to see what a running handler calls
         self.setting_up = False  # inside one-time work, which a trace leaves out of its times
 
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +21,14 @@ Edge = tuple["Node", int]  # a node, and which of its op's results
 Slot = tuple[Shape, NumpyType, int]  # the shape, dtype and keys of a result, which its gradient must match
 Gradients = Sequence[Any]  # tensors, or None for zero
 
-_sequence = itertools.count()
+node_numbers = itertools.count()
+
+
+class _Running(threading.local):
+    node: Node | None = None  # the one whose gradients this thread is computing
+
+
+running = _Running()
 
 
 class Node:
@@ -33,7 +41,7 @@ class Node:
         self.label = label
         self.edges = edges
         self.slots: list[Slot] = []
-        self.sequence = next(_sequence)
+        self.sequence = next(node_numbers)
 
     def name(self) -> str:
         return self.label
@@ -109,7 +117,11 @@ def run_backward(root: Any, gradient: Any, retain_graph: bool, create_graph: boo
     runtime, wanted = root._runtime, None if inputs is None else _nodes_of(inputs)
     with KeyGuard(runtime.local, allow=NEEDS_GRAD) if create_graph else runtime.no_grad():
         gradient = runtime.aten.ones_like.default(root) if gradient is None else gradient
-        _walk(edge, _fitted(gradient, edge, "backward"), retain_graph, wanted)
+        outer = running.node
+        try:
+            _walk(edge, _fitted(gradient, edge, "backward"), retain_graph, wanted)
+        finally:
+            running.node = outer
 
 
 def _nodes_of(inputs: Any) -> set[Node]:
@@ -140,13 +152,14 @@ def _walk(start: Edge, gradient: Any, retain_graph: bool, wanted: set[Node] | No
     """Run each node once all that feed it have run; of those that are ready, the one recorded last."""
     first, slot = start
     waiting = _count_feeders(first)
-    running = None if wanted is None else _leading_to(wanted, [first, *waiting])
+    needed = None if wanted is None else _leading_to(wanted, [first, *waiting])
     arrived: dict[Node, dict[int, Any]] = {first: {slot: gradient}}
     ready = [(-first.sequence, first)]
     while ready:
         _, node = heapq.heappop(ready)
+        running.node = node
         grads = {slot: _after_hooks(node, slot, grad) for slot, grad in arrived.pop(node, {}).items()}
-        if running is not None and node not in running:
+        if needed is not None and node not in needed:
             continue  # and neither is anything behind it
         outgoing = node.apply([grads.get(slot) for slot in range(len(node.slots))]) if grads else ()
         if not retain_graph:
@@ -155,7 +168,7 @@ def _walk(start: Edge, gradient: Any, retain_graph: bool, wanted: set[Node] | No
             if edge is None:
                 continue
             target, slot = edge
-            if grad is not None and (wanted is None or target in wanted or target in (running or ())):
+            if grad is not None and (wanted is None or target in wanted or target in (needed or ())):
                 grad, sums = _fitted(grad, edge, node.label), arrived.setdefault(target, {})
                 sums[slot] = sums[slot] + grad if slot in sums else grad
             waiting[target] -= 1

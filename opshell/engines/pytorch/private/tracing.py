@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.engines.pytorch.private.dispatcher import OpOverload
-from opshell.engines.pytorch.private.lookup import need, need_place
+from opshell.engines.pytorch.private.lookup import need, need_place, torch
 
 has_torch_function = need("_C._has_torch_function_unary")
 set_key_included = need("_C._dispatch_tls_set_dispatch_key_included")
@@ -19,11 +19,17 @@ is_grad_wrapper = need("_C._functorch.is_gradtrackingtensor")
 next_node_number = need("_C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 backward_pass_id = need("_C._current_graph_task_id")
+running_node = need("_C._current_autograd_node")
+AccumulateGrad = need("_C._functions.AccumulateGrad")
+MODULE_CALL = getattr(need("nn.Module._wrapped_call_impl"), "__code__", None)  # what runs when a module is called
+fallthrough = torch.library.fallthrough_kernel
 _dump_dangling = need("_C._dispatch_find_dangling_impls")
 _running_transforms = need("_C._functorch.get_interpreter_stack")
 _set_code_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
 _skip = need("_C._dynamo.eval_frame._FrameAction.SKIP")
-_skip_with_callees = need("_C._dynamo.eval_frame._FrameExecStrategy")(_skip, _skip)
+_Strategy = need("_C._dynamo.eval_frame._FrameExecStrategy")
+_is_forward_grad_enabled = need("_C._is_fwd_grad_enabled")
+_forward_ad = need("autograd.forward_ad")
 
 
 # What a trace replaces while it runs, each as its owner and its name.
@@ -58,6 +64,16 @@ def is_differentiating() -> bool:
     return any(transform.key().name in ("Grad", "Jvp") for transform in _running_transforms() or ())
 
 
+def has_dual_level() -> bool:
+    return bool(_forward_ad._current_level >= 0)
+
+
+def is_in_custom_function() -> bool:
+    """Whether this thread is inside the `forward` of an `autograd.Function`, which turns forward-mode AD off."""
+    return not _is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
-    _set_code_strategy(function.__code__, _skip_with_callees)
+    if _set_code_strategy:
+        _set_code_strategy(function.__code__, _Strategy(_skip, _skip))

@@ -11,27 +11,24 @@ from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing.factories import selected_backend, selects_backend
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, wrapped
-from opshell.engines.pytorch.tracing.outermost import Invocation
 from opshell.engines.pytorch.tracing.snapshots import summarize
 
 
-def describe_call(invocation: Invocation) -> Call:
-    schema = private.schema_of(invocation.op)
-    values = dict(zip((argument.name for argument in schema.arguments), invocation.args, strict=False))
-    values |= invocation.kwargs
+def describe_call(op: str, hooked_keys: Any, values: dict[str, Any]) -> Call:
+    schema = private.schema_of(op)
     arguments = [
         keys
         for argument in schema.arguments
         if "Tensor" in str(argument.type)
         for keys in _argument_keys(argument.name, values.get(argument.name))
     ]
-    selects = invocation.keys.has(private.DispatchKey.BackendSelect) and selects_backend(schema)
+    selects = hooked_keys.has(private.DispatchKey.BackendSelect) and selects_backend(schema)
     return Call(
-        invocation.op,
+        op,
         tuple(arguments),
         private.key_names(private.included_keys().remove(HOOK_KEY)),
         private.key_names(private.excluded_keys()),
-        selected_backend(invocation.kwargs) if selects else None,
+        selected_backend(values) if selects else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The few things that fail with a hook in their way, and so run untraced."""
+"""The few things that fail with the Python hook in their way, and so run untraced."""
 
 from __future__ import annotations
 
@@ -10,28 +10,29 @@ from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
-from opshell.engines.pytorch.tracing.net import thread_state
+from opshell.engines.pytorch.tracing.layers import note, thread_state
 from opshell.engines.pytorch.tracing.patches import wrapped_by
 
 
-def exemptions(note: Callable[[str], None]) -> Iterator[AbstractContextManager[None]]:
-    def exempt(place: tuple[Any, str], line: str, when: Callable[[Any], bool]) -> AbstractContextManager[None]:
-        def run(original: Callable[..., Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if thread_state.asides or not private.is_key_included(HOOK_KEY) or not when(first):
-                return original(first, *args, **kwargs)
-            note(line)
-            with private.DisablePythonDispatcher():
-                return original(first, *args, **kwargs)
-
-        return wrapped_by(*place, run)
-
-    # A transform's graph saves numbers in wrappers without memory, which PyTorch fails to pass to a hook.
-    yield exempt(private.RUN_BACKWARD, notes.TRANSFORM, _come_from_a_transform)
-    # A tensor that has been through a hook is a plain Tensor in Python for good.
-    yield exempt((torch.Tensor, "__new__"), notes.SUBCLASS_CONSTRUCTOR, lambda kind: kind is not torch.Tensor)
+def python_hook_exemptions() -> Iterator[AbstractContextManager[None]]:
+    # A transform's graph saves numbers in wrappers without memory, which PyTorch fails to pass to Python.
+    yield _exempt(private.RUN_BACKWARD, notes.TRANSFORM, _come_from_a_transform)
+    # A tensor that has been through Python is a plain Tensor there for good.
+    yield _exempt((torch.Tensor, "__new__"), notes.SUBCLASS_CONSTRUCTOR, lambda kind: kind is not torch.Tensor)
     # It would record the hook's look at a shape.
     for place in private.JIT_TRACERS:
-        yield exempt(place, notes.JIT_TRACE, lambda _: True)
+        yield _exempt(place, notes.JIT_TRACE, lambda _: True)
+
+
+def _exempt(place: tuple[Any, str], line: str, when: Callable[[Any], bool]) -> AbstractContextManager[None]:
+    def run(original: Callable[..., Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if thread_state.asides or not private.is_key_included(HOOK_KEY) or not when(first):
+            return original(first, *args, **kwargs)
+        note(line)
+        with private.DisablePythonDispatcher():
+            return original(first, *args, **kwargs)
+
+    return wrapped_by(*place, run)
 
 
 def _come_from_a_transform(outputs: Any) -> bool:

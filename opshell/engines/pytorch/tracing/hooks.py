@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from opshell.core.op_names import op_name
 from opshell.engines.pytorch import private
 
 # Called with the key set and then the op's arguments.
@@ -18,21 +19,19 @@ class Hooks:
     """Registered hooks. They belong to one library for each namespace, and so leave a namespace at a time."""
 
     def __init__(self, make_hook: Callable[[str], Hook]) -> None:
+        self.ops: set[str] = set()
         self._make_hook = make_hook
         self._namespaces: dict[str, tuple[Any, list[str]]] = {}
 
     def add(self, ops: Iterable[str]) -> None:
         for op in ops:
-            namespace = op.partition("::")[0]
+            namespace = op_name(op).namespace
             if namespace not in self._namespaces:
                 self._namespaces[namespace] = (private.open_library("IMPL", namespace, "", private.HIDDEN_FILE, 0), [])
             library, hooked = self._namespaces[namespace]
             private.raw_impl(library, op, HOOK_KEY, self._make_hook(op), True)
             hooked.append(op)
-
-    def has(self, op: str) -> bool:
-        namespace = op.partition("::")[0]
-        return namespace in self._namespaces and op in self._namespaces[namespace][1]
+            self.ops.add(op)
 
     def remove_all(self) -> None:
         for namespace in list(self._namespaces):
@@ -40,8 +39,10 @@ class Hooks:
 
     def remove_orphans(self) -> None:
         """A hook keeps a removed op's entry alive, and in it PyTorch's pointer to a freed Python object."""
+        if not self.ops:
+            return
         undefined = private.ops_without_schema()
-        for namespace in {op.partition("::")[0] for op in undefined if self.has(op)}:
+        for namespace in {op_name(op).namespace for op in undefined & self.ops}:
             hooked = self._namespaces[namespace][1]
             self._remove(namespace)
             self.add(op for op in hooked if op not in undefined)
@@ -53,7 +54,7 @@ class Hooks:
     def _remove(self, namespace: str) -> None:
         if namespace in self._namespaces:  # a library's finalizer can get here first
             private.raw_reset(self._namespaces[namespace][0])
-            del self._namespaces[namespace]
+            self.ops.difference_update(self._namespaces.pop(namespace)[1])
 
 
 def run_untraced(call: Hook, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

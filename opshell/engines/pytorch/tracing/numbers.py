@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.tracing.hooks import Hook, unobserved
+from opshell.engines.pytorch.tracing.hooks import unobserved
 
 NUMBER_TYPES = frozenset((bool, int, float, complex))
 _CACHE_SIZE = 512
@@ -55,7 +55,9 @@ class TensorSlots:
         self._keywords = [argument.name for _, argument in slots if argument.kwarg_only and not argument.is_out]
         self._written = {index for index, argument in slots if argument.is_write}
         self._results = ["Tensor" in str(result.type) for result in schema.returns]
-        self.empty = not slots
+        self._schema = schema
+        self.returns = len(self._results)
+        self.names = [argument.name for argument in schema.arguments if not argument.kwarg_only]
         # Most ops have only single tensors that are always passed, and a hook checks those without a call.
         self.simple = tuple(
             index
@@ -80,19 +82,16 @@ class TensorSlots:
             kwargs = {name: _rewrap(value) if name in self._keywords else value for name, value in kwargs.items()}
         return tuple(positional), kwargs
 
-    def wrapping_results(self, call: Hook) -> Hook:
+    def wrap_result(self, result: Any) -> Any:
         """An op such as `to` can return its argument, which then turns into a number once more."""
-        are_tensors = self._results
+        if self.returns > 1 and type(result) is tuple and len(result) == self.returns:
+            pairs = zip(result, self._results, strict=True)
+            return tuple(_rewrap(value) if is_tensor else value for value, is_tensor in pairs)
+        return _rewrap(result) if self._results == [True] else result
 
-        def call_and_wrap(*args: Any, **kwargs: Any) -> Any:
-            try:
-                result = call(*args, **kwargs)
-            except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                raise
-            if len(are_tensors) > 1:
-                pairs = zip(result, are_tensors, strict=True)
-                return tuple(_rewrap(value) if is_tensor else value for value, is_tensor in pairs)
-            return _rewrap(result) if are_tensors == [True] else result
-
-        return call_and_wrap
+    def split(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Arguments by name, as the positional and the keyword ones that a hook would get."""
+        named = dict(arguments)
+        given = max((index + 1 for index, name in enumerate(self.names) if name in named), default=0)
+        positional = zip(self.names[:given], self._schema.arguments, strict=False)
+        return tuple(named.pop(name, argument.default_value) for name, argument in positional), named

@@ -1,61 +1,36 @@
-"""A tracer that also lets a function step in around each outermost call."""
+"""The older way to step in around outermost calls, until its callers use `intercept`."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from opshell.engines.pytorch import private
-from opshell.engines.pytorch.tracing.callers import PYTORCH_IMPORT, find_caller
-from opshell.engines.pytorch.tracing.hooks import Hook
-from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.engines.recorder import Recorder
 
 
 class Invocation(NamedTuple):
-    """A call that has reached its first hook and is yet to run."""
-
     op: str
     keys: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    hook: Hook
-
-    def run(self) -> Any:
-        return self.hook(self.keys, *self.args, **self.kwargs)
+    run: Callable[[], Any]
 
 
-class _Nesting(threading.local):
-    inside = False
+class OutermostCalls(NamedTuple):
+    recorder: Recorder
+    around: Callable[[Invocation], Any]
+    looking_through: int = 0
 
 
-class OutermostCalls(Tracer):
-    """`around` must run the call and return its result. A hop with a key of `looking_through` is not yet the call."""
+def intercepting(calls: OutermostCalls) -> AbstractContextManager[None]:
+    from opshell.engines.pytorch.tracing import intercept
 
-    def __init__(self, recorder: Recorder, around: Callable[[Invocation], Any], looking_through: int = 0) -> None:
-        super().__init__(recorder)
-        self._around = around
-        self._looking_through = looking_through
-        self._nesting = _Nesting()
+    def handle(call: Any) -> Any:
+        return calls.around(Invocation(call.site.op, call.keys, call.args, call.kwargs, call.run))
 
-    def close(self) -> None:
-        super().close()
-        self._around = Invocation.run
+    def is_the_call(key: str) -> bool:
+        return not private.DispatchKeySet(private.KEYS[key]).raw_repr() & calls.looking_through
 
-    def hook(self, op: str) -> Hook:
-        hop, nesting = super().hook(op), self._nesting
-
-        def outer_hop(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if nesting.inside or keys.raw_repr() & self._looking_through or find_caller() is PYTORCH_IMPORT:
-                return hop(keys, *args, **kwargs)
-            try:
-                nesting.inside = True
-                return self._around(Invocation(op, keys, args, kwargs, hop))
-            finally:
-                nesting.inside = False
-
-        return outer_hop
-
-
-private.hide_from_compiler(OutermostCalls(Recorder(), Invocation.run).hook(""))
+    return intercept(handle, keys=is_the_call)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 _ABSENT = object()
+_lock = threading.RLock()
 
 
 @contextmanager
@@ -52,3 +53,26 @@ def wrapped_by(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractCo
         return wrapper(original, *args, **kwargs)
 
     return replaced(owner, name, staticmethod(replacement) if name == "__new__" else replacement)
+
+
+class SharedPatches:
+    """Patches that the first user applies and the last one takes back, in whatever order the users come and go."""
+
+    def __init__(self, make: Callable[[], Iterable[AbstractContextManager[object]]]) -> None:
+        self._make = make
+        self._users = 0
+        self._applied = ExitStack()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        try:
+            with _lock:
+                self._users += 1
+                for patch in self._make() if self._users == 1 else ():
+                    self._applied.enter_context(patch)
+            yield
+        finally:
+            with _lock:
+                self._users -= 1
+                if not self._users:
+                    self._applied.close()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from opshell.core.records import Stats
 from opshell.core.summaries import tensor_summary
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import has_torch_function, torch
+from opshell.engines.pytorch.tracing.hooks import unobserved
+from opshell.engines.recorder import Recorder
 
 _MAX_ITEMS = 6
 _MAX_TEXT = 40
@@ -64,6 +67,28 @@ def describe_snapshot(snapshot: tuple[Any, ...]) -> tuple[str, ...]:
         else:
             texts.append(_describe(value))
     return tuple(texts)
+
+
+class Snapshots:
+    """The `Values` of an op with this many results."""
+
+    describe = describe_results = staticmethod(describe_snapshot)
+
+    def __init__(self, op: str, returns: int, recorder: Recorder) -> None:
+        self._op = op
+        self._returns = returns
+        self._stats = recorder.stats
+
+    def snapshot_results(self, result: Any) -> tuple[Any, ...]:
+        return take_snapshot(self._each(result), {})
+
+    def stats(self, result: Any) -> tuple[Stats | None, ...]:
+        assert self._stats is not None
+        with unobserved():
+            return self._stats(self._op, self._each(result))
+
+    def _each(self, result: Any) -> tuple[Any, ...]:
+        return (result,) if self._returns == 1 else tuple(result or ())
 
 
 def summarize(value: Any) -> str:

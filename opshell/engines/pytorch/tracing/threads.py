@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
-from opshell.engines.pytorch.tracing.net import net, thread_state
+from opshell.engines.pytorch.tracing.layers import Layers, current_layers, thread_state
 
 _INTERFACE_PACKAGES = ("opshell", "prompt_toolkit", "rich", "textual", "tqdm")
 _NO_NEWS = (*_INTERFACE_PACKAGES, "concurrent")  # a pool's threads are traced task by task
@@ -16,31 +17,44 @@ _STARTED_BY_CPP = "Dummy-"
 _MAX_NAMES = 3
 
 
+@contextmanager
+def using_layers(layers: Layers) -> Iterator[None]:
+    outer = thread_state.layers, thread_state.location
+    try:
+        thread_state.layers, thread_state.location = layers, None
+        yield
+    finally:
+        thread_state.layers, thread_state.location = outer
+
+
 def start_traced(start: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
     """In the place of `Thread.start`: a traced thread's children are traced."""
-    if _is_traced() and _package_of(thread) not in _INTERFACE_PACKAGES:
-        run = thread.run
+    if _is_traced() and _package_of(thread) not in _INTERFACE_PACKAGES and thread.ident is None:
+        run = _with_these_layers(thread.run)
 
         def run_traced() -> None:
             del vars(thread)["run"]
-            with net.key_turned_on():
-                run()
+            run()
 
-        if thread.ident is None:
-            vars(thread)["run"] = run_traced
+        vars(thread)["run"] = run_traced
     start(thread)
 
 
 def submit_traced(submit: Callable[..., Any], pool: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """In the place of `ThreadPoolExecutor.submit`: a traced thread's tasks are traced, however old the pool is."""
-    if not _is_traced():
-        return submit(pool, task, *args, **kwargs)
+    return submit(pool, _with_these_layers(task) if _is_traced() else task, *args, **kwargs)
 
-    def run_traced() -> Any:
-        with net.key_turned_on():
-            return task(*args, **kwargs)
 
-    return submit(pool, run_traced)
+def _with_these_layers(work: Callable[..., Any]) -> Callable[..., Any]:
+    layers = current_layers()
+
+    def run_traced(*args: Any, **kwargs: Any) -> Any:
+        with using_layers(layers), ExitStack() as stack:
+            for layer in reversed(layers):
+                stack.enter_context(layer.key_turned_on())
+            return work(*args, **kwargs)
+
+    return run_traced
 
 
 def _is_traced() -> bool:

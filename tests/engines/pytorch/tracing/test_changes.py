@@ -7,9 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.real_hops import keys_taken, outermost, traced, walk
-
-from opshell.core.errors import OpshellError
+from support.real_hops import keys_taken, traced, walk
 
 
 def installed(torch):
@@ -41,15 +39,15 @@ def test_nothing_stays_installed_after_an_error_in_a_kernel(torch, error):
 
 
 def test_ctrl_c_while_the_hooks_go_in_leaves_none(torch, monkeypatch):
-    from opshell.engines.pytorch.tracing.tracer import Tracer
+    from opshell.engines.pytorch import private
 
-    def make_hook(tracer, op):
+    def register(library, op, *rest):
         if op == "aten::sin":
             signal.raise_signal(signal.SIGINT)
-        return real_make_hook(tracer, op)
+        return real_register(library, op, *rest)
 
-    real_make_hook, before = Tracer.hook, installed(torch)
-    monkeypatch.setattr(Tracer, "hook", make_hook)
+    real_register, before = private.raw_impl, installed(torch)
+    monkeypatch.setattr(private, "raw_impl", register)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -143,15 +141,6 @@ def test_any_other_older_thread_is_named(torch):
     _, trace = traced(done.set)
     thread.join()
     assert trace.notes == ("not traced: threads that were already running (older)",)
-
-
-def test_traces_do_not_nest_and_the_outer_one_goes_on(torch):
-    def work():
-        with pytest.raises(OpshellError, match="already running"):
-            traced(lambda: None)
-        return torch.ones(1)
-
-    assert outermost(traced(work)[1]) == ["aten::ones"]
 
 
 def test_a_capped_trace_says_so_and_counts_everything(torch):
