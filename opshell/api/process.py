@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from opshell.core.catalogue import bundled
-from opshell.engines.protocol import Engine
+
+if TYPE_CHECKING:
+    from opshell.engines.pytorch.engine import PyTorchEngine
 
 
 @contextmanager
-def process_engine() -> Iterator[Engine]:
+def process_engine() -> Iterator[PyTorchEngine]:
     """Afterwards PyTorch is as it was."""
     from opshell.engines.pytorch.engine import PyTorchEngine
 
-    yield PyTorchEngine(bundled())
+    with closing(PyTorchEngine(bundled(), for_session=False)) as engine:
+        yield engine

@@ -35,7 +35,7 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(flag.name, metavar=flag.value.name, type=kind, help=flag.about, **many)
 
     def parse_with_program(self, argv: Sequence[str], *, required: bool = False) -> argparse.Namespace:
-        """Parse a command line that ends in PROGRAM. `program` is a `Program` or None; `program_words` has its words."""
+        """Parse a command line that ends in PROGRAM. `program` is a `Program` or None, made of `program_words`."""
         from opshell.cli.program import Program
 
         words, arguments = self.split_off_program(argv)

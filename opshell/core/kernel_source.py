@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 from opshell.core.records import Origin, Registration, Source
+
+_MOST_WRAPPERS = 8
 
 
 class Via(NamedTuple):
@@ -48,3 +52,13 @@ class AttachedKernel(NamedTuple):
     @property
     def registration(self) -> Registration:
         return Registration(self.op, self.key, self.source, self.fallthrough)
+
+
+def located(source: KernelSource, function: Callable[..., Any]) -> KernelSource:
+    """The source under a function's name, and at its first line if it has one. Decorators are looked through."""
+    for _ in range(_MOST_WRAPPERS):
+        inner = function.func if isinstance(function, partial) else getattr(function, "__dict__", {}).get("__wrapped__")
+        function = function if inner is None else inner
+    source = source._replace(label=str(getattr(function, "__name__", type(function).__name__)).strip("<>"))
+    code = getattr(function, "__code__", None)
+    return source._replace(file=code.co_filename, line=code.co_firstlineno) if isinstance(code, CodeType) else source

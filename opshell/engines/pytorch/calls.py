@@ -20,26 +20,26 @@ _slots: dict[str, list[tuple[int, str]]] = {}
 
 class _Running(threading.local):
     def __init__(self) -> None:
-        self.calls: list[tuple[str, Any]] = []  # each op with its key set, the innermost last
+        self.calls: list[tuple[str, str, Any]] = []  # each op with its kernel's key and its key set, the innermost last
 
 
 _running = _Running()
 
 
-def enter(op: str, keys: Any) -> list[tuple[str, Any]]:
+def enter(op: str, key: str, keys: Any) -> list[tuple[str, str, Any]]:
     """Note that a kernel starts. The caller pops the list when it ends."""
     calls = _running.calls
     if len(calls) >= MAX_DEPTH:
         raise RecursionError(f"kernels are nested {MAX_DEPTH} deep, and the last is one of {op}")
-    calls.append((op, keys))
+    calls.append((op, key, keys))
     return calls
 
 
-def redispatchable(op: str, function: Callable[..., Any], with_keys: bool) -> Callable[..., Any]:
+def redispatchable(op: str, key: str, function: Callable[..., Any], with_keys: bool) -> Callable[..., Any]:
     """A Library's kernel, or with an empty `op` its fallback, called as before but free to use `redispatch`."""
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        calls = enter(op or args[0].name(), keys)
+        calls = enter(op or args[0].name(), key, keys)
         try:
             return function(keys, *args, **kwargs) if with_keys else function(*args, **kwargs)
         finally:
@@ -52,14 +52,16 @@ def redispatch(*args: Any, **kwargs: Any) -> Any:
     """Go on with the current call below the key whose kernel is running."""
     if not _running.calls:
         raise OpRuntimeError("redispatch works only inside a kernel")
-    op, keys = _running.calls[-1]
-    key = keys.remove(private.DispatchKey.PythonDispatcher).highestPriorityTypeId()  # the tracer's key is on top
-    if private.key_name(key) in ALIASES[EXPLICIT]:
+    op, registered_to, keys = _running.calls[-1]
+    # The tracer's key, or that of PyTorch's Python dispatcher, may stand above the kernel's own.
+    served = ALIASES.get(registered_to, (registered_to,))
+    key = next((name for name in private.key_names(keys) if name in served), "Undefined")
+    if key in ALIASES[EXPLICIT]:
         raise OpRuntimeError(
-            f"{op} cannot redispatch from {private.key_name(key)}: there is no key below it",
+            f"{op} cannot redispatch from {key}: there is no key below it",
             hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",
         )
-    below = keys & private.keys_below(key)
+    below = keys & private.keys_below(private.KEYS[key])
     return call_boxed(op, private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
 
 

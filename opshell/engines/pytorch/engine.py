@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from opshell.core import keys as key_table
 from opshell.core.errors import CommandError, OpRuntimeError, UnsupportedError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.op_names import FALLBACK
 from opshell.core.records import Call, OpDescription, Table
 from opshell.core.schema import Schema
 from opshell.engines.protocol import Backend, Kernel, Undo
@@ -29,12 +30,25 @@ class PyTorchEngine:
 
     name: Literal["embedded", "pytorch"] = "pytorch"
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    _open = 0  # how many engines of the process are not closed
+
+    def __init__(self, catalogue: Catalogue, *, for_session: bool = True) -> None:
+        """A session takes charge of what `torch.library` registers, so that it can be undone. A tool only looks."""
         self.catalogue = catalogue
         self._started = registry.next_serial()
         self._device_name: str | None = None
-        registry.watch()
-        private.replace_format_values(printing.format_values)
+        self._is_open = True
+        PyTorchEngine._open += 1
+        if for_session:
+            registry.watch()
+            private.replace_tensor_format(printing.format_values)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            PyTorchEngine._open -= 1
+            if not PyTorchEngine._open:
+                private.changes.close()
 
     # Looking
 
@@ -46,6 +60,10 @@ class PyTorchEngine:
 
     def overloads(self, name: str) -> Sequence[str]:
         return tables.overloads(name)
+
+    def names_behind(self, value: object) -> Sequence[str]:
+        """The full names of an overload, a packet's overloads or a `custom_op`."""
+        return private.names_behind(value)
 
     def schema(self, op: str) -> Schema:
         return tables.schema(op)
@@ -75,8 +93,7 @@ class PyTorchEngine:
         return [attachment.as_written() for attachment in attachments if self._is_own(attachment)]
 
     def kernel_code(self, op: str, key: str) -> KernelSource | None:
-        stack = registry.attachments(op).get(key)
-        return stack[-1].as_written().code if stack else None
+        return tables.kernel_code(op, key)
 
     def _is_own(self, entry: registry.Revocable) -> bool:
         return entry.serial > self._started and not entry.source.record.is_stock
@@ -116,12 +133,12 @@ class PyTorchEngine:
         _check_key(key)
         if key in key_table.ALIAS_KEYS:
             raise CommandError(f"{key} is an alias key, and a fallback needs a runtime key")
-        if key not in registry.attachments("") and private.has_fallback(private.KEYS[key]):
+        if key not in registry.attachments(FALLBACK) and private.has_fallback(private.KEYS[key]):
             raise UnsupportedError(
                 f"PyTorch has a fallback of its own for {key}, and allows no second",
                 hint=f"attach kernels op by op with `impl OP {key}`, or use the free key TESTING_ONLY_GenericMode",
             )
-        return _attach(registry.Attachment("", key, kernels.adapt_fallback(key, kernel), kernel.source))
+        return _attach(registry.Attachment(FALLBACK, key, kernels.adapt_fallback(key, kernel), kernel.source))
 
     def cpu_fallback(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return cpu_fallback(op, *args, **kwargs)
@@ -132,11 +149,11 @@ class PyTorchEngine:
         newest = next((registration for registration in registered if registration.key == key), None)
         if newest is None:
             raise CommandError(f"there is no {what}")
-        if newest.source.is_installed:
-            raise UnsupportedError(
-                f"the {what} belongs to PyTorch or an extension, and can be shadowed but not removed"
-            )
-        attachment = registry.attachments(op)[key][-1]
+        stack = registry.attachments(op).get(key)
+        if newest.source.is_installed or not stack or stack[-1].registration != newest:
+            whose = "belongs to PyTorch or an extension" if newest.source.is_installed else "is older than the session"
+            raise UnsupportedError(f"the {what} {whose}, and can be shadowed but not removed")
+        attachment = stack[-1]
         attachment.drop()
         return attachment.add
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import OpTypeError
 from opshell.core.kernel_source import Via
+from opshell.core.op_names import op_name
+from opshell.core.schema import Schema
 from opshell.core.trees import leaves
 from opshell.engines.embedded.layers.functionalize.twin_kernels import (
+    by_name,
     functionalize_kernel,
     no_backward_error,
     twin_kernel,
@@ -24,15 +29,33 @@ def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
     schema = tables.schema(mutable_op.name())
     new_schema = twin_schema(schema, new_name)
     lib.define(str(new_schema))
-    twin = private.overload(f"{lib.ns}::{new_schema.full_name.rpartition('::')[2]}")
+    twin = private.overload(f"{lib.ns}::{op_name(new_schema.full_name).unqualified}")
     for op, key, kernel in (
         (twin, "CompositeExplicitAutograd", twin_kernel(schema, mutable_op)),
         (twin, "Autograd", _without_backward(twin)),
-        (mutable_op, "Functionalize", functionalize_kernel(schema, twin)),
+        (mutable_op, "Functionalize", functionalize_kernel(schema, _minding_overlaps(schema, twin))),
     ):
         kernel.__name__ = "functional twin"
         kernel.__dict__["via"] = Via("register_functional_op", op=schema.full_name)
         _library_for(op, lib).impl(op, kernel, key)
+
+
+def _minding_overlaps(schema: Schema, twin: Any) -> Callable[..., Any]:
+    """Where functionalization removes views, the twin gets separate copies, and cannot see whether they overlapped."""
+
+    def call(*args: Any, **named: Any) -> Any:
+        values = by_name(schema, args, named)
+        written = leaves([values.get(each.name) for each in schema.arguments if each.is_write], torch.Tensor)
+        before = {tensor.untyped_storage() for tensor in written}
+        if len(before) < len({private.unwrap_functional(tensor).untyped_storage() for tensor in written}):
+            warnings.warn(
+                f"{schema.full_name} writes to several views of one tensor, and PyTorch has replaced them by copies: "
+                'if they overlap, the result is wrong; remove="mutations" keeps the views',
+                stacklevel=1,
+            )
+        return twin(*args, **named)
+
+    return call
 
 
 def _library_for(op: Any, lib: Any) -> Any:

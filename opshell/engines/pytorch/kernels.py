@@ -143,7 +143,7 @@ class _Runner:
 
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self._signature.complete(args, kwargs)
-        running = calls.enter(self._op, keys)
+        running = calls.enter(self._op, self._key, keys)
         try:
             if self._kernel.style == "arrays":
                 result = self._run_on_arrays(args, kwargs)

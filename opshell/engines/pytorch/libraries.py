@@ -86,7 +86,10 @@ class WatchedLibrary:
     def _attach(self, op: str, key: str, function: Callable[..., Any], with_keys: bool) -> None:
         source = _source(function)._replace(via=Via("Library", with_keys))
         if not source.record.is_installed and function is not torch.library.fallthrough_kernel:
-            function, with_keys = printing.passed_over(op, key, calls.redispatchable(op, function, with_keys)), True
+            function, with_keys = (
+                printing.passed_over(op, key, calls.redispatchable(op, key, function, with_keys)),
+                True,
+            )
         self._add(registry.Attachment(op, key, function, source, with_keys))
 
     def _add(self, entry: registry.Revocable) -> None:

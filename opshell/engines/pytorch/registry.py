@@ -14,13 +14,14 @@ from typing import Any, Literal
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.op_names import FALLBACK, op_name
 from opshell.core.records import Registration
 from opshell.core.schema import Schema
 from opshell.core.wording import bare_name
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.handles import Handles
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.provenance import as_written
+from opshell.engines.pytorch.provenance import as_written, newest_callable
 
 Event = Literal["defined", "undefining", "kernels"]
 
@@ -124,7 +125,7 @@ class Definition(Revocable):
         if self.op in remains:
             self._take_over(remains[self.op])
         else:
-            library = self._open("FRAGMENT", self.op.partition("::")[0])
+            library = self._open("FRAGMENT", op_name(self.op).namespace)
             library.define(self.text, *self._options)
             self._library = library
             _removable.add(private.script_signature(self.op))
@@ -133,7 +134,7 @@ class Definition(Revocable):
         definitions_by_bare_name.setdefault(bare_name(self.op), []).append(self)
         private.defined_in_python.add(self.op)
         self.handles.arm()
-        for key in attachments(""):
+        for key in attachments(FALLBACK):
             _remind_of_fallback([self.op], key)
         _notify("defined", self.op)
 
@@ -185,7 +186,8 @@ class Attachment(Revocable):
 
     def as_written(self) -> AttachedKernel:
         fallthrough = self.function is torch.library.fallthrough_kernel
-        return AttachedKernel(self.op, self.key, as_written(self.source), fallthrough)
+        source = as_written(self.op, self.source) if self.source.via else self.source
+        return AttachedKernel(self.op, self.key, source, fallthrough)
 
     def add(self) -> None:
         if self.present or self.destroyed:
@@ -219,14 +221,14 @@ class Attachment(Revocable):
         del _stacks[self.op][self.key]
         if not _stacks[self.op]:
             del _stacks[self.op]
-        if self.key == "Meta" and (original := private.python_meta_kernel(self.op)) is not None:
+        if self.op and (original := newest_callable(self.op, self.key)) is not None:
             _remind([self.op], self.key, original)
-        elif self.op and self.key in attachments(""):
+        elif self.op and self.key in attachments(FALLBACK):
             _remind_of_fallback([self.op], self.key)
 
     def _install(self) -> None:
         key = private.KEYS[self.key]
-        library = self._open("IMPL", self.op.partition("::")[0] or "_")
+        library = self._open("IMPL", op_name(self.op).namespace or "_")
         if self.op:
             with _overriding_quietly():
                 library.impl(self.op, key, self.function, self.with_keys)
@@ -260,7 +262,7 @@ def _overriding_quietly() -> Iterator[None]:
 
 def _remind(ops: Iterable[str], key: str, function: Callable[..., Any]) -> None:
     with _overriding_quietly():
-        for namespace, members in itertools.groupby(sorted(ops), lambda op: op.partition("::")[0]):
+        for namespace, members in itertools.groupby(sorted(ops), lambda op: op_name(op).namespace):
             library = private.open_library("IMPL", namespace, "", private.HIDDEN_FILE, 0)
             try:
                 for op in members:
@@ -271,6 +273,6 @@ def _remind(ops: Iterable[str], key: str, function: Callable[..., Any]) -> None:
 
 def _remind_of_fallback(ops: Iterable[str], key: str) -> None:
     def newest_fallback(*args: Any, **kwargs: Any) -> Any:
-        return attachments("")[key][-1].function(*args, **kwargs)
+        return attachments(FALLBACK)[key][-1].function(*args, **kwargs)
 
     _remind([op for op in ops if not private.has_kernel(op, private.KEYS[key])], key, newest_fallback)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from opshell.core.errors import UnknownOpError
-from opshell.core.precedence import build_table, candidates
+from opshell.core.kernel_source import KernelSource, located
+from opshell.core.op_names import FALLBACK
+from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT, build_table, candidates
 from opshell.core.records import OpDescription, Registration, Source, Table
 from opshell.core.schema import Schema, parse_schema
 from opshell.core.suggest import did_you_mean, nearest_ops
-from opshell.engines.pytorch import private, registry
+from opshell.engines.pytorch import private, provenance, registry
+from opshell.engines.pytorch.private import kernel_objects
 
 _KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :: .*\[ (?P<flags>[a-z ]*)\]")
 _FALLBACK = re.compile(r"(?P<key>\w+): (?P<flags>fallthrough )?(?P<place>.*) \[backend fallback\]")
@@ -24,7 +28,9 @@ _PYTHON_PLACES = (private.TORCH_FOLDER, "/dev/null")
 
 
 def op_names() -> list[str]:
-    return [name for name in private.all_op_names() if not _is_hidden(name)]
+    """The dispatcher also lists the names that have a kernel and no schema yet."""
+    undefined = private.ops_without_schema()
+    return [name for name in private.all_op_names() if not _is_hidden(name) and name not in undefined]
 
 
 def overloads(name: str, with_script: bool = False) -> list[str]:
@@ -57,34 +63,84 @@ def _parsed(printed: str) -> Schema:
 
 def table(op: str) -> Table:
     fallbacks.cache_clear()  # an extension may have brought one from C++
-    return build_table(op, str(schema(op)), registrations(op), fallbacks())
+    registered = registrations(op)
+    built = build_table(op, str(schema(op)), registered, fallbacks())
+    stale = [key for key in built.entries if is_stale(op, key, registered)]
+    if not stale:
+        return built
+    before = build_table(op, built.schema, _before_explicit_changed(registered), fallbacks()).entries
+    return built._replace(entries={key: before[key] if key in stale else entry for key, entry in built.entries.items()})
 
 
 def describe(op: str) -> OpDescription:
     text = str(schema(op))
     definition = registry.definitions.get(op)
     source = definition.source.record if definition else _source(private.definition_place(op))
+    if function := private.custom_op_function(op):
+        written = located(KernelSource(*source), function)
+        source = written.record._replace(origin=source.origin if definition else provenance.origin_of(written.file))
     return OpDescription(op, text, source, private.tags_of(op), tuple(registrations(op)))
 
 
 def serving(op: str, key: str) -> tuple[str | None, Source | None]:
     """One entry of the table, as where it is served from and the kernel's source."""
-    newest = {registration.key: registration for registration in reversed(registrations(op))}
+    registered = registrations(op)
+    if is_stale(op, key, registered):
+        registered = _before_explicit_changed(registered)
+    newest = {registration.key: registration for registration in reversed(registered)}
     fallback = next((fallback for fallback in fallbacks() if fallback.key == key), None)
     served_from = next(candidates(key, newest, fallback is not None), None)
     winner = fallback if served_from == "fallback" else newest.get(served_from or "")
     return served_from, winner.source if winner else None
 
 
+# Note [Stale autograd entries]
+# An implicit composite serves the autograd keys only while the op has no explicit one. But when an explicit composite
+# comes or goes, PyTorch does not compute those entries again. Calls go on taking the old kernel, while PyTorch's own
+# dumps and `get_kernel` name the new one. A table shows the kernel that calls take.
+
+
+def is_stale(op: str, key: str, registered: Sequence[Registration]) -> bool:
+    """See Note [Stale autograd entries]."""
+    may_be = key in ALIASES["Autograd"] and any(each.key == IMPLICIT for each in registered)
+    return may_be and kernel_objects.is_stale(op, key)
+
+
+def _before_explicit_changed(registered: Sequence[Registration]) -> list[Registration]:
+    others = [each for each in registered if each.key != EXPLICIT]
+    return others if len(others) < len(registered) else [*others, registered[0]._replace(key=EXPLICIT)]
+
+
 def registrations(op: str) -> list[Registration]:
     """The newest first within a key."""
     known = {key: list(stack) for key, stack in registry.attachments(op).items()}
-    found = []
+    found: list[Registration] = []
     for dumped in _read(op, _KERNEL, private.dump(op)):
         stack = known.get(dumped.key)
-        is_known = stack and (stack[-1].registered_as == dumped.source[1:3])
-        found.append(stack.pop().registration if stack and is_known else dumped)
+        if stack and stack[-1].registered_as == (dumped.source.file, dumped.source.line):
+            found.append(stack.pop().registration)
+        elif _may_be_users(dumped) and not (found and found[-1].key == dumped.key):
+            code = provenance.found_in_dispatcher(op, dumped.key, dumped.source)
+            found.append(dumped._replace(source=code.record) if code else dumped)
+        else:
+            found.append(dumped)
     return found
+
+
+def kernel_code(op: str, key: str) -> KernelSource | None:
+    """The newest kernel at a key, if it is Python's."""
+    stack = registry.attachments(op).get(key)
+    newest = next((each for each in _read(op, _KERNEL, private.dump(op)) if each.key == key), None) if op else None
+    if stack and (newest is None or stack[-1].registered_as == (newest.source.file, newest.source.line)):
+        return stack[-1].as_written().code
+    return provenance.found_in_dispatcher(op, key, newest.source) if newest and _may_be_users(newest) else None
+
+
+def _may_be_users(dumped: Registration) -> bool:
+    """`torch.library` gives its own file as the place of what it registers for the user."""
+    return not dumped.fallthrough and (
+        dumped.source.origin != "pytorch" or dumped.source.file.startswith((*provenance.LIBRARY_FILES, "/dev/null"))
+    )
 
 
 @functools.cache
@@ -94,9 +150,9 @@ def fallbacks() -> tuple[Registration, ...]:
     library.define("without_kernels() -> ()", "", ())
     text = private.dump_table("opshell::without_kernels")
     library.reset()
-    known = registry.attachments("")
+    known = registry.attachments(FALLBACK)
     own = [attachment.registration for stack in known.values() for attachment in reversed(stack)]
-    return (*own, *(dumped for dumped in _read("", _FALLBACK, text) if dumped.key not in known))
+    return (*own, *(dumped for dumped in _read(FALLBACK, _FALLBACK, text) if dumped.key not in known))
 
 
 def _forget_fallbacks(event: registry.Event, op: str) -> None:
@@ -124,4 +180,6 @@ def _source(place: str) -> Source:
     file = match["file"]
     is_pytorchs = _BUILD_FOLDER.match(file) or _SOURCE_TREE.search(file) or file.startswith(_PYTHON_PLACES)
     # The folder in which the wheel was built means nothing here; the rest is a path in PyTorch's source tree.
-    return Source("pytorch" if is_pytorchs else "extension", _BUILD_FOLDER.sub("", file), int(match["line"]))
+    is_python = file.endswith(".py") or file.startswith("<")
+    origin = "pytorch" if is_pytorchs else provenance.origin_of(file) if is_python else "extension"
+    return Source(origin, _BUILD_FOLDER.sub("", file), int(match["line"]))

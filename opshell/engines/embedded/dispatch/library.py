@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from opshell.core.errors import OpRuntimeError, OpTypeError, OpValueError
-from opshell.core.frames import outside_caller
-from opshell.core.kernel_source import KernelSource, Via
+from opshell.core.frames import PACKAGE_FOLDER, outside_caller
+from opshell.core.kernel_source import KernelSource, Via, located
 from opshell.core.precedence import IMPLICIT
 from opshell.core.schema import parse_schema
 from opshell.engines.embedded.dispatch.dispatcher import Dispatcher, Handle
@@ -20,8 +20,9 @@ from opshell.engines.embedded.dispatch.operator import Kernel, Operator
 def caller_source(function: Callable[..., Any] | None = None, via: Via | None = None) -> KernelSource:
     """The user's line that is registering something."""
     file, line = outside_caller() or ("", 0)
-    label = str(getattr(function, "__name__", "")).strip("<>")
-    return KernelSource("user", file, line, label, function, via)
+    source = KernelSource("user", file, line, "", function, via)
+    found = source if function is None else located(source, function)
+    return source._replace(label=found.label) if found.file.startswith(PACKAGE_FOLDER) else found
 
 
 class Library:

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
 import threading
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
-from opshell.core.kernel_source import Via
+from opshell.core.op_names import op_name
 from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, need, torch
+
+# The way back from what engines change in PyTorch besides their registrations. The last engine to close takes it.
+changes = contextlib.ExitStack()
+
+
+def replace(owner: Any, name: str, value: object) -> None:
+    """Set an attribute until the last engine closes."""
+    if getattr(owner, name) is not value:
+        changes.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
 
 # Keys and key sets
 DispatchKey = need("_C.DispatchKey")
@@ -57,15 +68,26 @@ def key_names(keys: Any) -> tuple[str, ...]:
 
 def overload(op: str) -> Any:
     """The `torch.ops` overload with this full name."""
-    namespace, _, rest = op.partition("::")
-    name, _, overload_name = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), name), overload_name or "default")
+    name = op_name(op)
+    return getattr(getattr(getattr(torch.ops, name.namespace), name.name), name.overload or "default")
+
+
+def handle_of(op: str) -> Any:
+    """The dispatcher's own handle for a full name. Raises RuntimeError when there is none."""
+    return find_op(op_name(op).packet, op_name(op).overload)
 
 
 def schema_of(op: str) -> Any:
     """PyTorch's FunctionSchema for a full name. Raises RuntimeError when there is none."""
-    name, _, overload_name = op.partition(".")
-    return find_op(name, overload_name).schema()
+    return handle_of(op).schema()
+
+
+def names_behind(value: object) -> list[str]:
+    """The full names of an overload, a packet's overloads or a `custom_op`. Empty for anything else."""
+    value = value._opoverload if isinstance(value, _CustomOp) else value
+    if isinstance(value, _Packet):
+        return overloads_of(value._qualified_op_name)
+    return [value.name()] if isinstance(value, OpOverload) else []
 
 
 # C++ wraps the 1 of `x + 1` in a tensor, which reaches Python as a plain number, and boxed calls refuse to take it
@@ -79,26 +101,33 @@ def _run_pending() -> None:
     box.append(box[0]())
 
 
-_trampoline_library = open_library("FRAGMENT", "prims", "", HIDDEN_FILE, 0)
-_trampoline_library.define(f"{TRAMPOLINE}() -> ()", "", ())
-_trampoline_library.impl(TRAMPOLINE, "CompositeExplicitAutograd", _run_pending, False)
 _takes_numbers = need("_C._should_allow_numbers_as_tensors")
 _call_boxed = need("_C._dispatch_call_boxed")
-_enter_trampoline = need("ops.prims._opshell_allow_numbers.default._op_dk")
+
+
+@functools.cache
+def _trampoline() -> Callable[[Any], None]:
+    library = open_library("FRAGMENT", "prims", "", HIDDEN_FILE, 0)
+    library.define(f"{TRAMPOLINE}() -> ()", "", ())
+    library.impl(TRAMPOLINE, "CompositeExplicitAutograd", _run_pending, False)
+    changes.callback(library.reset)
+    changes.callback(_trampoline.cache_clear)
+    enter: Callable[[Any], None] = _find_overload(TRAMPOLINE, "")[1]
+    return enter
 
 
 def allowing_numbers(call: Callable[[], Any]) -> Any:
     """Run a `call_boxed` or a `redispatch` that passes a Python number where the schema has a Tensor."""
     box = _pending.box = [call]
     try:
-        _enter_trampoline(DispatchKey.CompositeExplicitAutograd)
+        _trampoline()(DispatchKey.CompositeExplicitAutograd)
     finally:
         _pending.box = None
     return box[1]
 
 
-class _StandIn:
-    """Stands where an overload had its C++ function. An overload hashes as that does, and may be a dict's key."""
+class _Redirected:
+    """Is called where an overload had its C++ function. An overload hashes as that does, and may be a dict's key."""
 
     def __init__(self, op: Any, function: Callable[..., Any]) -> None:
         self.function, self._hash = function, hash(op)
@@ -116,7 +145,7 @@ class _StandIn:
 def take_numbers(op: Any, has_numbers: Callable[..., bool]) -> None:
     """Make calling an overload take numbers for Tensors, as only add, mul and a few more do."""
     strict = op._op
-    if isinstance(strict, _StandIn) or _takes_numbers(op._opname):
+    if isinstance(strict, _Redirected) or _takes_numbers(op._opname):
         return
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -124,13 +153,15 @@ def take_numbers(op: Any, has_numbers: Callable[..., bool]) -> None:
             return allowing_numbers(lambda: _call_boxed(op._handle, *args, **kwargs))
         return strict(*args, **kwargs)
 
-    op._op = _StandIn(op, call)
+    replace(op, "_op", _Redirected(op, call))
 
 
 # Libraries and handles
 defined_in_python = need("library._defs")
 _Namespace = need("_ops._OpNamespace")
 _Packet = need("_ops.OpOverloadPacket")
+_CustomOp = need("library.CustomOpDef")
+_custom_ops = need("_library.custom_ops.OPDEFS")
 _refresh_packet = need("_ops._refresh_packet")
 _find_overload = need("_C._get_operation_overload")
 _schemas_named = need("_C._jit_get_schemas_for_operator")
@@ -138,7 +169,7 @@ _schemas_named = need("_C._jit_get_schemas_for_operator")
 
 def replace_open_library(opener: Callable[..., Any]) -> None:
     """Every `torch.library.Library` made from now on registers through what `opener` returns."""
-    torch._C._dispatch_library = opener
+    replace(torch._C, "_dispatch_library", opener)
 
 
 def destroy_with(library: Any, other: Any) -> None:
@@ -148,7 +179,7 @@ def destroy_with(library: Any, other: Any) -> None:
 
 def replace_computed_kernel(lookup: Callable[[str, Any], Any]) -> None:
     """`torch.library.get_kernel` gives what `lookup(op, key)` returns from now on."""
-    torch._C._dispatch_get_computed_kernel_for_dispatch_key = lookup
+    replace(torch._C, "_dispatch_get_computed_kernel_for_dispatch_key", lookup)
 
 
 def dispatcher_handle(op: Any) -> Any:
@@ -177,48 +208,41 @@ def script_signature(op: str) -> str:
 
 def definition_place(op: str) -> str:
     """As the dumps word it: `registered at FILE:LINE`."""
-    name, _, overload_name = op.partition(".")
-    return str(find_op(name, overload_name).debug())
+    return str(handle_of(op).debug())
 
 
 def tags_of(op: str) -> tuple[str, ...]:
-    name, _, overload_name = op.partition(".")
-    found = _find_overload(name, overload_name)
+    found = _find_overload(op_name(op).packet, op_name(op).overload)
     return tuple(tag.name for tag in found[2]) if found else ()
 
 
-def python_meta_kernel(op: str) -> Any:
-    """The Meta kernel that PyTorch itself registered from Python, or None."""
-    name, _, overload_name = op.partition(".")
-    packet = cached_packet(name)
-    handle = vars(packet).get(overload_name or "default") if packet is not None else None
-    return handle.py_kernels.get(DispatchKey.Meta) if isinstance(handle, OpOverload) else None
+def replace_tensor_format(function: Callable[[Any, int], str]) -> None:
+    replace(torch._tensor_str, "_tensor_str", function)
 
 
 def hiding_attribute(op: str) -> str | None:
     """The attribute, if any, that `torch.ops` has for a purpose of its own where it would put this op."""
-    namespace, _, rest = op.partition("::")
-    name, _, overload_name = rest.partition(".")
+    namespace, name, overload_name = op_name(op)
     holder = getattr(torch.ops, namespace)
     if not isinstance(holder, _Namespace):
         return f"torch.ops.{namespace}"
     if hasattr(_Namespace, name) or name in vars(_Namespace(namespace)):
         return f"torch.ops.{namespace}.{name}"
     if hasattr(_Packet, overload_name) or overload_name in ("_op", "_dir", "_overload_names", "_qualified_op_name"):
-        return f"torch.ops.{namespace}.{rest}"
+        return f"torch.ops.{namespace}.{op_name(op).unqualified}"
     return None
 
 
 def cached_packet(name: str) -> Any:
     """The packet that `torch.ops` holds for `ns::name` just now, or None."""
-    namespace, _, base = name.partition("::")
+    namespace, base, _ = op_name(name)
     packet = vars(getattr(torch.ops, namespace)).get(base)
     return packet if isinstance(packet, _Packet) else None
 
 
 def cache_packet(name: str, packet: Any) -> None:
     """Make `torch.ops` give this packet for `ns::name`, or with None look the name up afresh."""
-    namespace, _, base = name.partition("::")
+    namespace, base, _ = op_name(name)
     _cache_attribute(getattr(torch.ops, namespace), base, packet)
 
 
@@ -242,18 +266,18 @@ def take_overload(packet: Any, overload_name: str) -> Any:
 
 def disarm_overload(op: Any, refuse: Callable[..., Any]) -> None:
     """Replace an overload's pointers into C++."""
-    op._op, op._op_dk = _StandIn(op, refuse), refuse
+    op._op, op._op_dk = _Redirected(op, refuse), refuse
     op._handle = SimpleNamespace(redispatch_boxed=refuse, schema=refuse, debug=refuse)
 
 
 def rearm_overload(op: Any) -> None:
     """Point a disarmed overload at the op that now has its name."""
     fresh = overload(op.name())
-    op._op, op._op_dk, op._handle = _StandIn(op, fresh._op), fresh._op_dk, fresh._handle
+    op._op, op._op_dk, op._handle = _Redirected(op, fresh._op), fresh._op_dk, fresh._handle
 
 
 def disarm_packet(packet: Any, refuse: Callable[..., Any]) -> None:
-    packet._op, packet._overload_names = _StandIn(packet, refuse), []
+    packet._op, packet._overload_names = _Redirected(packet, refuse), []
 
 
 def refresh_packet(packet: Any) -> bool:
@@ -265,43 +289,21 @@ def refresh_packet(packet: Any) -> bool:
     return True
 
 
-# The kernels that `register_autograd`, `register_fake` and `custom_op` make
-def behind_kernel(kernel: Any) -> tuple[Callable[..., Any] | None, Via] | None:
-    """The user's function in such a kernel, if it has one, and the call that made it. None for any other kernel."""
-    try:
-        return _behind_kernel(kernel)
-    except (AttributeError, LookupError, ValueError):
-        return None  # another PyTorch builds them differently; `export` then names the kernel as one it cannot carry
+def custom_op_function(op: str) -> Callable[..., Any] | None:
+    """The function that `custom_op` made this op of, if it did."""
+    return getattr(_custom_ops.get(op), "_init_fn", None) if _custom_ops else None
 
 
-def _behind_kernel(kernel: Any) -> tuple[Callable[..., Any] | None, Via] | None:
-    name = _name_in_library(kernel)
-    if name == "autograd_impl":
-        forward = _variable(kernel, "Generated").forward
-        if "orig_forward" in forward.__code__.co_freevars:  # wrapped once more, for an op with lists of tensors
-            forward = _variable(forward, "orig_forward")
-        info = _variable(forward, "info")
-        if info._backward_fn is None:
-            return None, Via("custom_op")
-        return info._backward_fn, Via("register_autograd", setup_context=info._setup_context_fn)
-    if name == "meta_kernel":
-        fake = _variable(kernel, "fake_impl_holder").kernel.func
-        if _name_in_library(fake) == "inner":
-            fake = _variable(fake, "func")
-        if _name_in_library(fake) == "fake_impl":
-            fake = _variable(fake, "self")._abstract_fn
-        return fake, Via("register_fake" if fake else "custom_op")
-    if name == "backend_impl":
-        wrapped = _variable(kernel, "self")._backend_fns[_variable(kernel, "device_type")]
-        return _variable(inspect.unwrap(wrapped), "fn"), Via("custom_op")
-    return (None, Via("custom_op")) if name in ("adinplaceorview_impl", "backend_select") else None
+# Functionalization
+
+_sync = need("_sync")
+_from_functional = need("_from_functional_tensor")
+_is_functional = need("_is_functional_tensor")
 
 
-def _name_in_library(function: Any) -> str:
-    """What a function of `torch.library` is called there, whatever name it has taken over."""
-    module = function.__globals__.get("__name__", "") if isinstance(function, FunctionType) else ""
-    return function.__code__.co_name if module.startswith(("torch.library", "torch._library.")) else ""
-
-
-def _variable(function: Any, name: str) -> Any:
-    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+def unwrap_functional(tensor: Any) -> Any:
+    """The present value of a tensor that is being functionalized; any other tensor itself."""
+    if not _is_functional(tensor):
+        return tensor
+    _sync(tensor)
+    return _from_functional(tensor)

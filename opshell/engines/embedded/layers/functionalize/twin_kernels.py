@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpValueError
-from opshell.core.schema import Argument, Schema, Type
+from opshell.core.schema import Argument, Schema, Type, holds_tensors
+from opshell.core.trees import leaves, map_leaves
+from opshell.engines.embedded.tensor.geometry import span
 
 _MUTABLE_TYPES = ("Tensor", "Tensor?", "Tensor[]", "Tensor?[]", "Tensor[]?")
 
@@ -44,14 +46,48 @@ def twin_kernel(schema: Schema, mutable: Callable[..., Any]) -> Callable[..., An
     """The twin's kernel: it calls the original on clones."""
 
     def clone_and_call(*args: Any, **named: Any) -> Any:
-        values = _by_name(schema, args, named)
-        clones = {a.name: _cloned(values.get(a.name)) for a in schema.arguments if a.is_write}
+        values = by_name(schema, args, named)
+        together = _copies_that_overlap_alike(schema, values)
+        values = map_leaves(lambda leaf: together.get(id(leaf), leaf), values)
+        copies = {id(copy) for copy in together.values()}
+        clones = {
+            argument.name: map_leaves(
+                lambda leaf: leaf if leaf is None or id(leaf) in copies else leaf.clone(), values.get(argument.name)
+            )
+            for argument in schema.arguments
+            if argument.is_write
+        }
         values = {name: clones.get(name, value) for name, value in values.items()}
         result = mutable(*list(values.values())[: len(args)], **{name: values[name] for name in named})
-        results = (*_as_tuple(result, len(schema.returns)), *clones.values())
+        # A functional op's results may not share memory.
+        written = map_leaves(lambda leaf: leaf.clone() if id(leaf) in copies else leaf, list(clones.values()))
+        results = (*_as_tuple(result, len(schema.returns)), *written)
         return results[0] if len(results) == 1 else results
 
     return clone_and_call
+
+
+def _copies_that_overlap_alike(schema: Schema, values: dict[str, Any]) -> dict[int, Any]:
+    """By `id`, copies of the tensors that share a storage with another, written one, on one new storage for each."""
+    groups: dict[Any, list[tuple[Any, bool]]] = {}
+    for argument in schema.arguments:
+        for leaf in leaves(values.get(argument.name)) if holds_tensors(argument.type) else ():
+            if str(getattr(leaf, "layout", "")).endswith("strided"):
+                groups.setdefault(leaf.untyped_storage(), []).append((leaf, argument.is_write))
+    copies = {}
+    for group in groups.values():
+        if len(group) < 2 or not any(is_written for _, is_written in group):
+            continue
+        tensors = [tensor for tensor, _ in group]
+        if len({tensor.dtype for tensor in tensors}) > 1:
+            raise OpRuntimeError(f"the twin of {schema.full_name} cannot take views of one memory in several dtypes")
+        end = max(tensor.storage_offset() + span(tensor.shape, tensor.stride()) for tensor in tensors)
+        memory = tensors[0].new_zeros([end])
+        for tensor in tensors:
+            copies[id(tensor)] = view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())  # it may be expanded
+            view[distinct].copy_(tensor[distinct])
+    return copies
 
 
 def functionalize_kernel(schema: Schema, twin: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +96,7 @@ def functionalize_kernel(schema: Schema, twin: Callable[..., Any]) -> Callable[.
     count = len(schema.returns)
 
     def call_twin(*args: Any, **named: Any) -> Any:
-        values = _by_name(schema, args, named)
+        values = by_name(schema, args, named)
         results = _as_tuple(twin(*args, **named), count + len(written))
         for name, new in zip(written, results[count:], strict=True):
             _copy(values.get(name), new)
@@ -74,19 +110,13 @@ def no_backward_error(twin: str) -> OpRuntimeError:
     return OpRuntimeError(f"{twin} was derived from a mutating op, and has no backward", hint=hint)
 
 
-def _by_name(schema: Schema, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+def by_name(schema: Schema, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
     """PyTorch leaves out the arguments that are at their defaults."""
     return {argument.name: value for argument, value in zip(schema.arguments, args, strict=False)} | named
 
 
 def _as_tuple(result: Any, count: int) -> tuple[Any, ...]:
     return (result,) if count == 1 else tuple(result or ())
-
-
-def _cloned(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_cloned(item) for item in value]
-    return None if value is None else value.clone()
 
 
 def _copy(target: Any, new: Any) -> None:
