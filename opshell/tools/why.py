@@ -2,13 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 from opshell.core import keys as key_bits
+from opshell.core.errors import CommandError
 from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT, fix_line
 from opshell.core.records import Call, Explanation, Step, Table, TableEntry
+from opshell.engines.intercept import InterceptedCall
+from opshell.engines.protocol import Engine
 
 _COMPOSITES = frozenset(alias for alias in ALIASES if alias.startswith("Composite"))
+
+
+def explain_call(engine: Engine, code: Callable[[], object]) -> tuple[Explanation, Exception | None]:
+    """Explain the last op that the code itself calls. The code's error comes too, unless a missing kernel is all of it."""
+    calls: list[Call] = []
+
+    def note(call: InterceptedCall) -> object:
+        calls[:] = [call.key_set()]
+        return call.run()
+
+    failure = None
+    with engine.intercept(note):
+        try:
+            code()
+        except Exception as error:
+            failure = error
+    if not calls:
+        raise failure or CommandError("this calls no op", hint="give it a call, such as `why ones(2) + 1`")
+    # PyTorch reports an ambiguous entry as a plain RuntimeError.
+    explanation = explain(calls[-1], engine.table(calls[-1].op), missing=isinstance(failure, RuntimeError))
+    if isinstance(failure, NotImplementedError) and not explanation.fix:
+        explanation = _with_dead_end(engine, explanation)
+    is_explained = failure is not None and explanation.fix and _lacks_kernel(failure, explanation)
+    return explanation, None if is_explained else failure
 
 
 def explain(call: Call, table: Table, missing: bool | None = None) -> Explanation:
@@ -86,6 +114,8 @@ def _rule(entry: TableEntry, table: Table) -> str:
         return "a kernel registered to the key itself comes first"
     is_autograd = key in ALIASES["Autograd"]
     if served_from == IMPLICIT and is_autograd:
+        if any(other.served_from == EXPLICIT for other in table.entries.values()):
+            return f"{IMPLICIT} came first; PyTorch did not compute this entry again when {EXPLICIT} came"
         return f"{IMPLICIT} serves an autograd key while the backend has no kernel of its own"
     if served_from == "fallback":
         rule = "the op has no kernel for this key, so the key's fallback serves it"
@@ -94,3 +124,30 @@ def _rule(entry: TableEntry, table: Table) -> str:
     if is_autograd and any(other.served_from == IMPLICIT for other in table.entries.values()):
         rule += f"; {IMPLICIT} steps aside because the backend has a kernel"
     return rule
+
+
+def _with_dead_end(engine: Engine, explanation: Explanation) -> Explanation:
+    """Count the last kernel as missing, if all that it can do is to say so."""
+    op = explanation.call.op
+    last = [step for step in explanation.steps if step.outcome in ("wins", "below")][-1]
+    rule = _dead_end(engine, op, last.entry)
+    if not rule:
+        return explanation
+    steps = tuple(step._replace(outcome="missing", rule=rule) if step is last else step for step in explanation.steps)
+    return explanation._replace(steps=steps, key=last.key, served_from=None, fix=fix_line(op, last.key))
+
+
+def _dead_end(engine: Engine, op: str, entry: TableEntry) -> str:
+    if entry.source is None or not entry.source.is_stock:
+        return ""
+    facts = engine.catalogue.get(op)
+    out = facts.group.out if facts and facts.group else None
+    is_explicit = (entry.served_from or "").startswith("CompositeExplicit")
+    if out and is_explicit and engine.table(out).entries[entry.key].served_from is None:
+        return f"its {entry.served_from} kernel only calls {out}, which has no kernel here"
+    return ""
+
+
+def _lacks_kernel(failure: Exception, explanation: Explanation) -> bool:
+    """Whether the explanation says all that the error does."""
+    return isinstance(failure, NotImplementedError) or explanation.served_from == "ambiguous"

@@ -30,7 +30,7 @@ class PyTorchEngine:
 
     name: Literal["embedded", "pytorch"] = "pytorch"
 
-    _open = 0  # how many engines of the process are not closed
+    open_engines = 0  # how many engines of the process are not closed
 
     def __init__(self, catalogue: Catalogue, *, for_session: bool = True) -> None:
         """A session takes charge of what `torch.library` registers, so that it can be undone. A tool only looks."""
@@ -38,7 +38,7 @@ class PyTorchEngine:
         self._started = registry.next_serial()
         self._device_name: str | None = None
         self._is_open = True
-        PyTorchEngine._open += 1
+        PyTorchEngine.open_engines += 1
         if for_session:
             registry.watch()
             private.replace_tensor_format(printing.format_values)
@@ -46,8 +46,8 @@ class PyTorchEngine:
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            PyTorchEngine._open -= 1
-            if not PyTorchEngine._open:
+            PyTorchEngine.open_engines -= 1
+            if not PyTorchEngine.open_engines:
                 private.changes.close()
 
     # Looking

@@ -121,7 +121,7 @@ def registrations(op: str) -> list[Registration]:
             found.append(stack.pop().registration)
         elif _may_be_users(dumped) and not (found and found[-1].key == dumped.key):
             code = provenance.found_in_dispatcher(op, dumped.key, dumped.source)
-            found.append(dumped._replace(source=code.record) if code else dumped)
+            found.append(dumped._replace(source=code.record) if code and code.origin != "pytorch" else dumped)
         else:
             found.append(dumped)
     return found

@@ -7,6 +7,7 @@ pytestmark = pytest.mark.usefixtures("torch")
 
 COMPARE = r"""
 import random, re
+from opshell.engines.pytorch.private.kernel_objects import is_stale
 KINDS = {
     "CompositeExplicitAutograd": "default backend kernel",
     "CompositeExplicitAutogradNonFunctional": "default backend kernel",
@@ -25,7 +26,7 @@ def differences(op):
         for key, entry in engine.table(op).entries.items()
         if entry.served_from
     }
-    return real ^ ours
+    return {row for row in real ^ ours if not is_stale(op, row[0])}  # the dump is wrong about those
 """
 
 
@@ -37,7 +38,7 @@ def test_a_sample_of_pytorchs_own_ops():
 def test_random_changes_and_their_undoing():
     script = """
 from opshell.engines.protocol import Kernel
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 define f(Tensor x) -> Tensor
 keys = ["CPU", "Meta", "SparseCPU", "AutogradCPU", "AutogradMAIA", "NestedTensorCPU", *list(KINDS)[:6]]
 choose, undos, wrong = random.Random(1), [], []
@@ -54,7 +55,7 @@ for line in range(1, 200):
         engine.remove_op("user::f")()
         wrong += [line] * (torch._C._dispatch_dump("user::f") != before)
     else:
-        kernel = Kernel(choose.choice([abs, abs, None]), "tensors", Source("user", "script", line))
+        kernel = Kernel(choose.choice([abs, abs, None]), "tensors", KernelSource("user", "script", line))
         undos.append((engine.impl("user::f", choose.choice(keys), kernel), before))
     wrong += differences("user::f")
 wrong
@@ -91,11 +92,11 @@ def test_an_extensions_kernel_is_told_from_pytorchs_and_stays():
 from opshell.engines.pytorch import private, tables
 origins = {each.source.origin for op in engine.op_names() for each in tables.registrations(op)}
 extension = private.open_library("IMPL", "aten", "", "/src/torch_npu/csrc/kernels.cpp", 18)
-extension.impl("gcd", private.KEYS["XLA"], lambda x, y: x, False)
+extension.impl("gcd", private.KEYS["XLA"], torch.library.fallthrough_kernel, False)
 """
     origins, table, refusal = after(setup, "origins", "table gcd XLA", "remove gcd XLA")
     assert origins == "{'pytorch'}"
-    assert "extension at kernels.cpp:18" in table
+    assert "extension fallthrough at kernels.cpp:18" in table
     assert "can be shadowed but not removed" in refusal
 
 
@@ -104,3 +105,28 @@ def test_plumbing_shows_nowhere():
     traced, names = play(during_trace, "[op for op in engine.op_names() if 'opshell' in op]")
     assert traced.splitlines()[0] == "fallback"
     assert names == "[]"
+
+
+def test_a_table_names_the_kernel_that_a_call_takes_in_any_order_of_registration():
+    script = """
+import random, warnings
+warnings.simplefilter("ignore")
+define f(Tensor x) -> Tensor
+keys = ["CPU", "Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd"]
+choose, libraries, ran, wrong, stale = random.Random(0), {}, [], [], 0
+for step in range(300):
+    key = choose.choice(keys)
+    if key in libraries:
+        libraries.pop(key)._destroy()
+    else:
+        libraries[key] = Library("user", "IMPL")
+        libraries[key].impl("f", lambda x, key=key: ran.append(key) or x.clone(), key)
+    entries = engine.table("user::f").entries
+    first = entries["AutogradCPU"].served_from
+    named = entries["CPU"].served_from if first == "fallback" else first
+    stale += first == keys[2] and keys[3] in libraries
+    if named:
+        _ = ops.user.f(ones(1))
+        wrong += [step] * (ran[-1] != named)
+"""
+    assert after(script, "wrong, stale > 0") == ["([], True)"]
