@@ -17,6 +17,12 @@ def torch():
     return pytest.importorskip("torch")
 
 
+@pytest.fixture(scope="session")
+def numpy_device(torch):
+    if not hasattr(torch._C, "_acc"):
+        pytest.skip("this PyTorch cannot have a device written in Python")
+
+
 @pytest.fixture(autouse=True)
 def private_state(tmp_path_factory, monkeypatch):
     """Keep history and crash journals out of the developer's home."""

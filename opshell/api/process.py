@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from opshell.core.catalogue import bundled
+from opshell.core.catalogue import load_catalogue
 from opshell.core.errors import OpTypeError, UnknownOpError
 from opshell.core.op_names import OpName, op_name
 from opshell.core.suggest import did_you_mean, nearest_ops
@@ -21,7 +21,7 @@ def process_engine() -> Iterator[PyTorchEngine]:
     """Afterwards PyTorch is as it was."""
     from opshell.engines.pytorch.engine import PyTorchEngine
 
-    with closing(PyTorchEngine(bundled(), for_session=False)) as engine:
+    with closing(PyTorchEngine(load_catalogue(), for_session=False)) as engine:
         yield engine
 
 

@@ -73,3 +73,11 @@ class UsageError(OpshellError):
     """A wrong command line, or a file that cannot be read."""
 
     exit_code = 2
+
+
+def nothing_below(op: str, key: str) -> OpRuntimeError:
+    """For a `redispatch` from the last kernel."""
+    return OpRuntimeError(
+        f"{op} cannot redispatch from {key}: there is no key below it, and this kernel shadows no other",
+        hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from opshell.core.records import OpDescription
+from opshell.core.records import Culprit, Location, OpDescription, Site
 
 
 class Failed(NamedTuple):
@@ -104,3 +104,15 @@ class PlanReport(NamedTuple):
     nodes: tuple[PlanRow, ...]
     buffers: int  # those that last from call to call
     buffer_bytes: int
+
+
+class Stop(NamedTuple):
+    """The call at which a program waits at a breakpoint."""
+
+    reason: Literal["break", "step", "finish", "nan"]
+    site: Site
+    arguments: tuple[str, ...]
+    location: Location
+    result: str | None = None  # after the kernel has run
+    infinity: Culprit | None = None
+    remark: str = ""

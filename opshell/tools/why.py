@@ -16,7 +16,7 @@ _COMPOSITES = frozenset(alias for alias in ALIASES if alias.startswith("Composit
 
 
 def explain_call(engine: Engine, code: Callable[[], object]) -> tuple[Explanation, Exception | None]:
-    """Explain the last op that the code itself calls. The code's error comes too, unless a missing kernel is all of it."""
+    """Explain the last op that the code itself calls. Its error comes too, unless that is just the missing kernel."""
     calls: list[Call] = []
 
     def note(call: InterceptedCall) -> object:

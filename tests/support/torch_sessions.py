@@ -6,6 +6,8 @@ The processes are forks of one that has imported torch, so each costs millisecon
 import multiprocessing
 import warnings
 
+import pytest
+
 from opshell import Session
 from support.shell import printed_by
 
@@ -20,13 +22,16 @@ def play(*steps):
     process.start()
     sender.close()
     try:
-        return receiver.recv()
+        outputs = receiver.recv()
     except EOFError:
         process.join()
         raise AssertionError(f"the session died with exit code {process.exitcode}") from None
     finally:
         process.kill()
         process.join()
+    if any("which the numpy device of `backend NAME` needs" in text for text in outputs):
+        pytest.skip("this PyTorch cannot have a device written in Python")
+    return outputs
 
 
 def after(setup, *steps):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from opshell.core.errors import OpRuntimeError
-from opshell.core.precedence import ALIASES, EXPLICIT
+from opshell.core.errors import OpRuntimeError, nothing_below
+from opshell.core.kernel_source import KernelSource
+from opshell.core.op_names import FALLBACK
+from opshell.core.precedence import ALIASES, EXPLICIT, candidates
 from opshell.engines.pytorch import private, registry
 
 # Python's own limit comes first unless the user has raised it, and knows nothing of the C++ frames in between.
@@ -18,28 +20,38 @@ _NUMBERS = (int, float, complex)
 _slots: dict[str, list[tuple[int, str]]] = {}
 
 
+class RunningKernel(NamedTuple):
+    op: str
+    key: str  # the one that it was registered to
+    keys: Any
+    source: KernelSource
+    with_arrays: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None  # for a kernel on arrays
+
+
 class _Running(threading.local):
     def __init__(self) -> None:
-        self.calls: list[tuple[str, str, Any]] = []  # each op with its kernel's key and its key set, the innermost last
+        self.calls: list[RunningKernel] = []  # the innermost last
 
 
 _running = _Running()
 
 
-def enter(op: str, key: str, keys: Any) -> list[tuple[str, str, Any]]:
+def enter(kernel: RunningKernel) -> list[RunningKernel]:
     """Note that a kernel starts. The caller pops the list when it ends."""
     calls = _running.calls
     if len(calls) >= MAX_DEPTH:
-        raise RecursionError(f"kernels are nested {MAX_DEPTH} deep, and the last is one of {op}")
-    calls.append((op, key, keys))
+        raise RecursionError(f"kernels are nested {MAX_DEPTH} deep, and the last is one of {kernel.op}")
+    calls.append(kernel)
     return calls
 
 
-def redispatchable(op: str, key: str, function: Callable[..., Any], with_keys: bool) -> Callable[..., Any]:
-    """A Library's kernel, or with an empty `op` its fallback, called as before but free to use `redispatch`."""
+def redispatchable(op: str, key: str, source: KernelSource, with_keys: bool) -> Callable[..., Any]:
+    """A Library's kernel or fallback, called as before but free to use `redispatch`."""
+    function = source.function
+    assert function is not None
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        calls = enter(op or args[0].name(), key, keys)
+        calls = enter(RunningKernel(op or args[0].name(), key, keys, source))
         try:
             return function(keys, *args, **kwargs) if with_keys else function(*args, **kwargs)
         finally:
@@ -49,20 +61,52 @@ def redispatchable(op: str, key: str, function: Callable[..., Any], with_keys: b
 
 
 def redispatch(*args: Any, **kwargs: Any) -> Any:
-    """Go on with the current call below the key whose kernel is running."""
+    """Go on with the running kernel's call below its key, or at a backend key with the kernel that it shadows."""
     if not _running.calls:
         raise OpRuntimeError("redispatch works only inside a kernel")
-    op, registered_to, keys = _running.calls[-1]
+    running = _running.calls[-1]
+    op, keys = running.op, running.keys
     # The tracer's key, or that of PyTorch's Python dispatcher, may stand above the kernel's own.
-    served = ALIASES.get(registered_to, (registered_to,))
+    served = ALIASES.get(running.key, (running.key,))
     key = next((name for name in private.key_names(keys) if name in served), "Undefined")
-    if key in ALIASES[EXPLICIT]:
-        raise OpRuntimeError(
-            f"{op} cannot redispatch from {key}: there is no key below it",
-            hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",
-        )
-    below = keys & private.keys_below(private.KEYS[key])
-    return call_boxed(op, private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
+    if key not in ALIASES[EXPLICIT]:
+        below = keys & private.keys_below(private.KEYS[key])
+        return call_boxed(op, private.dispatcher_handle(private.overload(op)).redispatch_boxed, below, args, kwargs)
+    shadowed = _shadowed(running, key)
+    return (running.with_arrays(shadowed) if running.with_arrays else shadowed)(*args, **kwargs)
+
+
+def _shadowed(running: RunningKernel, key: str) -> Callable[..., Any]:
+    newest_first = _kernels_for(running.op, key, running.keys)
+    next((source for source, _ in newest_first if source is running.source), None)
+    _, kernel = next(newest_first, (None, None))
+    if kernel is None:
+        raise nothing_below(running.op, key)
+    return kernel
+
+
+def _kernels_for(op: str, key: str, keys: Any) -> Iterator[tuple[KernelSource | None, Callable[..., Any] | None]]:
+    """All that could serve a backend key, the winner first. None stands for a kernel that cannot be called."""
+
+    def attached(stack: list[registry.Attachment], *leading: Any) -> Iterator[Any]:
+        for each in reversed(stack):
+            call = functools.partial(each.function, *[keys] * each.with_keys, *leading)
+            yield each.source, None if each.function is private.torch.library.fallthrough_kernel else call
+
+    registered = [name for name in (key, *ALIASES) if private.has_kernel(op, private.KEYS[name])]
+    for name in candidates(key, registered, has_fallback=False):
+        stack = registry.attachments(op).get(name, [])
+        yield from attached(stack)
+        if not stack:
+            yield (
+                None,
+                lambda *args, name=name, **kwargs: call_boxed(
+                    op, private.call_at(op), private.KEYS[name], args, kwargs
+                ),
+            )
+        elif (older := registry.covered.get((op, name))) is not None:
+            yield None, lambda *args, older=older, **kwargs: call_boxed(op, older.call_boxed, keys, args, kwargs)
+    yield from attached(registry.attachments(FALLBACK).get(key, []), private.overload(op))
 
 
 def call_boxed(op: str, kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

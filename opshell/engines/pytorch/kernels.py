@@ -11,6 +11,7 @@ import numpy as np
 from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.core.schema import Argument, Schema
 from opshell.core.schema.defaults import SCALAR_TYPES
+from opshell.core.trees import map_leaves
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
@@ -68,17 +69,23 @@ class _Arrays:
         self._copies: list[tuple[memory.Array, Any]] = []
 
     def unwrap(self, value: Any) -> Any:
+        return map_leaves(self._unwrap_leaf, value)
+
+    def _unwrap_leaf(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             array = memory.array_of(value)
             self._pairs.append((array, value))
             return array
-        if isinstance(value, torch.dtype):
-            return memory.numpy_dtype(value)
-        if type(value) in (list, tuple):
-            return type(value)(map(self.unwrap, value))
-        if type(value) is dict:
-            return {key: self.unwrap(member) for key, member in value.items()}
-        return value
+        return memory.numpy_dtype(value) if isinstance(value, torch.dtype) else value
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function on Tensors, for a kernel on arrays to call."""
+
+        def wrap(value: Any) -> Any:
+            found = memory.torch_dtype(value) if isinstance(value, np.dtype) else self.wrap(value)
+            return value if found is None else found
+
+        return lambda *args, **kwargs: self.unwrap(function(*map_leaves(wrap, args), **map_leaves(wrap, kwargs)))
 
     def wrap(self, value: Any) -> Any:
         """None when the value can be no tensor."""
@@ -143,10 +150,13 @@ class _Runner:
 
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self._signature.complete(args, kwargs)
-        running = calls.enter(self._op, self._key, keys)
+        arrays = _Arrays(self._result_device(kwargs.get("device"))) if self._kernel.style == "arrays" else None
+        running = calls.enter(
+            calls.RunningKernel(self._op, self._key, keys, self._kernel.source, arrays and arrays.around)
+        )
         try:
-            if self._kernel.style == "arrays":
-                result = self._run_on_arrays(args, kwargs)
+            if arrays is not None:
+                result = self._run_on_arrays(arrays, args, kwargs)
             else:
                 leading = (calls.handle(self._op),) if self._kernel.style == "boxed" else ()
                 result = self._fit(self._function(*leading, *args, **kwargs), None)
@@ -156,8 +166,7 @@ class _Runner:
             raise self._error(broken, "PyTorch's own kernels rely on that, and would crash")
         return result
 
-    def _run_on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arrays = _Arrays(self._result_device(kwargs.get("device")))
+    def _run_on_arrays(self, arrays: _Arrays, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         returned = self._function(*arrays.unwrap(args), **arrays.unwrap(kwargs))
         result = self._fit(arrays.keep_aliases(returned), arrays.wrap)
         del returned  # it may be a view of an argument, which `release` would take for one that the kernel kept

@@ -87,7 +87,7 @@ class WatchedLibrary:
         source = _source(function)._replace(via=Via("Library", with_keys))
         if not source.record.is_installed and function is not torch.library.fallthrough_kernel:
             function, with_keys = (
-                printing.passed_over(op, key, calls.redispatchable(op, key, function, with_keys)),
+                printing.passed_over(op, key, calls.redispatchable(op, key, source, with_keys)),
                 True,
             )
         self._add(registry.Attachment(op, key, function, source, with_keys))

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.keys import BACKENDS
 from opshell.core.op_names import FALLBACK, op_name
 from opshell.core.records import Registration
 from opshell.core.schema import Schema
@@ -31,6 +32,7 @@ observers: list[Callable[[Event, str], None]] = []
 definitions: dict[str, Definition] = {}
 definitions_by_bare_name: dict[str, list[Definition]] = {}
 _stacks: dict[str, dict[str, list[Attachment]]] = {}  # by op and key, oldest first
+covered: dict[tuple[str, str], Any] = {}  # by op and key, the kernel under such a stack, which opshell did not attach
 _serials = itertools.count()
 
 # `torch.ops` files an op under its name and its arguments' names and types, without the overload's name. Of two
@@ -193,6 +195,8 @@ class Attachment(Revocable):
         if self.present or self.destroyed:
             return
         stack = _stacks.setdefault(self.op, {}).setdefault(self.key, [])
+        if self.op and not stack and self.key in BACKENDS and _can_get_kernel(self.op, self.key):
+            covered[self.op, self.key] = private.computed_kernel(self.op, private.KEYS[self.key])
         insort(stack, self, key=lambda attachment: attachment.serial)
         self.present = True
         try:
@@ -219,6 +223,7 @@ class Attachment(Revocable):
 
     def _forget_key(self) -> None:
         del _stacks[self.op][self.key]
+        covered.pop((self.op, self.key), None)
         if not _stacks[self.op]:
             del _stacks[self.op]
         if self.op and (original := newest_callable(self.op, self.key)) is not None:
@@ -235,6 +240,10 @@ class Attachment(Revocable):
         else:
             library.fallback(key, self.function, self.with_keys)
         self._library = library
+
+
+def _can_get_kernel(op: str, key: str) -> bool:
+    return op in private.overloads_of(op_name(op).packet) and bool(private.has_kernel(op, private.KEYS[key]))
 
 
 def _reinstall(stack: list[Attachment], start: int) -> None:

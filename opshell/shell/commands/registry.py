@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from opshell.shell.commands.declarations import Command, changing, checking, looking, running, tracing, writing
+from opshell.shell.commands.declarations import (
+    Command,
+    changing,
+    checking,
+    debugging,
+    looking,
+    running,
+    tracing,
+    writing,
+)
 
 GROUPS: dict[str, tuple[Command, ...]] = {
     "Change": changing.COMMANDS,
     "Look up": looking.COMMANDS,
-    "Trace": tracing.COMMANDS,
+    "Trace and debug": (*tracing.COMMANDS, *debugging.COMMANDS),
     "Test and measure": (*checking.COMMANDS, *running.COMMANDS),
     "Write": writing.COMMANDS,
 }

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from opshell.core import keys as key_bits
-from opshell.core.errors import OpRuntimeError
+from opshell.core.errors import OpRuntimeError, nothing_below
 from opshell.core.kernel_source import KernelSource
+from opshell.core.precedence import candidates
 from opshell.core.records import Origin
 from opshell.engines.embedded.dispatch.codegen import generate, parameters
 from opshell.engines.embedded.dispatch.conversion import Mismatch, describe_value
@@ -18,6 +19,14 @@ from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route
 
 # The global under which a route of a user's kernel keeps its op and key set, for `redispatch` to find on the stack.
 HOP = "__hop__"
+
+
+class RunningHop(NamedTuple):
+    op: Operator
+    keys: int
+    source: KernelSource
+    # For a kernel on arrays: calls a function on Tensors with arrays, given the values that the kernel was called with.
+    with_arrays: Callable[[Callable[..., Any], Sequence[Any]], Callable[..., Any]] | None = None
 
 
 def fallthrough_kernel() -> None:
@@ -40,7 +49,12 @@ def python_kernel(
     def link(op: Operator, keys: int) -> Route:
         values = parameters(len(op.schema.arguments))
         leading = ["keyset"] * with_keyset + ["op"] * boxed
-        names = {"kernel": function, "op": op, "keyset": DispatchKeySet.from_raw_repr(keys), HOP: (op, keys)}
+        names = {
+            "kernel": function,
+            "op": op,
+            "keyset": DispatchKeySet.from_raw_repr(keys),
+            HOP: RunningHop(op, keys, source),
+        }
         names |= {"T": op.dispatcher.conversions.tensor_type, "check": result_checker(op, keys, source)}
         one_tensor = [returned.type.kind for returned in op.schema.returns] == ["Tensor"]
         lines = [
@@ -124,21 +138,43 @@ def can_take(function: Callable[..., Any], args: Sequence[Any], named: Mapping[s
 
 def running_hop() -> tuple[Operator, int] | None:
     """The op and the keys of the innermost user's kernel. A kernel is not told which op it serves."""
+    frame = _route_frame()
+    return None if frame is None else frame.f_globals[HOP][:2]
+
+
+def _route_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and HOP not in frame.f_globals:
         frame = frame.f_back
-    return None if frame is None else frame.f_globals[HOP]
+    return frame
 
 
 def redispatch(*args: Any, **named: Any) -> Any:
-    """Go on with the call that the running kernel serves, below that kernel's key."""
-    if (hop := running_hop()) is None:
+    """Go on with the running kernel's call below its key, or at a backend key with the kernel that it shadows."""
+    if (frame := _route_frame()) is None:
         raise OpRuntimeError("redispatch() goes on with the call that a kernel serves, but no kernel is running")
-    op, keys = hop
+    op, keys, source, with_arrays = frame.f_globals[HOP]
     key = next(iter(key_bits.walk(keys)), "Undefined")
-    if key == "Undefined" or key in key_bits.BACKENDS:
-        raise OpRuntimeError(
-            f"{op.full_name} is at {key}, and there is no key below it to redispatch to",
-            hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",
-        )
-    return op.redispatch_values(keys & key_bits.below(key), op.signature.bind(args, named))
+    if key != "Undefined" and key not in key_bits.BACKENDS:
+        return op.redispatch_values(keys & key_bits.below(key), op.signature.bind(args, named))
+    route = _shadowed_route(op, key, keys, source)
+
+    def call(*args: Any, **named: Any) -> Any:
+        return route(*op.signature.bind(args, named))
+
+    if with_arrays is None:
+        return call(*args, **named)
+    return with_arrays(call, [frame.f_locals[name] for name in parameters(len(op.schema.arguments))])(*args, **named)
+
+
+def _shadowed_route(op: Operator, key: str, keys: int, source: KernelSource) -> Route:
+    kernels, fallbacks = op.dispatcher.kernels_of(op.full_name), op.dispatcher.fallbacks
+    stacks = (
+        fallbacks[key] if name == "fallback" else kernels[name] for name in candidates(key, kernels, key in fallbacks)
+    )
+    newest_first = (kernel for stack in stacks for kernel in reversed(stack))
+    next((kernel for kernel in newest_first if kernel.source is source), None)
+    shadowed = next(newest_first, None)
+    if shadowed is None or shadowed.link is None:
+        raise nothing_below(op.full_name, key)
+    return shadowed.link(op, keys)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from opshell.core.errors import OpIndexError, OpRuntimeError, OpshellError, OpTypeError
 from opshell.core.kernel_source import KernelSource
 from opshell.core.schema import Type, holds_tensors
+from opshell.core.trees import leaves, map_leaves
 from opshell.engines.embedded.dispatch.codegen import as_tuple, generate, parameters
 from opshell.engines.embedded.dispatch.conversion import NUMBERS
-from opshell.engines.embedded.dispatch.kernels import HOP, python_arguments, result_checker
+from opshell.engines.embedded.dispatch.kernels import HOP, RunningHop, python_arguments, result_checker
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route, leaf
 from opshell.engines.embedded.dispatch.signature import is_tensor
 from opshell.engines.embedded.tensor.devices import Device
@@ -41,12 +43,16 @@ def array_kernel(function: Callable[..., Any], source: KernelSource) -> Kernel:
 
         def finish(result: Any, values: Sequence[Any]) -> Any:
             try:
-                tensors = as_tensors(runtime_of(op), device, result, list(tensors_in(values)), keep_views=True)
+                tensors = as_tensors(runtime_of(op), device, result, tensors_in(values), keep_views=True)
             except OpTypeError as error:
                 raise OpRuntimeError(f"the kernel of {op.full_name} ({source}): {error.message}") from None
             return _require_written_returns(op, source, values, check(_as_numbers(op, result, tensors)))
 
-        names |= {"kernel": function, "finish": finish, "KNOWN": KNOWN, HOP: (op, keys)}
+        def with_arrays(call: Callable[..., Any], values: Sequence[Any]) -> Callable[..., Any]:
+            as_tensor = partial(as_tensors, runtime_of(op), device, inputs=tensors_in(values), keep_views=True)
+            return lambda *args, **named: as_arrays(call(*as_tensor(args), **as_tensor(named)))
+
+        names |= {"kernel": function, "finish": finish, "KNOWN": KNOWN, HOP: RunningHop(op, keys, source, with_arrays)}
         lines.append(f"    result = kernel({', '.join(python_arguments(op, arrays))})")
         return generate(lines + _epilogue(op, values, "result.dtype in KNOWN"), names)
 
@@ -70,7 +76,7 @@ def built_in_array_kernel(
             for value, is_write in zip(values, written, strict=True):
                 if is_write and result is getattr(value, "_array", value):
                     return value
-            return _as_numbers(op, result, as_tensors(runtime, device, result, list(tensors_in(values)), False))
+            return _as_numbers(op, result, as_tensors(runtime, device, result, tensors_in(values), False))
 
         names |= {"kernel": function, "finish": finish, "quiet": QUIET.copy, "ERRORS": NUMPY_ERRORS}
         names["refusal"] = lambda error: as_refusal(op, error)
@@ -160,23 +166,12 @@ def as_arrays(value: Any) -> Any:
     return value.dtype if isinstance(value, DType) else value
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+def tensors_in(value: Any) -> list[Tensor]:
+    return leaves(value, Tensor)
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """The value with each tensor in it changed, at any depth of lists, tuples and dicts."""
-    if isinstance(value, Tensor):
-        return change(value)
-    if type(value) in (list, tuple):
-        return type(value)([map_tensors(change, item) for item in value])
-    if type(value) is dict:
-        return {name: map_tensors(change, item) for name, item in value.items()}
-    return value
+    return map_leaves(change, value, Tensor)
 
 
 def as_tensors(runtime: Runtime, device: Device, result: Any, inputs: list[Tensor], keep_views: bool) -> Any:

@@ -187,6 +187,12 @@ def dispatcher_handle(op: Any) -> Any:
     return op._handle
 
 
+def call_at(op: str) -> Callable[..., Any]:
+    """A function `(key, *args, **kwargs)` that calls the kernel which is registered to exactly that key."""
+    call: Callable[..., Any] = overload(op)._op_dk
+    return call
+
+
 def overloads_of(name: str, with_script: bool = False) -> list[str]:
     """The full names of the overloads of `ns::name` that the dispatcher has, and if asked those of TorchScript."""
     names = []
