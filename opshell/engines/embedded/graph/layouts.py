@@ -54,7 +54,7 @@ def twin(tensor: Tensor) -> Tensor:
     return other
 
 
-def stand_in(tensor: Tensor) -> Tensor:
+def scratch_copy(tensor: Tensor) -> Tensor:
     """A tensor with the same values and layout in memory of its own, which may be written without harm."""
     storage = tensor.untyped_storage()
     copy = object.__new__(tensor._runtime.Tensor)

@@ -97,7 +97,7 @@ class Readers:
         return Runtime.wrap(self._runtime, array, device) if recording is None else recording.wrap(array, device)
 
     def _member(self, name: str, reader: Reader, for_users_only: bool = False) -> Any:
-        """A stand-in for a method, a property or a plain attribute. It is the original where nothing is recorded."""
+        """A wrapper of a method, a property or a plain attribute. It is the original where nothing is recorded."""
         thread, original = self._thread, getattr(Tensor, name)
 
         def member(tensor: Tensor, /, *args: Any, **named: Any) -> Any:

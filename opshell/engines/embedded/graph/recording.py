@@ -23,7 +23,7 @@ from opshell.core.trees import leaves, map_leaves
 from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
-from opshell.engines.embedded.graph.layouts import Layout, layout_of, stand_in, twin
+from opshell.engines.embedded.graph.layouts import Layout, layout_of, scratch_copy, twin
 from opshell.engines.embedded.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, ModeChange, current_mode
 from opshell.engines.embedded.graph.profile import Profile, Run, Situation, situation_of
 from opshell.engines.embedded.graph.program import Assumptions, Check, Node, Program, Value, facts_of
@@ -161,7 +161,7 @@ class Recording:
     def _input(self, tensor: Tensor) -> tuple[Value, Tensor]:
         self._layouts.append(layout_of(tensor))
         self._facts.append(facts_of(tensor))
-        return _tensor_value(tensor), stand_in(tensor) if self._dry else tensor
+        return _tensor_value(tensor), scratch_copy(tensor) if self._dry else tensor
 
     def _track(self, tensor: Tensor, value: Value, real: Tensor) -> _Handle:
         handles, key = self._handles, id(tensor)

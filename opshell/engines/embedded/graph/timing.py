@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from opshell.engines.embedded.graph.layouts import stand_in
+from opshell.engines.embedded.graph.layouts import scratch_copy
 from opshell.engines.embedded.graph.plan import Plan
 from opshell.engines.embedded.graph.program import Node
 from opshell.engines.embedded.tensor.runtime import Runtime
@@ -36,7 +36,7 @@ def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> Times:
         deadline = perf_counter_ns() + _TOTAL_NS
         while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and perf_counter_ns() < deadline):
             if has_effects:
-                copies = [stand_in(tensor) for tensor in inputs]
+                copies = [scratch_copy(tensor) for tensor in inputs]
             frame(*copies)
             runs.append(_gaps(marks))
     finally:

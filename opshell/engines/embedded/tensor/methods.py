@@ -53,7 +53,7 @@ _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"
 
 
 class _Unbuilt:
-    """Stands in a session's Tensor class until the method is needed. `__getattr__` would slow every attribute."""
+    """A placeholder in a session's Tensor class until it is needed. `__getattr__` would slow every attribute."""
 
     __slots__ = ("build", "name", "runtime")
 

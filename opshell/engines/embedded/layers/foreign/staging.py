@@ -67,13 +67,13 @@ class Staging:
         if is_viewed:
             raise OpRuntimeError(f"{self._op} returns a view of '{name}', but its foreign function needs a copy of it")
         is_new = id(array) not in self._copies
-        copy = self._stand_in(array, f"'{name}'", is_written)
+        copy = self._staged_copy(array, f"'{name}'", is_written)
         if is_new:
             self._copy(copy, array)
         return copy
 
     def output(self, array: Array) -> Array:
-        return array if self._needs.are_met_by(array) else self._stand_in(array, "a result", is_written=True)
+        return array if self._needs.are_met_by(array) else self._staged_copy(array, "a result", is_written=True)
 
     def result(self, array: Array) -> Array:
         """What the function returned, or a copy if no tensor can lie on that."""
@@ -87,7 +87,7 @@ class Staging:
         for key, original in self._to_copy_back.items():
             self._copy(original, self._copies[key])
 
-    def _stand_in(self, array: Array, what: str, is_written: bool) -> Array:
+    def _staged_copy(self, array: Array, what: str, is_written: bool) -> Array:
         own = dtype_of(array.dtype)
         dtype = self._needs.dtype_for(own, is_written)
         if dtype is None:
