@@ -152,7 +152,7 @@ class _Runner:
         args, kwargs = self._signature.complete(args, kwargs)
         arrays = _Arrays(self._result_device(kwargs.get("device"))) if self._kernel.style == "arrays" else None
         running = calls.enter(
-            calls.RunningKernel(self._op, self._key, keys, self._kernel.source, arrays and arrays.around)
+            calls.RunningKernel(self._op, self._key, keys, self._kernel.source, arrays.around if arrays else None)
         )
         try:
             if arrays is not None:

@@ -23,9 +23,10 @@ def array_from(data: Any, dtype: DType | None) -> Array:
         raise OpValueError("the data is ragged: lists at the same depth must have the same length") from None
     dtype_of(array.dtype)
     wanted = dtype or dtype_of(reduce(promote_types, found or {number_type(0.0)}))
-    if wanted.category == INTEGRAL and array.dtype.kind in "iu" and array.size and not hasattr(data, "dtype"):
+    if wanted.category == INTEGRAL and array.dtype.kind in "iuf" and array.size and not hasattr(data, "dtype"):
         limits = np.iinfo(wanted.dtype)
-        if array.max() > limits.max or array.min() < (limits.min or -limits.max):
+        lowest = limits.min if limits.min or array.dtype.kind == "f" else -limits.max
+        if not lowest <= array.min().item() <= array.max().item() <= limits.max:
             raise OpRuntimeError(f"the data does not fit in {wanted}")
     with np.errstate(all="ignore"):
         return array.astype(wanted.dtype, copy=False)

@@ -99,7 +99,8 @@ def _write(target: Tensor, values: Array) -> Tensor:
 def fill_(runtime: Runtime, self: Tensor, value: complex) -> Tensor:
     if self.dtype.category == dtypes.INTEGRAL:
         limits = np.iinfo(self._array.dtype)
-        lowest = limits.min if limits.min else -limits.max  # PyTorch lets -1 stand for an unsigned type's largest
+        # PyTorch lets the integer -1 stand for an unsigned type's largest.
+        lowest = limits.min if limits.min or isinstance(value, float) else -limits.max
         if not lowest <= value.real <= limits.max:
             raise OpRuntimeError(f"{value} does not fit in {self.dtype}")
     return _write(self, np.asarray(value))

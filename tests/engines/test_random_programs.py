@@ -1,0 +1,94 @@
+"""Seeded random programs give the same values, dtypes, writes and gradients on both engines.
+
+docs/differences.md lists where they may differ: the embedded engine computes some calls that PyTorch refuses.
+"""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+from support.twinned import embedded_names, torch_names
+
+PROGRAMS, STEPS = 60, 14
+DTYPES = ["float32"] * 4 + ["float64", "int64", "int32", "uint8", "bool_"]
+SHAPES = [(2, 3), (2, 3), (3,), (3, 3), (1, 3), (), (2, 1), (0, 3)]
+NUMBERS = ["2", "-1", "0.5", "0", "True", "3"]
+UNARY = "abs neg relu tanh sigmoid exp floor sign clone contiguous detach float long bool t sum mean amax flatten square"
+BINARY = "add sub mul div maximum minimum eq lt remainder matmul logical_and copysign"
+FORMS = [
+    *(f"{{a}}.{name}()" for name in UNARY.split()),
+    *(f"{{a}}.{name}({{b}})" for name in BINARY.split()),
+    *(f"{{a}}.{name}({{n}})" for name in ("add", "mul", "div", "pow", "clamp_min", "gt", "floor_divide")),
+    *(f"{{a}}.{name}({{d}})" for name in ("sum", "cumsum", "softmax", "unsqueeze", "squeeze", "prod", "any", "flip")),
+    *(f"{{a}}.{name}({{n}})" for name in ("add_", "mul_", "fill_", "clamp_min_")),
+    *(f"{{a}}.{name}({{b}}.clone())" for name in ("add_", "mul_", "copy_")),
+    "{a}.add({b}, alpha={n})",
+    "{a}.lerp({b}, 0.5)",
+    "{a}.where({a} > 0, {b})",
+    "{a}.masked_fill({b} > 0, {n})",
+    "{a}[1:]",
+    "{a}[..., ::2]",
+    "{a}[{a} > 0]",
+    "{a}.reshape(-1)",
+    "{a}.sort({d})[0]",
+    "{a}.topk(1)[0]",
+    "{a}.median()",
+    "aten.cat([{a}, {b}], {d})",
+    "aten.stack([{a}, {a}], {d})",
+]
+
+
+def program(seed):
+    choose = random.Random(seed)
+    for index in range(4):
+        shape, dtype = choose.choice(SHAPES), choose.choice(DTYPES)
+        # Quarters are exact in every float type, so both engines take the same branches.
+        values = np.reshape([choose.randint(-8 * (dtype != "uint8"), 8) / 4 for _ in range(int(np.prod(shape)))], shape)
+        gradient = ".requires_grad_()" * (dtype.startswith("float") and choose.random() < 0.5)
+        yield f"tensor({values.tolist()}).reshape({shape}).to({dtype}){gradient}", index
+    for index in range(4, 4 + STEPS):
+        a, b = (f"v{choose.randrange(index)}" for _ in "ab")
+        yield choose.choice(FORMS).format(a=a, b=b, n=choose.choice(NUMBERS), d=choose.choice([0, -1])), index
+
+
+def run(names, code):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return eval(code, names)
+        except (RuntimeError, TypeError, IndexError, ValueError) as error:
+            return error
+
+
+def assert_alike(found, expected, context):
+    kinds = [(str(each.dtype).removeprefix("torch."), tuple(each.shape), each.requires_grad) for each in (found, expected)]
+    assert kinds[0] == kinds[1], context
+    values = [np.array(each.tolist(), float) for each in (found, expected)]
+    np.testing.assert_allclose(*values, rtol=1e-4, atol=1e-5, err_msg=context)
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_a_random_program(seed, torch):
+    ours, theirs, lines, compared = embedded_names(), torch_names(torch), [], 0
+    for code, index in program(seed):
+        lines.append(f"v{index} = {code}")
+        expected = run(theirs, code)
+        if isinstance(expected, Exception):
+            lines[-1] = f"v{index} = v0"
+            ours[f"v{index}"], theirs[f"v{index}"] = ours["v0"], theirs["v0"]
+            continue
+        ours[f"v{index}"], theirs[f"v{index}"] = found, _ = run(ours, code), expected
+        assert not isinstance(found, Exception), "\n".join([*lines, repr(found)])
+        compared += 1
+        for earlier in range(index + 1):  # a write shows in every view
+            assert_alike(ours[f"v{earlier}"], theirs[f"v{earlier}"], "\n".join([*lines, f"v{earlier}"]))
+    assert compared > 4
+    for index in range(4, 4 + STEPS):
+        code = f"v{index}.sum().backward(retain_graph=True)"
+        if run(theirs, code) is not None:
+            continue
+        assert run(ours, code) is None, "\n".join([*lines, code])
+        for leaf in (f"v{number}" for number in range(4) if theirs[f"v{number}"].grad is not None):
+            assert_alike(ours[leaf].grad, theirs[leaf].grad, "\n".join([*lines, code, f"{leaf}.grad"]))
+            ours[leaf].grad = theirs[leaf].grad = None
