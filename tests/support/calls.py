@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from opshell.core.catalogue import bundled
-from opshell.core.records import Source
+from opshell.core.kernel_source import KernelSource
 from opshell.engines.embedded.engine import EmbeddedEngine
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.geometry import strides_in_order
@@ -29,7 +29,10 @@ class NotComparableError(Exception):
 
 
 class Stored(NamedTuple):
-    """A tensor with all of its storage."""
+    """A tensor with all of its storage, which `as_strided` samples reach into.
+
+    It is not opshell's TensorSpec, so that the reference's inputs do not pass through the code under test.
+    """
 
     memory: np.ndarray
     dtype: str
@@ -128,7 +131,7 @@ class Call(NamedTuple):
 def session():
     """An embedded engine's names. Its device `xla` runs on the CPU fallback."""
     engine = EmbeddedEngine(bundled())
-    engine.fallback("XLA", Kernel(engine.cpu_fallback, "boxed", Source("user")))
+    engine.fallback("XLA", Kernel(engine.cpu_fallback, "boxed", KernelSource("user")))
     return engine.names()
 
 
@@ -160,7 +163,8 @@ class Harvester(TorchDispatchMode):
 @functools.cache
 def op_infos():
     """PyTorch's OpInfos by their full names: `max.binary`."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
     return {info.full_name: info for info in op_db}
 

@@ -5,6 +5,7 @@ Calls in float32 are repeated on scattered memory and on a simulated device, and
 in-place and out= forms. Gradients are compared in float64 on the CPU, and in float32 on the device.
 """
 
+import contextlib
 import functools
 import warnings
 
@@ -42,6 +43,12 @@ TOLERANCES = {
 # Which of several equal elements these point to is left open.
 ANY_OF_TIES = ("sort", "topk", "kthvalue", "median.dim")
 SEE_THE_LAYOUT = ("stride", "sym_", "resize", "view", "alias")
+# How PyTorch says that it has no gradient to compare with. Any other error of its is a fault of the test.
+NO_GRADIENT = (
+    *("is not implemented", "does not support automatic differentiation", "is not differentiable with respect"),
+    "unknown ivalue tag",  # its formula for pow fails on the base True
+    "Expected a proper Tensor but got None",  # and its second derivative of layer_norm, without a weight
+)
 MOST_FAULTS_SHOWN = 6
 
 
@@ -69,13 +76,27 @@ def check_verdicts(verdicts):
     _report([f"{call}: {fault}" for call, fault in verdicts if fault], len(verdicts))
 
 
-def check_refusals(name, *, skip=None):
-    """What PyTorch's own tests expect an op to refuse must get one of opshell's errors."""
-    with warnings.catch_warnings(action="ignore"):
-        calls = [call for info in infos_named(name) for call in refused_calls(info) if not (skip and skip(call))]
+def check_refusals(*names, skip=None):
+    """What PyTorch's own tests expect these ops to refuse must get one of opshell's errors. Gives the count."""
+    with _quietly():
+        calls = [
+            call
+            for name in names
+            for info in infos_named(name)
+            for call in refused_calls(info)
+            if not (skip and skip(call))
+        ]
         calls = [call for call in calls if pytorch_refuses(call)]
+    assert calls, "PyTorch's tests have no call that these ops refuse"
     _report([f"{call}: no error" for call in calls if not _opshell_refuses(call)], len(calls))
     return len(calls)
+
+
+@contextlib.contextmanager
+def _quietly():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _report(faults, count):
@@ -103,7 +124,7 @@ def _opshell_refuses(call):
 def verdicts_of(name, dtype, tolerance=1):
     """Each call that an OpInfo's samples make, with its fault or None."""
     calls = []
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         for info in infos_named(name):
             for sample in samples_of(info, dtype):
                 outer = outer_calls(info.op, sample)
@@ -153,7 +174,7 @@ def fault_of(call, tolerance=1):
         checks.append(("in the gradient, ", _check_gradients, call))
     for context, check, variation in checks:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with _quietly():
                 check(variation, tolerance)
         except Exception as error:
             return f"{context}{'' if isinstance(error, Fault) else f'{type(error).__name__}: '}{error}"
@@ -239,7 +260,13 @@ def _check_results(call, tolerance, reference=None, device="cpu"):
             )
     for index, (tensor, wanted) in enumerate(zip(our_inputs, their_inputs, strict=True)):
         if is_determined and not any(tensor is result for result in results):
-            _check_values(f"input {index} afterwards", tensor, wanted, tolerance)
+            _check_values(
+                f"input {index} afterwards",
+                tensor,
+                wanted,
+                tolerance,
+                lambda index=index: _precise_inputs(reference or call)[index],
+            )
     if device == "cpu":
         _check_meta(call, results)
     return results
@@ -260,7 +287,18 @@ def _check_positions(call, results):
 
 
 def _precise_results(call):
-    return members(call.mapped(Stored.widened).for_pytorch().run(torch.ops.aten))
+    return members(_widened(call).for_pytorch().run(torch.ops.aten))
+
+
+def _precise_inputs(call):
+    made = _widened(call).for_pytorch()
+    made.run(torch.ops.aten)
+    return made.members(torch.Tensor)
+
+
+def _widened(call):
+    wide = call.mapped(Stored.widened)
+    return wide.mapped(lambda dtype: torch.float64 if dtype.is_floating_point else dtype, torch.dtype)
 
 
 def _check_kind(label, result, wanted):
@@ -282,28 +320,28 @@ def _check_aliasing(label, result, wanted, our_inputs, their_inputs):
 def _check_values(label, result, wanted, tolerance, precise=None):
     found, expected = _array(result), _array(wanted)
     limit = TOLERANCES.get(result.dtype.name, 0) * tolerance
-    wrong = _differences(found, expected, limit)
+    summing_limit = min(limit, TOLERANCES["float32"] * tolerance)  # 16-bit kernels add up in float32
+    wrong = _differences(found, expected, limit, summing_limit)
     if wrong.any() and limit and precise:
         # PyTorch rounds too. It is enough to be about as near as it is to its own result in double precision.
         truth = _array(precise())
         with np.errstate(all="ignore"):
-            wrong &= _differences(found, truth, limit) & ~(
-                abs(found - truth) < 4 * np.nan_to_num(abs(expected - truth), posinf=0)
-            )
+            their_error = np.nan_to_num(abs(expected - truth), posinf=0)
+            wrong &= _differences(found, truth, limit, summing_limit) & ~(abs(found - truth) < 4 * their_error)
     if not wrong.any():
         return
     place = tuple(np.argwhere(wrong)[0].tolist())
     raise Fault(f"{label} has {found[place]} at {list(place)}, not {expected[place]} ({wrong.sum()} differ)")
 
 
-def _differences(found, expected, limit):
+def _differences(found, expected, limit, summing_limit):
     differs = found != expected
     if not limit or not differs.any():
         return differs
     with np.errstate(all="ignore"):
         sizes = np.abs(expected[np.isfinite(expected)])
         # A sum that nearly cancels has the error of its terms, whose size the other results give an idea of.
-        allowed = limit * (np.abs(expected) + max(np.median(sizes) if sizes.size else 0, 1))
+        allowed = limit * np.abs(expected) + summing_limit * max(np.median(sizes) if sizes.size else 0, 1)
         is_close = (np.abs(found - expected) <= allowed) & np.isfinite(expected)
     return differs & ~is_close & ~(np.isnan(found) & np.isnan(expected))
 
@@ -362,8 +400,10 @@ def _pytorch_gradients(call, weights=None):
 def _check_gradients(call, tolerance):
     try:
         chosen, weights, expected = _pytorch_gradients(call)
-    except RuntimeError:
-        return  # PyTorch has no gradient here to compare with
+    except RuntimeError as error:
+        if isinstance(error, NotImplementedError) or any(words in str(error) for words in NO_GRADIENT):
+            return
+        raise
     device = "xla" if call.members(Stored)[0].dtype == "float32" else "cpu"
     ours = call.for_opshell(device)
     leaves = _with_gradients(call, ours, Tensor)

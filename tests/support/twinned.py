@@ -56,7 +56,11 @@ def outcome(names, program, namespace=""):
             return next(kind for kind in _ERRORS if isinstance(error, kind))
 
 
-def assert_same_as_torch(torch, program):
+def assert_same_as_torch(torch, program, raises=None):
     namespace, ours = f"twinned{next(_namespaces)}", embedded_names()
-    assert outcome(ours, program, namespace) == outcome(torch_names(torch), program, namespace), ours.get("error")
+    theirs = torch_names(torch)
+    found, expected = outcome(ours, program, namespace), outcome(theirs, program, namespace)
+    assert found == expected, ours.get("error")
+    # Two refusals are alike only if PyTorch's is of the call, and not of a misspelled name in the test.
+    assert not isinstance(theirs.get("error"), AttributeError) or raises is AttributeError, theirs["error"]
     assert isinstance(ours.get("error", OpshellError("")), OpshellError)

@@ -26,10 +26,16 @@ def random(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=generator, requires_grad=True)
 
 
-@pytest.mark.parametrize("name", [*PLAIN.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())])
+NAMES = [*PLAIN.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_samples(name):
     check_op(name)
-    check_refusals(name)
+
+
+def test_refusals():
+    assert check_refusals(*NAMES) > 50
 
 
 def test_native_layer_norm():

@@ -24,8 +24,11 @@ HOLOMORPHIC = "mul div pow exp log sqrt sin tanh acosh sigmoid prod abs sgn sum 
 @pytest.mark.parametrize("name", OP_INFOS)
 def test_samples(name):
     check_op(name, **OPTIONS.get(name, {}))
+
+
+def test_refusals():
     # An out= tensor may have a wider dtype here, and may overlap an input: the result is computed first.
-    check_refusals(name, skip=lambda call: call.facts.kind == "out")
+    assert check_refusals(*OP_INFOS, skip=lambda call: call.facts.kind == "out") > 100
 
 
 @pytest.mark.parametrize("name", HOLOMORPHIC.split())

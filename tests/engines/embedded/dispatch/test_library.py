@@ -23,12 +23,15 @@ from support.twinned import assert_same_as_torch, embedded_names
         'Library("_", "IMPL").fallback(print, "AutogradCPU")',
         "ops.NS.f(ones(1))",
         'ops.NS.f(ones(1, device="meta"))',
-        "ops.NS.g",
         'lib.impl("f", print) or lib.impl("f", print, "Meta")',
     ],
 )
 def test_library_accepts_and_refuses_as_pytorchs_does(torch, action):
     assert_same_as_torch(torch, f'lib = Library("NS", "DEF")\nlib.define("f(Tensor x) -> Tensor")\n{action}')
+
+
+def test_an_op_that_was_never_defined_is_no_attribute(torch):
+    assert_same_as_torch(torch, "ops.NS.g", raises=AttributeError)
 
 
 def test_a_library_that_nobody_holds_unregisters(torch):
