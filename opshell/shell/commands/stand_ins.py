@@ -31,14 +31,14 @@ _ABOUT_MEMORY = frozenset(
 )
 # These functional twins are composites of `copy_` and its like, which every device has.
 _TWINS_OF_MEMORY_OPS = ("copy", "resize", "resize_as", "set")
-# Batch norm writes to these, although its schema does not say so.
-_UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
 def underived_kernel(workspace: Workspace, op: str, key: str) -> Registration | None:
     """The op's kernel at exactly this key, passing over one that was derived from its group."""
+    # A device's built-in kernel for an overrideable op only hands the call over to the fallback.
+    passed_over = ("derived", "builtin") if "_overrideable" in op else ("derived",)
     registrations = workspace.engine.describe(op).registrations
-    return next((found for found in registrations if found.key == key and found.source.origin != "derived"), None)
+    return next((found for found in registrations if found.key == key and found.source.origin not in passed_over), None)
 
 
 def needs_stand_in(workspace: Workspace, backend: Backend, op: str, *, autograd: bool) -> bool:
@@ -106,14 +106,17 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
         def on_cpu(value: Any) -> Any:
             return map_leaves(lambda tensor: copies[id(tensor)], value, tensor_type)
 
-        result = handle(*on_cpu(args), **{name: on_cpu(value) for name, value in kwargs.items()})
-        originals = {}
-        for position, argument in enumerate(workspace.engine.schema(op).arguments):
-            if argument.is_write or argument.name in _UNDECLARED_WRITES:
-                written = args[position] if position < len(args) else kwargs.get(argument.name)
-                for tensor in leaves(written, tensor_type):
-                    _write_back(workspace, tensor, copies[id(tensor)])
-                    originals[id(copies[id(tensor)])] = tensor
+        declared = {id(tensor) for tensor in leaves(_written(workspace, op, args, kwargs), tensor_type)}
+        # Some ops write what their schema does not declare, as batch norm does its running statistics.
+        copied = {id(tensor): tensor for tensor in tensors if copies[id(tensor)] is not tensor}
+        before = {number: _contents(workspace, copies[number]) for number in copied.keys() - declared}
+        result = handle(*on_cpu(args), **on_cpu(kwargs))
+        originals = {id(copies[number]): tensor for number, tensor in copied.items() if number in declared}
+        for number, tensor in copied.items():
+            if number in declared:
+                _write_back(workspace, tensor, copies[number])
+            elif _contents(workspace, copies[number]) != before[number]:
+                _write_back(workspace, tensor.detach() if tensor.requires_grad else tensor, copies[number].detach())
 
         def on_device(tensor: Any) -> Any:
             return originals[id(tensor)] if id(tensor) in originals else tensor.to(backend.name)
@@ -121,6 +124,17 @@ def _differentiable(workspace: Workspace, backend: Backend, op: str, *, yields_t
         return map_leaves(on_device, result, tensor_type)
 
     return stand_in
+
+
+def _written(workspace: Workspace, op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    arguments = workspace.engine.schema(op).arguments
+    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
+    return [given.get(argument.name) for argument in arguments if argument.is_write]
+
+
+def _contents(workspace: Workspace, tensor: Any) -> tuple[object, bytes]:
+    values = workspace.engine.tensor_access().values(tensor)
+    return values.shape, values.tobytes()
 
 
 def _write_back(workspace: Workspace, tensor: Any, copy: Any) -> None:
