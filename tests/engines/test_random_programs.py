@@ -14,7 +14,9 @@ PROGRAMS, STEPS = 60, 14
 DTYPES = ["float32"] * 4 + ["float64", "int64", "int32", "uint8", "bool_"]
 SHAPES = [(2, 3), (2, 3), (3,), (3, 3), (1, 3), (), (2, 1), (0, 3)]
 NUMBERS = ["2", "-1", "0.5", "0", "True", "3"]
-UNARY = "abs neg relu tanh sigmoid exp floor sign clone contiguous detach float long bool t sum mean amax flatten square"
+UNARY = (
+    "abs neg relu tanh sigmoid exp floor sign clone contiguous detach float long bool t sum mean amax flatten square"
+)
 BINARY = "add sub mul div maximum minimum eq lt remainder matmul logical_and copysign"
 FORMS = [
     *(f"{{a}}.{name}()" for name in UNARY.split()),
@@ -62,7 +64,9 @@ def run(names, code):
 
 
 def assert_alike(found, expected, context):
-    kinds = [(str(each.dtype).removeprefix("torch."), tuple(each.shape), each.requires_grad) for each in (found, expected)]
+    kinds = [
+        (str(each.dtype).removeprefix("torch."), tuple(each.shape), each.requires_grad) for each in (found, expected)
+    ]
     assert kinds[0] == kinds[1], context
     values = [np.array(each.tolist(), float) for each in (found, expected)]
     np.testing.assert_allclose(*values, rtol=1e-4, atol=1e-5, err_msg=context)

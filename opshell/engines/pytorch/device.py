@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
 from opshell.core.errors import CommandError, UnsupportedError
 from opshell.core.kernel_source import KernelSource
+from opshell.core.keys import find_key
+from opshell.core.op_names import FALLBACK
 from opshell.engines.pytorch import memory, missing, private, registry
 from opshell.engines.pytorch.device_kernels import KERNELS
+from opshell.engines.pytorch.device_runtime import attention, autocast, module, pinning
 from opshell.engines.pytorch.private import torch
 
 KEY = "PrivateUse1"
+_AUTOCAST_KEY = "AutocastPrivateUse1"
 UNNAMED = "privateuseone"
+_ONLY_RAISE = (*OVERRIDEABLE, f"{attention.FUSED}_backward")  # their composite kernels would hide the fallback
 _RESERVED_NAMES = ("opengl", "opencl", "ideep", "mkldnn")  # device types without a dispatch key
 
 
 def is_taken_by_extension() -> bool:
     return memory.device is None and (private.private_device_name() != UNNAMED or hasattr(torch, UNNAMED))
+
+
+def displaced_accelerator(name: str) -> str | None:
+    """The accelerator, such as cuda, whose backward passes may fail for good once the backend `name` is added.
+
+    PyTorch has one accelerator, and a PrivateUse1 device takes that place. Autograd then finds no stream for the other.
+    """
+    if memory.device is not None or is_taken_by_extension() or find_key(name) not in (None, KEY):
+        return None
+    if torch.cuda.is_available():
+        return "cuda"
+    return str(torch.accelerator.current_accelerator().type) if torch.accelerator.is_available() else None
 
 
 def check_name(name: str) -> None:
@@ -34,6 +49,7 @@ def check_name(name: str) -> None:
             f"PyTorch names its PrivateUse1 device once a process, and it is already called {current}",
             hint=f"use `backend {current}`, or start opshell again",
         )
+    private.require_device_support()
     if not re.fullmatch("[a-z][a-z_]*", name):
         raise CommandError(
             f"PyTorch cannot call a device {name}: it allows only letters and underscores",
@@ -69,8 +85,10 @@ def set_up(name: str) -> None:
     torch.autograd.set_multithreading_enabled(False)
     if memory.device is None:
         # Even an unnamed device is given its default name for good: autograd ignores a device that was never named.
-        private.set_up_device(name, _device_module(name))
+        private.set_up_device(name, module.device_module(name))
         memory.device = torch.device(name, 0)
+        module.replace_entry_points()
+        attention.watch()
         _allocate_storages()
         _copy_pending_views()
 
@@ -81,19 +99,24 @@ def kernels() -> list[registry.Attachment]:
     handing_over = KernelSource("builtin", label="hands over to the fallback")
     return [
         *(registry.Attachment(f"aten::{op}", KEY, kernel, built_in, with_keys=False) for op, kernel in KERNELS.items()),
-        *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in OVERRIDEABLE),
+        *(registry.Attachment(op, KEY, _hand_over(op), handing_over) for op in _ONLY_RAISE),
         # With a device, DataLoader and others pin their batches, and PyTorch would ask the device for such memory.
-        registry.Attachment("aten::_pin_memory", "CPU", lambda tensor, *_: tensor.clone(), built_in, with_keys=False),
-        registry.Attachment("", f"Autocast{KEY}", torch.library.fallthrough_kernel, built_in),
+        registry.Attachment("aten::_pin_memory", "CPU", pinning.pin_memory, built_in, with_keys=False),
+        registry.Attachment("aten::is_pinned", "CPU", pinning.is_pinned, built_in, with_keys=False),
+        registry.Attachment(FALLBACK, _AUTOCAST_KEY, torch.library.fallthrough_kernel, built_in),
+        *(
+            registry.Attachment(op, _AUTOCAST_KEY, kernel, built_in, with_keys=False)
+            for op, kernel in autocast.kernels().items()
+        ),
     ]
 
 
 def _hand_over(op: str) -> Callable[..., Any]:
-    def kernel(keys: Any, /, *args: Any) -> Any:
-        fallbacks = registry.attachments("").get(KEY)
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        fallbacks = registry.attachments(FALLBACK).get(KEY)
         if not fallbacks or fallbacks[-1].registration.fallthrough:
             raise missing.error(op, KEY)
-        return fallbacks[-1].function(keys, private.overload(op), *args)
+        return fallbacks[-1].function(keys, private.overload(op), *args, **kwargs)
 
     return kernel
 
@@ -123,23 +146,3 @@ def _allocate_storages() -> None:
         return memory.device_storage(0) if storage.device == memory.device else stock_empty_like(storage)
 
     torch.UntypedStorage.__new__, torch.UntypedStorage.new = staticmethod(new), empty_like
-
-
-def _device_module(name: str) -> ModuleType:
-    """`torch.NAME`. Random numbers come from the CPU's generator, so that a seed gives the CPU's results."""
-    module = ModuleType(f"torch.{name}", "A device on numpy memory, made by opshell.")
-    vars(module).update(
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        device_count=lambda: 1,
-        current_device=lambda: 0,
-        set_device=lambda device: None,
-        device=lambda device: contextlib.nullcontext(),
-        synchronize=lambda device=None: None,
-        manual_seed=torch.default_generator.manual_seed,
-        manual_seed_all=torch.default_generator.manual_seed,
-        get_rng_state=lambda device=None: torch.get_rng_state(),
-        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
-        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-    )
-    return module

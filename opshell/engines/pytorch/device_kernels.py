@@ -108,6 +108,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "set_.source_Storage": _set_whole_storage,
     "set_.source_Storage_storage_offset": _set_storage,
     "set_.source_Tensor": _set_tensor,
+    "record_stream": lambda tensor, stream: None,  # no kernel outlasts its call, so memory is never freed too early
     **{name: _viewing(name) for name in _VIEWS},
     **{name: _on_cpu(name) for name in _ON_CPU},
 }

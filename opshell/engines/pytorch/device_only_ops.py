@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch.private import torch
 
 aten = torch.ops.aten
@@ -70,6 +71,95 @@ def _gru_cell_backward(grad: Any, workspace: Any, has_bias: bool) -> Any:
     return to_input, to_hidden, grad * update, *biases
 
 
+def _wide(tensor: Any) -> Any:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _for_each_query_head(tensor: Any, query: Any) -> Any:
+    """In grouped-query attention, several heads of the query share one of the key and the value."""
+    is_grouped = min(tensor.dim(), query.dim()) > 2 and 1 < tensor.shape[-3] < query.shape[-3]
+    return _wide(tensor.repeat_interleave(query.shape[-3] // tensor.shape[-3], -3) if is_grouped else tensor)
+
+
+def _summed_like(grad: Any, tensor: Any) -> Any:
+    if tensor.dim() > 2 and 1 < tensor.shape[-3] < grad.shape[-3]:
+        grad = grad.unflatten(-3, (tensor.shape[-3], -1)).sum(-3)
+    return grad.sum_to_size(tensor.shape).to(tensor.dtype)
+
+
+def _scale(query: Any, scale: float | None) -> float:
+    return float(query.shape[-1] ** -0.5) if scale is None else scale
+
+
+def _scores(query: Any, key: Any, bias: Any, is_causal: bool, scale: float | None) -> Any:
+    scores = _biased(_wide(query) @ _for_each_query_head(key, query).mT * _scale(query, scale), bias)
+    if is_causal:
+        scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -torch.inf)
+    return scores
+
+
+def _weights(scores: Any) -> Any:
+    """A query that may attend to nothing gets zeros, where softmax gives NaN."""
+    return scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
+
+
+def _dropout_factors(weights: Any, probability: float, generator: Any) -> Any:
+    """Drawn as `dropout` draws them, so that a seed gives what unfused attention gives."""
+    if probability in (0, 1):
+        return 1 - probability
+    return torch.empty_like(weights).bernoulli_(1 - probability, generator=generator) / (1 - probability)
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_bias: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    return_debug_mask: bool = False,
+    *,
+    scale: float | None = None,
+) -> Any:
+    """With dropout, the result `philox_seed` is the generator's state, from which the backward op draws again."""
+    scores = _scores(query, key, attn_bias, is_causal, scale)
+    seed = torch.get_rng_state() if dropout_p else torch.zeros((), dtype=torch.int64)
+    weights = _weights(scores) * _dropout_factors(scores, dropout_p, None)
+    output = (weights @ _for_each_query_head(value, query)).to(query.dtype)
+    lengths = (None, None, query.shape[-2], key.shape[-2])
+    return output, scores.logsumexp(-1).float(), *lengths, seed, torch.zeros((), dtype=torch.int64), None
+
+
+def _attention_backward(
+    grad: Any, query: Any, key: Any, value: Any, bias: Any, wanted: list[bool], *saved: Any, scale: float | None = None
+) -> Any:
+    *_, dropout_p, is_causal, seed, _ = saved
+    generator = torch.Generator()
+    if dropout_p:
+        if seed is None or seed.dtype != torch.uint8:
+            raise UnsupportedError(
+                "the CPU cannot tell which weights the device's attention kernel dropped",
+                hint="give _scaled_dot_product_fused_attention_overrideable_backward a kernel too",
+            )
+        generator.set_state(seed)
+    grad, weights = _wide(grad), _weights(_scores(query, key, bias, is_causal, scale))
+    kept = _dropout_factors(weights, dropout_p, generator)
+    grad_weights = grad @ _for_each_query_head(value, query).mT * kept
+    grad_scores = weights * (grad_weights - (grad_weights * weights).sum(-1, keepdim=True))
+    scaled = grad_scores * _scale(query, scale)
+    grads = (
+        scaled @ _for_each_query_head(key, query),
+        scaled.mT @ _wide(query),
+        (weights * kept).mT @ grad,
+        grad_scores,
+    )
+    inputs = (query, key, value, bias)
+    return tuple(
+        _summed_like(each, input) if is_wanted else None
+        for each, input, is_wanted in zip(grads, inputs, wanted, strict=True)
+    )
+
+
 DEVICE_ONLY_OPS: dict[str, Callable[..., Any]] = {
     "aten::convolution_overrideable": aten.convolution,
     "aten::convolution_backward_overrideable": _convolution_backward,
@@ -77,5 +167,7 @@ DEVICE_ONLY_OPS: dict[str, Callable[..., Any]] = {
     "aten::_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
     "aten::_thnn_fused_gru_cell": _gru_cell,
     "aten::_thnn_fused_gru_cell_backward": _gru_cell_backward,
+    "aten::_scaled_dot_product_fused_attention_overrideable": _attention,
+    "aten::_scaled_dot_product_fused_attention_overrideable_backward": _attention_backward,
     "aten::_efficientzerotensor": aten.zeros,  # the CPU's has no memory to copy
 }

@@ -16,6 +16,7 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.engines.pytorch import private
+from opshell.engines.pytorch.device_runtime import statistics
 from opshell.engines.pytorch.private import torch
 
 Array = np.ndarray[Any, Any]
@@ -47,6 +48,8 @@ _set_storage = stock_kernel("set_.source_Storage_storage_offset")  # touches no 
 class _Block:
     """The memory of one device storage, as bytes and as a CPU storage."""
 
+    _counted: tuple[tuple[statistics.Counter, int], ...] = ()
+
     def __init__(self, size: int) -> None:
         padded = np.zeros(size + _ALIGNMENT, np.uint8)
         address = _address(padded)
@@ -55,6 +58,14 @@ class _Block:
         self.bytes = padded[start : start + size]
         self.on_cpu = private.borrow_storage(self.address, CPU, size)
         self.on_cpu.keeps_alive = padded
+        if size:
+            statistics.blocks.add(1)
+            statistics.sizes.add(size)
+            self._counted = (statistics.blocks, 1), (statistics.sizes, size)
+
+    def __del__(self) -> None:
+        for counter, amount in self._counted:
+            counter.remove(amount)
 
 
 class _Window:

@@ -8,13 +8,18 @@ from typing import NoReturn
 from opshell.core.catalogue import bundled
 from opshell.core.errors import NoKernelError
 from opshell.core.keys import BACKENDS
+from opshell.core.op_names import op_name
 from opshell.core.precedence import EXPLICIT, fix_line
 from opshell.engines.pytorch import memory, private, registry
 
 
 def shorten(op: str) -> None:
-    name, _, overload_name = op.partition(".")
-    private.set_missing_kernel_callback(private.find_op(name, overload_name), partial(_raise, op))
+    name = op_name(op)
+    try:
+        handle = private.find_op(name.packet, name.overload)
+    except RuntimeError:
+        return  # it has kernels but no schema, so nothing can call it; this runs again if it is defined
+    private.set_missing_kernel_callback(handle, partial(_raise, op))
 
 
 def _raise(op: str, key: str) -> NoReturn:

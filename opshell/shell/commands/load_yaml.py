@@ -13,6 +13,7 @@ from opshell.core.kernel_source import KernelSource
 from opshell.core.schema import parse_schema
 from opshell.core.wording import count
 from opshell.shell.commands import stand_ins
+from opshell.shell.commands.backend import use_backend
 from opshell.shell.commands.overwriting import note_loaded
 from opshell.shell.workspace import registering
 from opshell.shell.workspace.lookup import is_defined
@@ -97,7 +98,7 @@ def _holds_custom_ops(doc: BackendYaml) -> bool:
 
 def _use_backend(workspace: Workspace, doc: BackendYaml) -> Backend:
     try:
-        return workspace.use_backend(_backend_name(workspace, doc))
+        return use_backend(workspace, _backend_name(workspace, doc))
     except OpshellError as error:
         if doc.backend:
             error.place = doc.place_of("backend")

@@ -183,3 +183,34 @@ def test_fallbacks_stack_and_come_off_one_by_one():
     steps = [f"fallback toy cpu\n{call}", f"{own}\n{call}", *[f"undo\n{call}"] * 3]
     *served, bare = after(SERVED, *steps)
     assert served == ["-1.0", "7.0", "-1.0", "-1.0"] and bare.startswith("NoKernelError")
+
+
+def test_a_kernel_without_a_schema_does_not_stop_the_device():
+    setup = 'library = Library("mylib", "IMPL"); library.impl("typo", lambda x: x, "CPU")\n' + SERVED
+    assert after(setup, "(x + 1)[0].item()") == ["1.0"]
+
+
+WITH_CUDA = """
+torch.cuda.is_available = lambda: True
+from opshell import Session
+from opshell.render.streams import Streams
+class Output(Streams):
+    def notice(self, text): pass
+    def warning(self, text, hint=""): print(text, hasattr(torch, "toy"))
+    def read_line(self, prompt, plain): return answer
+
+def backend_(name):
+    Session(torch=True, output=Output()).run(f"backend {name}")
+    return hasattr(torch, name)
+"""
+
+
+@pytest.mark.parametrize(("answer", "outcome"), [("None", "True"), ("'y'", "True"), ("''", "made no device toy")])
+def test_beside_cuda_a_warning_comes_before_the_device(answer, outcome):
+    [output] = after(f"{WITH_CUDA}\nanswer = {answer}", "backend_('toy')")
+    assert "backward passes on cuda may then fail until this process ends, even after `undo` False" in output
+    assert output.endswith(outcome)
+
+
+def test_beside_cuda_a_backend_that_makes_no_device_gets_no_warning():
+    assert after(WITH_CUDA, "backend_('cpu')") == ["True"]

@@ -17,6 +17,7 @@ private_device_name = need("_C._get_privateuse1_backend_name")
 _swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
 _set_up_device = need("utils.backend_registration._setup_privateuseone_for_python_backend", _DEVICE)
+is_fused_attention_enabled = need("_C._get_overrideable_sdp_enabled", "fused attention")
 format_values = need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
 
 
@@ -27,9 +28,19 @@ def repoint_storage(storage: Any, address: int, size: int) -> None:
     _swap_memory(storage, borrow_storage(address, storage.device, size))
 
 
+def require_device_support() -> None:
+    require(_set_up_device, device_tensor, borrow_storage)
+
+
+def replace_accelerator_functions(**functions: Callable[..., Any]) -> None:
+    """Replace the C++ functions behind `torch.accelerator`, each named without its `_accelerator_`."""
+    for name, function in functions.items():
+        setattr(torch._C, f"_accelerator_{name}", function)
+
+
 def set_up_device(name: str, module: Any) -> None:
     """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
-    require(_set_up_device, device_tensor, borrow_storage)
+    require_device_support()
     module._is_in_bad_fork = lambda: False
     _set_up_device(name, module)
 
