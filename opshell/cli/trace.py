@@ -1,87 +1,94 @@
-"""`opshell trace`: every hop of an unchanged PyTorch program."""
+"""`opshell trace`: every hop of an unchanged PyTorch program, or of a saved trace."""
 
 from __future__ import annotations
 
-import argparse
 import gc
-import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import opshell.render.trace  # noqa: F401 (or else the trace would import every drawing to find this one)
 from opshell.cli.parser import Parser
-from opshell.cli.program import Program
-from opshell.cli.torch_import import once_torch_is_imported
-from opshell.core.errors import OpshellError, UsageError
-from opshell.core.views import TraceView
-from opshell.engines.recorder import MAX_HOPS, Recorder
+from opshell.core.errors import CommandError, OpshellError, UsageError
+from opshell.engines.recorder import MAX_HOPS
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
-from opshell.shell.commands.trace import hop_limit, write_chrome
+from opshell.tools.trace import storage
+from opshell.tools.trace.running import Files, TraceOptions, Tracer, redrawn
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
+    from opshell.core.views import TraceView
 
 
 def _parser() -> Parser:
     parser = Parser(
         "trace",
         "Run a PyTorch program unchanged, and then show every hop that it made through the dispatcher.",
-        epilog=f"A trace keeps the first {MAX_HOPS:,} hops. --summary counts them all, in constant memory.",
+        epilog="In its place may stand FILE.trace, a trace that --save wrote. "
+        f"A trace keeps the first {MAX_HOPS:,} hops that pass its filters. "
+        "--summary counts them all, in constant memory.",
     )
-    for flag in COMMANDS["trace"].flags:
-        if flag.value is None:
-            parser.add_argument(flag.name, action="store_true", help=flag.about)
-        else:
-            kind = _positive_number if flag.value.kind == "number" else str
-            parser.add_argument(flag.name, metavar=flag.value.name, type=kind, help=flag.about)
-    parser.add_argument("program", metavar="PROGRAM.py", nargs=argparse.PARSER, help="all after it is the program's")
+    parser.add_flags(COMMANDS["trace"])
+    parser.add_argument("--tui", action="store_true", help="explore the trace on the full screen")
     return parser
 
 
-def _positive_number(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
-    return int(text)
-
-
 def main(argv: list[str], options: Options) -> int:
-    arguments = _parser().parse_args(argv)
-    program = Program(arguments.program)
-    chrome = arguments.chrome and _checked_target(arguments.chrome)
-    if options.load:
-        options._replace(torch=True).session()
-    out = Streams()
-    with out.progress("tracing, hops") as advance:
-        recorder = Recorder(hop_limit(arguments.summary, bool(chrome)), advance)
-        with once_torch_is_imported(lambda: _tracing(recorder)):
-            status = program.run()
-            gc.disable()  # a trace has no cycles, and looking for some in a large one takes longer than drawing it
-    view = TraceView(recorder.finish(), arguments.summary, arguments.op or "", arguments.depth, call=program.name)
-    if chrome:
-        try:
-            write_chrome(out.notice, view, chrome)
-        except OpshellError as error:
-            out.error(error)
-            status = status or error.exit_code
+    parser = _parser()
+    words, arguments = parser.split_off_program(argv)
+    if not words:
+        parser.error("opshell trace needs a PROGRAM.py, a package, -m MODULE or a FILE.trace")
+    is_saved = storage.is_trace_file(words[0])
+    if is_saved:  # no program takes the words after it, so they are ours
+        parser.parse_args(words[1:], arguments)
+    if arguments.tui:
+        from opshell.cli.tui import require_terminal
+
+        require_terminal()
+        if arguments.json:
+            raise UsageError("--tui and --json do not go together")
+    flags = TraceOptions(**{name: value for name in TraceOptions._fields if (value := getattr(arguments, name))})
+    for flag, path in (("--save", flags.save), ("--chrome", flags.chrome)):
+        if path.endswith(".py") and not flags.force:
+            raise UsageError(f"{flag} would overwrite {path}", hint=f"name its file after {flag}, and then the program")
+    try:
+        files, out = Files(flags), Streams(pages=True)
+        saved = redrawn(storage.load(words[0]), flags, words[0]) if is_saved else None
+    except CommandError as error:
+        raise UsageError(error.message, hint=error.hint) from None
+    view, status = (saved, 0) if saved else _record(words, flags, options, out, keep_hops=arguments.tui)
+    try:
+        files.write(view, out.notice)
+    except OpshellError as error:
+        out.error(error)
+        status = status or error.exit_code
+    if arguments.tui:
+        from opshell.cli.tui import explore
+
+        return explore(view, options) or status
     out.record(view, json=arguments.json)
-    gc.freeze()
-    gc.enable()
     return status
 
 
-def _tracing(recorder: Recorder) -> AbstractContextManager[None]:
-    from opshell.engines.pytorch import registry
-    from opshell.engines.pytorch.tracing import tracing
+def _record(
+    words: Sequence[str], flags: TraceOptions, options: Options, out: Streams, keep_hops: bool
+) -> tuple[TraceView, int]:
+    from opshell.api.process import process_engine
+    from opshell.cli.program import Program
+    from opshell.cli.torch_import import once_torch_is_imported
 
-    registry.watch()  # so that the program's own kernels are named
-    return tracing(recorder)
+    @contextmanager
+    def tracing() -> Iterator[None]:
+        with process_engine() as engine, tracer.watching(engine):
+            yield
 
-
-def _checked_target(path: str) -> str:
-    """The program may run for long, and may change the working directory."""
-    target = os.path.abspath(os.path.expanduser(path))
-    if not os.path.isdir(os.path.dirname(target)):
-        raise UsageError(f"cannot write {path}: there is no such folder")
-    if target.endswith(".py"):
-        raise UsageError(f"--chrome would overwrite {path}", hint="name a .json file after --chrome, then the program")
-    return target
+    program = Program(words)
+    if options.load:
+        options._replace(torch=True).session()
+    with out.progress("tracing, hops") as advance:
+        tracer = Tracer(flags, advance, out.notice, keep_hops=keep_hops)
+        with once_torch_is_imported(tracing):
+            status = program.run()
+            gc.freeze()  # looking for garbage among all that the program made takes longer than drawing its trace
+    return tracer.finish(program.name), status

@@ -3,31 +3,61 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
 from opshell.core.errors import UsageError
 from opshell.core.files import read_text
 from opshell.render.streams import Streams
+from opshell.tools.trace import storage
+
+if TYPE_CHECKING:
+    from opshell.core.views import TraceView
 
 
 def main(argv: list[str], options: Options) -> int:
     parser = Parser("tui", "The full-screen workbench.")
-    parser.add_argument("file", metavar="FILE", nargs="?", help="a script to run first")
+    parser.add_argument("file", metavar="FILE", nargs="?", help="a script to run first, or a saved trace to explore")
     file = parser.parse_args(argv).file
+    # A wrong file is reported before the screen is taken.
+    if file is not None and storage.is_trace_file(file):
+        return explore(storage.load(file), options)
     if file is not None:
-        read_text(file)  # so that a wrong name is reported before the screen is taken
+        read_text(file)
+    return explore(None, options, file)
+
+
+def require_terminal() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise UsageError("the workbench needs a terminal", hint="`opshell run FILE` runs a script without one")
+        hint = "`opshell run FILE` runs a script without one, and `opshell trace` prints a trace"
+        raise UsageError("the workbench needs a terminal", hint=hint)
+
+
+def explore(trace: TraceView | None, options: Options, script: str | None = None) -> int:
+    from opshell.tui.terminal import Terminal
+
+    require_terminal()
+    terminal = Terminal()
+    if "torch" not in sys.modules:  # after a traced program, its threads would be missing from the child process
+        terminal.guard()
 
     from opshell.tui.app import WorkbenchApp
     from opshell.tui.output import Mailbox
     from opshell.tui.runner import Runner
 
-    runner, mailbox = Runner(), Mailbox()
+    @contextmanager
+    def whole_terminal() -> Iterator[None]:
+        with app.stepping_aside(), terminal.lent():
+            yield
+
+    runner, mailbox = Runner(), Mailbox(terminal.read_more)
+    mailbox.whole_terminal = whole_terminal
     session = runner.submit(options.session).result()
-    with mailbox.as_file_descriptors():
-        app = WorkbenchApp(session, runner, mailbox, file)
+    with terminal.reserved():
+        app = WorkbenchApp(session, runner, mailbox, script, trace)
         app.run()
     if app.close_journal():
         Streams().notice("the session was not saved, so the next start will offer it back")

@@ -5,17 +5,21 @@ A hop is a row. Rows stand in the order in which the tree is drawn: each hop is 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from opshell.core.records import Hop, Location, Site, Stats
+from opshell.core.stats_table import StatsTable
 
 if TYPE_CHECKING:
     import numpy as np
 
     Column = np.ndarray[Any, Any]
+
+Key = TypeVar("Key")
 
 # Each column with its numpy type, and the columns whose numbers point into a list, with that list.
 COLUMNS = {
@@ -68,7 +72,8 @@ class HopTable:
     @cached_property
     def roots(self) -> Column:
         """The rows of the outermost hops."""
-        return (self.depth == 0).nonzero()[0]
+        rows: Column = (self.depth == 0).nonzero()[0]
+        return rows
 
     @cached_property
     def end(self) -> Column:
@@ -83,6 +88,28 @@ class HopTable:
             deep, level = np.delete(deep, here), level + 1
         return end
 
+    @cached_property
+    def parent(self) -> Column:
+        """For each hop, the row of the hop around it, or -1."""
+        import numpy as np
+
+        parent = np.full(len(self), -1, np.int32)
+        for above, below in pairwise(self.levels):
+            parent[below] = above[above.searchsorted(below) - 1]
+        return parent
+
+    @cached_property
+    def levels(self) -> list[Column]:
+        """The rows at each depth."""
+        import numpy as np
+
+        return np.split(self.depth.argsort(kind="stable"), np.bincount(self.depth).cumsum()[:-1])
+
+    @cached_property
+    def values(self) -> StatsTable:
+        """`stats` as columns."""
+        return StatsTable.of(self.stats)
+
     def children(self, row: int) -> list[int]:
         """The rows of the hops directly inside a hop."""
         end, rows = self.end.item, []
@@ -93,10 +120,10 @@ class HopTable:
         return rows
 
     def site_of(self, row: int) -> Site:
-        return self.sites[self.site.item(row)]
+        return self.sites[int(self.site.item(row))]
 
     def location_of(self, row: int) -> Location:
-        return self.locations[self.location.item(row)]
+        return self.locations[int(self.location.item(row))]
 
     def hop(self, row: int) -> Hop:
         module, phase, place = self.location_of(row)
@@ -116,6 +143,13 @@ class HopTable:
             self.stats.get(row, ()),
         )
 
+    def where_site(self, test: Callable[[Site], object]) -> Column:
+        """For each hop, whether its site passes a test."""
+        return spread(map(bool, map(test, self.sites)), self.site, "?")
+
+    def where_location(self, test: Callable[[Location], object]) -> Column:
+        return spread(map(bool, map(test, self.locations)), self.location, "?")
+
     def take(self, rows: Column, depth: Column | None = None) -> HopTable:
         """A table of these rows, in this order, and at new depths if they are given."""
         import numpy as np
@@ -125,10 +159,8 @@ class HopTable:
             columns["depth"] = depth
         moved = np.full(len(self), -1)
         moved[rows] = np.arange(len(rows))
-        for name in ("errors", "stats"):
-            old = getattr(self, name)
-            columns[name] = {moved.item(row): old[row] for row in old if moved.item(row) >= 0}
-        return replace(self, **columns)
+        errors = {moved.item(row): error for row, error in self.errors.items() if moved.item(row) >= 0}
+        return replace(self, **columns, errors=errors, stats=self.values.moved(moved) if self.stats else {})
 
     def in_time_order(self) -> HopTable:
         """For a table that was filled thread by thread: the outermost hops in the order in which they started."""
@@ -169,6 +201,20 @@ class Hops(Sequence[Hop]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} hops>"
+
+
+def spread(values: Iterable[object], column: Column, kind: str) -> Column:
+    """Give each hop the value that its number in a column points to."""
+    import numpy as np
+
+    spread: Column = np.fromiter(values, kind)[column]
+    return spread
+
+
+def numbered(keys: Iterable[Key], column: Column) -> tuple[Column, list[Key]]:
+    """Like `spread`, with equal keys getting one number. The list has each number's key."""
+    numbers: dict[Key, int] = {}
+    return spread((numbers.setdefault(key, len(numbers)) for key in keys), column, "<i4"), list(numbers)
 
 
 def table_of(hops: Sequence[Hop]) -> HopTable:

@@ -15,6 +15,17 @@ class TableView(NamedTuple):
     backend_keys: tuple[str, ...] = ()  # the current backend's, which the compact form always names
 
 
+class Selection(NamedTuple):
+    """The part of a trace that `--op`, `--module` and `--depth` ask for."""
+
+    op: str = ""  # a glob
+    module: str = ""  # a glob
+    depth: int | None = None  # 1 leaves the outermost hops
+
+    def __str__(self) -> str:
+        return " ".join(f"--{name} {value}" for name, value in zip(self._fields, self, strict=True) if value)
+
+
 class TraceView(NamedTuple):
     trace: Trace
     summary: bool = False
@@ -22,12 +33,22 @@ class TraceView(NamedTuple):
     depth: int | None = None  # 1 leaves the outermost hops
     call: str = ""  # the traced code
     number: int = 0  # among the kept traces, from 1; 0 when it is not kept
+    module: str = ""  # a glob
+    by_module: bool = False  # the summary has a row for each module
+    values: bool = False  # show the statistics of each result
+    recorded: Selection = Selection()  # the filters that applied while recording: no other hops exist
+    foreign: bool = False  # another process or engine made it, so the session's tables say nothing about it
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.op, self.module, self.depth)
 
 
 class TraceComparison(NamedTuple):
     before: Trace
     after: Trace
     names: tuple[str, str] = ("before", "after")
+    notes: tuple[str, ...] = ()  # what could not be compared
 
 
 class Problems(NamedTuple):

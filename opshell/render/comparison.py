@@ -8,11 +8,22 @@ from collections.abc import Iterator
 from opshell.core.records import Trace
 from opshell.core.views import TraceComparison
 from opshell.render import drawing, json_form
-from opshell.render.hops import LEAST_FOR_ORIGIN, WIDEST_NAME, op_name, origin_cell
-from opshell.render.lines import GAP, Line, Span, clip, is_narrow, joined, pad, text_of, width_of, wrap
+from opshell.render.hops import (
+    LEAST_FOR_ORIGIN,
+    WIDEST_NAME,
+    call_line,
+    caller_cell,
+    note_lines,
+    op_name,
+    origin_cell,
+    stats_cell,
+)
+from opshell.render.lines import GAP, Line, Span, clip, count, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
-from opshell.tools.trace.comparison import Change, Route, compare
+from opshell.tools.trace.comparison import Change, compare, site_of
+from opshell.tools.trace.difference import compare_values, has_values
+from opshell.tools.trace.routes import Route
 
 _MARKS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "error"), "changed": ("~", "mark")}
 _DEEPEST = 12
@@ -40,6 +51,35 @@ def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[
     old_name, new_name = comparison.names
     times = f"{old_name} took {duration(before)}, {new_name} took {duration(after)}"
     yield from wrap([(f"hops: {found}" if found else "the same hops", "title"), (f"; {times}", "dim")], width, 2)
+    for line in _values(comparison):
+        yield from wrap(line, width, 4)
+    for note in comparison.notes:
+        yield from note_lines(note, width)
+
+
+def _values(comparison: TraceComparison) -> Iterator[Line]:
+    before, after, names, _ = comparison
+    if has_values(before) != has_values(after):
+        yield [(f"values are not compared: {names[has_values(before)]} was recorded without --values", "dim")]
+    if not (has_values(before) and has_values(after)):
+        return
+    equal, difference = compare_values(before, after)
+    if difference is None:
+        verdict = ("the same values", "title") if equal else ("no values could be compared", "warning")
+        yield [verdict, (f" in {count(equal, 'call')}" if equal else "", "dim")]
+        return
+    hop = difference.hop
+    yield [
+        ("first difference: ", "warning"),
+        *call_line(hop.site.op, hop.module, hop.phase),
+        (f", after {count(equal, 'call')} with the same values", "dim"),
+    ]
+    if hop.caller:
+        yield [("  at ", "dim"), *caller_cell(hop.caller)]
+    for name, side in zip(names, difference, strict=True):
+        call = f"{side.site.op}({', '.join(side.arguments)}) → {', '.join(side.results)}" if side else "no such call"
+        yield [(f"  {name}: ", "dim"), (call, "")]
+        yield from ([("    ", ""), *stats_cell(stats)] for stats in (side.stats if side else ()) if stats)
 
 
 def _whole_ns(trace: Trace) -> int:
@@ -71,8 +111,8 @@ def _remarks(change: Change, short: bool) -> Iterator[Span]:
     old, new = change.before, change.after
     if old is None or new is None:
         return
-    if (old.site.served_from, old.site.source) != (new.site.served_from, new.site.source):
-        yield f"was {text_of(origin_cell(old.site, short))}", "dim"
+    if (site_of(old).served_from, site_of(old).source) != (site_of(new).served_from, site_of(new).source):
+        yield f"was {text_of(origin_cell(site_of(old), short))}", "dim"
     if old.error != new.error:
         yield f"now raises {new.error}" if new.error else f"no longer raises {old.error}", "mark"
 
@@ -94,13 +134,18 @@ def comparison_json(comparison: TraceComparison) -> object:
         }
         for change in compare(comparison.before, comparison.after)
     ]
-    return {"hops": hops, "before_ns": _whole_ns(comparison.before), "after_ns": _whole_ns(comparison.after)}
+    before, after, _, notes = comparison
+    document: dict[str, object] = {"hops": hops, "before_ns": _whole_ns(before), "after_ns": _whole_ns(after)}
+    if has_values(before) and has_values(after):
+        hop = (difference := compare_values(before, after).first) and difference.hop
+        document["first_difference"] = hop and {"op": hop.site.op, "module": hop.module, "phase": hop.phase}
+    return document | {"notes": notes} if notes else document
 
 
 def _route_json(route: Route | None) -> object:
     return route and {
-        "from": route.site.served_from,
-        "source": source_json(route.site.source),
+        "from": site_of(route).served_from,
+        "source": source_json(site_of(route).source),
         "calls": route.calls,
         "total_ns": route.total_ns,
         "self_ns": route.self_ns,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
@@ -23,9 +23,20 @@ _ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍�
 class Streams:
     """Looks the streams up at each write, so that redirecting them works. Colour and wrapping need a terminal."""
 
+    pages = False  # whether a trace that is longer than the screen goes through the pager
+
+    def __init__(self, *, pages: bool | None = None) -> None:
+        if pages is not None:
+            self.pages = pages
+
     def record(self, record: object, *, json: bool = False) -> None:
         if json:
             _write(sys.stdout, json_text(record) + "\n")
+        elif self.pages and _terminal_width(sys.stdout):
+            from opshell.render.pager import page
+
+            for text in page(record, _texts(sys.stdout, record)):
+                _write(sys.stdout, text)
         else:
             _show(sys.stdout, record)
 
@@ -55,6 +66,9 @@ class Streams:
             lines.append(input("... "))
         return "\n".join(lines)
 
+    def whole_terminal(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def progress(self, label: str = "hops", total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
         if _terminal_width(sys.stderr) is None or os.environ.get("TERM") == "dumb":
             return nullcontext(lambda done: None)
@@ -74,13 +88,18 @@ def _report(record: object) -> None:
 
 
 def _show(stream: TextIO | None, record: object) -> None:
+    for text in _texts(stream, record):
+        _write(stream, text)
+
+
+def _texts(stream: TextIO | None, record: object) -> Iterator[str]:
     width = _terminal_width(stream)
     lines = draw(record, width)
     as_text = _plain
     if width is not None and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         from opshell.render.styled import as_ansi as as_text
     while batch := list(islice(lines, _LINES_A_WRITE)):
-        _write(stream, as_text(batch))
+        yield as_text(batch)
 
 
 def _plain(lines: Iterable[Line]) -> str:

@@ -1,125 +1,51 @@
-"""A trace as a tree of hops, as totals, and as JSON."""
+"""A trace as a tree of hops, or as totals."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import NamedTuple
 
 from opshell.core.errors import Place
-from opshell.core.records import Hop, Site, Total, Trace
+from opshell.core.hop_table import HopTable, table_of
+from opshell.core.records import Culprit, Trace
 from opshell.core.views import TraceView
-from opshell.render import EncodedJson, drawing, json_form
-from opshell.render.hops import (
-    LEAST_FOR_ORIGIN,
-    WIDEST_NAME,
-    Row,
-    arguments_cell,
-    caller_cell,
-    failure,
-    name_cell,
-    op_name,
-    origin_cell,
-    times_cell,
-    times_heading,
-    walk,
-)
-from opshell.render.lines import GAP, Line, clip, columns, count, is_narrow, joined, pad, text_of, width_of, wrap
-from opshell.render.sources import alias_name, source_json
-from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, duration, time_bar, time_cell
-from opshell.tools.trace.filters import select
-from opshell.tools.trace.folding import HopNode, Node, fold
+from opshell.render import drawing
+from opshell.render.hops import Row, arguments_cell, call_line, caller_cell, failure, note_lines, values_lines, walk
+from opshell.render.lines import Line, clip, count, wrap
+from opshell.render.times import duration
+from opshell.render.trace_layout import Layout, empty_layout, heading, lay_out, node_line
+from opshell.render.trace_totals import module_totals, op_totals
+from opshell.tools.trace.folding import HopNode, Tree
+from opshell.tools.trace.showing import shown
+from opshell.tools.trace.totals import by_module
 
-_LONGEST_LINE = 240  # where there is no terminal to say
-_ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it
-_ROWS_MEASURED = 500
+_ROWS_MEASURED = 5_000
 
 
-class Layout(NamedTuple):
-    """How hops are set in the room that there is."""
-
-    width: int
-    short: bool  # leave out `aten::`, and shorten alias keys
-    bar_cells: int
-    longest_ns: int
-    name: int = 0
-    key: int = 0
-    origin: int = 0
-    arguments: int = 0  # what the longest would need
-
-    @property
-    def margin(self) -> int:
-        return 2 * TIME_WIDTH + self.bar_cells + 3
-
-    @property
-    def deepest(self) -> int:
-        return max(min((self.width - self.margin - 36) // 2, 24), 3)
-
-    @property
-    def room_for_arguments(self) -> int:
-        return self.width - self.margin - self.name - self.key - self.origin - 3 * len(GAP)
-
-    @property
-    def arguments_fit(self) -> bool:
-        return self.room_for_arguments >= min(self.arguments, _ROOM_FOR_ARGUMENTS)
+@drawing(TraceView)
+def draw_view(view: TraceView, width: int | None) -> Iterator[Line]:
+    trace = shown(view)
+    if trace.hops and not view.summary:
+        yield from _tree(table_of(trace.hops), view, width)
+    elif trace.totals:
+        yield from module_totals(by_module(trace.totals), width) if view.by_module else op_totals(trace.totals, width)
+    yield from ending(view, trace, width)
 
 
-def lay_out(nodes: Sequence[Node], width: int | None, marks: int = 0) -> Layout:
-    """Whole names if the arguments still fit beside them, and else short ones. `marks` is room before each name."""
-    longest_ns = max([node.total_ns for node in nodes], default=0)
-    layout = Layout(width or _LONGEST_LINE, is_narrow(width), 5 if is_narrow(width) else BAR_CELLS, longest_ns)
-    layout = _measured(nodes, layout, marks)
-    if not layout.arguments_fit and not layout.short:
-        layout = _measured(nodes, layout._replace(short=True), marks)
-    # A few long names run over their column, so that the others keep their keys and kernels in sight.
-    room = layout.width - layout.margin - layout.key - 2 * len(GAP) - min(layout.origin, LEAST_FOR_ORIGIN)
-    return layout._replace(name=max(min(layout.name, room), 0))
+@drawing(Trace)
+def draw_trace(trace: Trace, width: int | None) -> Iterator[Line]:
+    return draw_view(TraceView(trace), width)
 
 
-def _measured(nodes: Sequence[Node], layout: Layout, marks: int) -> Layout:
-    name, key, origin, arguments = len("op"), len("key"), len("kernel"), len("arguments")
-    for node, guide, _ in islice(walk(nodes, layout.deepest), _ROWS_MEASURED):
-        if isinstance(node, HopNode):
-            name = max(name, len(guide) + marks + width_of(name_cell(node, layout.short)))
-            key = max(key, len(node.hop.site.key))
-            origin = max(origin, width_of(origin_cell(node.hop.site, layout.short)))
-            arguments = max(arguments, width_of(arguments_cell(node)))
-    return layout._replace(name=min(name, WIDEST_NAME), key=key, origin=origin, arguments=arguments)
-
-
-def heading(layout: Layout, with_arguments: bool) -> Line:
-    names = ["op".ljust(layout.name), "key".ljust(layout.key), "kernel".ljust(layout.origin), "arguments"]
-    return [*times_heading(layout.bar_cells), (" " + GAP.join(names if with_arguments else names[:-1]).rstrip(), "dim")]
-
-
-def node_line(node: Node, guide: Line, layout: Layout, last_cell: Line) -> Line:
-    times = [*times_cell(node, layout.longest_ns, layout.bar_cells), (" ", "")]
-    name = guide + name_cell(node, layout.short)
-    if not isinstance(node, HopNode):
-        return times + joined([name, last_cell])
-    site = node.hop.site
-    key, origin = [(site.key.ljust(layout.key), "key")], origin_cell(site, layout.short)
-    return times + joined([pad(name, layout.name), key, pad(origin, layout.origin if last_cell else 0), last_cell])
-
-
-def _row_lines(row: Row, layout: Layout) -> Iterator[Line]:
-    below = [(" " * layout.margin, ""), (row.guide_below, "guide")]
-    arguments = arguments_cell(row.node) if isinstance(row.node, HopNode) else []
-    yield node_line(row.node, [(row.guide, "guide")], layout, arguments if layout.arguments_fit else [])
-    if arguments and not layout.arguments_fit:
-        yield [*below, (f"({text_of(arguments[:1])})", "dim"), *arguments[1:]]
-    if error := failure(row.node):
-        yield [*below, ("✗ raised ", "error"), (error, "")]
-
-
-def _tree(hops: Sequence[Hop], call: str, width: int | None) -> Iterator[Line]:
-    nodes = fold(hops)
-    layout = lay_out(nodes, width)
+def _tree(table: HopTable, view: TraceView, width: int | None) -> Iterator[Line]:
+    roots = Tree(table).roots
+    rows = walk(roots, empty_layout(width).deepest)
+    measured = list(islice(rows, _ROWS_MEASURED))
+    layout = lay_out(roots, measured, width)
     yield clip(heading(layout, layout.arguments_fit), layout.width)
     margin = (" " * layout.margin, "")
-    caller, thread = _own_line(hops, call), ""
-    for row in walk(nodes, layout.deepest):
+    caller, thread = _own_line(table, view.call), ""
+    for row in chain(measured, rows):
         if isinstance(row.node, HopNode):
             hop = row.node.hop
             stem = (row.guide.replace("├", "│").replace("└", "│"), "guide")
@@ -129,119 +55,65 @@ def _tree(hops: Sequence[Hop], call: str, width: int | None) -> Iterator[Line]:
             if hop.caller is not None and hop.caller != caller:
                 caller = hop.caller
                 yield clip([margin, stem, ("# ", "dim"), *caller_cell(caller)], layout.width)
-        for line in _row_lines(row, layout):
+        for line in _row_lines(row, layout, view.values):
             yield clip(line, layout.width)
 
 
-def _own_line(hops: Sequence[Hop], call: str) -> Place | None:
+def _row_lines(row: Row, layout: Layout, with_values: bool) -> Iterator[Line]:
+    node, below = row.node, [(" " * layout.margin, ""), (row.guide_below, "guide")]
+    room = layout.room_for_arguments if layout.arguments_fit else layout.width - layout.margin - len(row.guide_below)
+    arguments = arguments_cell(node, room) if isinstance(node, HopNode) else []
+    yield node_line(node, [(row.guide, "guide")], layout, arguments if layout.arguments_fit else [])
+    if arguments and not layout.arguments_fit:
+        yield below + [(text, "dim") for text, _ in arguments]
+    if with_values and isinstance(node, HopNode):
+        yield from (below + line for line in values_lines(node))
+    if error := failure(node):
+        yield [*below, ("✗ raised ", "error"), (error, "")]
+
+
+def _own_line(table: HopTable, call: str) -> Place | None:
     """The line of the `trace` command, if it made all the calls itself. Then naming it would say nothing new."""
-    first = hops[0].caller
+    first = table.location_of(0).place
     is_command = first is not None and bool(call) and call.strip() in first.text
-    return first if is_command and all(hop.caller == first for hop in hops) else None
+    return first if is_command and table.where_location(lambda where: where.place == first)[table.roots].all() else None
 
 
-def _summary(totals: Sequence[Total], width: int | None) -> Iterator[Line]:
-    short = is_narrow(width)
-    cells = 3 if short else BAR_CELLS
-    whole_ns = sum(total.self_ns for total in totals) or 1
-    longest_ns = max(total.self_ns for total in totals)
-    times = f"{'self':>{TIME_WIDTH}} {'total':>{TIME_WIDTH}} {'':{cells + 5}}"
-    calls_width = max(len(SUMMARY_HEADING), *(len(f"{total.calls:,}") for total in totals))
-    rows: list[list[Line]] = [[[(name, "dim")] for name in (times, SUMMARY_HEADING, "op", "key", "from")]]
-    for total in totals:
-        share = (f" {total.self_ns / whole_ns:4.0%} ", "dim")
-        bar = time_bar(total.self_ns, longest_ns, cells)
-        rows.append(
-            [
-                [time_cell(total.self_ns), (" ", ""), time_cell(total.total_ns, "dim"), share, bar],
-                [(f"{total.calls:{calls_width},}", "")],
-                clip([(op_name(total.op, short), "op")], width and max(width // 3, 12)),
-                [(total.key, "key")],
-                []
-                if total.served_from == total.key
-                else [(alias_name(total.served_from or "no kernel", short), "dim")],
-            ]
-        )
-    return (clip(line, width) for line in columns(rows))
-
-
-def _footer(view: TraceView, shown: Trace, width: int | None) -> Iterator[Line]:
-    trace = view.trace
-    if not trace.count:
-        yield [("no hops: nothing went through the dispatcher", "dim")]
-    elif view.op and not shown.totals:
-        yield [(f"none of the {count(trace.count, 'hop')} matches {view.op}", "dim")]
-    else:
-        whole_ns = sum(total.self_ns for total in trace.totals)
-        matching = f"; {sum(total.calls for total in shown.totals):,} of {view.op}" if view.op else ""
-        name = f"trace {view.number}: " if view.number else ""
-        yield [(f"{name}{count(trace.count, 'hop')}{matching}, in all {duration(whole_ns)}", "dim")]
+def ending(view: TraceView, trace: Trace, width: int | None) -> Iterator[Line]:
+    """The count, the notes and the first NaN. `trace` is the part that the view shows."""
+    yield [(_count(view, trace), "dim")]
+    if any(old and old != new for old, new in zip(view.recorded, view.selection, strict=True)):
+        yield from note_lines(f"it was recorded with {view.recorded}, so it has no other hops", width)
     for note in trace.notes:
-        yield from wrap([("note", "warning"), (f": {note}", "")], width, 6)
+        yield from note_lines(note, width)
+    if trace.first_nan:
+        yield from _culprit("first NaN", trace.first_nan.call, width)
+        if trace.first_nan.infinity:
+            yield from _culprit("the infinity that led to it", trace.first_nan.infinity, width)
+    elif trace.sought_nan:
+        yield [("no op made a NaN from inputs without one", "good")]
 
 
-@drawing(TraceView)
-def draw_view(view: TraceView, width: int | None) -> Iterator[Line]:
-    shown = _selected(view)
-    body: Iterator[Line] = iter(())
-    if shown.hops:
-        body = _tree(shown.hops, view.call, width)
-    elif shown.totals and (view.summary or not view.trace.hops):
-        body = _summary(shown.totals, width)
-    return chain(body, _footer(view, shown, width))
+def _count(view: TraceView, trace: Trace) -> str:
+    if not trace.count:
+        return "no hops: nothing went through the dispatcher"
+    if (view.op or view.module) and not trace.totals:
+        sought = [f"matches {view.op}"] * bool(view.op) + [f"is in a module {view.module}"] * bool(view.module)
+        return f"none of the {count(trace.count, 'hop')} {' and '.join(sought)}"
+    part = f" of {view.op}" * bool(view.op) + f" in {view.module}" * bool(view.module)
+    matching = f"; {sum(total.calls for total in trace.totals):,}{part}" if part else ""
+    whole_ns = sum(total.self_ns for total in trace.totals)
+    if view.op and trace.hops:  # the totals leave out the ops that these call
+        table = table_of(trace.hops)
+        whole_ns = max(whole_ns, table.total_ns[table.roots].sum())
+    name = f"trace {view.number}: " if view.number else ""
+    return f"{name}{count(trace.count, 'hop')}{matching}, in all {duration(whole_ns)}"
 
 
-def _selected(view: TraceView) -> Trace:
-    return select(view.trace._replace(hops=()) if view.summary else view.trace, view.op, view.depth)
-
-
-@drawing(Trace)
-def draw_trace(trace: Trace, width: int | None) -> Iterator[Line]:
-    return draw_view(TraceView(trace), width)
-
-
-@json_form(TraceView)
-def view_json(view: TraceView) -> object:
-    trace = _selected(view)
-    totals = [
-        {"op": op, "key": key, "from": served_from, "calls": calls, "total_ns": total_ns, "self_ns": self_ns}
-        for op, key, served_from, calls, total_ns, self_ns, _ in sorted(trace.totals, key=lambda total: str(total[:3]))
-    ]
-    rest = json.dumps({"totals": totals, "count": trace.count, "notes": trace.notes})
-    return EncodedJson(f'{{"hops": [{"".join(_hop_pieces(trace.hops))}], {rest[1:]}')
-
-
-@json_form(Trace)
-def trace_json(trace: Trace) -> object:
-    return view_json(TraceView(trace))
-
-
-def _hop_pieces(roots: Sequence[Hop]) -> Iterator[str]:
-    """Hops as JSON, piece by piece: the json module would recurse, and a runaway kernel's trace is deep."""
-    sites: dict[int, str] = {}
-    pending = [enumerate(roots)]
-    while pending:
-        for number, hop in pending[-1]:
-            site = sites.get(id(hop.site)) or sites.setdefault(id(hop.site), _site_fields(hop.site))
-            yield f'{", " if number else ""}{{{site}, {_hop_fields(hop)}, "children": ['
-            pending.append(enumerate(hop.children))
-            break
-        else:
-            pending.pop()
-            yield "]}" if pending else ""
-
-
-def _site_fields(site: Site) -> str:
-    fields = {"op": site.op, "key": site.key, "keys": site.keys, "from": site.served_from}
-    return json.dumps({**fields, "source": source_json(site.source), "inferred": site.inferred})[1:-1]
-
-
-def _hop_fields(hop: Hop) -> str:
-    fields: dict[str, object] = {"arguments": hop.arguments, "total_ns": hop.total_ns, "self_ns": hop.self_ns}
-    if hop.error:
-        fields |= {"error": hop.error, "raised": hop.raised}
-    if hop.caller:
-        fields["caller"] = {"file": hop.caller.file, "line": hop.caller.line, "text": hop.caller.text}
-    if hop.thread:
-        fields["thread"] = hop.thread
-    return json.dumps(fields)[1:-1]
+def _culprit(title: str, culprit: Culprit, width: int | None) -> Iterator[Line]:
+    module, phase, place = culprit.location
+    yield from wrap([(title, "error"), (": ", ""), *call_line(culprit.op, module, phase)], width, 4)
+    if place:
+        yield clip([("  at ", "dim"), *caller_cell(place)], width)
+    if culprit.arguments:
+        yield from wrap([("  of ", "dim"), (", ".join(culprit.arguments), "argument")], width, 5)

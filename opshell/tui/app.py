@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, ClassVar
 
 from textual import events
-from textual.app import App, SystemCommand
+from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import TextArea
 
 from opshell.core.garbage import rare_full_collections
+from opshell.core.views import TraceView
 from opshell.render.lines import Line, count
 from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.session import Session
@@ -24,14 +26,16 @@ from opshell.shell.session.recovery import Abandoned, Journal
 from opshell.shell.session.reports import report
 from opshell.shell.session.restoring import recoverable, restore
 from opshell.shell.session.splitter import command_name
+from opshell.tools.trace import storage
+from opshell.tools.trace.history import keep, next_number
 from opshell.tui.help import HelpScreen
 from opshell.tui.keyboard import Keyboard
-from opshell.tui.output import Mailbox
+from opshell.tui.output import Entry, Mailbox, Question, Typed
 from opshell.tui.overview import Overview, overview
 from opshell.tui.pane import Run
 from opshell.tui.runner import Runner
 from opshell.tui.themes import DARK, LIGHT
-from opshell.tui.transcript import Typed
+from opshell.tui.trace.start import Open
 from opshell.tui.workbench import PANE_KEYS, Workbench
 
 _POLL_SECONDS = 0.025
@@ -53,10 +57,19 @@ class WorkbenchApp(App[None]):
         Binding("f8", "restore", show=False),
     ]
 
-    def __init__(self, session: Session, runner: Runner, mailbox: Mailbox, file: str | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        runner: Runner,
+        mailbox: Mailbox,
+        file: str | None = None,
+        trace: TraceView | None = None,
+    ) -> None:
+        """`file` is a script to run first. With a `trace`, the Trace pane has the whole screen at first."""
         super().__init__()
         self.session, self.runner, self.mailbox = session, runner, mailbox
-        self.bench = Workbench(session)
+        self.bench = Workbench(session, exploring=trace is not None)
+        self._first_trace = trace
         self._file = file
         self._journal = Journal()
         self._abandoned: list[Abandoned] = []
@@ -66,6 +79,7 @@ class WorkbenchApp(App[None]):
         self._inputs: list[Future[Any]] = []  # those of the jobs that the user asked for
         self._keyboard = Keyboard(self, super().on_event)
         self._busy_since = 0.0
+        self._was_asked = False  # by the running statement
         self._given_at_start = 0  # statements that came from FILE and --load, and need no saving
         self._undo_on_exit = ExitStack()
         for theme in (DARK, LIGHT):
@@ -74,7 +88,8 @@ class WorkbenchApp(App[None]):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._jobs) or self._overview_is_due or self._keyboard.is_busy
+        is_waiting = self.mailbox.question is self.bench.console.question is not None and not self.mailbox.entries
+        return self._keyboard.is_busy or (not is_waiting and (bool(self._jobs) or self._overview_is_due))
 
     def get_default_screen(self) -> Screen[None]:
         return self.bench
@@ -102,6 +117,8 @@ class WorkbenchApp(App[None]):
 
     def _start(self) -> bool:
         try:
+            if self._first_trace is not None:
+                self._keep_foreign(self._first_trace)
             if self._file is not None:
                 self.mailbox.notice(f"running {self._file}")
                 self.session.run_file(self._file)
@@ -112,7 +129,37 @@ class WorkbenchApp(App[None]):
                 self.mailbox.notice("F8 restores it.")
         return True
 
+    @contextmanager
+    def stepping_aside(self) -> Iterator[None]:
+        """For the session's thread: the screen leaves the terminal, and stands still until the block ends."""
+        is_free, is_done = threading.Event(), threading.Event()
+
+        def stand_still() -> None:
+            with ExitStack() as stack:
+                with suppress(SuspendNotSupported):
+                    stack.enter_context(self.suspend())
+                is_free.set()
+                is_done.wait()
+            self.refresh(layout=True)
+
+        self.call_later(stand_still)
+        try:
+            is_free.wait()
+            yield
+        finally:
+            is_done.set()
+
+    def _keep_foreign(self, view: TraceView) -> bool:
+        traces = self.session.workspace.traces
+        keep(traces, view._replace(number=next_number(traces), foreign=True))
+        self.mailbox.record(traces[-1])
+        return True
+
+    def on_open(self, message: Open) -> None:
+        self._run(lambda: self._keep_foreign(storage.load(message.path)))
+
     def on_unmount(self) -> None:
+        self.mailbox.is_closed = True
         self.runner.stop()
         self._undo_on_exit.close()
 
@@ -131,11 +178,20 @@ class WorkbenchApp(App[None]):
         self.bench.console.remember(message.text)
         self.bench.console.transcript.anchor()
 
+        entry = Entry(message.text)
+        self.mailbox.entries.append(entry)
+
         def interact() -> bool:
+            if entry not in self.mailbox.entries:  # it has answered a question of an earlier statement
+                return False
+            self.mailbox.entries.remove(entry)
             self.mailbox.put(Typed(message.text))
             return self.session.interact(message.text)
 
         self._run(interact, message.then)
+
+    def on_console_pane_end_of_input(self) -> None:
+        self.mailbox.entries.append(Entry("", EOFError))
 
     def _run(
         self,
@@ -150,6 +206,7 @@ class WorkbenchApp(App[None]):
 
         def follow(result: tuple[bool, str]) -> None:
             went_well, named_op = result
+            self._was_asked = False
             if then is not None:
                 then(went_well)
             self.bench.follow_session(named_op)
@@ -197,14 +254,16 @@ class WorkbenchApp(App[None]):
             self._submit(
                 partial(overview, self.session.workspace, self._overview), self._show_overview, interruptible=False
             )
-        finished = []
+        question, finished = self.mailbox.question, []
         while self._jobs and self._jobs[0][0].done():
             finished.append(self._jobs.popleft())
             self._busy_since = time.monotonic()
         if items := self.mailbox.take():
             self.bench.console.transcript.add(items)
             for item in items:
-                self.bench.backend.take_note(item)
+                self.bench.take_note(item)
+        if question is not self.bench.console.question:
+            self._ask(question)
         for future, follow in finished:
             if future.cancelled():
                 continue
@@ -214,18 +273,36 @@ class WorkbenchApp(App[None]):
                 self.mailbox.error(report(error))
         self.bench.show_activity(self._activity())
 
+    def _ask(self, question: Question | None) -> None:
+        """The session's thread stands still at a question, so the panes can catch up with it."""
+        self.bench.console.ask(question)
+        if question is not None:
+            self.bench.follow_session(self.session.workspace.last_op)
+            if not self._was_asked:
+                self.bench.action_open("console")
+            self._was_asked = True
+
     def _activity(self) -> Line:
+        if self.bench.console.question:
+            return [("stopped", "warning"), (" · see the console", "dim")]
         seconds = time.monotonic() - self._busy_since
         inputs = self._unfinished_inputs()
         if not inputs or seconds < _SLOW_SECONDS:
             return []
-        remark = f" · {len(inputs) - 1} waiting" if len(inputs) > 1 else " · ^c stops"
+        remark = f" · {len(self.mailbox.entries)} waiting" if self.mailbox.entries else " · ^c stops"
         return self.mailbox.status or [(f"busy {seconds:.0f} s", "warning"), (remark, "dim")]
 
     def action_interrupt(self) -> None:
         selected = self.focused.selected_text if isinstance(self.focused, TextArea) else ""
-        if self._unfinished_inputs():
-            if dropped := self.runner.interrupt():
+        if self.mailbox.question and self.bench.console.input.text:
+            self.bench.console.cancel_input()
+        elif self.mailbox.question:  # the thread that asks may be a device's, which `interrupt` does not reach
+            self.mailbox.entries.append(Entry("", KeyboardInterrupt))
+        elif self._unfinished_inputs():
+            dropped = len(self.mailbox.entries)
+            self.mailbox.entries.clear()
+            self.runner.interrupt()
+            if dropped:
                 self.mailbox.notice(f"{count(dropped, 'waiting input')} interrupted too; Up brings inputs back")
         elif text := selected or self.screen.get_selected_text():
             self.copy_to_clipboard(text)

@@ -10,18 +10,14 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from opshell.core.records import Problem
-from opshell.core.views import Problems, TraceView
-from opshell.render import draw
+from opshell.core.views import TraceView
 from opshell.render.lines import Line, columns, count, meter, wrap
-from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.session import Session
-from opshell.shell.session.splitter import split
 from opshell.tools.coverage.report import BackendOps, CoverageReport
+from opshell.tui.findings import Findings
 from opshell.tui.ops import MARKS
 from opshell.tui.overview import Overview
 from opshell.tui.pane import Pane, Run, Select
-from opshell.tui.transcript import Typed
 from opshell.tui.widgets import Chips, Page, Picker
 
 _PAGES = ("next", "findings", "yaml")
@@ -43,16 +39,15 @@ class BackendPane(Pane):
         self.bars = Page(id="bars", can_focus=False)
         self.pages = Chips(id="pages")
         self.next = Picker(self._next_line, id="next")
+        self.findings = Findings(session)
         self.page = Page(id="page")
         self._overview = Overview()
         self._page = "next"
-        self._checked: Problems | None = None
-        self._check_is_old = False
         self._needed: Counter[str] = Counter()  # the calls that found no kernel in the last trace or `coverage CALL`
         self._to_write: list[str] = []
 
     def compose(self) -> ComposeResult:
-        yield from (self.bars, self.pages, self.next, self.page)
+        yield from (self.bars, self.pages, self.next, self.findings, self.page)
 
     def on_mount(self) -> None:
         self.show(self._overview)
@@ -64,7 +59,12 @@ class BackendPane(Pane):
         self.bars.show(lambda width: _bars(coverage, width) if coverage else wrap([(_NO_BACKEND, "dim")], width))
         self._to_write = sorted(coverage.to_write if coverage else (), key=self._urgency)
         self.next.fill(len(self._to_write))
-        self._turn_to(self._page)
+        self.show_findings()
+
+    def show_findings(self) -> None:
+        """A new `verify` or `check` that found something comes to the front."""
+        has_news = self.findings.show(self._overview)
+        self._turn_to("findings" if has_news else self._page)
 
     def _urgency(self, op: str) -> tuple[int, bool, bool]:
         core = self._overview.coverage.core if self._overview.coverage else ()
@@ -73,11 +73,7 @@ class BackendPane(Pane):
     def take_note(self, record: object) -> None:
         """Learn from what a command showed."""
         workspace = self.session.workspace
-        if isinstance(record, Problems):
-            self._checked, self._check_is_old = record, False
-        elif isinstance(record, Typed) and self._checked and _changes_kernels(record.text):
-            self._check_is_old = True
-        elif isinstance(record, CoverageReport) and record.subject:
+        if isinstance(record, CoverageReport) and record.subject:
             self._needed = Counter({op: usage.calls for op, usage in record.missing.items()})
         elif isinstance(record, TraceView) and workspace.backend:
             names = BackendOps(workspace.backend.name, workspace.catalogue, ())
@@ -89,15 +85,13 @@ class BackendPane(Pane):
             return
         self.show(self._overview)
 
-    def _problems(self) -> list[Problem]:
-        return [*self._overview.problems, *(self._checked.problems if self._checked else ())]
-
     def _turn_to(self, page: str) -> None:
         had_focus, self._page = self.has_focus_within, page
-        labels = (f"to write ({len(self._to_write):,})", f"findings ({len(self._problems()):,})", "yaml")
+        labels = (f"to write ({len(self._to_write):,})", f"findings ({self.findings.count:,})", "yaml")
         self.pages.show({name: [(label, "dim")] for name, label in zip(_PAGES, labels, strict=True)}, page)
-        self.next.display, self.page.display = page == "next", page != "next"
-        self.page.show(self._findings if page == "findings" else self._yaml)
+        self.next.display, self.findings.display, self.page.display = (page == name for name in _PAGES)
+        self.bars.display = page != "findings"
+        self.page.show(self._yaml)
         if had_focus:
             self.take_focus()
 
@@ -106,14 +100,6 @@ class BackendPane(Pane):
         needed = f"  needed by {count(self._needed[op], 'call')}" if self._needed[op] else ""
         core = "  core" if coverage and op in coverage.core else ""
         return [MARKS["missing"], (f" {op.removeprefix('aten::')}", ""), (core, "dim"), (needed, "mark")]
-
-    def _findings(self, width: int) -> Iterator[Line]:
-        if self._check_is_old:
-            yield from wrap([("Kernels have changed since this check. Press c to run it again.", "mark")], width)
-        yield from draw(self._checked, width) if self._checked else [[("Press c to check the kernels.", "dim")]]
-        if self._overview.backend:
-            yield []
-            yield from draw(Problems(self._overview.problems, "lint of the yaml"), width)
 
     def _yaml(self, width: int) -> Iterator[Line]:
         for text in self._overview.yaml.splitlines():
@@ -132,7 +118,7 @@ class BackendPane(Pane):
         self._select("editor")
 
     def _select(self, then_open: str) -> None:
-        if self._overview.backend:
+        if self._overview.backend and self._page == "next":
             self.post_message(Select(self._to_write[self.next.cursor], self._overview.backend.key, then_open))
 
     def action_turn(self, step: int) -> None:
@@ -145,10 +131,6 @@ class BackendPane(Pane):
     def action_export(self) -> None:
         if self._overview.backend:
             self.post_message(Run(f"export {self._overview.backend.name}.yaml"))
-
-
-def _changes_kernels(text: str) -> bool:
-    return any(COMMANDS.get(statement.command or "") in GROUPS["Change"] for statement in split(text))
 
 
 def _bars(coverage: CoverageReport, width: int) -> Iterator[Line]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from rich.text import Text
@@ -18,10 +19,19 @@ _highlight = lru_cache(maxsize=4)(highlight)
 
 
 class CodeArea(TextArea, FollowingWidth):
-    def __init__(self, *, placeholder: str, show_line_numbers: bool = False) -> None:
+    """Each key is first offered to `takes_key`."""
+
+    def __init__(
+        self, takes_key: Callable[[str], bool], *, placeholder: str, id: str, show_line_numbers: bool = False
+    ) -> None:
         super().__init__(
-            compact=True, highlight_cursor_line=False, placeholder=placeholder, show_line_numbers=show_line_numbers
+            compact=True,
+            highlight_cursor_line=False,
+            placeholder=placeholder,
+            show_line_numbers=show_line_numbers,
+            id=id,
         )
+        self._takes_key = takes_key
         self.cursor_blink = False
         self._indenter = Indenter()
 
@@ -43,11 +53,11 @@ class CodeArea(TextArea, FollowingWidth):
         self.replace(text, (row, column - replacing), end, maintain_selection_offset=False)
 
     def on_key(self, event: events.Key) -> None:
-        if self.handle_editing_key(event):
+        if self._takes_key(event.key) or self._edit(event):
             event.stop()
             event.prevent_default()
 
-    def handle_editing_key(self, event: events.Key) -> bool:
+    def _edit(self, event: events.Key) -> bool:
         line = self.before_cursor.rpartition("\n")[2]
         if event.key == "enter":
             self.type_text(self._indenter.new_line(self.before_cursor))

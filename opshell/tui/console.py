@@ -2,40 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from typing import ClassVar
 
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
+from textual.message import Message
 from textual.widgets import Static
 
-from opshell.render.lines import Line, wrap
+from opshell.render.lines import harmless, text_of, wrap
 from opshell.shell.session import Session
-from opshell.shell.session.completion import Completion, complete, describe
-from opshell.shell.session.highlighting import highlight
+from opshell.shell.session.completion import Completion
 from opshell.shell.session.hints import hint
 from opshell.shell.session.input_history import load_inputs, store_input
 from opshell.shell.session.unfinished import asks_to_leave, enter_runs
 from opshell.tui.code_area import CodeArea
+from opshell.tui.menu import Menu
+from opshell.tui.output import Question
 from opshell.tui.pane import Pane, Run
 from opshell.tui.transcript import Transcript
-from opshell.tui.widgets import Page, Picker
+from opshell.tui.widgets import Page
 
 _MOST_HINT_LINES = 2
-_WIDEST_CHOICE = 40
-
-
-class ConsoleInput(CodeArea):
-    """Offers each key to its pane first."""
-
-    def __init__(self, console: ConsolePane) -> None:
-        super().__init__(placeholder="a command or Python; try `help`")
-        self._pane = console
-
-    def handle_editing_key(self, event: events.Key) -> bool:
-        return self._pane.handle_input_key(event.key) or super().handle_editing_key(event)
+_PLACEHOLDER = "a command or Python; try `help`"
 
 
 class ConsolePane(Pane):
@@ -45,53 +34,66 @@ class ConsolePane(Pane):
         Binding("ctrl+l", "clear", "Clear"),
     ]
 
+    class EndOfInput(Message):
+        """Ctrl-D, while the running statement asks for input."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.transcript = Transcript()
-        self.input = ConsoleInput(self)
-        self.menu = Picker(self._menu_line, id="menu", can_focus=False)
+        self.input = CodeArea(self.handle_input_key, placeholder=_PLACEHOLDER, id="input")
+        self.menu = Menu(self.input, session)
         self.hint = Page(id="hint", can_focus=False)
         self._history = load_inputs()
         self._recalled: list[str] = []  # while Up and Down are browsing: what was typed, then its matches, newest first
         self._recalled_at = 0
-        self._choices: list[Completion] = []
-        self._choice_width = 0
-        self._prefix = ""
-        self._searching = False
+        self.prompt = Static(">>> ", id="prompt", markup=False)
+        self.question: Question | None = None  # what the running statement is asking
 
     def compose(self) -> ComposeResult:
         yield self.transcript
         yield self.menu
         with Horizontal(id="entry"):
-            yield Static(">>> ", id="prompt")
+            yield self.prompt
             yield self.input
         yield self.hint
 
     def on_mount(self) -> None:
-        self._offer([])
+        self._show_hint()
+
+    def ask(self, question: Question | None) -> None:
+        self.question = question
+        self.prompt.update(text_of(harmless([(f"{question.prompt if question else '>>> '}|", "")]))[:-1])
+        self.input.placeholder = "the running code waits for this; Ctrl-D ends the input" if question else _PLACEHOLDER
+        if question:
+            self.transcript.take_back(question.prompt)
 
     def on_click(self) -> None:
         self.input.focus()
 
     def remember(self, text: str) -> None:
-        if self._history[-1:] != [text]:
+        if text and self._history[-1:] != [text]:
             self._history.append(text)
             store_input(text)
 
     def cancel_input(self) -> None:
-        self._offer([])
+        self.menu.offer([])
         self.input.clear()
 
     def handle_input_key(self, key: str) -> bool:
-        if self._choices or self._searching:
-            return self._handle_menu_key(key)
+        if self.menu.is_open:
+            return self.menu.handle_choice_key(key)
         before = self.input.before_cursor
-        if key == "enter" and enter_runs(before, self.input.text[len(before) :]):
+        is_one_line = self.question is not None and self.question.plain
+        if key == "enter" and (
+            is_one_line or enter_runs(before, self.input.text[len(before) :], self.session.namespace)
+        ):
             self._submit()
+        elif key == "ctrl+d" and self.question and not self.input.text:
+            self.post_message(self.EndOfInput())
         elif key == "tab" and not self.input.text:
             self.screen.focus_next()
         elif key == "tab" and before.rpartition("\n")[2].strip():
-            self._complete()
+            self.menu.complete()
         elif key in ("up", "down"):
             return self._recall(1 if key == "up" else -1)
         elif key in ("pageup", "pagedown"):
@@ -100,22 +102,12 @@ class ConsolePane(Pane):
             return False
         return True
 
-    def _handle_menu_key(self, key: str) -> bool:
-        steps = {"tab": 1, "down": 1, "shift+tab": -1, "up": -1}
-        if key in steps and self._choices:
-            self.menu.place_cursor((self.menu.cursor + steps[key]) % len(self._choices))
-        elif key == "enter":
-            self.on_picker_chosen()
-        elif key == "escape":
-            self._offer([])
-        else:
-            return False
-        return True
-
     def _submit(self) -> None:
         text = self.input.text.rstrip()
         self.input.load_text("")
-        if asks_to_leave(text, self.session.namespace):
+        if self.question:
+            self.post_message(Run(text))
+        elif asks_to_leave(text, self.session.namespace):
             self.app.call_later(self.app.run_action, "quit")
         elif text:
             self.post_message(Run(text))
@@ -134,65 +126,31 @@ class ConsolePane(Pane):
         self.input.set_text(self._recalled[self._recalled_at])
         return True
 
-    def _complete(self) -> None:
-        prefix, choices = complete(self.input.before_cursor, self.session)
-        common = os.path.commonprefix([choice.text for choice in choices])  # noqa: RUF071 (words, not paths)
-        if len(common) >= len(prefix) and choices:
-            self.input.type_text(common, len(prefix))
-            prefix = common
-        self._offer(choices if len(choices) > 1 else [], prefix)
-
-    def _offer(self, choices: list[Completion], prefix: str = "", *, searching: bool = False) -> None:
-        self._choices, self._prefix, self._searching = choices, prefix, searching
-        self._choice_width = min(max((len(choice.text) for choice in choices), default=0), _WIDEST_CHOICE)
-        self.menu.display = bool(choices)
-        self.menu.fill(len(choices))
+    def on_text_area_selection_changed(self) -> None:
+        if self.menu.is_searching:
+            self._offer_matches()
+        else:
+            self.menu.narrow()
         self._show_hint()
 
-    def _menu_line(self, index: int) -> Line:
-        choice = self._choices[index]
-        if self._searching:
-            first, *others = highlight(choice.text)
-            return [("    ", ""), *first, (" …" * bool(others), "dim")]
-        return [(f"    {choice.text:{self._choice_width}}  ", ""), (describe(choice, self.session), "dim")]
-
-    def on_picker_chosen(self) -> None:
-        if self._choices and self._searching:
-            self.input.set_text(self._choices[self.menu.cursor].text)
-        elif self._choices:
-            self.input.type_text(self._choices[self.menu.cursor].text, len(self._prefix))
-        self._offer([])
-
-    def on_text_area_selection_changed(self) -> None:
-        if self._searching:
-            self._offer_matches()
-        elif self._choices:
-            self._narrow_menu()
-        else:
-            self._show_hint()
-
-    def _narrow_menu(self) -> None:
-        """The menu follows the word while it grows, and goes when the word is whole or another begins."""
-        prefix, choices = complete(self.input.before_cursor, self.session)
-        if (prefix, choices) != (self._prefix, self._choices):
-            is_open = bool(prefix) and [choice.text for choice in choices] != [prefix]
-            self._offer(choices if is_open else [], prefix)
+    def on_menu_changed(self) -> None:
+        self._show_hint()
 
     def _show_hint(self) -> None:
-        line = [("history: type to search, Enter takes, Esc leaves", "dim")] if self._searching else []
+        line = [("history: type to search, Enter takes, Esc leaves", "dim")] if self.menu.is_searching else []
         line = line or hint(self.input.before_cursor, self.session)
         self.hint.display = bool(line)
         self.hint.show(lambda width: list(wrap([("    ", ""), *line], width, 6))[:_MOST_HINT_LINES])
 
     def action_search(self) -> None:
-        if self._searching:
-            self._handle_menu_key("down")
+        if self.menu.is_searching:
+            self.menu.handle_choice_key("down")
         else:
             self._offer_matches()
 
     def _offer_matches(self) -> None:
         matches = dict.fromkeys(text for text in reversed(self._history) if self.input.text in text)
-        self._offer([Completion(text) for text in matches], searching=True)
+        self.menu.offer([Completion(text) for text in matches], searching=True)
 
     def action_clear(self) -> None:
         self.transcript.clear()

@@ -13,6 +13,7 @@ from opshell.shell.session import Session
 from opshell.shell.workspace.history import quoted
 from opshell.tui.code_area import CodeArea
 from opshell.tui.kernel_text import kernel_script
+from opshell.tui.menu import Menu
 from opshell.tui.pane import Pane, Run
 
 
@@ -22,13 +23,27 @@ class EditorPane(Pane):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.code = CodeArea(show_line_numbers=True, placeholder="Select a kernel in the Table.")
+        self.code = CodeArea(
+            self._takes_key, placeholder="Select a kernel in the Table.", id="code", show_line_numbers=True
+        )
+        self.menu = Menu(self.code, session)
         self._kernel = ("", "")  # op and key
         self._registered = ""  # the text that the editor started from
         self._drafts: dict[str, str] = {}  # by the text that they started from
 
     def compose(self) -> ComposeResult:
-        yield self.code
+        yield from (self.code, self.menu)
+
+    def _takes_key(self, key: str) -> bool:
+        if self.menu.is_open:
+            return self.menu.handle_choice_key(key)
+        if key == "tab" and self.code.before_cursor.rpartition("\n")[2].strip():
+            self.menu.complete()
+            return True
+        return False
+
+    def on_text_area_selection_changed(self) -> None:
+        self.menu.narrow()
 
     def drafts(self) -> list[str]:
         """Every edit that is not registered."""
@@ -67,7 +82,7 @@ class EditorPane(Pane):
             self._drafts.pop(start, None)
             if start == self._registered:
                 self._registered = text
-            if traces := self.session.workspace.traces:
+            if (traces := self.session.workspace.traces) and not traces[-1].foreign:
                 self.post_message(Run(_trace_command(traces[-1])))
 
         if text.strip():
@@ -75,8 +90,13 @@ class EditorPane(Pane):
 
 
 def _trace_command(view: TraceView) -> str:
-    flags = " --summary" * view.summary
-    flags += f" --op {quoted(view.op)}" if view.op else ""
-    flags += f" --depth {view.depth}" if view.depth else ""
+    switches = {
+        "summary": view.summary,
+        "by-module": view.by_module,
+        "values": view.values,
+        "nan": view.trace.sought_nan,
+    }
+    flags = "".join(f" --{name}" for name, is_on in switches.items() if is_on)
+    flags += "".join(f" --{name} {quoted(str(value))}" for name, value in view.selection._asdict().items() if value)
     is_block = view.call.lstrip("\n")[:1] in (" ", "\t", "#")
     return f"trace{flags}:\n{view.call}" if is_block else f"trace{flags} {view.call}"

@@ -42,14 +42,14 @@ class Keyboard:
         while await self._arrived.wait():
             if self._app.screen is not screen:
                 screen = self._app.screen
-                await self._focus()
+                await _patiently(self._focus())
             event = self._waiting.popleft()
             is_text = self._is_text(event)
             if after_text and not is_text:
-                await self._settle(passes=1)
+                await _patiently(self._settle(passes=1))
             self._app.call_later(self._deliver, event)
             if not is_text:
-                await self._settle(_PASSES)
+                await _patiently(self._settle(_PASSES))
             after_text = is_text
             if not self._waiting:
                 self._arrived.clear()
@@ -60,19 +60,21 @@ class Keyboard:
         return is_letter and isinstance(self._app.focused, Input | TextArea)
 
     async def _focus(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                while self._app.focused is None:
-                    await asyncio.sleep(0.01)
+        while self._app.focused is None:
+            await asyncio.sleep(0.01)
 
     async def _settle(self, passes: int) -> None:
-        """Follow the messages from the focused widget up to the app. A widget that is being removed may not answer."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await _caught_up(self._app)
-                for _ in range(passes):
-                    for node in (self._app.focused or self._app.screen).ancestors_with_self:
-                        await _caught_up(node)
+        """Follow the messages from the focused widget up to the app."""
+        await _caught_up(self._app)
+        for _ in range(passes):
+            for node in (self._app.focused or self._app.screen).ancestors_with_self:
+                await _caught_up(node)
+
+
+async def _patiently(work: Awaitable[None]) -> None:
+    """A widget that is being removed may never answer."""
+    with contextlib.suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(work, _PATIENCE_SECONDS)
 
 
 async def _caught_up(node: MessagePump) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import io
-import os
 import sys
-import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from opshell.core.output import Advance, ErrorReport
 from opshell.render import json_text
@@ -20,16 +20,44 @@ from opshell.render.progress import progress_line
 
 _MOST_WAITING = 2_000
 _LONGEST_WAIT_SECONDS = 1.0
-_MOST_BYTES_AT_ONCE = 1 << 20
+_NAP_SECONDS = 0.01
+_LONGEST_PROMPT = 200
+
+
+class Typed(NamedTuple):
+    text: str
+    prompt: str = ">>> "
+
+
+@dataclass(eq=False)
+class Question:
+    """A running statement's request for input."""
+
+    prompt: str
+    plain: bool  # it wants one line, and not a whole statement
+
+
+@dataclass(eq=False)
+class Entry:
+    """One input, waiting for the session's thread. It answers a question, or else runs as a statement."""
+
+    text: str
+    error: type[BaseException] | None = None  # for Ctrl-C and Ctrl-D at a question
 
 
 class Mailbox:
     """A session's `Output`. Printed text is kept as `str`, and all else as a record."""
 
-    def __init__(self) -> None:
+    def __init__(self, low_level: Callable[[], str] = str) -> None:
+        """`low_level` gives what was written to the file descriptors since it was last called."""
+        self.entries: deque[Entry] = deque()
+        self.question: Question | None = None
+        self.unended_line = ""  # of what was printed
+        self.is_closed = False
+        self.whole_terminal: Callable[[], AbstractContextManager[None]] = nullcontext
         self._items: deque[object] = deque()
         self._emptied = threading.Event()
-        self._low_level: Callable[[], str] = str
+        self._low_level = low_level
         self.status: Line = []
 
     def take(self) -> list[object]:
@@ -41,6 +69,9 @@ class Mailbox:
     def put(self, item: object) -> None:
         """Code that prints without end waits for the screen, as it would for a terminal, and so lets it draw."""
         self._items.append(item)
+        self.unended_line = (
+            (self.unended_line + item).rpartition("\n")[2][-_LONGEST_PROMPT:] if isinstance(item, str) else ""
+        )
         if len(self._items) % _MOST_WAITING == 0 and threading.current_thread() is not threading.main_thread():
             self._emptied.clear()
             if self._items:
@@ -62,7 +93,20 @@ class Mailbox:
         self.put(report)
 
     def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
-        return None
+        """As on a terminal, what was typed ahead answers first."""
+        try:
+            while not self.entries:
+                if self.is_closed:
+                    raise KeyboardInterrupt
+                self.question = self.question or Question(prompt, plain)
+                time.sleep(_NAP_SECONDS)
+        finally:
+            self.question = None
+        entry = self.entries.popleft()
+        self.put(Typed(entry.text, prompt))
+        if entry.error:
+            raise entry.error
+        return entry.text
 
     @contextmanager
     def progress(self, label: str, total: int | None = None) -> Iterator[Advance]:
@@ -76,8 +120,8 @@ class Mailbox:
 
     @contextmanager
     def as_standard_streams(self) -> Iterator[None]:
-        """Catch `print`. The keyboard belongs to the screen, so `input` finds the end of a file."""
-        ours = {"stdout": _Printed(self), "stderr": _Printed(self), "stdin": io.StringIO()}
+        """Catch `print`, and let `input` and pdb ask in the console."""
+        ours = {"stdout": _Printed(self), "stderr": _Printed(self), "stdin": _Asked(self)}
         theirs = {name: getattr(sys, name) for name in ours}
         vars(sys).update(ours)
         try:
@@ -85,43 +129,6 @@ class Mailbox:
         finally:
             # Textual replaces them too, and may have put the real ones back already.
             vars(sys).update({name: theirs[name] for name in ours if getattr(sys, name) is ours[name]})
-
-    @contextmanager
-    def as_file_descriptors(self) -> Iterator[None]:
-        """Catch what C++ and child processes write, and leave the screen a way of its own to the terminal.
-
-        They write to a file: a full pipe would stop a kernel that holds the interpreter's lock, and its reader too.
-        """
-        with ExitStack() as stack:
-            try:
-                spool = stack.enter_context(tempfile.TemporaryFile(buffering=0)) if os.name == "posix" else None
-            except OSError:
-                spool = None
-            if spool is not None:
-                terminal = stack.enter_context(open(os.dup(1), "w", encoding="utf-8", errors="replace"))
-                for descriptor, name in ((1, "__stdout__"), (2, "__stderr__")):
-                    saved = os.dup(descriptor)
-                    stack.callback(os.close, saved)
-                    stack.callback(os.dup2, saved, descriptor)
-                    os.dup2(spool.fileno(), descriptor)
-                    stack.callback(setattr, sys, name, getattr(sys, name))
-                    setattr(sys, name, terminal)
-                self._low_level = _follow(spool.fileno())
-                stack.callback(setattr, self, "_low_level", str)
-            yield
-
-
-def _follow(descriptor: int) -> Callable[[], str]:
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    position = 0
-
-    def read_more() -> str:
-        nonlocal position
-        data = os.pread(descriptor, _MOST_BYTES_AT_ONCE, position)
-        position += len(data)
-        return decoder.decode(data)
-
-    return read_more
 
 
 class _Printed(io.TextIOBase):
@@ -142,3 +149,24 @@ class _Printed(io.TextIOBase):
     @property
     def buffer(self) -> io.FileIO:
         return io.FileIO(self.fileno(), "w", closefd=False)
+
+
+class _Asked(io.TextIOBase):
+    """Standard input. The line that the code has begun to print is the prompt."""
+
+    encoding = "utf-8"
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+
+    def readable(self) -> bool:
+        return True
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        try:
+            return f"{self._mailbox.read_line(self._mailbox.unended_line, plain=True)}\n"
+        except EOFError:
+            return ""
+
+    def read(self, size: int | None = -1, /) -> str:
+        return "".join(iter(self.readline, ""))

@@ -34,16 +34,14 @@ class Runner:
         self._jobs.put((job, future, interruptible))
         return future
 
-    def interrupt(self) -> int:
-        """Raise KeyboardInterrupt in the running job. Cancel those that wait, and say how many they were."""
-        cancelled = 0
+    def interrupt(self) -> None:
+        """Raise KeyboardInterrupt in the running job, and cancel those that wait."""
         with suppress(queue.Empty):
             while waiting := self._jobs.get_nowait():
-                cancelled += waiting[1].cancel()
+                waiting[1].cancel()
         with self._lock:
             if self._interruptible:
                 self._raise_in_thread(ctypes.py_object(KeyboardInterrupt))
-        return cancelled
 
     def stop(self) -> None:
         self.interrupt()

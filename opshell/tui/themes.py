@@ -74,6 +74,8 @@ def _styles(*colours: str) -> dict[str, Style]:
         "hint": ink(accent, True),
         "bar": ink(primary),
         "command": ink(primary, True),
+        "module": ink(primary, True),
+        "phase": ink(secondary, True),
         "mark": ink(warning),
         "number": ink(warning),
         "warning": ink(warning, True),
@@ -86,7 +88,7 @@ def _styles(*colours: str) -> dict[str, Style]:
         "flame layer": fill(secondary, 0.34),
         "flame own": fill(success, 0.42),
         "flame error": fill(error, 0.5),
-        "flame loop": fill(text, 0.16),
+        "flame module": fill(text, 0.16),
         **dict.fromkeys(("user", "good", "string"), ink(success)),
         **dict.fromkeys(("code", "keyword"), ink(secondary)),
     }

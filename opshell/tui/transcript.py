@@ -8,23 +8,33 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
+from opshell.core.records import Trace
 from opshell.core.views import TraceView
 from opshell.render import draw
 from opshell.render.lines import Line, wrap
+from opshell.render.trace import ending
 from opshell.shell.session.highlighting import highlight
+from opshell.tools.trace.showing import shown
+from opshell.tui.output import Typed
 from opshell.tui.widgets import Lines
 
 _MOST_ENTRIES = 5_000
 _MOST_LINES_AN_ENTRY = 2_000
-_MOST_LINES_A_TRACE = 60
-_MOST_HOPS_DRAWN = 10_000
 _LONGEST_PRINTED_LINE = 20_000
 _ENTRIES_REDRAWN = 300  # when the width changes; older ones are only clipped
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
-class Typed(NamedTuple):
-    text: str
+class _Ending(NamedTuple):
+    """The last lines of a trace. The Trace pane has the rest, and the console need not keep the hops alive."""
+
+    view: TraceView
+    trace: Trace
+
+    @classmethod
+    def of(cls, view: TraceView) -> _Ending:
+        trace = shown(view)._replace(hops=())
+        return cls(view._replace(trace=trace), trace)
 
 
 class _Block(NamedTuple):
@@ -45,10 +55,20 @@ class Transcript(Lines, can_focus=False):
         for is_printed, group in groupby(items, lambda item: isinstance(item, str)):
             if is_printed:
                 self._print("".join(map(str, group)))
-            else:
+                continue
+            for item in group:
+                if isinstance(item, Typed):
+                    self.take_back(item.prompt)
                 self._open_line = ""
-                self._entries.extend(map(self._drawn, group))
+                self._entries.append(self._drawn(_Ending.of(item) if isinstance(item, TraceView) else item))
         self._show()
+
+    def take_back(self, prompt: str) -> None:
+        """Code has printed a prompt, and the input's own line shows it from here on."""
+        if prompt and self._open_line == prompt:
+            self._entries.pop()
+            self._open_line = ""
+            self._show()
 
     def clear(self) -> None:
         self._entries.clear()
@@ -80,11 +100,10 @@ class Transcript(Lines, can_focus=False):
         self._entries.extend(map(self._drawn, lines[-_MOST_ENTRIES:]))
 
     def _drawn(self, item: object) -> _Block:
-        is_trace = isinstance(item, TraceView)
         lines = _draw(item, self._drawn_width)
-        kept = list(islice(lines, _MOST_LINES_A_TRACE if is_trace else _MOST_LINES_AN_ENTRY))
+        kept = list(islice(lines, _MOST_LINES_AN_ENTRY))
         if next(lines, None) is not None:
-            kept.append([("… the Trace pane has all of it" if is_trace else "… and more", "dim")])
+            kept.append([("… and more", "dim")])
         return _Block(item, kept)
 
     def _show(self) -> None:
@@ -99,8 +118,8 @@ def _draw(item: object, width: int) -> Iterator[Line]:
         yield from wrap([(text[:_LONGEST_PRINTED_LINE] + "…" * (len(text) > _LONGEST_PRINTED_LINE), "")], width)
     elif isinstance(item, Typed):
         for number, line in enumerate(highlight(item.text)):
-            yield from wrap([("... ", "guide") if number else (">>> ", "command"), *line], width, 4)
-    elif isinstance(item, TraceView) and not item.summary and item.trace.count > _MOST_HOPS_DRAWN:
-        yield [(f"trace {item.number}: {item.trace.count:,} hops, shown in the Trace pane", "dim")]
+            yield from wrap([("... ", "guide") if number else (item.prompt, "command"), *line], width, 4)
+    elif isinstance(item, _Ending):
+        yield from ending(item.view, item.trace, width)
     else:
         yield from draw(item, width)

@@ -13,6 +13,7 @@ from textual.widget import Widget
 from textual.widgets import Footer
 
 from opshell.core.records import Table
+from opshell.core.views import TraceView
 from opshell.render.lines import Line
 from opshell.shell.session import Session
 from opshell.tui.backend import BackendPane
@@ -22,11 +23,11 @@ from opshell.tui.ops import OpsPane
 from opshell.tui.overview import Overview
 from opshell.tui.pane import Pane, Select, table_of
 from opshell.tui.table import TablePane
-from opshell.tui.trace import TracePane
+from opshell.tui.trace.pane import TracePane
 from opshell.tui.widgets import Chips
 
 PANE_KEYS = {"ops": "F2", "table": "F3", "trace": "F4", "editor": "F5", "backend": "F6"}
-_DOING = {"console": "typing", "editor": "editing"}  # on a narrow screen, it decides the console's height
+_DOING = {"console": "typing", "editor": "editing", "trace": "exploring"}  # it decides the console's height
 _MEDIUM_COLUMNS = 120
 _WIDE_COLUMNS, _WIDE_ROWS = 180, 40
 _ORDERS = {  # in which the grid is filled
@@ -36,16 +37,16 @@ _ORDERS = {  # in which the grid is filled
 
 
 class Workbench(Screen[None]):
-    """A narrow screen has one pane above the console. A medium one adds Ops, and a wide one has five."""
+    """A narrow screen has one pane above the console. A medium one adds Ops, except to a trace. A wide one has five."""
 
-    AUTO_FOCUS = "ConsoleInput"
+    AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key.lower(), f"open('{name}')", show=False, priority=True) for name, key in PANE_KEYS.items()),
         Binding("escape", "open('console')", "Console"),
         Binding("f7", "zoom", show=False, priority=True),
     ]
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, exploring: bool = False) -> None:
         super().__init__()
         self.session = session
         self.tabs = Chips(id="tabs")
@@ -55,9 +56,11 @@ class Workbench(Screen[None]):
             str(pane.id): pane for pane in (self.ops, self.trace, self.table, self.editor, self.backend, self.console)
         }
         self.op = self.key = ""
-        self._recent = ["ops", "table", "editor", "trace", "backend"]  # the pane brought forward last comes first
-        self._current = "console"
-        self._zoomed = False
+        self._recent = ["trace", "ops", "table", "editor", "backend"]  # the pane brought forward last comes first
+        self._current = "trace" if exploring else "console"
+        self._zoomed = exploring
+        self._drawn_trace: TraceView | None = None  # the last one that a command drew, until the Trace pane has it
+        self._newest_trace: TraceView | None = None
         self._activity: Line = []
 
     def compose(self) -> ComposeResult:
@@ -68,6 +71,7 @@ class Workbench(Screen[None]):
     def on_mount(self) -> None:
         self._arrange_panes()
         self.table.show(None, "")
+        self.call_after_refresh(self.panes[self._current].take_focus)
 
     def on_resize(self) -> None:
         self._arrange_panes()
@@ -79,12 +83,12 @@ class Workbench(Screen[None]):
         elif columns >= _WIDE_COLUMNS and rows >= _WIDE_ROWS:
             corner = next(name for name in self._recent if name in ("editor", "backend"))
             mode, shown = "wide", {"ops", "trace", "table", "console", corner}
-        elif columns >= _MEDIUM_COLUMNS:
+        elif columns >= _MEDIUM_COLUMNS and self._recent[0] != "trace":
             mode, shown = "medium", {"ops", "console", next(name for name in self._recent if name != "ops")}
         else:
             mode, shown = "narrow", {"console", self._recent[0]}
         grid = self.query_one("#panes")
-        grid.set_classes([mode, _DOING.get(self._current, "looking")])
+        grid.set_classes([mode, _DOING.get(self._current, "looking"), f"with-{self._recent[0]}"])
         order: list[Widget] = [self.panes[name] for name in _ORDERS.get(mode, _ORDERS["other"])]
         if list(grid.children) != order:
             grid.sort_children(key=order.index)
@@ -159,10 +163,20 @@ class Workbench(Screen[None]):
         keys = [key for key, entry in table.entries.items() if entry.served_from == attached[-1].key]
         return next((key for key in (*usual, *keys) if key in keys), usual[0])
 
+    def take_note(self, record: object) -> None:
+        """Learn from what a command showed."""
+        self.backend.take_note(record)
+        if isinstance(record, TraceView):
+            self._drawn_trace = record
+
     def follow_session(self, named_op: str) -> None:
         """After a command: show its trace and the op that it named, and what it did to the op in sight."""
         traces = self.session.workspace.traces
-        is_new = bool(traces) and self.trace.take_newest(traces[-1], self.op, self.key)
+        newest = traces[-1] if traces else None
+        view = self._drawn_trace or (None if newest is self._newest_trace else newest)
+        self._drawn_trace, self._newest_trace = None, newest
+        if is_new := view is not None:
+            self.trace.show(view, self.op, self.key)
         site = self.trace.selected_site if is_new and self._current != "editor" else None
         if named_op and not (self._current == "editor" and named_op == self.op):
             self.select(named_op)
@@ -171,6 +185,7 @@ class Workbench(Screen[None]):
         else:
             self.select(self.op, self.key)
         self.trace.show_details()
+        self.backend.show_findings()
         if self._current == "console" and (is_new or named_op):
             self.bring_forward("trace" if is_new else "table")
         self._show_tabs()

@@ -6,14 +6,11 @@ import sys
 import pytest
 import yaml
 from support.terminal import PATIENCE_SECONDS, Terminal
-from support.traces import hop, trace_of
 from support.workbench import workbench
 
 from opshell import Session
 from opshell.shell.session.input_history import load_inputs
 from opshell.shell.session.recovery import abandoned
-from opshell.tools.trace.folding import fold
-from opshell.tui.flame import flame_rows
 from opshell.tui.kernel_text import kernel_script
 from opshell.tui.ops import matching
 
@@ -94,7 +91,6 @@ async def test_a_file_shows_its_last_op_and_trace_and_the_table_follows(script):
     async with workbench(script, (200, 60)) as user:
         assert "Table · user::twice" in user.screen_text
         assert "Trace · twice(x)" in user.screen_text
-        assert "user::twice Autograd" in user.bench.trace.flame.text
         await user.run("impl twice toy lambda x: x + x")
         assert lit_row(user).startswith("▶ PrivateUse1 PrivateUse1 lambda at")
         assert "shadows CompositeImplicit" in user.bench.table.keys.text
@@ -140,7 +136,7 @@ async def test_the_backend_pane_says_what_to_write_next(script):
         await user.press("f6")
         assert "changed since this check" in user.screen_text
         await user.press("c")
-        assert "backend toy: no problems" in user.bench.backend.page.text
+        assert "backend toy: no problems" in user.bench.backend.findings.text
 
 
 @piloted
@@ -155,7 +151,8 @@ async def test_the_tree_folds_and_answers_the_mouse(script):
         assert trace.hops.line_count < rows
         await user.press("n")
         assert (trace.hops.line_count, trace.selected_site.key) == (rows, "PrivateUse1")
-        await user.pilot.click("Flame", offset=(0, 1))
+        await user.press("f")
+        await user.pilot.click("Flame", offset=(0, 0), times=2)
         await user.settle()
         assert user.bench.op == "user::twice"
         await user.pilot.click("#tabs", offset=(42, 0))
@@ -163,7 +160,7 @@ async def test_the_tree_folds_and_answers_the_mouse(script):
         assert user.bench.backend.has_focus_within
         await user.press("escape")
         await user.run("trace --summary twice(x)")
-        assert "calls" in trace.sheet.text
+        assert "calls" in trace.heading.text
         await user.press("f4", "left_square_bracket")
         assert trace.hops.has_focus
         assert trace.view.number == 1
@@ -294,15 +291,6 @@ def test_close_names_come_first():
     ops = ["aten::_foreach_add.List", "aten::addmm", "aten::add.out", "user::padded", "aten::mul"]
     assert matching(ops, frozenset(["user::padded"]), "ADD") == [ops[3], ops[2], ops[1], ops[0]]
     assert matching(ops, frozenset(), "add*") == ops[1:3]
-
-
-def test_flame_blocks_are_as_wide_as_their_time():
-    trace = trace_of(hop("linear", hop("t", self_ns=1), hop("mm", self_ns=1999)), hop("relu"))
-    rows = flame_rows(fold(trace.hops), 40)
-    assert [[(start, end, node.hop.site.op) for start, end, node in row] for row in rows] == [
-        [(0, 30, "aten::linear"), (30, 40, "aten::relu")],
-        [(0, 20, "aten::mm")],
-    ]
 
 
 @pytest.mark.parametrize("flags", [(), ("--torch",)])

@@ -6,6 +6,7 @@ from opshell.core.errors import CommandError
 from opshell.core.views import TraceComparison, TraceView
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.state import Workspace
+from opshell.tools.trace.comparison import comparison_of
 
 
 def run(workspace: Workspace, invocation: Invocation) -> TraceComparison:
@@ -15,7 +16,7 @@ def run(workspace: Workspace, invocation: Invocation) -> TraceComparison:
     last = workspace.traces[-1].number
     before = _kept(workspace, invocation.number("BEFORE") or last - 1)
     after = _kept(workspace, invocation.number("AFTER") or last)
-    return TraceComparison(before.trace, after.trace, (f"trace {before.number}", f"trace {after.number}"))
+    return comparison_of(before, after, (f"trace {before.number}", f"trace {after.number}"))
 
 
 def _kept(workspace: Workspace, number: int) -> TraceView:
@@ -23,6 +24,4 @@ def _kept(workspace: Workspace, number: int) -> TraceView:
     view = next((view for view in traces if view.number == number), None)
     if view is None:
         raise CommandError(f"there is no trace {number}", hint=f"{traces[0].number} to {traces[-1].number} are kept")
-    if view.trace.count and not view.trace.hops:
-        raise CommandError(f"trace {number} kept only its totals", hint="trace it again without --summary")
     return view

@@ -1,1 +1,1 @@
-"""Turning hops into traces, the same way for both engines."""
+"""Recording a trace, and all that is done with it afterwards, the same way for both engines."""

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
-from opshell.core.records import Hop, Site, Trace
-
-
-class Route:
-    """All the hops of a trace that were reached through the same ops and keys."""
-
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.calls = self.total_ns = self.self_ns = 0
-        self.error = ""
-        self.children: Routes = {}
-
-
-Routes = dict[tuple[str, str], Route]
+from opshell.core.errors import CommandError
+from opshell.core.hop_table import table_of
+from opshell.core.records import Site, Trace
+from opshell.core.views import TraceComparison, TraceView
+from opshell.tools.trace.routes import Route, Routes, routes_of
 
 
 class Change(NamedTuple):
@@ -30,37 +21,41 @@ class Change(NamedTuple):
 
     @property
     def site(self) -> Site:
-        route = self.after or self.before
-        assert route is not None
-        return route.site
+        return site_of(self.after or self.before)
+
+
+def site_of(route: Route | None) -> Site:
+    """Compared routes are not grouped by module, so each has a site."""
+    assert route is not None
+    assert route.site is not None
+    return route.site
+
+
+def comparison_of(before: TraceView, after: TraceView, names: tuple[str, str]) -> TraceComparison:
+    for view, name in zip((before, after), names, strict=True):
+        if view.trace.totals and not view.trace.hops:
+            raise CommandError(f"{name} kept only its totals", hint="trace it again without --summary")
+    notes = [f"{name} {note}" for view, name in zip((before, after), names, strict=True) for note in _gaps(view)]
+    return TraceComparison(before.trace, after.trace, names, tuple(notes))
+
+
+def _gaps(view: TraceView) -> Iterator[str]:
+    if any(view.recorded):
+        yield f"was recorded with {view.recorded}, so its other hops are not compared"
+    elif (kept := len(table_of(view.trace.hops))) < view.trace.count:
+        yield f"kept only {kept:,} of its {view.trace.count:,} hops, so the others are not compared"
 
 
 def compare(before: Trace, after: Trace) -> list[Change]:
     """The routes of both traces as one tree, parents before their children."""
     changes = []
-    pending = list(_paired(_routes(before.hops), _routes(after.hops), 0))[::-1]
+    pending = list(_paired(routes_of(table_of(before.hops)), routes_of(table_of(after.hops)), 0))[::-1]
     while pending:
         change = pending.pop()
         changes.append(change)
         old, new = (route.children if route else {} for route in (change.before, change.after))
         pending += list(_paired(old, new, change.depth + 1))[::-1]
     return changes
-
-
-def _routes(roots: Sequence[Hop]) -> Routes:
-    outermost: Routes = {}
-    pending = [(roots, outermost)]
-    for hops, routes in pending:
-        for hop in hops:
-            name = (hop.site.op, hop.site.key)
-            route = routes.get(name) or routes.setdefault(name, Route(hop.site))
-            route.calls += 1
-            route.total_ns += hop.total_ns
-            route.self_ns += hop.self_ns
-            route.error = hop.error or route.error
-            if hop.children:
-                pending.append((hop.children, route.children))
-    return outermost
 
 
 def _paired(before: Routes, after: Routes, depth: int) -> Iterator[Change]:
@@ -78,4 +73,4 @@ def _paired(before: Routes, after: Routes, depth: int) -> Iterator[Change]:
 
 
 def _outcome(route: Route) -> tuple[object, ...]:
-    return route.site.served_from, route.site.source, route.calls, route.error
+    return site_of(route).served_from, site_of(route).source, route.calls, route.error

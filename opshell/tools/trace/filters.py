@@ -1,24 +1,14 @@
-"""The part of a trace that `--op` and `--depth` ask for."""
+"""The part of a trace that `--op`, `--module` and `--depth` ask for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import cache
 
-from opshell.core.records import Hop, Trace
-
-
-def select(trace: Trace, op: str = "", depth: int | None = None) -> Trace:
-    """Keep the hops of the ops that match a glob, with what they call, down to `depth` levels."""
-    hops, totals = trace.hops, trace.totals
-    if op:
-        matches = op_matcher(op)
-        hops = _outermost(hops, matches)
-        totals = [total for total in totals if matches(total.op)]
-    if depth is not None:
-        hops = _top_levels(hops, depth)
-    return trace._replace(hops=hops, totals=totals)
+from opshell.core.hop_table import HopTable
+from opshell.core.op_names import op_name
+from opshell.core.views import Selection
 
 
 def op_matcher(glob: str) -> Callable[[str], bool]:
@@ -29,36 +19,38 @@ def op_matcher(glob: str) -> Callable[[str], bool]:
 
     @cache
     def matches(op: str) -> bool:
-        names = (op, op.rpartition("::")[2])
-        return any(fnmatchcase(name, glob) or fnmatchcase(name.partition(".")[0], glob) for name in names)
+        name = op_name(op)
+        return any(fnmatchcase(text, glob) for text in (op, name.packet, name.unqualified, name.name))
 
     return matches
 
 
-def _outermost(roots: Sequence[Hop], matches: Callable[[str], bool]) -> list[Hop]:
-    found = []
-    for root in roots:
-        pending = [root]
-        while pending:
-            hop = pending.pop()
-            if matches(hop.site.op):
-                found.append(hop if hop is root else hop._replace(caller=root.caller))
-            else:
-                pending.extend(reversed(hop.children))
-    return found
+def module_matcher(glob: str) -> Callable[[str | None], bool]:
+    """A glob matches a module's whole path, and with it every module inside that one."""
+
+    @cache
+    def matches(module: str | None) -> bool:
+        return module is not None and (fnmatchcase(module, glob) or fnmatchcase(module, f"{glob}.*"))
+
+    return matches
 
 
-def _top_levels(roots: Sequence[Hop], depth: int) -> list[Hop]:
-    kept: list[Hop] = []
-    pending = [(roots, kept, depth)]
-    while pending:
-        hops, copies, levels = pending.pop()
-        for hop in hops:
-            if not hop.children:
-                copies.append(hop)
-                continue
-            children: list[Hop] = []
-            copies.append(hop._replace(children=children))
-            if levels > 1:
-                pending.append((hop.children, children, levels - 1))
-    return kept
+def select(table: HopTable, selection: Selection) -> HopTable:
+    """Each hop that matches becomes an outermost one, with what it calls, down to `depth` levels."""
+    import numpy as np
+
+    if not any(selection) or not len(table):
+        return table
+    chosen = np.ones(len(table), bool)
+    if selection.op:
+        is_op = op_matcher(selection.op)
+        chosen &= table.where_site(lambda site: is_op(site.op))
+    if selection.module:
+        is_module = module_matcher(selection.module)
+        chosen &= table.where_location(lambda location: is_module(location.module))
+    rows = np.arange(len(table))
+    reach = np.maximum.accumulate(np.where(chosen, table.end, 0))  # where the latest chosen hop ends
+    is_outermost = chosen & (np.append(0, reach[:-1]) <= rows)
+    depth = table.depth - table.depth[np.maximum.accumulate(np.where(is_outermost, rows, 0))]
+    kept = (rows < reach) & (depth < (selection.depth or len(table)))
+    return table if kept.all() else table.take(rows[kept], depth[kept])

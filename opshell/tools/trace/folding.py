@@ -1,241 +1,314 @@
-"""A trace as a short tree: like hops and repeated sequences of hops stand once, and so does a cycle.
+"""A trace as a short tree: grouped by phase and module, with like calls, like modules, loops and cycles standing once.
 
-Two hops are alike when they took the same kernels all the way down, whatever their arguments and times. Nothing here
-recurses over hops, and a node's children are worked out only when they are asked for.
+Two hops are alike when they took the same kernels all the way down and agree in having NaN or infinity in their
+results, whatever their arguments and times. Nothing here recurses over hops, and a node's children are worked out only
+when they are asked for.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
 
-from opshell.core.garbage import no_collections
+from opshell.core.hop_table import HopTable, numbered, table_of
 from opshell.core.records import Hop, Site
+from opshell.tools.trace.groups import Path, Stretches, merged_name, pattern
+from opshell.tools.trace.repeats import Run, find_runs
 
-_PERIODS_TRIED = 4  # a loop's body is looked for between a hop and each of its next few likes
-_FEWEST_IN_A_LOOP = 6  # folding a shorter repeated sequence would hide more than it saves
+if TYPE_CHECKING:
+    from opshell.core.hop_table import Column
+
 _FEWEST_TURNS = 3  # of a cycle
+_TOKEN_BYTES = 16
 
 
 class Node:
-    """A row of the folded tree. `hops` are all the hops that it stands for."""
+    """A row of the folded tree. It stands for `length` rows of the table from each of `starts`."""
 
-    def __init__(self, hops: Sequence[Hop], parent: Node | None, repeats: int = 1) -> None:
-        self.hops = hops
+    def __init__(self, tree: Tree, parent: Node | None, starts: list[int], length: int, repeats: int = 1) -> None:
+        self.tree = tree
         self.parent = parent
-        self.repeats = repeats
-        self.total_ns = hops[0].total_ns if len(hops) == 1 else sum([hop.total_ns for hop in hops])
+        self.starts = starts
+        self.length = length
+        self.repeats = repeats  # how many times in a row it came
+
+    @cached_property
+    def total_ns(self) -> int:
+        return self.tree.time_of(self.starts, self.length)
+
+    @property
+    def has_children(self) -> bool:
+        """It is known without working them out."""
+        return True
 
     @cached_property
     def children(self) -> Sequence[Node]:
         return ()
 
+    def holds(self, row: int) -> bool:
+        at = bisect_right(self.starts, row)
+        return at > 0 and row < self.starts[at - 1] + self.length
+
+    def has(self, kind: str) -> bool:
+        """Whether a result in it has a `nan`, or an `inf`."""
+        rows = self.tree.nonfinite[kind]
+        return bisect_right(rows, self.starts[0] - 1) < bisect_right(rows, self.starts[0] + self.length - 1)
+
 
 class HopNode(Node):
-    """One hop, or several that are alike."""
+    """One hop, or several that are alike. `hop` is the first."""
 
-    def __init__(self, hops: Sequence[Hop], parent: Node | None, repeats: int, shape: int, shapes: _Shapes) -> None:
-        super().__init__(hops, parent, repeats)
-        self.hop = hops[0]
-        self._shape = shape
-        self._shapes = shapes
+    @cached_property
+    def hop(self) -> Hop:
+        return self.tree.table.hop(self.starts[0])
+
+    @cached_property
+    def total_ns(self) -> int:
+        return self._sum(self.tree.table.total_ns)
 
     @property
     def self_ns(self) -> int:
-        return sum([hop.self_ns for hop in self.hops])
+        return self._sum(self.tree.table.self_ns)
+
+    def _sum(self, column: Column) -> int:
+        return sum(map(column.item, self.starts))
+
+    @cached_property
+    def arguments_vary(self) -> bool:
+        table = self.tree.table
+        numbers = set(map(table.arguments.item, self.starts))
+        return any(table.summaries[number] != self.hop.arguments for number in numbers)
 
     @property
-    def arguments_vary(self) -> bool:
-        return any(hop.arguments != self.hop.arguments for hop in self.hops)
+    def has_children(self) -> bool:
+        return self.length > 1
 
     @cached_property
     def children(self) -> Sequence[Node]:
-        if not self.hop.children:
+        if self.length == 1:
             return ()
-        nodes = _fold([hop.children for hop in self.hops], self._shapes.children[self._shape], self, self._shapes)
+        first = self.starts[0]
+        rows = self.tree.table.children(first)
+        nodes = self.tree.fold(_Items([*rows, first + self.length], {}), self)
         if self.hop.error and isinstance(last := nodes[-1], HopNode):
-            nodes[-1] = last.as_cycle() or last
+            nodes[-1] = _as_cycle(last) or last
         return nodes
 
-    def as_cycle(self) -> CycleNode | None:
-        """The rest of a runaway recursion, if this hop starts its second turn."""
-        if not self.hop.error:
-            return None
-        turn = _turn_ending_above(self)
-        if not turn:
-            return None
-        hop, shape, skipped = self.hop, self._shape, 1
-        while _passes_error_up(hop) and _kernel(hop.children[-1].site) in turn:
-            hop, shape, skipped = hop.children[-1], self._shapes.children[shape][-1], skipped + 1
-        if skipped < (_FEWEST_TURNS - 1) * len(turn):
-            return None
-        cycle = CycleNode(self, len(turn), skipped, hop)
-        if _passes_error_up(hop):
-            cycle.children = [HopNode([hop.children[-1]], cycle, 1, self._shapes.children[shape][-1], self._shapes)]
-        return cycle
+
+class ModuleNode(Node):
+    """The calls that one module made in a row, or those of a phase. Like modules of a list share a node."""
+
+    level = 0  # the length of its path
+    stretches = range(0)
+
+    @cached_property
+    def name(self) -> str:
+        """Empty for a phase, and for the outermost module."""
+        return merged_name(list(dict.fromkeys(self.tree.path_at(start)[: self.level] for start in self.starts)))
+
+    @property
+    def phase(self) -> str:
+        return self.tree.path_at(self.starts[0])[0]
+
+    @cached_property
+    def children(self) -> Sequence[Node]:
+        return self.tree.fold(self.tree.grouped(self.stretches, self.level), self)
 
 
-class LoopNode(Node):
-    """A sequence of hops that came `repeats` times in a row. Its children are the sequence."""
+class _SequenceNode(Node):
+    items: _Items
 
-    length = 0
+    @cached_property
+    def children(self) -> Sequence[Node]:
+        return self.tree.fold(self.items, self)
+
+
+class LoopNode(_SequenceNode):
+    """A sequence that came `repeats` times in a row. Its children are the sequence."""
+
+
+class PartNode(_SequenceNode):
+    """A part of a sequence that is too long to fold at once. `first` is its place there, from 0."""
+
+    first = 0
 
 
 class CycleNode(Node):
-    """The further turns of a cycle of `length` hops. Its child, if any, is the hop that left the cycle and raised."""
+    """The further turns of a cycle of `turn` hops. Its child, if any, is the hop that left the cycle and raised."""
 
-    def __init__(self, start: HopNode, length: int, skipped: int, last: Hop) -> None:
-        super().__init__(start.hops, start.parent, skipped // length)
-        self.length = length
-        self.last = last
+    turn = 0
+    error = ""
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self.children)
+
+
+class _Items(NamedTuple):
+    """Hops and groups that stand side by side. Item `i` has the rows from `bounds[i]` to `bounds[i + 1]`."""
+
+    bounds: list[int]
+    groups: dict[int, tuple[range, int]]  # by its first row, a group's stretches and the length of its path
+
+    @property
+    def size(self) -> int:
+        return len(self.bounds) - 1
+
+    def part(self, start: int, stop: int) -> _Items:
+        return _Items(self.bounds[start : stop + 1], self.groups)
+
+
+class Tree:
+    """Without `repeats`, only cycles are folded. The hop at the row `apart` is like no other.
+
+    A sequence of more than `most` items is cut into parts, so that opening a huge trace stays quick.
+    """
+
+    def __init__(self, table: HopTable, repeats: bool = True, apart: int | None = None, most: int = 0) -> None:
+        self.table, self._folds_repeats, self._apart, self._most = table, repeats, apart, most
+        self._stretches = Stretches(table)
+        self._stretch_rows: list[int] = [*table.roots[self._stretches.first[:-1]].tolist(), len(table)]
+        self.nonfinite: dict[str, list[int]] = {kind: table.values.rows_with(kind).tolist() for kind in ("nan", "inf")}
+        self._time_before = cache(self._running_time)
+        self.roots = self.fold(self.grouped(range(len(self._stretches.paths)), 0), None) if len(table) else []
+
+    def path_at(self, row: int) -> Path:
+        return self._stretches.paths[bisect_right(self._stretch_rows, row) - 1]
+
+    def time_of(self, starts: list[int], length: int) -> int:
+        before = self._time_before(self.table.depth.item(starts[0])).item
+        return sum([before(start + length) - before(start) for start in starts])
+
+    def _running_time(self, depth: int) -> Column:
+        import numpy as np
+
+        return np.append(0, np.where(self.table.depth == depth, self.table.total_ns, 0).cumsum())
+
+    def grouped(self, stretches: range, level: int) -> _Items:
+        """The outermost hops whose paths end at this level, and a group for each run of those that go on alike."""
+        paths, first, rows = self._stretches.paths, self._stretches.first, self._stretch_rows
+        items = _Items([], {})
+        start = stretches.start
+        for part, members in groupby([path[level : level + 1] for path in paths[start : stretches.stop]]):
+            stop = start + len(list(members))
+            if part:
+                items.bounds.append(rows[start])
+                items.groups[rows[start]] = (range(start, stop), level + 1)
+            else:
+                items.bounds.extend(self.table.roots[first[start] : first[stop]].tolist())
+            start = stop
+        items.bounds.append(rows[stretches.stop])
+        return items
+
+    def fold(self, items: _Items, parent: Node | None) -> list[Node]:
+        """`items` lie in the first range of rows of `parent`. Its other ranges have their likes at the same offsets."""
+        shifts = [start - parent.starts[0] for start in parent.starts] if parent else [0]
+        bounds, nodes = items.bounds, list[Node]()
+        if 0 < self._most < items.size:
+            for first in range(0, items.size, self._most):
+                part = items.part(first, first + self._most)
+                starts = [shift + bounds[first] for shift in shifts]
+                node = PartNode(self, parent, starts, part.bounds[-1] - bounds[first])
+                node.items, node.first = part, first
+                nodes.append(node)
+            return nodes
+        for first, period, repeats in self._runs(items):
+            start, length = bounds[first], bounds[first + period] - bounds[first]
+            starts = [shift + start + turn * length for shift in shifts for turn in range(repeats)]
+            if period > 1:
+                loop = LoopNode(self, parent, starts, length, repeats)
+                loop.items = items.part(first, first + period)
+                nodes.append(loop)
+            elif start in items.groups:
+                nodes.append(self._module_node(parent, starts, length, repeats, *items.groups[start]))
+            elif repeats == 2 and self.table.hop(start).arguments != self.table.hop(start + length).arguments:
+                nodes += [HopNode(self, parent, starts[turn::2], length) for turn in (0, 1)]
+            else:
+                nodes.append(HopNode(self, parent, starts, length, repeats))
+        return nodes
+
+    def _module_node(
+        self, parent: Node | None, starts: list[int], length: int, repeats: int, stretches: range, level: int
+    ) -> ModuleNode:
+        """A module that only calls one other shares that one's row. A phase always has a row of its own."""
+        inside = set(self._stretches.paths[stretches.start : stretches.stop])
+        while level > 1 and len({path[: level + 1] for path in inside}) == 1 and len(next(iter(inside))) > level:
+            level += 1
+        node = ModuleNode(self, parent, starts, length, repeats)
+        node.stretches, node.level = stretches, level
+        return node
+
+    def _runs(self, items: _Items) -> Sequence[Run]:
+        if not self._folds_repeats or items.size == 1:
+            return list(map(Run, range(items.size)))
+        numbers: dict[bytes, int] = {}
+        tokens, cuts = self._tokens, [bound * _TOKEN_BYTES for bound in items.bounds]
+        shapes = (tokens[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+        return find_runs([numbers.setdefault(shape, len(numbers)) for shape in shapes])
+
+    @cached_property
+    def _tokens(self) -> bytes:
+        """Four numbers for each hop. Two ranges of rows are alike exactly when these bytes are equal."""
+        import numpy as np
+
+        table, roots = self.table, self.table.roots
+        tokens = np.zeros((len(table), 4), np.int32)
+        kernel, size, context, outcome = tokens.T
+        kernel[:] = numbered(map(kernel_of, table.sites), table.site)[0]
+        size[:] = table.end - np.arange(len(table))
+        places, known = numbered((location.place for location in table.locations), table.location[roots])
+        modules = self._stretches.numbers(map(cache(pattern), self._stretches.paths)).astype(np.int64)
+        where = (modules * len(known) + places) * len(table.threads) + table.thread[roots]
+        context[roots] = np.unique(where, return_inverse=True)[1]
+        errors = [text for text, _ in table.errors.values()]
+        outcome[list(table.errors)] = 4 + 4 * numbered(errors, np.arange(len(errors)))[0]
+        outcome[self.nonfinite["nan"]] |= 1
+        outcome[self.nonfinite["inf"]] |= 2
+        if self._apart is not None:
+            outcome[self._apart] = -1
+        return tokens.tobytes()
 
 
 def fold(hops: Sequence[Hop], *, repeats: bool = True) -> Sequence[Node]:
-    """Without `repeats`, only cycles are folded."""
-    with no_collections():
-        shapes = _Shapes(hops, repeats)
-        return _fold([hops], shapes.roots, None, shapes)
+    return Tree(table_of(hops), repeats).roots
 
 
-class _Shapes:
-    """Numbers every hop so that like hops get the same number, from the deepest level up."""
-
-    def __init__(self, roots: Sequence[Hop], folds_repeats: bool) -> None:
-        self.folds_repeats = folds_repeats
-        levels = [roots]
-        while levels[-1]:
-            levels.append([child for hop in levels[-1] for child in hop.children])
-        self.children: list[tuple[int, ...]] = []
-        numbers: dict[object, int] = {}
-        kernels: dict[object, int] = {}
-        kernel_of_site: dict[int, int] = {}
-        below: tuple[int, ...] = ()
-        for level in reversed(levels):
-            here, taken = [], 0
-            for site, _, _, _, _, hops, error, _, caller, thread, *_ in level:
-                kernel = kernel_of_site.get(id(site))
-                if kernel is None:
-                    kernel = kernel_of_site[id(site)] = kernels.setdefault(_kernel(site), len(kernels))
-                children = below[taken : taken + len(hops)]
-                taken += len(hops)
-                number = numbers.setdefault((kernel, children, error, caller, thread), len(numbers))
-                if number == len(self.children):
-                    self.children.append(children)
-                here.append(number)
-            below = tuple(here)
-        self.roots = below
+def find(nodes: Sequence[Node], row: int) -> Node | None:
+    """The node that shows a hop."""
+    found = None
+    while inner := next((node for node in nodes if node.holds(row)), None):
+        found, nodes = inner, inner.children
+    return found
 
 
-def _kernel(site: Site) -> tuple[object, ...]:
+def kernel_of(site: Site) -> tuple[object, ...]:
     return site.op, site.key, site.served_from, site.inferred, site.source
 
 
-class _Run(NamedTuple):
-    start: int
-    period: int = 1
-    repeats: int = 1
-
-    @property
-    def end(self) -> int:
-        return self.start + self.period * self.repeats
-
-
-def _fold(rows: Sequence[Sequence[Hop]], numbers: Sequence[int], parent: Node | None, shapes: _Shapes) -> list[Node]:
-    """Fold lists of sibling hops, all of which have the same shapes, into one list of nodes."""
-    nodes: list[Node] = []
-    for run in _runs(numbers) if shapes.folds_repeats else map(_Run, range(len(numbers))):
-        start, period, repeats = run
-        if repeats == 1:
-            nodes.append(HopNode([row[start] for row in rows], parent, 1, numbers[start], shapes))
-        elif period > 1:
-            loop = LoopNode([hop for row in rows for hop in row[start : run.end]], parent, repeats)
-            turns = [row[first : first + period] for row in rows for first in range(start, run.end, period)]
-            loop.length = period
-            loop.children = _fold(turns, numbers[start : start + period], loop, shapes)
-            nodes.append(loop)
-        elif repeats == 2 and rows[0][start].arguments != rows[0][start + 1].arguments:
-            nodes += [HopNode([row[at] for row in rows], parent, 1, numbers[at], shapes) for at in (start, start + 1)]
-        else:
-            hops = [hop for row in rows for hop in row[start : start + repeats]]
-            nodes.append(HopNode(hops, parent, repeats, numbers[start], shapes))
-    return nodes
+def _as_cycle(node: HopNode) -> CycleNode | None:
+    """The rest of a runaway recursion, if this hop starts its second turn."""
+    turn = _turn_ending_above(node) if node.hop.error else []
+    table, row, skipped = node.tree.table, node.starts[0], 1
+    while (inner := _source_of_error(table, row)) and kernel_of(table.site_of(inner)) in turn:
+        row, skipped = inner, skipped + 1
+    if not turn or skipped < (_FEWEST_TURNS - 1) * len(turn):
+        return None
+    cycle = CycleNode(node.tree, node.parent, node.starts, node.length, skipped // len(turn))
+    cycle.turn, cycle.error = len(turn), table.errors[row][0]
+    if inner:
+        starts = [start + inner - node.starts[0] for start in node.starts]
+        cycle.children = [HopNode(node.tree, cycle, starts, table.end.item(inner) - inner)]
+    return cycle
 
 
-def _runs(numbers: Sequence[int]) -> list[_Run]:
-    """Cut a sequence into runs, from the left. A loop that is noticed in its middle takes back earlier runs."""
-    if len(numbers) == 1:
-        return [_Run(0)]
-    following = _next_likes(numbers)
-    matched_until: dict[int, int] = {}  # by period, so that no stretch is compared twice
-    runs: list[_Run] = []
-    position = 0
-    while position < len(numbers):
-        best, best_length = None, 0
-        for period in _periods(numbers, following, position):
-            if matched_until.get(period, 0) > position or (best and period % best[1] == 0 and period < best_length):
-                continue
-            first, last = _matching_stretch(numbers, position, period)
-            matched_until[period] = last
-            length = last + period - first
-            if length >= 2 * period and length > best_length and (period == 1 or length >= _FEWEST_IN_A_LOOP):
-                best, best_length = (first, period), length
-        runs.append(_claim(runs, *best, best_length, position) if best else _Run(position))
-        position = runs[-1].end
-    return runs
-
-
-def _next_likes(numbers: Sequence[int]) -> list[int]:
-    following = [0] * len(numbers)
-    last_seen: dict[int, int] = {}
-    for position, number in enumerate(numbers):
-        if number in last_seen:
-            following[last_seen[number]] = position
-        last_seen[number] = position
-    return following
-
-
-def _periods(numbers: Sequence[int], following: list[int], position: int) -> list[int]:
-    """The distances to the next few likes. A loop's body has several hops, so a neighbour must have its like too."""
-    periods = []
-    like, last = position, len(numbers) - 1
-    for _ in range(_PERIODS_TRIED):
-        if not (like := following[like]):
-            break
-        if (
-            like == position + 1
-            or (like < last and numbers[position + 1] == numbers[like + 1])
-            or (position and numbers[position - 1] == numbers[like - 1])
-        ):
-            periods.append(like - position)
-    return periods
-
-
-def _matching_stretch(numbers: Sequence[int], position: int, period: int) -> tuple[int, int]:
-    """The stretch around a position in which every number equals the one a period later."""
-    first, last, limit = position, position + 1, len(numbers) - period
-    while last < limit and numbers[last] == numbers[last + period]:
-        last += 1
-    while first > 0 and numbers[first - 1] == numbers[first - 1 + period]:
-        first -= 1
-    return first, last
-
-
-def _claim(runs: list[_Run], first: int, period: int, length: int, position: int) -> _Run:
-    """The run for a periodic stretch, in place of the earlier runs that lie inside it."""
-    kept = len(runs)
-    while kept and runs[kept - 1].start >= first:
-        kept -= 1
-    start = runs[kept].start if kept < len(runs) else position
-    run = _Run(start, period, (first + length - start) // period)
-    if run.repeats < 2 or run.end <= position:
-        return _Run(position)
-    del runs[kept:]
-    return run
-
-
-def _passes_error_up(hop: Hop) -> bool:
-    return bool(hop.children) and bool(hop.children[-1].error) and not hop.raised
+def _source_of_error(table: HopTable, row: int) -> int | None:
+    """The hop inside this one that passed an exception up to it."""
+    if row not in table.errors or table.errors[row][1]:
+        return None
+    return next((child for child in table.children(row)[-1:] if child in table.errors), None)
 
 
 def _turn_ending_above(node: HopNode) -> list[tuple[object, ...]]:
@@ -243,8 +316,8 @@ def _turn_ending_above(node: HopNode) -> list[tuple[object, ...]]:
     turn = []
     above = node.parent
     while isinstance(above, HopNode):
-        turn.append(_kernel(above.hop.site))
-        if turn[-1] == _kernel(node.hop.site):
+        turn.append(kernel_of(above.hop.site))
+        if turn[-1] == kernel_of(node.hop.site):
             return turn
         above = above.parent
     return []

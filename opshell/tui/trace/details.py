@@ -5,28 +5,52 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opshell.core.records import Call, Site, Step, Table, TableEntry
-from opshell.render.hops import caller_cell, failure, name_cell
-from opshell.render.lines import Line, columns, count, wrap
+from opshell.render.hops import caller_cell, failure, name_cell, stats_cell, where_cell
+from opshell.render.lines import Line, columns, count, joined, wrap
 from opshell.render.sources import shadow_line, source_line
 from opshell.render.times import duration
 from opshell.render.why import key_list
-from opshell.tools.trace.folding import HopNode, Node
+from opshell.tools.trace.folding import HopNode, ModuleNode, Node
 from opshell.tools.why import explain
 
 
-def hop_details(node: Node, table: Table | None, width: int) -> Iterator[Line]:
+def details(node: Node, table: Table | None, width: int, is_foreign: bool = False) -> Iterator[Line]:
+    """`table` is the op's table as it is now. A foreign trace is of another engine, whose tables are not known."""
     if not isinstance(node, HopNode):
-        time = (f", in all {duration(node.total_ns)}\n", "dim")
-        return wrap([*name_cell(node, False), time, (failure(node), "error")], width)
-    return columns(([[(title, "dim")], line] for title, line in _facts(node, table)), (), width)
+        return wrap([*call_text(node), ("\n", ""), (failure(node), "error")], width)
+    return columns(([[(title, "dim")], line] for title, line in _facts(node, table, is_foreign)), (), width)
 
 
-def _facts(node: HopNode, table: Table | None) -> Iterator[tuple[str, Line]]:
+def call_text(node: Node) -> Line:
+    """A row in full, as it is copied."""
+    time = (f"  {duration(node.total_ns)}", "dim")
+    if not isinstance(node, HopNode):
+        hops = f" in {count(node.length * len(node.starts), 'hop')}"
+        phase = f" of the {node.phase}" if isinstance(node, ModuleNode) and node.name else ""
+        return [*name_cell(node, False), (phase, "dim"), time, (hops, "dim")]
+    return joined([_call(node), [(node.hop.site.key, "key"), time], _origin(node)])
+
+
+def _call(node: HopNode) -> Line:
+    hop = node.hop
+    results = [(" → ", "dim"), (", ".join(hop.results), "result")] if hop.results else []
+    return [(hop.site.op, "op"), (f"({', '.join(hop.arguments)})", "argument"), *results]
+
+
+def _origin(node: HopNode) -> Line:
+    module, phase, place = node.tree.table.location_of(node.starts[0])
+    return joined([where_cell(module, phase), caller_cell(place) if place else []])
+
+
+def _facts(node: HopNode, table: Table | None, is_foreign: bool) -> Iterator[tuple[str, Line]]:
     hop, site = node.hop, node.hop.site
-    vary = " (the first call's; they vary)" if node.arguments_vary else ""
-    yield "call", [(site.op, "op"), (f"({', '.join(hop.arguments)})", "argument"), (vary, "dim")]
+    several = [(f" (the first of {len(node.starts):,})", "dim")] if len(node.starts) > 1 else []
+    yield "call", _call(node) + several
+    yield from (("values", stats_cell(stats)) for stats in hop.stats if stats)
     if hop.error:
         yield "raised" if hop.raised else "passed on", [(hop.error, "error")]
+    if origin := _origin(node):
+        yield "from", origin
     yield "key set", key_list(site.keys)
     steps = _steps(site, table)
     skipped = [step.key for step in steps if step.outcome == "fallthrough"]
@@ -42,23 +66,17 @@ def _facts(node: HopNode, table: Table | None) -> Iterator[tuple[str, Line]]:
     if site.source is not None:
         now = table.entries.get(site.key) if table else None
         is_gone = now is None or now.source is None or now.source[:3] != site.source[:3]
-        yield "kernel", [*source_line(site.source), (" (no longer serves this key)" * is_gone, "mark")]
+        yield (
+            "kernel",
+            [*source_line(site.source), (" (no longer serves this key)" * (is_gone and not is_foreign), "mark")],
+        )
         yield from (("", shadow_line(shadowed)) for shadowed in (now.shadowed if now and not is_gone else ()))
     if site.inferred:
         yield "", [("the tracer inferred this hop, and did not see it", "mark")]
-    calls = f" in {count(len(node.hops), 'call')}" if len(node.hops) > 1 else ""
+    calls = f" in {count(len(node.starts), 'call')}" if len(node.starts) > 1 else ""
     yield "time", [(f"{duration(node.total_ns)}{calls}, of which {duration(node.self_ns)} in this kernel", "")]
     if hop.thread:
         yield "thread", [(hop.thread, "")]
-    if caller := next((each.hop.caller for each in _way_up(node) if each.hop.caller), None):
-        yield "from", caller_cell(caller)
-
-
-def _way_up(node: Node | None) -> Iterator[HopNode]:
-    while node is not None:
-        if isinstance(node, HopNode):
-            yield node
-        node = node.parent
 
 
 def _steps(site: Site, table: Table | None) -> list[Step]:

@@ -1,0 +1,50 @@
+"""The tables of `trace --summary` and `trace --by-module`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opshell.core.records import Total
+from opshell.render.hops import op_name
+from opshell.render.lines import Line, clip, columns, is_narrow
+from opshell.render.sources import alias_name
+from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, time_bar, time_cell
+from opshell.tools.trace.totals import ModuleTotal
+
+
+def op_totals(totals: Sequence[Total], width: int | None) -> list[Line]:
+    """A heading, and a line for each total. Its share and its bar are those of its self time."""
+    short = is_narrow(width)
+    times = _times([(total.self_ns, total.total_ns) for total in totals], ("self", "total"), short)
+    calls = _counts([total.calls for total in totals], SUMMARY_HEADING)
+    names: list[list[Line]] = [[[(name, "dim")] for name in ("op", "key", "from")]]
+    for op, key, served_from, *_ in totals:
+        origin = [] if served_from == key else [(alias_name(served_from or "no kernel", short), "dim")]
+        names.append([clip([(op_name(op, short), "op")], width and max(width // 3, 12)), [(key, "key")], origin])
+    rows = ([time, number, *name] for time, number, name in zip(times, calls, names, strict=True))
+    return [clip(line, width) for line in columns(rows)]
+
+
+def module_totals(totals: Sequence[ModuleTotal], width: int | None) -> list[Line]:
+    """A module's total has the modules inside it too, and its share is of all self times."""
+    times = _times([(total.total_ns, total.self_ns) for total in totals], ("total", "self"), is_narrow(width), True)
+    hops = _counts([total.hops for total in totals], "hops")
+    unnamed = {None: "outside all modules", "": "the outermost module"}
+    names = [[(unnamed[name], "dim") if name in unnamed else (str(name), "module")] for name, *_ in totals]
+    return [clip(line, width) for line in columns(zip(times, hops, [[("module", "dim")], *names], strict=True))]
+
+
+def _times(pairs: list[tuple[int, int]], titles: tuple[str, str], short: bool, nested: bool = False) -> list[Line]:
+    cells = 3 if short else BAR_CELLS
+    whole_ns = sum(pair[nested] for pair in pairs) or 1
+    longest_ns = max((first for first, _ in pairs), default=0)
+    lines = [[(f"{titles[0]:>{TIME_WIDTH}} {titles[1]:>{TIME_WIDTH}} {'':{cells + 5}}", "dim")]]
+    for first, second in pairs:
+        share = (f" {first / whole_ns:4.0%} ", "dim")
+        lines.append([time_cell(first), (" ", ""), time_cell(second, "dim"), share, time_bar(first, longest_ns, cells)])
+    return lines
+
+
+def _counts(numbers: list[int], title: str) -> list[Line]:
+    width = max(len(title), len(f"{max(numbers, default=0):,}"))
+    return [[(title, "dim")], *([(f"{number:{width},}", "")] for number in numbers)]

@@ -1,0 +1,96 @@
+"""The hops that match the filter, one to a row. Only the rows on the screen are ever made, so any number is quick."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.binding import Binding, BindingType
+
+from opshell.core.hop_table import HopTable
+from opshell.render.hops import call_cell, nonfinite_mark, op_name, times_heading
+from opshell.render.lines import GAP, Line, clip, is_narrow, joined, pad
+from opshell.render.times import BAR_CELLS, time_bar, time_cell
+from opshell.tui.trace.view import Reveal, View
+
+if TYPE_CHECKING:
+    from opshell.core.hop_table import Column
+
+_ROWS_MEASURED = 300
+
+
+class Matches(View):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "toggle_order", "Sort")]
+
+    table: HopTable
+    rows: Column  # in the order in which they ran
+    _listed: Column  # in the order in which they are listed
+
+    def __init__(self) -> None:
+        super().__init__("matches")
+        self.by_time = False
+
+    @property
+    def selected(self) -> int | None:
+        return self._listed.item(self.cursor) if self.line_count else None
+
+    def show(self, table: HopTable, rows: Column) -> None:
+        self.table, self.rows, self.by_time = table, rows, False
+        self._list(rows)
+
+    def _list(self, rows: Column) -> None:
+        self._listed = rows
+        self._longest_ns = self.table.total_ns[rows].max(initial=0)
+        self.fill(len(rows))
+        self.redraw()
+
+    def sort_by_time(self) -> None:
+        self.by_time = True
+        self._list(self.rows[(-self.table.total_ns[self.rows]).argsort(kind="stable")])
+
+    def action_toggle_order(self) -> None:
+        if self.by_time:
+            self.show(self.table, self.rows)
+        else:
+            self.sort_by_time()
+
+    def lay_out(self) -> None:
+        self._cells = 3 if is_narrow(self.room) else BAR_CELLS
+        rows = self._listed[:: max(self.line_count // _ROWS_MEASURED, 1)].tolist() if self.line_count else []
+        sites = [self.table.site_of(row) for row in rows]
+        self._has_modules = any(self._where(row) for row in rows)
+        marks = len(" NaN") if rows and self.table.stats else 0
+        room = self.room - 18 - self._cells
+        self._widths = (
+            min(max([2, *(len(op_name(site.op, True)) + marks for site in sites)]), max(room * 2 // 5, 8)),
+            min(max([3, *(len(site.key) for site in sites)]), max(room // 4, 3)),
+            min(max([6, *(len(self._where(row)) for row in rows)]), max(room * 2 // 5, 6)) * self._has_modules,
+        )
+        titles = [
+            title.ljust(width) for title, width in zip(("op", "key", "module"), self._widths, strict=True) if width
+        ]
+        order = "slowest first" if self.by_time else ""
+        self.heading = [
+            *times_heading(self._cells),
+            (f" {GAP.join(titles)}{GAP}arguments{GAP}", "dim"),
+            (order, "mark"),
+        ]
+
+    def _where(self, row: int) -> str:
+        module, phase, _ = self.table.location_of(row)
+        return f"{module or ''}{' ← backward' * (phase == 'backward')}".strip()
+
+    def row_line(self, index: int) -> Line:
+        hop = self.table.hop(self._listed.item(index))
+        bar = time_bar(hop.total_ns, self._longest_ns, self._cells)
+        times = [time_cell(hop.total_ns), (" ", ""), time_cell(hop.self_ns, "dim"), (" ", ""), bar, (" ", "")]
+        results = [stats for stats in hop.stats if stats]
+        mark = nonfinite_mark(any(stats.nan for stats in results), any(stats.inf for stats in results))
+        name = clip([(op_name(hop.site.op, True), "error" if hop.error else "op")], self._widths[0] - 4 * len(mark))
+        where = self._where(self._listed.item(index))
+        where = where if len(where) <= self._widths[2] else "…" + where[len(where) + 1 - self._widths[2] :]
+        cells = zip((name + mark, [(hop.site.key, "key")], [(where, "module")]), self._widths, strict=True)
+        return times + joined([*(pad(clip(cell, width), width) for cell, width in cells if width), call_cell(hop)])
+
+    def action_choose(self) -> None:
+        if self.selected is not None:
+            self.post_message(Reveal(self.selected))
