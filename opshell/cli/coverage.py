@@ -1,94 +1,87 @@
-"""`opshell coverage`: what a backend yaml covers, of ATen or of what a PyTorch program calls."""
+"""`opshell coverage`: what a backend yaml covers, of ATen or of what PyTorch programs call."""
 
 from __future__ import annotations
 
-import argparse
-from functools import cache
+from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from opshell.cli import INTERRUPTED
 from opshell.cli.parser import Parser
-from opshell.cli.program import Program
-from opshell.cli.torch_import import once_torch_is_imported
-from opshell.core.errors import OpshellError
 from opshell.render.streams import Streams
+from opshell.shell.commands.registry import COMMANDS
 from opshell.tools.backend_yaml.listing import claims_in
 from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.backend_yaml.understanding import left_out, require_understood
 from opshell.tools.backend_yaml.wording import op_list
-from opshell.tools.coverage.report import BackendOps, CoverageReport, Tally, against_aten
+from opshell.tools.coverage.report import BackendOps, CoverageReport, against_aten
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
     from opshell.core.catalogue import Catalogue
-    from opshell.engines.pytorch.engine import PyTorchEngine
-    from opshell.engines.pytorch.replay import CallLog
+    from opshell.engines.protocol import Engine
+    from opshell.tools.record.samples import Samples
 
 
 def _parser() -> Parser:
     parser = Parser(
         "coverage",
         "Sort ops into those that a backend has, those that decompose, and those that it lacks: all of ATen, or those "
-        "that an unchanged PyTorch program would need if all its tensors were the backend's.",
-        usage="%(prog)s [--json] YAML [PROGRAM.py [ARG…]]",
+        "that unchanged PyTorch programs would need if all their tensors were the backend's.",
+        usage="%(prog)s [--json] [--shapes] [--samples FILE]… YAML [PROGRAM]",
     )
-    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    parser.add_flags(COMMANDS["coverage"], repeated=("--samples",))
     parser.add_argument("yaml", metavar="YAML")
-    parser.add_argument("program", metavar="PROGRAM.py", nargs=argparse.REMAINDER, help="all after it is the program's")
     return parser
 
 
 def main(argv: list[str], options: Options) -> int:
-    arguments = _parser().parse_args(argv)
-    if arguments.program[:1] == ["--json"]:
-        arguments.json, arguments.program = True, arguments.program[1:]
-    ops, notes = _read_ops(arguments.yaml, options.catalogue())
-    out = Streams()
+    parser = _parser()
+    arguments = parser.parse_with_program(argv)
+    if arguments.shapes and not (arguments.samples or arguments.program):
+        parser.error("--shapes needs a PROGRAM, or --samples FILE")
+    catalogue, out = options.catalogue(), Streams()
+    ops, notes = _read_ops(arguments.yaml, catalogue)
+    out.notice(catalogue.notice)
+    engine, programs, status = None, {}, 0
+    if arguments.samples:
+        from opshell.tools.record.file import read_samples
+
+        programs = {name: read_samples(name) for name in arguments.samples}
     if arguments.program:
-        report, status = _against_program(ops, Program(arguments.program), out)
+        from opshell.cli.record import record_program
+
+        programs[arguments.program.name], engine, status = record_program(arguments.program, (), options)
+    if programs:
+        report = _against_programs(engine or _engine(options), ops, programs, shapes=arguments.shapes)
     else:
-        report, status = against_aten(ops), 0
+        report = against_aten(ops)
     out.record(report._replace(notes=(*notes, *report.notes)), json=arguments.json)
     return status
 
 
 def _read_ops(path: str, catalogue: Catalogue) -> tuple[BackendOps, list[str]]:
-    doc = read_backend_yaml(path)
+    doc = read_backend_yaml(path, catalogue)
+    require_understood(doc, catalogue)
     claims = dict.fromkeys(claim for claim, _ in claims_in(doc))
-    if not claims and not doc.backend:
-        raise OpshellError(f"{path} is no backend yaml: it names no backend, and lists no ops")
     supported = {claim.op for claim in claims if not claim.autograd}
     autograd = {claim.op for claim in claims if claim.autograd}
     unknown = dict.fromkeys(op for op, _ in claims if op.startswith("aten::") and op not in catalogue)
     notes = [f"{path} lists ops that ATen lacks: {op_list(unknown, 5)}; `opshell lint` tells more"] if unknown else []
-    return BackendOps(doc.backend or path, catalogue, supported, autograd), notes
+    notes += left_out(doc, catalogue)
+    return BackendOps(doc.backend or doc.device or path, catalogue, supported, autograd), notes
 
 
-def _against_program(ops: BackendOps, program: Program, out: Streams) -> tuple[CoverageReport, int]:
-    from opshell.engines.recorder import Recorder
-    from opshell.shell.commands.coverage import serving_missing_ops
+def _engine(options: Options) -> Engine:
+    """Samples open on both engines, but only PyTorch decomposes every op as a real backend would see it."""
+    return options._replace(torch=options.torch or find_spec("torch") is not None).session().workspace.engine
 
-    @cache
-    def engine_and_log() -> tuple[PyTorchEngine, CallLog]:
-        from opshell.engines.pytorch.engine import PyTorchEngine
-        from opshell.engines.pytorch.replay import CallLog
 
-        return PyTorchEngine(ops.catalogue), CallLog()
+def _against_programs(
+    engine: Engine, ops: BackendOps, programs: Mapping[str, Samples], *, shapes: bool
+) -> CoverageReport:
+    from opshell.tools.coverage.tool import Request, of_samples
 
-    with out.progress("running, hops") as advance:
-        recorder = Recorder(0, advance)
-        with once_torch_is_imported(lambda: engine_and_log()[1].recording(recorder)):
-            status = program.run()
-    tally = Tally(ops, "PrivateUse1", "AutogradPrivateUse1", has_builtins=False)
-    notes = list(recorder.finish().notes)
-    if recorder.count:
-        engine, log = engine_and_log()
-        # The device comes only now, or the program might find an accelerator and behave otherwise.
-        backend, _ = engine.add_backend("PrivateUse1")
-        with serving_missing_ops(engine, backend), out.progress("replaying on a device, hops") as advance:
-            for hops, times in log.replay(backend.name, advance):
-                tally.add(hops, times)
-        notes += log.notes
-    if status:
-        ending = "was interrupted" if status == INTERRUPTED else f"ended with exit code {status}"
-        notes.append(f"the program {ending}, so it may need more ops")
-    return tally.report(program.name, notes), status
+    # The device comes only now, or a program might find an accelerator and behave otherwise.
+    backend, _ = engine.add_backend("PrivateUse1")
+    with Streams().progress("replaying on a device, calls") as advance:
+        return of_samples(engine, Request(ops, backend, has_builtins=False, shapes=shapes), programs, advance)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.protocol import Undo
+
+if TYPE_CHECKING:
+    from opshell.engines.references import References
+    from opshell.engines.replay import Replay
 
 Array = np.ndarray[Any, Any]
 
@@ -67,6 +71,10 @@ class TensorAccess(Protocol):
 
     def without_own_kernels(self, op: str, key: str) -> AbstractContextManager[None]:
         """Uncover, for a while, whatever the session's kernels at this key shadow."""
+
+    def references(self) -> References: ...
+
+    def replay(self) -> Replay: ...
 
     def opcheck(
         self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]

@@ -19,6 +19,8 @@ _PLAIN_WIDTH = 100  # lists of names are broken off a terminal too
 def draw_coverage(report: CoverageReport, width: int | None) -> Iterator[Line]:
     yield from wrap([(report.backend, "title"), (" against ", "dim"), (report.subject or "ATen", "title")], width)
     yield from _against_calls(report, width) if report.subject else _against_aten(report, width)
+    yield from _programs(report, width)
+    yield from _shapes(report, width)
     for note in report.notes:
         yield from wrap([("note: ", "hint"), (note, "")], width, 6)
 
@@ -108,6 +110,28 @@ def _ranking(report: CoverageReport) -> Iterator[Line]:
     return columns(rows, right={0, 1}, indent=2)
 
 
+def _programs(report: CoverageReport, width: int | None) -> Iterator[Line]:
+    if report.programs is None or len(report.programs) < 2:
+        return
+    for name, needed in report.programs.items():
+        missing = [op for op in needed if op in report.missing]
+        yield []
+        yield [(name, "title"), (f" needs {count(len(needed), 'kernel')}, and lacks {len(missing) or 'none'}", "")]
+        if missing:
+            yield from _names(missing, width)
+
+
+def _shapes(report: CoverageReport, width: int | None) -> Iterator[Line]:
+    if not report.shapes:
+        return
+    yield []
+    yield [("the tensors that each kernel gets:", "title")]
+    for op, kinds in report.shapes.items():
+        yield [("  ", ""), (short(op), "op"), ("  missing" if op in report.missing else "", "warning")]
+        rows = [[[(f"{calls:,}×", "dim")], [(", ".join(arguments), "")]] for arguments, calls in kinds.items()]
+        yield from columns(rows, right={0}, width=width, indent=4)
+
+
 def _in_steady_order(ops: Mapping[str, Usage]) -> list[str]:
     return sorted(ops, key=lambda op: (-ops[op].calls, op))
 
@@ -138,4 +162,14 @@ def coverage_json(report: CoverageReport) -> object:
     form["to_write"] = list(report.to_write)
     if report.subject:
         form["times"] = [{"op": op, "total_ns": usage.total_ns} for op, usage in report.missing.items()]
+    if report.shapes is not None:
+        form["shapes"] = {
+            op: [{"arguments": list(arguments), "calls": calls} for arguments, calls in kinds.items()]
+            for op, kinds in report.shapes.items()
+        }
+    if report.programs is not None:
+        form["programs"] = {
+            name: {"needs": dict(needed), "missing": [op for op in needed if op in report.missing]}
+            for name, needed in report.programs.items()
+        }
     return form | {"notes": list(report.notes)}

@@ -12,6 +12,8 @@ from opshell.core.errors import UnsupportedError
 from opshell.core.tensor_spec import Constant, TensorSpec, numpy_dtype
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.outermost import OutermostCalls
+from opshell.engines.embedded.references import EmbeddedReferences
+from opshell.engines.embedded.replay import EmbeddedReplay
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
@@ -139,6 +141,12 @@ class EmbeddedTensorAccess:
             stacks.clear()
             stacks.update(before)
             routes.clear()
+
+    def references(self) -> EmbeddedReferences:
+        return EmbeddedReferences(self._runtime)
+
+    def replay(self) -> EmbeddedReplay:
+        return EmbeddedReplay(self._runtime)
 
     def opcheck(
         self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]

@@ -14,6 +14,8 @@ from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.references import PyTorchReferences
+from opshell.engines.pytorch.replay import PyTorchReplay
 from opshell.engines.tensor_access import Around, Array
 
 
@@ -158,6 +160,12 @@ class PyTorchTensorAccess:
                     attachment.drop()
                     put_back.callback(attachment.add)
             yield
+
+    def references(self) -> PyTorchReferences:
+        return PyTorchReferences()
+
+    def replay(self) -> PyTorchReplay:
+        return PyTorchReplay()
 
     def opcheck(
         self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]

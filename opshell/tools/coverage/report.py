@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
@@ -10,10 +10,8 @@ from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
-    from opshell.core.records import Hop
 
-_COMPOSITES = frozenset((IMPLICIT, EXPLICIT, NON_FUNCTIONAL))
-_WRITTEN_FOR_THE_BACKEND = ("user", "plugin", "derived")
+COMPOSITES = frozenset((IMPLICIT, EXPLICIT, NON_FUNCTIONAL))
 
 
 class Usage(NamedTuple):
@@ -33,6 +31,10 @@ class CoverageReport(NamedTuple):
     core: frozenset[str]  # the ops of core ATen
     to_write: tuple[str, ...]  # the missing ops under their yaml names, the most needed first; then the built-in ones
     notes: tuple[str, ...] = ()
+    # With --shapes, for each native and missing op, how often it gets each kind of tensor arguments.
+    shapes: Mapping[str, Mapping[tuple[str, ...], int]] | None = None
+    # Of several recorded programs, the native and missing ops that each one needs, with its calls.
+    programs: Mapping[str, Mapping[str, int]] | None = None
 
 
 class BackendOps(NamedTuple):
@@ -82,7 +84,7 @@ def against_aten(ops: BackendOps, notes: Iterable[str] = ()) -> CoverageReport:
 
 
 def _has_no_kernel(op: str, ops: BackendOps) -> bool:
-    return _COMPOSITES.isdisjoint(ops.catalogue[op].keys) or ops.needs_kernel(op)
+    return COMPOSITES.isdisjoint(ops.catalogue[op].keys) or ops.needs_kernel(op)
 
 
 def _leans_on_missing_sibling(op: str, ops: BackendOps) -> bool:
@@ -94,78 +96,3 @@ def _leans_on_missing_sibling(op: str, ops: BackendOps) -> bool:
         _has_no_kernel(sibling, ops) and not ops.provider(sibling) and sibling not in ops.autograd
         for sibling in facts.group.members
     )
-
-
-class Tally:
-    """Sorts the hops that a device took, with a fallback serving whatever it lacks."""
-
-    def __init__(self, ops: BackendOps, key: str, autograd_key: str, *, has_builtins: bool) -> None:
-        self._ops = ops
-        self._key, self._autograd_key = key, autograd_key
-        self._native: dict[str, Usage] = {}
-        self._composite: dict[str, Usage] = {}
-        self._missing: dict[str, Usage] = {}
-        self._builtin = self._native if has_builtins else {}
-
-    def add(self, hops: Iterable[Hop], times: int = 1, seen_as: Callable[[Hop], Hop] | None = None) -> None:
-        pending = [(hop, "") for hop in hops]
-        while pending:
-            hop, within = pending.pop()
-            hop = seen_as(hop) if seen_as else hop
-            inner = self._sort(hop, times, within) if hop.site.key in (self._key, self._autograd_key) else within
-            if inner is not None:
-                pending.extend((child, inner) for child in hop.children)
-
-    def _sort(self, hop: Hop, times: int, within: str) -> str | None:
-        """Count a hop. `within` is the counted op whose kernel made it; gives its children's, or None to skip them."""
-        op, key, _, served_from, source, _ = hop.site
-        is_composite = served_from in _COMPOSITES
-        origin = source.origin if source and served_from != "fallback" else None
-        if key == self._autograd_key and op in self._ops.autograd:
-            provider: str | None = op
-        elif key == self._autograd_key and not is_composite:
-            return within
-        else:
-            provider = self._ops.provider(op)
-
-        if provider is not None:
-            if provider != within:
-                _count(self._native, provider, hop, times)
-            return provider if origin in _WRITTEN_FOR_THE_BACKEND else None
-        if served_from in (None, "fallback", "ambiguous") or self._lacks_real_kernel(hop):
-            name = self._ops.yaml_name(op)
-            if name != within:
-                _count(self._missing, name, hop, times)
-            # On the way to its out= form, a structured op may call others: indexing with a mask calls `nonzero`.
-            return name if is_composite else None
-        if not within:
-            _count(self._composite if is_composite else self._builtin, op, hop, times)
-        return within if is_composite else None
-
-    def _lacks_real_kernel(self, hop: Hop) -> bool:
-        op, _, _, served_from, source, _ = hop.site
-        origin = source.origin if source else "pytorch"
-        if served_from in _COMPOSITES:
-            return origin not in _WRITTEN_FOR_THE_BACKEND and self._ops.needs_kernel(op)
-        return origin == "builtin" and op in OVERRIDEABLE  # opshell's device hands these to its fallback
-
-    def report(self, subject: str, notes: Iterable[str] = ()) -> CoverageReport:
-        # `abs` is no decomposition for calling `abs.out`.
-        reached = {self._ops.yaml_name(op) for op in (*self._native, *self._missing)}
-        composite = {op: usage for op, usage in self._composite.items() if self._ops.yaml_name(op) not in reached}
-        builtin = {} if self._builtin is self._native else self._builtin
-        native, composite, missing, builtin = map(_ranked, (self._native, composite, self._missing, builtin))
-        core = frozenset(self._ops.catalogue.with_tag("core"))
-        to_write = (*missing, *builtin)
-        return CoverageReport(
-            self._ops.name, subject, native, composite, missing, builtin, core, to_write, tuple(notes)
-        )
-
-
-def _count(usages: dict[str, Usage], op: str, hop: Hop, times: int) -> None:
-    calls, total_ns = usages.get(op, Usage())
-    usages[op] = Usage(calls + times, total_ns + hop.total_ns * times)
-
-
-def _ranked(usages: dict[str, Usage]) -> dict[str, Usage]:
-    return dict(sorted(usages.items(), key=lambda item: item[1], reverse=True))

@@ -1,0 +1,54 @@
+"""Running a PROGRAM under a tool that watches its calls."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from opshell.cli import INTERRUPTED
+from opshell.cli.torch_import import once_torch_is_imported
+
+if TYPE_CHECKING:
+    from opshell.cli.options import Options
+    from opshell.cli.program import Program
+    from opshell.engines.protocol import Engine
+
+
+class Watcher(Protocol):
+    def watching(self) -> AbstractContextManager[object]: ...
+
+
+Tool = TypeVar("Tool", bound=Watcher)
+
+
+def run_watched(program: Program, options: Options, make: Callable[[Engine], Tool]) -> tuple[Tool, Engine, int]:
+    """Gives the tool, its engine and the program's exit code. `--load` runs first, in a session on PyTorch."""
+    session = options._replace(torch=True).session() if options.load else None
+
+    @cache
+    def started() -> tuple[Tool, Engine]:
+        from opshell.engines.pytorch.engine import PyTorchEngine
+
+        engine = session.workspace.engine if session else PyTorchEngine(options.catalogue(), for_session=False)
+        return make(engine), engine
+
+    import_module("concurrent.futures.thread")  # PyTorch needs it, and it cannot be imported once a program has ended
+    with once_torch_is_imported(lambda: started()[0].watching()):
+        status = program.run()
+    return *started(), status
+
+
+def subject_of(program: Program) -> str:
+    """Under `torchrun` the reports of all ranks share one terminal."""
+    return f"{program.name}, rank {os.environ['RANK']}" if "RANK" in os.environ else program.name
+
+
+def ending_of(status: int) -> str:
+    """Empty for a program that succeeded."""
+    if not status:
+        return ""
+    return "the program was interrupted" if status == INTERRUPTED else f"the program ended with exit code {status}"

@@ -1,0 +1,115 @@
+"""The PyTorch engine's `References`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opshell.core.errors import UnsupportedError
+from opshell.engines.pytorch import calls, memory, private, tables
+from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
+from opshell.engines.pytorch.private import torch
+from opshell.engines.references import Reference, View
+from opshell.engines.tensor_access import Array
+
+
+def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    return target.copy_(source)
+
+
+def _copy_from_and_resize(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return target.resize_(source.shape).copy_(source)
+
+
+_DEVICE_COPIES: dict[str, Callable[..., Any]] = {
+    "aten::_copy_from": _copy_from,
+    "aten::_copy_from_and_resize": _copy_from_and_resize,
+}
+
+
+def _keys(*names: str) -> Any:
+    keys = private.DispatchKeySet(private.DispatchKey.Undefined)
+    for name in names:
+        keys = keys.add(private.KEYS[name])
+    return keys
+
+
+class PyTorchReferences:
+    tensor_type: type = torch.Tensor
+    device_type: type = torch.device
+    cpu: Any = memory.CPU
+
+    def __init__(self) -> None:
+        # Modes, transforms, autocast, autograd and the tracer have had their turn with the call that is repeated.
+        # The layers that resolve lazy views stay on, since kernels rely on them for the ops that they call.
+        layers = private.every_key() - private.keys_below(private.DispatchKey.Python)
+        self._excluded = layers.add(private.DispatchKey.PythonDispatcher) - _keys("Conjugate", "Negative", "ZeroTensor")
+        self._included = _keys("BackendSelect")
+
+    def view(self, tensor: torch.Tensor) -> View:
+        with private.DisableTorchFunction():
+            if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+                raise UnsupportedError("it has a sparse, nested, quantized or meta tensor")
+            dtype, shape = memory.numpy_dtype(tensor.dtype), tuple(tensor.shape)
+            geometry = shape, tensor.stride(), tensor.storage_offset()
+            return View(tensor.untyped_storage(), dtype, *geometry, tensor.is_conj(), tensor.is_neg())
+
+    def read(self, storage: Any, start: int, stop: int) -> Array:
+        if start == stop:
+            return np.empty(0, np.uint8)
+        if stop > storage.nbytes() or not storage.data_ptr():
+            raise UnsupportedError("it has a tensor whose elements are not in its storage")
+        if storage.device == memory.CPU or storage.device == memory.device:
+            return memory.bytes_of(storage)[start:stop]
+        with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
+            return memory.bytes_of((storage if stop - start == storage.nbytes() else storage[start:stop]).cpu())
+
+    def values(self, tensor: torch.Tensor) -> Array:
+        view = self.view(tensor)
+        strides = [stride * view.dtype.itemsize for stride in view.strides]
+        array: Array = np.ndarray(view.shape, view.dtype, self.read(view.storage, *view.byte_range), 0, strides)
+        array = array.conj() if view.conjugate else array
+        return -array if view.negative else array
+
+    def allocate(self, size: int) -> Any:
+        return torch.UntypedStorage(size)
+
+    def tensor(self, view: View) -> torch.Tensor:
+        dtype = memory.torch_dtype(view.dtype)
+        with private.DisableTorchFunction():
+            tensor: torch.Tensor = memory.view_of(view.storage, dtype, view.offset, view.shape, view.strides)
+        if view.conjugate:
+            private.set_conj(tensor, True)
+        if view.negative:
+            private.set_neg(tensor, True)
+        return tensor
+
+    def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
+        if (equivalent := DEVICE_ONLY_OPS.get(op) or _DEVICE_COPIES.get(op)) is not None:
+            kernel: Callable[..., Any] = lambda keys, /, *args, **kwargs: equivalent(*args, **kwargs)  # noqa: E731
+        elif not private.has_computed_kernel(op, "CPU"):
+            return None
+        elif pinned:
+            kernel = private.computed_kernel(op, private.DispatchKey.CPU).call_boxed
+        else:
+            kernel = private.dispatcher_handle(private.overload(op)).redispatch_boxed
+        positional = [argument.name for argument in tables.schema(op).arguments if not argument.kwarg_only]
+
+        def reference(arguments: dict[str, Any]) -> Any:
+            args, kwargs = [], dict(arguments)
+            for name in positional:
+                if name not in kwargs:
+                    break
+                args.append(kwargs.pop(name))
+            with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
+                return calls.call_boxed(op, kernel, memory.CPU_KEYS, tuple(args), kwargs)
+
+        return reference
+
+    def waiter(self) -> Callable[[], None] | None:
+        device = torch.accelerator.current_accelerator()
+        module = None if device is None else getattr(torch, device.type, None)
+        is_in_use = getattr(module, "is_initialized", lambda: True)() and getattr(module, "is_available", bool)()
+        return getattr(module, "synchronize", torch.accelerator.synchronize) if is_in_use else None

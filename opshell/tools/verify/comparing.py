@@ -1,0 +1,268 @@
+"""One call's results and arguments against those of its reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opshell.core.tensor_spec import StoredCall, TensorSpec
+from opshell.core.trees import labelled, map_labelled
+from opshell.engines.references import References
+from opshell.engines.stored_calls import make_arguments, take_call
+from opshell.engines.tensor_access import Array, TensorAccess
+from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, precision_of, same_bits, widened
+from opshell.tools.verify import leeway
+from opshell.tools.verify.copies import Copies, tensors_in
+from opshell.tools.verify.pairing import Pair
+
+_MASK = -1e4  # values from here down only mask others out, and say nothing of a result's scale
+
+
+class Difference(NamedTuple):
+    code: str
+    text: str
+    elements: int = 0
+    size: int = 0
+    error: float = math.inf  # of the worst element
+
+
+class Incomparable(Exception):
+    """The reference gives nothing that this call could be held to."""
+
+
+class Repetition:
+    """Make it before the kernel runs, and ask for its `difference` afterwards."""
+
+    def __init__(
+        self, pair: Pair, references: References, access: TensorAccess, arguments: dict[str, Any], blank: bool = False
+    ) -> None:
+        self._pair, self._references, self._access = pair, references, access
+        self.copies = Copies(references, arguments, pair.written, whole=pair.reads_storage, blank=blank)
+
+    @cached_property
+    def stored(self) -> StoredCall:
+        """The call as it was made, with its values."""
+        call, access, originals = self._on_cpu, self._access, self.copies.originals
+        live = {label: leaf for name, value in originals.items() for label, leaf in labelled(name, value)}
+
+        def as_made(label: str, leaf: Any) -> Any:
+            if isinstance(leaf, TensorSpec):
+                return leaf._replace(device=live[label].device.type, requires_grad=live[label].requires_grad)
+            return access.constant(live[label]) if type(live.get(label)) is self._references.device_type else leaf
+
+        return call._replace(arguments={name: map_labelled(as_made, name, v) for name, v in call.arguments.items()})
+
+    @cached_property
+    def _on_cpu(self) -> StoredCall:
+        return take_call(self._access, self._pair.op, self.copies.again())
+
+    def has_same_view(self, result: Any) -> bool:
+        """For a view op, whether the kernel shows the same elements of the same memory as the reference."""
+        references, copies = self._references, self.copies
+        mine, theirs = self._labelled(result), self._labelled(self._pair.reference(copies.arguments))
+        if mine.keys() != theirs.keys():
+            return False
+        for label, tensor in mine.items():
+            found, expected = references.view(tensor), references.view(theirs[label])
+            owner = copies.owner_of(found.storage, among_copies=False)
+            if found[1:] != expected[1:] or owner != copies.owner_of(expected.storage, among_copies=True) or not owner:
+                return False
+        return True
+
+    def is_accepted(self) -> bool:
+        try:
+            self._pair.reference(self.copies.arguments)
+        except Exception:
+            return False
+        return True
+
+    def difference(self, result: Any, uncovering: Callable[[], AbstractContextManager[object]]) -> Difference | None:
+        """`uncovering` takes replaced CPU kernels away, since the reference may have called a faulty one."""
+        arguments = self.copies.arguments
+        try:
+            expected = self._pair.reference(arguments)
+        except Exception as error:
+            return self._against_wider_reference(result, error)
+        suspects = list(self.copies.suspects())
+        mine = self._outputs(result, self.copies.originals, suspects)
+        first = self._outputs(expected, arguments, suspects)
+        if self._first_difference(mine, first) is None:
+            return self._aliasing(mine, first)
+        with uncovering():
+            second, third = (self._run(self.copies.again(), suspects) for _ in range(2))
+            if self._first_difference(second, third) is not None:
+                raise Incomparable("its reference gives other results each time: it is random, or keeps state")
+            return self._first_difference(mine, second)
+
+    def _against_wider_reference(self, result: Any, error: Exception) -> Difference | None:
+        """The CPU lacks some kernels in half precision."""
+        try:
+            expected = self._run(self._made(widened(self._on_cpu.arguments, "float32")), self._written_labels())
+        except Exception:
+            cause = str(error).strip().partition("\n")[0][:160]
+            raise Incomparable(f"its reference raises {type(error).__name__}: {cause}") from None
+        mine = self._outputs(result, self.copies.originals, self._written_labels())
+        return self._first_difference(mine, expected, any_float=True)
+
+    def _written_labels(self) -> list[str]:
+        return [label for label in self.copies.tensors if label.partition("[")[0] in self._pair.written]
+
+    def _made(self, stored: dict[str, Any]) -> dict[str, Any]:
+        made = make_arguments(self._access, stored, "cpu")
+        return made | {name: value for name, value in self.copies.arguments.items() if value is self._references.cpu}
+
+    def _run(self, arguments: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+        return self._outputs(self._pair.reference(arguments), arguments, labels)
+
+    def _rerun(self, stored: dict[str, Any]) -> Mapping[str, Array] | None:
+        try:
+            outputs = self._run(self._made(stored), list(self.copies.tensors))
+        except Exception:
+            return None
+        return {label: self._values(tensor) for label, tensor in tensors_in(self._references, outputs)}
+
+    def _labelled(self, result: Any) -> dict[str, Any]:
+        if isinstance(result, self._references.tensor_type):
+            return {"result": result}
+        return dict(labelled("result", list(result) if isinstance(result, tuple) else result))
+
+    def _outputs(self, result: Any, arguments: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+        """The results that count, and the arguments with these labels. An op that returns an argument gives it once."""
+        outputs, pair = self._labelled(result), self._pair
+        if pair.is_aten and isinstance(result, tuple):
+            outputs = {
+                label: value
+                for position, (label, value) in enumerate(outputs.items())
+                if not leeway.is_open(pair.op, arguments, position)
+            }
+        if labels:
+            tensors = dict(tensors_in(self._references, arguments))
+            returned = {id(value) for value in self._labelled(result).values()}
+            outputs |= {label: tensors[label] for label in labels}
+            for label in labels:
+                if id(tensors[label]) in returned and pair.is_aten and label.partition("[")[0] in pair.written:
+                    outputs[label] = None
+        return outputs
+
+    def _first_difference(
+        self, mine: dict[str, Any], theirs: dict[str, Any], any_float: bool = False
+    ) -> Difference | None:
+        kind = self._references.tensor_type
+        if mine.keys() != theirs.keys():
+            counts = (sum(label.startswith("result") for label in outputs) for outputs in (mine, theirs))
+            return Difference("wrong-result", "it gives {} results, not {}".format(*counts))
+        for label, expected in theirs.items():
+            found = mine[label]
+            if isinstance(expected, kind) and isinstance(found, kind):
+                if difference := self._tensor_difference(label, self._values(found), self._values(expected), any_float):
+                    return difference
+            elif not (expected is None and self._pair.is_aten) and not _same_plain(found, expected):
+                shown = ("a tensor" if isinstance(value, kind) else repr(value) for value in (found, expected))
+                return Difference("wrong-result", "{} is {}, not {}".format(label, *shown), 1, 1)
+        return None
+
+    def _values(self, tensor: Any) -> Array:
+        values = self._references.values(tensor)
+        return leeway.in_order(self._pair.op, self.copies.originals, values) if "topk" in self._pair.op else values
+
+    def _tensor_difference(self, label: str, found: Array, expected: Array, any_float: bool) -> Difference | None:
+        is_argument = label in self.copies.tensors
+        if is_argument and not self.copies.is_written(label):
+            return _mutation(label, found, expected)
+        if found.shape != expected.shape:
+            return Difference("wrong-result", f"{label} has the shape {list(found.shape)}, not {list(expected.shape)}")
+        if found.dtype != expected.dtype:
+            # Devices keep the statistics of a normalisation in float32, where the CPU has the input's dtype.
+            any_float |= self._pair.is_aten and "norm" in self._pair.op and label not in ("result", "result[0]")
+            if not (any_float and is_inexact(found.dtype.name) and is_inexact(expected.dtype.name)):
+                return Difference("wrong-result", f"{label} has the dtype {found.dtype}, not {expected.dtype}")
+        if _is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(found, expected):
+            return None
+        mismatch = self._comparison.mismatch(label, found, expected)
+        return mismatch and _described(label, mismatch, "after the call, " * is_argument)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return Comparison(self._on_cpu.arguments, self._rerun)
+
+    def _only_breaks_ties(self, found: Array, expected: Array) -> bool:
+        if not self._pair.is_aten or expected.dtype != np.int64 or "self" not in self.copies.tensors:
+            return False
+        arguments = self.copies.arguments
+        source = self._references.values(arguments["self"])
+        mine, theirs = (leeway.picked(self._pair.op, arguments, source, indices) for indices in (found, expected))
+        return (
+            mine is not None
+            and theirs is not None
+            and bool(np.all((mine == theirs) | (mine != mine) & (theirs != theirs)))
+        )
+
+    def _aliasing(self, mine: dict[str, Any], theirs: dict[str, Any]) -> Difference | None:
+        """With the wrong aliasing, a later write goes astray although every value is right so far."""
+        for label, found, expected in self._result_storages(mine, theirs):
+            owner = self.copies.owner_of(found, among_copies=False)
+            if owner and not self.copies.owner_of(expected, among_copies=True):
+                return Difference("undeclared-alias", f"{label} shares memory with {owner}")
+            if self._pair.is_view and not owner and self.copies.owner_of(expected, among_copies=True):
+                return Difference("wrong-result", "it gives a copy, not a view")
+        return None
+
+    def _result_storages(self, mine: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+        for label, expected in tensors_in(self._references, theirs):
+            if label not in self.copies.tensors and expected.numel():
+                yield label, mine[label].untyped_storage(), expected.untyped_storage()
+
+
+def _mutation(label: str, found: Array, before: Array) -> Difference | None:
+    if same_bits(found, before):
+        return None
+    if found.shape != before.shape or found.dtype != before.dtype:
+        return Difference("undeclared-mutation", f"it changes the shape or the dtype of {label}")
+    changed = (found != before) & ((found == found) | (before == before))
+    if not changed.any():
+        return None
+    position = tuple(map(int, np.argwhere(changed)[0]))
+    mismatch = Mismatch(position, found[position], before[position], int(changed.sum()), found.size)
+    return _described(label, mismatch, "after the call, ")._replace(code="undeclared-mutation")
+
+
+def _described(label: str, mismatch: Mismatch, prefix: str) -> Difference:
+    error = abs(complex(mismatch.found) - complex(mismatch.expected))
+    text = prefix + mismatch.text(label)
+    return Difference("wrong-result", text, mismatch.elements, mismatch.size, math.inf if math.isnan(error) else error)
+
+
+def _same_plain(found: Any, expected: Any) -> bool:
+    if isinstance(expected, float | complex) and isinstance(found, int | float | complex):
+        return bool(np.isclose(found, expected, 1e-4, 0, equal_nan=True))
+    if hasattr(found, "untyped_storage") or hasattr(expected, "untyped_storage"):
+        return False
+    return not isinstance(expected, bool | int | str | None) or bool(found == expected)
+
+
+@lru_cache(maxsize=256)
+def _absolute_tolerance(result: np.dtype[Any], inputs: frozenset[np.dtype[Any]]) -> float | None:
+    """As a share of the largest element. None where only the full comparison can tell."""
+    if "float" not in result.name:
+        return None
+    return precision_of([result.name, *(dtype.name for dtype in inputs)]).absolute
+
+
+def _is_close(found: Array, expected: Array, inputs: frozenset[np.dtype[Any]]) -> bool:
+    """A quick test that settles most calls. It is stricter than `Comparison`, which has the last word."""
+    if same_bits(found, expected):
+        return True
+    share = _absolute_tolerance(expected.dtype, inputs)
+    if share is None or not expected.size:
+        return False
+    with np.errstate(all="ignore"):
+        if expected.itemsize < 4 or found.itemsize < 4:
+            found, expected = found.astype(np.float32), expected.astype(np.float32)
+        error, low = found - expected, expected.min()
+        allowed = share * max(expected.max(), -low if low > _MASK else 0)
+        return bool(max(error.max(), -error.min()) <= allowed < math.inf)

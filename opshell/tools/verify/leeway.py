@@ -1,0 +1,96 @@
+"""Where ATen leaves a result open, so that two sound kernels may disagree."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from opshell.core.op_names import op_name
+from opshell.core.schema import Schema
+from opshell.engines.tensor_access import Array
+
+# Arguments that ATen's kernels write to, although their schemas do not say so.
+UNDECLARED_WRITES = frozenset({"running_mean", "running_var", "dst", "noise"})
+
+_OPAQUE_TYPES = re.compile(r"Storage|Stream|__torch__|Future|RRef|Any")
+_ABOUT_MEMORY = re.compile(r"empty|resize|^set_|pin|^_fused_sdp_choice|^_has_compatible|^is_set_to|^record_stream")
+_NOT_UNIQUE = re.compile(r"_?(linalg_)?(svd|eigh?|eigvals|qr|geqrf|lstsq|lu|lu_factor_ex|ldl_factor_ex)")
+_WORKSPACES = frozenset({"workspace", "buffer", "reserve", "reserveSpace", "offset2bag"})
+# By the op's name, how many of its results mean the same everywhere. The others only serve its own backward op.
+_PUBLIC_RESULTS = (
+    (re.compile(r"_scaled_dot_product_\w+(?<!backward)|_(flash|efficient|cudnn)_attention_forward"), 1),
+    (re.compile(r"log_sigmoid_forward|_embedding_bag(_forward_only)?|_thnn_fused_gru_cell|_ctc_loss"), 1),
+    (re.compile(r"multilabel_margin_loss_forward"), 1),
+    (re.compile(r"_thnn_fused_lstm_cell"), 2),
+    (re.compile(r"_linalg_(det|solve_ex)"), 1),
+)
+_POOL = re.compile(r"max_pool(\d)d")
+_PICKS = frozenset({"max", "min", "argmax", "argmin", "sort", "argsort", "topk", "kthvalue", "mode", "median"})
+_PICKS |= {"nanmedian", "cummax", "cummin"}
+
+
+def random_switch(schema: Schema) -> str:
+    """The argument that turns a random op's dropout off, if it has one."""
+    names = [argument.name for argument in schema.arguments]
+    return next((name for name in ("dropout_p", "dropout", "train", "training") if name in names), "")
+
+
+def why_incomparable(schema: Schema, is_aten: bool) -> str:
+    name = op_name(schema.name).name
+    if is_aten and _ABOUT_MEMORY.search(name):
+        return "it only manages memory, and gives no values to compare"
+    if any(_OPAQUE_TYPES.search(str(argument.type)) for argument in schema.arguments):
+        return "it takes an object that cannot be copied"
+    if is_aten and _NOT_UNIQUE.fullmatch(name):
+        return "its results are not unique: signs, order or pivots may differ"
+    if is_aten and any(argument.name in _WORKSPACES and not argument.is_out for argument in schema.arguments):
+        return "it takes a workspace whose layout is the device's own"
+    return ""
+
+
+def is_open(op: str, arguments: dict[str, Any], position: int) -> bool:
+    """Whether a kernel may give what it likes as this result of an ATen op."""
+    mask = arguments.get("output_mask") or arguments.get("grad_input_mask")
+    if mask is not None:
+        return position < len(mask) and not mask[position]
+    if not position:
+        return False
+    name = op_name(op).name
+    if "batch_norm" in name and "backward" not in name:  # the saved statistics, which evaluation does not use
+        return position > 2 or arguments.get("training") is False or "no_training" in name or "no_update" in name
+    if name.startswith("nll_loss"):  # the total weight, which only a mean uses
+        return bool(arguments.get("reduction", 1) != 1)
+    if "unique" in name:
+        return not arguments.get(("return_inverse", "return_counts")[position - 1])
+    return any(position >= count and pattern.fullmatch(name) for pattern, count in _PUBLIC_RESULTS)
+
+
+def in_order(op: str, arguments: dict[str, Any], values: Array) -> Array:
+    """A result whose order is open, sorted."""
+    is_open = op_name(op).name == "topk" and arguments.get("sorted") is False and values.ndim > 0
+    return np.sort(values, arguments.get("dim", -1)) if is_open else values
+
+
+def picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) -> Array | None:
+    """The elements that the indices of a maximum or a sort point to, since ties leave the indices open.
+
+    None if the op gives no such indices, or these are not valid.
+    """
+    name = op_name(op).name
+    axis: Any
+    if pool := _POOL.search(name):
+        rank = source.ndim - int(pool[1])
+        source, flat, axis = source.reshape(*source.shape[:rank], -1), indices.reshape(*indices.shape[:rank], -1), -1
+    elif name not in _PICKS or arguments.get("stable") or not source.ndim:
+        return None
+    elif (axis := arguments.get("dim", None if name in ("argmax", "argmin") else -1)) is None:
+        source, flat, axis = source.reshape(-1), indices.reshape(-1), 0
+    else:
+        flat = indices if indices.ndim == source.ndim else np.expand_dims(indices, axis)
+    if flat.min(initial=0) < 0 or flat.max(initial=0) >= source.shape[axis]:
+        return None
+    if name in ("sort", "argsort", "topk") and not np.diff(np.sort(flat, axis), axis=axis).all():
+        return None
+    return in_order(op, arguments, np.take_along_axis(source, flat, axis))

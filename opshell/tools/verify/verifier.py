@@ -1,0 +1,243 @@
+"""The handler that repeats each kernel call of a run with its reference, and what it has found so far."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+from opshell.core.errors import OpshellError
+from opshell.core.records import Location, Site
+from opshell.core.tensor_spec import StoredCall
+from opshell.core.wording import count
+from opshell.engines.intercept import InterceptedCall
+from opshell.engines.protocol import Engine
+from opshell.tools.check.running import error_text, keeping_random_state
+from opshell.tools.record.describing import argument_summaries
+from opshell.tools.record.file import write_samples
+from opshell.tools.record.samples import Samples
+from opshell.tools.record.target import shown
+from opshell.tools.verify.comparing import Difference, Incomparable, Repetition
+from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, Skip, may_compute, pair_for
+from opshell.tools.verify.report import NOTHING_COMPARED, Divergence, VerifyReport
+
+_HINTS = {
+    "undeclared-mutation": "work on a copy of the argument",
+    "undeclared-alias": "return a copy: .copy() of an array, .clone() of a tensor",
+}
+
+
+@dataclass
+class _Failure:
+    """One call that differed."""
+
+    difference: Difference
+    location: Location
+    call: StoredCall | None  # None if an argument cannot be stored
+
+    @property
+    def arguments(self) -> str:
+        return ", ".join(argument_summaries(self.call)) if self.call else ""
+
+    @property
+    def text(self) -> str:
+        _, text, elements, size, _ = self.difference
+        return f"{text} ({elements:,} of {count(size, 'element')})" if size > 1 else text
+
+
+@dataclass
+class _Fault:
+    pair: Pair
+    first: _Failure
+    worst: _Failure
+    calls: int = 0
+    elements: int = 0
+
+
+class _Thread(threading.local):
+    failures = 0  # a kernel during which this grows has called a faulty one
+    culprit = ""
+
+
+class Verifier:
+    """`settle` has, by backend key, a function that makes a device which defers its work catch up."""
+
+    def __init__(self, engine: Engine, settle: Mapping[str, Callable[[], None]] | None = None) -> None:
+        self._engine, self._settle = engine, settle or {}
+        self._access = engine.tensor_access()
+        self._references = self._access.references()
+        self._pairs: dict[Site, Pair | None] = {}
+        self._compared: Counter[str] = Counter()
+        self._skipped: dict[str, str] = {}
+        self._faults: dict[str, _Fault] = {}  # the earliest first
+        self._notes: dict[str, None] = {}
+        self._thread = _Thread()
+        self.progress: Callable[[int], None] | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[Verifier]:
+        with self._engine.intercept(self._handle, every_hop=True, keys=may_compute, note=self._notes.setdefault):
+            yield self
+
+    def _pair(self, site: Site) -> Pair | None:
+        found = pair_for(self._engine, self._references, site)
+        if isinstance(found, Skip):
+            self._skip(site.op, found.why)
+        pair = self._pairs[site] = found if isinstance(found, Pair) else None
+        return pair
+
+    def _skip(self, op: str, why: str) -> None:
+        if self._skipped.get(op, IS_THE_REFERENCE) == IS_THE_REFERENCE:
+            self._skipped[op] = why
+
+    def _handle(self, call: InterceptedCall) -> Any:
+        site = call.site
+        pair = self._pairs[site] if site in self._pairs else self._pair(site)
+        if pair is None:
+            return call.run()
+        arguments = call.arguments
+        if pair.random_switch and arguments.get(pair.random_switch, 0) not in (0, False):
+            self._skip(pair.op, IS_RANDOM)
+            return call.run()
+        settle = self._settle.get(pair.key)
+        try:
+            if settle:
+                settle()
+            repetition = Repetition(pair, self._references, self._access, arguments, blank=pair.is_view)
+        except OpshellError as error:
+            self._skip(pair.op, error.message)
+            return call.run()
+        failures = self._thread.failures
+        try:
+            result = call.run()
+        except Exception as error:
+            if self._thread.failures == failures and not isinstance(error, NotImplementedError):
+                self._blame_for_error(call, pair, repetition, error)
+            raise
+        if self._thread.failures != failures:
+            if self._thread.culprit != pair.op:
+                self._skip(pair.op, f"its kernel calls {self._thread.culprit}, which is faulty")
+            return result
+        if settle:
+            settle()
+        self._compare(call, pair, repetition, result)
+        return result
+
+    def _compare(self, call: InterceptedCall, pair: Pair, repetition: Repetition, result: Any) -> None:
+        try:
+            if pair.is_view and repetition.has_same_view(result):
+                difference = None
+            else:
+                if pair.is_view:
+                    repetition = Repetition(pair, self._references, self._access, call.arguments)
+                with nullcontext() if pair.is_aten else self._leaving_no_trace():
+                    difference = repetition.difference(result, self._uncovering)
+        except Incomparable as why:
+            self._skip(pair.op, str(why))
+        except Exception as error:  # the program must go on as it would have
+            self._skip(pair.op, f"it could not be compared: {error_text(error)}")
+        else:
+            self._count(call, pair, repetition, difference)
+
+    def _blame_for_error(self, call: InterceptedCall, pair: Pair, repetition: Repetition, error: Exception) -> None:
+        with self._leaving_no_trace():
+            is_accepted = repetition.is_accepted()
+        if is_accepted:
+            self._count(call, pair, repetition, Difference("wrong-result", f"it raises {error_text(error)}"))
+
+    def _count(self, call: InterceptedCall, pair: Pair, repetition: Repetition, difference: Difference | None) -> None:
+        self._compared[pair.op] += 1
+        if self.progress:
+            self.progress(self._compared.total())
+        if difference is None:
+            return
+        self._thread.failures += 1
+        self._thread.culprit = pair.op
+        fault = self._faults.get(pair.op)
+        if fault is None or difference.error > fault.worst.difference.error:
+            failure = _Failure(difference, call.location(), _stored(repetition))
+            fault = self._faults.setdefault(pair.op, _Fault(pair, failure, failure))
+            fault.worst = failure
+        fault.calls += 1
+        fault.elements += difference.elements
+
+    @contextmanager
+    def _leaving_no_trace(self) -> Iterator[None]:
+        """A reference that the user wrote may draw random numbers, or print."""
+        with keeping_random_state(self._access), redirect_stdout(io.StringIO()):
+            yield
+
+    @contextmanager
+    def _uncovering(self) -> Iterator[None]:
+        attached = (kernel.op for kernel in self._engine.own_kernels() if kernel.key == "CPU")
+        seen = (pair.op for pair in list(self._pairs.values()) if pair and pair.key == "CPU")
+        with ExitStack() as stack:
+            for op in {op for op in (*attached, *seen) if op.startswith("aten::")}:
+                stack.enter_context(self._access.without_own_kernels(op, "CPU"))
+            yield
+
+    def save(self, path: str, subject: str = "") -> str:
+        """Keep each faulty op's first and worst call. Gives a line that says what was done."""
+        failures = {id(each): each for fault in self._faults.values() for each in (fault.first, fault.worst)}
+        calls = [failure.call for failure in failures.values() if failure.call]
+        if not calls and os.path.exists(path):  # those calls are what `check --samples` needs to confirm the fix
+            return f"no call differed, so {shown(path)} is left as it was"
+        write_samples(path, Samples.of(calls, subject))
+        if not calls:
+            return f"no call differed, so {shown(path)} holds none"
+        return f"kept {count(len(calls), 'call')}, which `check --samples {shown(path)}` shrinks and tries again"
+
+    def report(self, subject: str = "", *, ending: str = "", save_to: str = "") -> VerifyReport:
+        """`ending` says how the run failed, if it did. The failing calls, if any, are written to `save_to`."""
+        notes = [*self._notes, *([f"{ending}, so later calls were not compared"] if ending else [])]
+        try:
+            notes += [self.save(save_to, subject)] if save_to else []
+        except OpshellError as error:  # the findings are worth more than the file
+            notes.append(error.message)
+        compared = dict(self._compared.most_common())
+        # Beside real comparisons, the built-in kernels that ran are of no interest.
+        skipped = {op: why for op, why in self._skipped.items() if not compared or why != IS_THE_REFERENCE}
+        problems = tuple(_divergence(fault, compared[op]) for op, fault in self._faults.items())
+        if not compared:
+            problems = (nothing_compared(),)
+        return VerifyReport(subject, sum(compared.values()), compared, skipped, problems, tuple(notes))
+
+
+def nothing_compared() -> Divergence:
+    hint = "it compares a device's kernels, replaced CPU kernels, and custom ops that have a CPU or a composite kernel"
+    message = "nothing was compared, since no kernel that has a reference ran"
+    return Divergence("", "", NOTHING_COMPARED, "error", message, hint)
+
+
+def _stored(repetition: Repetition) -> StoredCall | None:
+    try:
+        return repetition.stored
+    except OpshellError:
+        return None
+
+
+def _divergence(fault: _Fault, compared: int) -> Divergence:
+    pair, first, worst = fault.pair, fault.first, fault.worst
+    share = f"{fault.calls:,} of {count(compared, 'call')}"
+    message = f"{pair.kernel_name} differs from {pair.reference_name} in {share}: {first.text}"
+    where = f", in {worst.location.module}" if worst.location.module else ""
+    return Divergence(
+        pair.op,
+        pair.key,
+        first.difference.code,
+        "error",
+        message,
+        _HINTS.get(first.difference.code, ""),
+        first.location,
+        pair.place,
+        fault.calls,
+        compared,
+        first.arguments,
+        fault.elements,
+        "" if worst is first else f"{worst.text}{where}",
+    )
