@@ -14,7 +14,11 @@ import benchmarks
 import opshell
 from benchmarks.timing import Ratio
 
-_UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)), "bytes": (("MB", 1e6), ("kB", 1e3), ("B", 1))}
+_UNITS = {
+    "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)),
+    "bytes": (("MB", 1e6), ("kB", 1e3), ("B", 1)),
+    "count": (("", 1),),
+}
 
 
 def main(names: list[str]) -> int:
@@ -42,7 +46,7 @@ def main(names: list[str]) -> int:
 
 def _in_a_fresh_process(name: str) -> list[Ratio]:
     """The PyTorch engine changes PyTorch's process for good, which would slow a later benchmark's peer."""
-    measure = importlib.import_module(f"benchmarks.{name}").measure
+    measure = importlib.import_module(f"benchmarks.{name}".rstrip()).measure
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure).result()
 
@@ -56,7 +60,7 @@ def _row(ratio: Ratio) -> str:
 
 def _amount(value: float, unit: str) -> str:
     name, size = next((pair for pair in _UNITS[unit] if value >= pair[1]), _UNITS[unit][-1])
-    return f"{value / size:.3g} {name}"
+    return f"{value / size:.3g} {name}".rstrip()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class Ratio(NamedTuple):
     theirs: float
     bar: float | None = None
     goal: float | None = None
-    unit: str = "s"  # or "bytes"
+    unit: str = "s"  # or "bytes", or "count"
 
     @property
     def value(self) -> float:
