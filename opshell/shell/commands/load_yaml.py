@@ -146,6 +146,9 @@ def _load(workspace: Workspace, backend: Backend, doc: BackendYaml) -> None:
     for claim, entry in claims_in(doc):
         entries.setdefault(claim, entry)
     usable = {claim: entry for claim, entry in entries.items() if _is_usable(workspace, entry)}
+    for entry in doc.custom:
+        if not entry.has_kernel:
+            _is_usable(workspace, entry)  # it is defined all the same
     runs_through_cpu = backend.key != "CPU" and keys.has_memory(backend.key)
     served = [
         claim
