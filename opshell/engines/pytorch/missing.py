@@ -1,4 +1,4 @@
-"""A few lines in place of the thousands of characters that PyTorch raises when a call finds no kernel."""
+"""A short error for a call that finds no kernel. PyTorch's own lists every kernel, in thousands of characters."""
 
 from __future__ import annotations
 

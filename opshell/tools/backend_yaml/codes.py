@@ -14,7 +14,7 @@ CODES = {
     "unknown-op": (
         "ATen has no such op: it is misspelled, has another overload name, or was removed from PyTorch. Write the "
         "name as native_functions.yaml does, such as add.Tensor. `--fix` comments the entry out. To check against "
-        "another PyTorch version, put `--native-functions FILE` before `lint`."
+        "another PyTorch than the installed one, put `--native-functions FILE` before `lint`."
     ),
     "over-indented": (
         "A list item stands further right than the one before it, or lacks its dash. YAML then reads both lines as "
@@ -37,8 +37,9 @@ CODES = {
     ),
     "in-tree-backend": "PyTorch has kernels of its own for this key, and torchgen makes stubs only for keys with none.",
     "vendor-format": (
-        "The file lists its ops in a way that some vendors' generators take and torchgen refuses: as `- func:` "
-        "entries, as a bare list, by namespace, or with a namespace in the name. The ops are checked all the same."
+        "The file lists its ops in a way that some vendors' generators take and torchgen refuses: as `- func:`, "
+        "`- op:` or `- schema:` entries, as a bare list, by namespace, or with a namespace in the name. The ops are "
+        "checked all the same."
     ),
     "empty-section": "torchgen refuses an `autograd:` or `full_codegen:` with nothing under it. `--fix` writes `[]`.",
     "deep-namespace": "torchgen takes a `cpp_namespace` of at most two levels, such as my_device::native.",

@@ -1,4 +1,4 @@
-"""What a backend yaml says, in whichever dialect it says it, with the place of everything."""
+"""What a backend yaml says, in torchgen's form or a vendor's, with the place of every part."""
 
 from __future__ import annotations
 
