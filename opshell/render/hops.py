@@ -10,9 +10,10 @@ from opshell.core.records import Hop, Site, Stats
 from opshell.render.lines import Line, clip, count, joined, width_of, wrap
 from opshell.render.sources import brief_origin, short_place
 from opshell.render.times import TIME_WIDTH, time_bar, time_cell
-from opshell.tools.trace.folding import CycleNode, HopNode, LoopNode, ModuleNode, Node, PartNode
+from opshell.tools.trace.folding import CallsNode, CycleNode, HopNode, LoopNode, ModuleNode, Node, PartNode
 
 WIDEST_NAME = 56
+_WIDEST_LIST = 48
 LEAST_FOR_ORIGIN = len("built-in")
 
 
@@ -67,7 +68,10 @@ def name_cell(node: Node, short: bool) -> Line:
     if isinstance(node, CycleNode):
         above = "the hop above repeats" if node.turn == 1 else f"the {node.turn} hops above repeat"
         return [("↻ cycle", "warning"), (f": {above} {count(node.repeats, 'more time')}", "")]
-    if isinstance(node, ModuleNode):
+    if isinstance(node, CallsNode):
+        ops = clip([(", ".join(op_name(op, True) for op in node.ops), "dim")], _WIDEST_LIST)
+        name = [(f"{node.items.size:,} calls: ", ""), *ops]
+    elif isinstance(node, ModuleNode):
         name = [(node.name, "module") if node.name else (node.phase, "phase")]
     else:
         assert isinstance(node, HopNode)

@@ -104,11 +104,11 @@ def _fill(line: Line, width: int, indent: int) -> Iterator[Line]:
     used = 0
     for word in _words(line, max(width - indent, 2)):
         if used > indent and used + text_width(text_of(word)) > width:
-            yield _trimmed(filled)
+            yield trimmed(filled)
             filled, used = [(" " * indent, "")], indent
         filled += word
         used += width_of(word)
-    yield _trimmed(filled)
+    yield trimmed(filled)
 
 
 def _words(line: Line, longest: int) -> Iterator[Line]:
@@ -123,8 +123,8 @@ def _words(line: Line, longest: int) -> Iterator[Line]:
     yield word
 
 
-def _trimmed(line: Line) -> Line:
-    while line and line[-1][0].isspace():
+def trimmed(line: Line) -> Line:
+    while line and not line[-1][0].strip():
         line.pop()
     return line
 

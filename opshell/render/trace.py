@@ -116,4 +116,4 @@ def _culprit(title: str, culprit: Culprit, width: int | None) -> Iterator[Line]:
     if place:
         yield clip([("  at ", "dim"), *caller_cell(place)], width)
     if culprit.arguments:
-        yield from wrap([("  of ", "dim"), (", ".join(culprit.arguments), "argument")], width, 5)
+        yield from wrap([("  given ", "dim"), (", ".join(culprit.arguments), "argument")], width, 8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _LONGEST_LINE = 240  # where there is no terminal to say
 _ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped in it
 _WIDEST_ORIGIN = 36
 _LEAST_FOR_NAME = 14
+_TYPICAL_SHARE = 0.9
 
 
 class Layout(NamedTuple):
@@ -57,25 +59,33 @@ def empty_layout(width: int | None) -> Layout:
     return Layout(width or _LONGEST_LINE, is_narrow(width), 5 if is_narrow(width) else BAR_CELLS, width is not None)
 
 
-def lay_out(roots: Sequence[Node], rows: Sequence[Row], width: int | None, marks: int = 0) -> Layout:
-    """Whole names if the arguments still fit beside them, and else short ones. `marks` is room before each name."""
+def lay_out(
+    roots: Sequence[Node], rows: Sequence[Row], width: int | None, marks: int = 0, typical: bool = False
+) -> Layout:
+    """Whole names if the arguments still fit beside them, and else short ones. `marks` is room before each name.
+
+    With `typical`, the longest tenth of the names may be cut to make room for the arguments.
+    """
     layout = empty_layout(width)._replace(longest_ns=max([node.total_ns for node in roots], default=0))
     layout = _measured(rows, layout, marks)
     if not layout.arguments_fit and not layout.short:
         layout = _measured(rows, layout._replace(short=True), marks)
+    if typical and not layout.arguments_fit:
+        layout = _measured(rows, layout, marks, _TYPICAL_SHARE)
     # Long names give way, so that keys and kernels stay in sight.
     room = layout.width - layout.margin - layout.key - 2 * len(GAP) - min(layout.origin, LEAST_FOR_ORIGIN)
     return layout._replace(name=min(layout.name, max(room, _LEAST_FOR_NAME)))
 
 
-def _measured(rows: Sequence[Row], layout: Layout, marks: int) -> Layout:
-    name, arguments, sites = len("op"), len("arguments"), {}
+def _measured(rows: Sequence[Row], layout: Layout, marks: int, share: float = 1) -> Layout:
+    names, arguments, sites = [len("op")], len("arguments"), {}
     for node, guide, _ in rows:
         if isinstance(node, HopNode):
-            name = max(name, len(guide) + marks + width_of(name_cell(node, layout.short)))
+            names.append(len(guide) + marks + width_of(name_cell(node, layout.short)))
             sites[id(node.hop.site)] = node.hop.site
             if arguments < _ROOM_FOR_ARGUMENTS:
                 arguments = max(arguments, width_of(arguments_cell(node)))
+    name = sorted(names)[math.ceil(share * (len(names) - 1))]
     key = max([len("key"), *(len(site.key) for site in sites.values())])
     origin = max([len("kernel"), *(width_of(origin_cell(site, layout.short)) for site in sites.values())])
     if layout.on_screen:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from opshell.core.records import Total
 from opshell.render.hops import op_name
-from opshell.render.lines import Line, clip, columns, is_narrow
-from opshell.render.sources import alias_name
+from opshell.render.lines import Line, clip, columns, is_narrow, trimmed
+from opshell.render.sources import brief_origin
 from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, time_bar, time_cell
 from opshell.tools.trace.totals import ModuleTotal
 
@@ -19,10 +19,11 @@ def op_totals(totals: Sequence[Total], width: int | None) -> list[Line]:
     calls = _counts([total.calls for total in totals], SUMMARY_HEADING)
     names: list[list[Line]] = [[[(name, "dim")] for name in ("op", "key", "from")]]
     for op, key, served_from, *_ in totals:
-        origin = [] if served_from == key else [(alias_name(served_from or "no kernel", short), "dim")]
-        names.append([clip([(op_name(op, short), "op")], width and max(width // 3, 12)), [(key, "key")], origin])
-    rows = ([time, number, *name] for time, number, name in zip(times, calls, names, strict=True))
-    return [clip(line, width) for line in columns(rows)]
+        origin = brief_origin(key, served_from, None, short=short)
+        name = clip([(op_name(op, short), "op")], width and max(width // 3 - 3 * short, 12))
+        names.append([name, [(key, "key")], origin])
+    rows = ([time, number, *cells] for time, number, cells in zip(times, calls, names, strict=True))
+    return [clip(trimmed(line), width) for line in columns(rows)]
 
 
 def module_totals(totals: Sequence[ModuleTotal], width: int | None) -> list[Line]:

@@ -88,7 +88,7 @@ def _styles(*colours: str) -> dict[str, Style]:
         "flame layer": fill(secondary, 0.34),
         "flame own": fill(success, 0.42),
         "flame error": fill(error, 0.5),
-        "flame module": fill(text, 0.16),
+        "flame module": fill(accent, 0.26),
         **dict.fromkeys(("user", "good", "string"), ink(success)),
         **dict.fromkeys(("code", "keyword"), ink(secondary)),
     }

@@ -1,17 +1,27 @@
 """The workbench under Textual's Pilot."""
 
 import asyncio
+import functools
 import time
 from contextlib import asynccontextmanager
 
 from textual import events
 
 from opshell import Session
+from opshell.tools.trace.storage import load
 from opshell.tui.app import WorkbenchApp
 from opshell.tui.output import Mailbox
 from opshell.tui.runner import Runner
 
 PATIENCE_SECONDS = 60
+
+
+def piloted(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(test(*args, **kwargs))
+
+    return run
 
 
 class Driver:
@@ -55,10 +65,10 @@ class Driver:
 
 
 @asynccontextmanager
-async def workbench(file=None, size=(80, 24), torch=False):
+async def workbench(file=None, size=(80, 24), torch=False, trace=None):
     runner = Runner()
     session = runner.submit(lambda: Session(torch=torch)).result()
-    app = WorkbenchApp(session, runner, Mailbox(), file and str(file))
+    app = WorkbenchApp(session, runner, Mailbox(), file and str(file), trace and load(str(trace)))
     async with app.run_test(size=size) as pilot:
         driver = Driver(app, pilot)
         await driver.settle()

@@ -1,12 +1,10 @@
-import asyncio
-import functools
 import subprocess
 import sys
 
 import pytest
 import yaml
 from support.terminal import PATIENCE_SECONDS, Terminal
-from support.workbench import workbench
+from support.workbench import piloted, workbench
 
 from opshell import Session
 from opshell.shell.session.input_history import load_inputs
@@ -23,14 +21,6 @@ define twice(Tensor x) -> Tensor
 impl twice CompositeImplicitAutograd lambda x: (x + x).relu()
 trace twice(x)
 """
-
-
-def piloted(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        asyncio.run(test(*args, **kwargs))
-
-    return run
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from opshell.core.hop_table import Column
 
 _FEWEST_TURNS = 3  # of a cycle
+_FEWEST_GATHERED = 2
+_OPS_NAMED = 20
 _TOKEN_BYTES = 16
 
 
@@ -51,6 +53,15 @@ class Node:
     def holds(self, row: int) -> bool:
         at = bisect_right(self.starts, row)
         return at > 0 and row < self.starts[at - 1] + self.length
+
+    def self_times(self) -> list[tuple[Site, int]]:
+        """The time that each site took in this node, the longest first."""
+        import numpy as np
+
+        table = self.tree.table
+        rows = np.add.outer(self.starts, np.arange(self.length)).ravel()
+        times = np.bincount(table.site[rows], table.self_ns[rows])
+        return [(table.sites[site], int(times[site])) for site in (-times).argsort().tolist() if times[site]]
 
     def has(self, kind: str) -> bool:
         """Whether a result in it has a `nan`, or an `inf`."""
@@ -136,6 +147,15 @@ class PartNode(_SequenceNode):
     first = 0
 
 
+class CallsNode(_SequenceNode):
+    """Calls that stand between modules, gathered so that the modules stand out."""
+
+    @cached_property
+    def ops(self) -> list[str]:
+        """The first few different ones."""
+        return list(dict.fromkeys(self.tree.table.site_of(row).op for row in self.items.bounds[:-1][:_OPS_NAMED]))
+
+
 class CycleNode(Node):
     """The further turns of a cycle of `turn` hops. Its child, if any, is the hop that left the cycle and raised."""
 
@@ -164,7 +184,8 @@ class _Items(NamedTuple):
 class Tree:
     """Without `repeats`, only cycles are folded. The hop at the row `apart` is like no other.
 
-    A sequence of more than `most` items is cut into parts, so that opening a huge trace stays quick.
+    `most` is for a tree that is opened row by row. A sequence of more items than that is cut into parts, so that a huge
+    trace opens at once, and the calls between two modules are gathered in one row.
     """
 
     def __init__(self, table: HopTable, repeats: bool = True, apart: int | None = None, most: int = 0) -> None:
@@ -172,6 +193,7 @@ class Tree:
         self._stretches = Stretches(table)
         self._stretch_rows: list[int] = [*table.roots[self._stretches.first[:-1]].tolist(), len(table)]
         self.nonfinite: dict[str, list[int]] = {kind: table.values.rows_with(kind).tolist() for kind in ("nan", "inf")}
+        self.has_modules = any(location.module is not None for location in table.locations)
         self._time_before = cache(self._running_time)
         self.roots = self.fold(self.grouped(range(len(self._stretches.paths)), 0), None) if len(table) else []
 
@@ -191,10 +213,11 @@ class Tree:
         """The outermost hops whose paths end at this level, and a group for each run of those that go on alike."""
         paths, first, rows = self._stretches.paths, self._stretches.first, self._stretch_rows
         items = _Items([], {})
-        start = stretches.start
-        for part, members in groupby([path[level : level + 1] for path in paths[start : stretches.stop]]):
+        start, parts = stretches.start, [path[level : level + 1] for path in paths[stretches.start : stretches.stop]]
+        gathers = self._most and self.has_modules and any(parts)
+        for part, members in groupby(parts):
             stop = start + len(list(members))
-            if part:
+            if part or (gathers and first[stop] - first[start] >= _FEWEST_GATHERED):
                 items.bounds.append(rows[start])
                 items.groups[rows[start]] = (range(start, stop), level + 1)
             else:
@@ -223,17 +246,21 @@ class Tree:
                 loop.items = items.part(first, first + period)
                 nodes.append(loop)
             elif start in items.groups:
-                nodes.append(self._module_node(parent, starts, length, repeats, *items.groups[start]))
+                nodes.append(self._group(parent, starts, length, repeats, *items.groups[start]))
             elif repeats == 2 and self.table.hop(start).arguments != self.table.hop(start + length).arguments:
                 nodes += [HopNode(self, parent, starts[turn::2], length) for turn in (0, 1)]
             else:
                 nodes.append(HopNode(self, parent, starts, length, repeats))
         return nodes
 
-    def _module_node(
+    def _group(
         self, parent: Node | None, starts: list[int], length: int, repeats: int, stretches: range, level: int
-    ) -> ModuleNode:
+    ) -> Node:
         """A module that only calls one other shares that one's row. A phase always has a row of its own."""
+        if len(self._stretches.paths[stretches.start]) < level:
+            calls = CallsNode(self, parent, starts, length, repeats)
+            calls.items = self.grouped(stretches, level - 1)
+            return calls
         inside = set(self._stretches.paths[stretches.start : stretches.stop])
         while level > 1 and len({path[: level + 1] for path in inside}) == 1 and len(next(iter(inside))) > level:
             level += 1

@@ -84,7 +84,8 @@ def load(path: str) -> TraceView:
         if not stream.eof:
             raise UsageError(f"cannot read {path}: the file is cut short", hint="copy it again, or save it again")
         with no_collections():
-            return _view(content)
+            view = _view(content)
+        return view._replace(call=view.call or os.path.basename(path))
     except (zlib.error, ValueError, TypeError, LookupError, OverflowError, RecursionError):
         raise UsageError(f"cannot read {path}: the file is damaged", hint="copy it again, or save it again") from None
 

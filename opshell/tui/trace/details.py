@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from opshell.core.records import Call, Site, Step, Table, TableEntry
 from opshell.render.hops import caller_cell, failure, name_cell, stats_cell, where_cell
@@ -13,12 +15,25 @@ from opshell.render.why import key_list
 from opshell.tools.trace.folding import HopNode, ModuleNode, Node
 from opshell.tools.why import explain
 
+_KERNELS_LISTED = 6
+
 
 def details(node: Node, table: Table | None, width: int, is_foreign: bool = False) -> Iterator[Line]:
     """`table` is the op's table as it is now. A foreign trace is of another engine, whose tables are not known."""
     if not isinstance(node, HopNode):
-        return wrap([*call_text(node), ("\n", ""), (failure(node), "error")], width)
+        error = [(f"\n{failure(node)}", "error")] if failure(node) else []
+        return chain(wrap(call_text(node) + error, width), columns(_busiest(node), {0, 1}))
     return columns(([[(title, "dim")], line] for title, line in _facts(node, table, is_foreign)), (), width)
+
+
+def _busiest(node: Node) -> Iterator[list[Line]]:
+    """The kernels with the most self time in a module or a loop."""
+    times: Counter[tuple[str, str]] = Counter()
+    for site, self_ns in node.self_times():
+        times[site.op, site.key] += self_ns
+    for (op, key), self_ns in times.most_common(_KERNELS_LISTED):
+        share = f"{self_ns / (node.total_ns or 1):.0%}"
+        yield [[(duration(self_ns), "time")], [(share, "dim")], [(op, "op")], [(key, "key")]]
 
 
 def call_text(node: Node) -> Line:

@@ -8,14 +8,15 @@ from textual.binding import Binding, BindingType
 
 from opshell.core.hop_table import HopTable
 from opshell.render.hops import call_cell, nonfinite_mark, op_name, times_heading
-from opshell.render.lines import GAP, Line, clip, is_narrow, joined, pad
-from opshell.render.times import BAR_CELLS, time_bar, time_cell
+from opshell.render.lines import GAP, Line, clip, is_narrow, joined, pad, width_of
+from opshell.render.times import time_bar, time_cell
 from opshell.tui.trace.view import Reveal, View
 
 if TYPE_CHECKING:
     from opshell.core.hop_table import Column
 
 _ROWS_MEASURED = 300
+_BAR_CELLS = 5
 
 
 class Matches(View):
@@ -54,30 +55,25 @@ class Matches(View):
             self.sort_by_time()
 
     def lay_out(self) -> None:
-        self._cells = 3 if is_narrow(self.room) else BAR_CELLS
+        """The op and the module share what the key leaves. The arguments get the rest, if there is any."""
+        self._cells = 3 if is_narrow(self.room) else _BAR_CELLS
         rows = self._listed[:: max(self.line_count // _ROWS_MEASURED, 1)].tolist() if self.line_count else []
         sites = [self.table.site_of(row) for row in rows]
-        self._has_modules = any(self._where(row) for row in rows)
         marks = len(" NaN") if rows and self.table.stats else 0
-        room = self.room - 18 - self._cells
-        self._widths = (
-            min(max([2, *(len(op_name(site.op, True)) + marks for site in sites)]), max(room * 2 // 5, 8)),
-            min(max([3, *(len(site.key) for site in sites)]), max(room // 4, 3)),
-            min(max([6, *(len(self._where(row)) for row in rows)]), max(room * 2 // 5, 6)) * self._has_modules,
-        )
-        titles = [
-            title.ljust(width) for title, width in zip(("op", "key", "module"), self._widths, strict=True) if width
-        ]
-        order = "slowest first" if self.by_time else ""
-        self.heading = [
-            *times_heading(self._cells),
-            (f" {GAP.join(titles)}{GAP}arguments{GAP}", "dim"),
-            (order, "mark"),
-        ]
+        op = max([len("op"), *(len(op_name(site.op, True)) + marks for site in sites)])
+        key = max([len("key"), *(len(site.key) for site in sites)])
+        module = max((len(self._where(row)) for row in rows), default=0)
+        heading = times_heading(self._cells)
+        room = max(self.room - width_of(heading) - key - 5, 12)
+        op = min(op, max(room - module, room // 2))
+        self._widths = (op, key, module and min(max(module, len("module")), room - op))
+        self._has_arguments = room - op - self._widths[2] > len(f"{GAP}arguments")
+        titles = [name.ljust(width) for name, width in zip(("op", "key", "module"), self._widths, strict=True) if width]
+        self.heading = [*heading, (" " + GAP.join(titles + ["arguments"] * self._has_arguments), "dim")]
 
     def _where(self, row: int) -> str:
         module, phase, _ = self.table.location_of(row)
-        return f"{module or ''}{' ← backward' * (phase == 'backward')}".strip()
+        return f"{module or ''}{' (back)' * (phase == 'backward')}".strip()
 
     def row_line(self, index: int) -> Line:
         hop = self.table.hop(self._listed.item(index))
@@ -89,7 +85,8 @@ class Matches(View):
         where = self._where(self._listed.item(index))
         where = where if len(where) <= self._widths[2] else "…" + where[len(where) + 1 - self._widths[2] :]
         cells = zip((name + mark, [(hop.site.key, "key")], [(where, "module")]), self._widths, strict=True)
-        return times + joined([*(pad(clip(cell, width), width) for cell, width in cells if width), call_cell(hop)])
+        arguments = call_cell(hop) if self._has_arguments else []
+        return times + joined([*(pad(clip(cell, width), width) for cell, width in cells if width), arguments])
 
     def action_choose(self) -> None:
         if self.selected is not None:

@@ -33,7 +33,7 @@ from opshell.tui.widgets import Page
 
 _MOST_LINES_COMPARED = 5_000
 _FILTER_HINT = "words of an op, key or module; f32[2,3]; is:nan; is:fallback; !word"
-_NEED_HOPS = ("filter", "step", "slowest", "first_nan", "fallback", "flame", "totals")
+_NEED_HOPS = ("filter", "step", "slowest", "fallback", "flame", "totals")
 
 
 class TracePane(Pane):
@@ -41,10 +41,11 @@ class TracePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", key_display="/"),
         Binding("escape", "back", "Back"),
-        Binding("n", "step(1)", "Next"),
+        Binding("n", "step(1)", show=False),
         Binding("p,N", "step(-1)", show=False),
         Binding("s", "slowest", "Slowest"),
         Binding("exclamation_mark", "first_nan", "NaN", key_display="!"),
+        Binding("exclamation_mark", "no_values", show=False),
         Binding("b", "fallback", show=False),
         Binding("t", "totals", "Totals"),
         Binding("f", "flame", "Flame"),
@@ -170,6 +171,7 @@ class TracePane(Pane):
         if (view := self.view) is not None:
             kept = self.session.workspace.traces
             remarks = [count(self.matches.line_count, "match", "matches") if self._query else ""]
+            remarks += ["slowest first"] * (self._shown is self.matches and self.matches.by_time)
             remarks += [self.totals.remark] * (self._shown is self.totals) + ["marked"] * (view is self._marked)
             remarks += [count(view.trace.count, "hop"), f"{view.number} of {kept[-1].number}" if kept else ""]
             remarks += [str(view.selection if any(view.selection) else view.recorded), *view.trace.notes[:1]]
@@ -201,6 +203,8 @@ class TracePane(Pane):
         if action == "back":
             is_home = self._shown is self.hops or not len(self._table)
             return self.has_class("searching") or not is_home
+        if action == "first_nan":
+            return bool(self._table.stats)
         return bool(len(self._table)) if action in _NEED_HOPS else True
 
     def _set_filter(self, text: str) -> None:
@@ -278,8 +282,10 @@ class TracePane(Pane):
         self._go_to(self._slowest_shown[0])
 
     def action_first_nan(self) -> None:
-        why = "No result has a NaN." if self._table.stats else "This trace has no values. Record it with --values."
-        self._go_to(self._first_nan_row(), why)
+        self._go_to(self._first_nan_row(), "No result has a NaN.")
+
+    def action_no_values(self) -> None:
+        self.notify("This trace has no values. Record it with --nan or --values.")
 
     def action_fallback(self) -> None:
         self._go_to(next_fallback(self._table, self._row), "No hop took a backend's fallback.")

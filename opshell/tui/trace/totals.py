@@ -30,7 +30,7 @@ def _natural(path: str) -> list[str]:
 class Totals(View):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "next_order", "Sort"),
-        Binding("g", "regroup", "Ops or modules"),
+        Binding("g", "regroup", "Group"),
     ]
 
     def __init__(self) -> None:

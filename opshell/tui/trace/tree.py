@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import ClassVar
@@ -19,7 +18,8 @@ from opshell.tui.trace.view import View
 
 _MOST_SIBLINGS = 10_000  # more are cut into parts
 _ROWS_AT_START = 2_000  # of a trace without modules
-_MODULE_ROWS_AT_START = 40
+_MODULE_ROWS_AT_START = 24  # or as many as fill the screen
+_OTHER_ROWS = 14  # of the screen, around the tree
 MOST_ROWS_UNFOLDED = 30_000
 _ROWS_MEASURED = 600  # around the cursor
 
@@ -56,8 +56,8 @@ class HopTree(View):
         """A model's trace opens down to its modules, and any other down to its hops."""
         self._table, self._open = table, set()
         self._fold()
-        if any(location.module is not None for location in table.locations):
-            self._open_up_to(_MODULE_ROWS_AT_START, _holds_modules)
+        if self._tree.has_modules:
+            self._open_up_to(max(self.app.size.height - _OTHER_ROWS, _MODULE_ROWS_AT_START), _holds_modules)
         else:
             self._open_up_to(_ROWS_AT_START, lambda node: not isinstance(node, PartNode))
         self._list_rows(None)
@@ -76,17 +76,19 @@ class HopTree(View):
         return HopNode(self._tree, parent, [row], table.end.item(row) - row)
 
     def _open_up_to(self, most: int, wanted: Callable[[Node], bool]) -> bool:
-        """Open level after level while there is room for more rows. Says whether there was room for all."""
-        pending, rows = deque(self._roots), len(self._roots)
-        while pending and rows <= most:
-            node = pending.popleft()
-            if node.has_children and wanted(node):
-                rows += len(node.children)
-                if rows > most and node.parent is not None:
-                    return False
-                self._open.add(_identity(node))
-                pending += node.children
-        return not pending
+        """Open level after level, the slowest rows first, while there is room. Says whether there was room for all."""
+        level, rows = list(self._roots), len(self._roots)
+        while level:
+            below: list[Node] = []
+            for node in sorted(level, key=lambda node: -node.total_ns):
+                if node.has_children and wanted(node):
+                    if rows > most or (node.parent is not None and rows + len(node.children) > most):
+                        return False
+                    self._open.add(_identity(node))
+                    rows += len(node.children)
+                    below += node.children
+            level = below
+        return True
 
     def reveal(self, row: int) -> None:
         """Put the cursor on one hop. If it is folded with its likes, it gets a row of its own."""
@@ -119,7 +121,7 @@ class HopTree(View):
             self._walk()
         first = max(self.cursor - _ROWS_MEASURED // 2, 0)
         self._measured = range(first, first + _ROWS_MEASURED)
-        self._columns = lay_out(self._roots, self.rows[first : self._measured.stop], self.room, marks=2)
+        self._columns = lay_out(self._roots, self.rows[first : self._measured.stop], self.room, marks=2, typical=True)
         self.heading = heading(self._columns, self._shows_arguments)
 
     def on_picker_moved(self) -> None:
