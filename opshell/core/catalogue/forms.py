@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import string
 
+from opshell.core.op_names import op_name
 from opshell.core.schema import Alias, Argument, Schema, Type, holds_tensors
 
 _AUGMENTED_ASSIGNMENT = re.compile(r"__i(add|sub|mul|div|mod|pow|lshift|rshift|and|xor|or)__$")
@@ -86,8 +87,8 @@ def _plain_inputs(schema: Schema) -> list[Argument]:
 
 
 def _named(full_name: str, arguments: list[Argument], returns: list[Argument]) -> Schema:
-    name, _, overload_name = full_name.partition(".")
-    return Schema(name, overload_name, tuple(arguments), tuple(returns))
+    name = op_name(full_name)
+    return Schema(name.packet, name.overload, tuple(arguments), tuple(returns))
 
 
 def _unannotated(argument: Argument) -> Argument:

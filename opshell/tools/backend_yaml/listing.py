@@ -10,6 +10,7 @@ import yaml
 
 from opshell.core.errors import CommandError
 from opshell.core.files import SIGNATURE
+from opshell.core.op_names import op_name
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.edit import Editor
 from opshell.tools.backend_yaml.model import BackendYaml, ListedOp, Section
@@ -100,7 +101,7 @@ def new_custom_text(device: str, items: Sequence[Sequence[str]]) -> str:
 
 def func_item(op: str, func: str, key: str, claims: Collection[Claim]) -> list[str]:
     """The lines of a `- func:` / `dispatch:` entry, without the dash."""
-    kernel = op.rpartition("::")[2].replace(".", "_")
+    kernel = op_name(op).unqualified.replace(".", "_")
     names = {key: kernel, f"Autograd{key}": f"{kernel}_autograd"}
     dispatch = {name: names[name] for name in names if Claim(op, name != key) in claims}
     text = yaml.safe_dump({"func": func, "dispatch": dispatch}, sort_keys=False, width=1 << 30)
