@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from opshell.core.keys import BACKENDS, RUNTIME_KEYS
 from opshell.core.records import Registration, Table, TableEntry
@@ -42,11 +43,21 @@ _UNDER_AUTOGRAD: dict[str, frozenset[str]] = {
 }
 
 
-def candidates(key: str, registered: Collection[str], has_fallback: bool) -> Iterator[str]:
+class Keys(NamedTuple):
+    """The keys of one version of PyTorch. The defaults are those of the version that the embedded engine follows."""
+
+    runtime: tuple[str, ...] = RUNTIME_KEYS
+    aliases: Mapping[str, frozenset[str]] = ALIASES
+
+
+_BUNDLED = Keys()
+
+
+def candidates(key: str, registered: Collection[str], has_fallback: bool, keys: Keys = _BUNDLED) -> Iterator[str]:
     """What could serve a runtime key, the winner first: keys among `registered`, "ambiguous" or "fallback"."""
     if key in registered:
         yield key
-    for alias, covered in ALIASES.items():
+    for alias, covered in keys.aliases.items():
         if alias not in registered or key not in covered:
             continue
         if alias != IMPLICIT:
@@ -65,13 +76,17 @@ def _has_backend_kernel(key: str, registered: Collection[str]) -> bool:
 
 
 def build_table(
-    op: str, schema: str, registrations: Iterable[Registration], fallbacks: Iterable[Registration]
+    op: str,
+    schema: str,
+    registrations: Iterable[Registration],
+    fallbacks: Iterable[Registration],
+    keys: Keys = _BUNDLED,
 ) -> Table:
     """The computed table. Within a key, registrations and fallbacks come newest first."""
     by_key, fallbacks_by_key = _by_key(registrations), _by_key(fallbacks)
     entries = {}
-    for key in RUNTIME_KEYS:
-        order = list(candidates(key, by_key, key in fallbacks_by_key))
+    for key in keys.runtime:
+        order = list(candidates(key, by_key, key in fallbacks_by_key, keys))
         stack = [
             registration
             for name in order

@@ -6,6 +6,7 @@ versions lack needs no entry here: see Note [Missing private names].
 
 from __future__ import annotations
 
+from opshell.core import keys, precedence
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 
@@ -27,3 +28,22 @@ def key_bits(*names: str) -> int:
 # Masks for `raw_repr()`. They hold no backend's bit, so they match the keys of every backend.
 AUTOGRAD = key_bits("AutogradOther", "AutogradCPU", "AutogradNestedTensor") & ~key_bits("CPU")
 AUTOCAST = key_bits(*(name for name in private.KEYS if name.startswith("Autocast")))
+
+
+def _runtime_keys() -> tuple[str, ...]:
+    """Highest priority first. Older versions have the key Named."""
+    markers = (name for name in private.KEYS if name != "Undefined" and name.endswith(("Undefined", "Unknown")))
+    names = private.KEYS.keys() - {*markers, *keys.ALIAS_KEYS, *keys.PER_BACKEND, "Undefined"}
+    return (*sorted(names, key=key_bits, reverse=True), "Undefined")
+
+
+def _aliases() -> dict[str, frozenset[str]]:
+    """In older versions, an implicit composite also serves Functionalize."""
+    functionalize, implicit = private.KEYS["Functionalize"], private.KEYS[precedence.IMPLICIT]
+    is_in_alias = private.need("_C._dispatch_is_included_in_alias")
+    if not (is_in_alias and is_in_alias(functionalize, implicit)):
+        return precedence.ALIASES
+    return precedence.ALIASES | {precedence.IMPLICIT: precedence.ALIASES[precedence.IMPLICIT] | {"Functionalize"}}
+
+
+KEYS = precedence.Keys(_runtime_keys(), _aliases())  # for `build_table` and `candidates`

@@ -3,6 +3,7 @@
 import pytest
 
 from opshell.core.errors import UnsupportedError
+from opshell.core.keys import RUNTIME_KEYS
 
 
 def test_the_autograd_mask_follows_the_installed_pytorch(torch):
@@ -24,3 +25,10 @@ def test_a_missing_name_is_false_and_raises_where_it_is_used(torch, use):
     assert not missing
     with pytest.raises(UnsupportedError, match=r"has no torch\._C\._no_such_name, which the tracer needs"):
         use(missing)
+
+
+def test_the_keys_are_the_bundled_ones_in_their_order_and_at_most_named(torch):
+    from opshell.engines.pytorch import compat
+
+    assert tuple(key for key in compat.KEYS.runtime if key != "Named") == RUNTIME_KEYS
+    assert ("Named" in compat.KEYS.runtime) == hasattr(torch._C.DispatchKey, "Named")
