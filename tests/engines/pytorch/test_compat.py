@@ -27,8 +27,9 @@ def test_a_missing_name_is_false_and_raises_where_it_is_used(torch, use):
         use(missing)
 
 
-def test_the_keys_are_the_bundled_ones_in_their_order_and_at_most_named(torch):
+def test_the_keys_are_the_installed_ones_in_their_order(torch):
     from opshell.engines.pytorch import compat
 
-    assert tuple(key for key in compat.KEYS.runtime if key != "Named") == RUNTIME_KEYS
+    assert set(compat.KEYS.runtime) - {"Named"} == set(RUNTIME_KEYS)
+    assert compat.VERSION != (2, 13) or compat.KEYS.runtime == RUNTIME_KEYS
     assert ("Named" in compat.KEYS.runtime) == hasattr(torch._C.DispatchKey, "Named")

@@ -37,7 +37,7 @@ def test_a_missing_private_name_turns_off_only_the_feature_that_needs_it(torch):
     assert "2.9 to 2.14" in result.stderr
 
 
-def test_the_interpreter_exits_cleanly_with_everything_still_registered(torch):
+def test_the_interpreter_exits_cleanly_with_everything_still_registered(numpy_device):
     script = """
 backend toy
 fallback toy cpu
