@@ -32,4 +32,4 @@ def test_the_keys_are_the_installed_ones_in_their_order(torch):
 
     assert set(compat.KEYS.runtime) - {"Named"} == set(RUNTIME_KEYS)
     assert compat.VERSION != (2, 13) or compat.KEYS.runtime == RUNTIME_KEYS
-    assert ("Named" in compat.KEYS.runtime) == hasattr(torch._C.DispatchKey, "Named")
+    assert ("Named" in compat.KEYS.runtime) == ("\nNamed: " in torch._C._dispatch_dump_table("aten::relu"))
