@@ -214,3 +214,9 @@ def test_beside_cuda_a_warning_comes_before_the_device(answer, outcome):
 
 def test_beside_cuda_a_backend_that_makes_no_device_gets_no_warning():
     assert after(WITH_CUDA, "backend_('cpu')") == ["True"]
+
+
+@pytest.mark.parametrize("loss", ["mse_loss", "smooth_l1_loss"])
+def test_a_reduced_loss_does_not_warn_of_resizing(loss):
+    calls = [f"torch.nn.functional.{loss}(x, x * 2, reduction={each!r})" for each in ("mean", "sum", "none")]
+    assert mismatches(SERVED + "import warnings\nwarnings.simplefilter('error')", calls) == {}
