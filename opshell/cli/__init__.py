@@ -8,7 +8,7 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from opshell.cli.options import parse_command_line
@@ -19,9 +19,18 @@ _ASCII_DRAWINGS = str.maketrans("µ█▉▊▋▌▍▎▏░└├│×●↓�
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    def subcommand() -> int:
+        module, arguments, options = parse_command_line(sys.argv[1:] if argv is None else list(argv))
+        return int(import_module(f"opshell.cli.{module}").main(arguments, options))
+
+    return reporting_errors(subcommand)
+
+
+def reporting_errors(program: Callable[[], int]) -> int:
+    """The program's exit code. Whatever it raises is shown as opshell shows errors."""
     _prepare_streams()
     try:
-        code = _run(sys.argv[1:] if argv is None else list(argv))
+        code = _run(program)
         sys.stdout.flush()
     except KeyboardInterrupt:
         _say("interrupted")
@@ -41,10 +50,9 @@ def exit_code_of(stop: SystemExit) -> int:
     return 1
 
 
-def _run(argv: list[str]) -> int:
+def _run(program: Callable[[], int]) -> int:
     try:
-        module, arguments, options = parse_command_line(argv)
-        return int(import_module(f"opshell.cli.{module}").main(arguments, options))
+        return program()
     except SystemExit as stop:
         return exit_code_of(stop)
     except KeyboardInterrupt:

@@ -26,12 +26,13 @@ SUBCOMMANDS = {
     "verify": ("PROGRAM", "find the first kernel that differs from its reference"),
     "record": ("-o FILE PROGRAM", "keep a program's distinct calls as samples"),
     "coverage": ("YAML [PROGRAM]", "what a backend covers: of ATen, or of what a program calls"),
+    "completion": ("bash|zsh", "print a script that lets your shell complete this command line"),
 }
 OPTIONS = {
     "-c": ("TEXT", "run TEXT as a script"),
     "--torch": ("", "use the installed PyTorch's dispatcher"),
-    "--load": ("NAME", "load a plugin, a script or a yaml first; may be repeated"),
-    "--native-functions": ("FILE", "take ATen from another version's native_functions.yaml"),
+    "--load": ("NAME", "run `load NAME` first; may be repeated"),
+    "--native-functions": ("FILE", "take ATen from a native_functions.yaml, `bundled` or `installed`"),
     "--version": ("", "print the version"),
     "--help": ("", "print this help; after a subcommand, that subcommand's"),
 }
@@ -103,8 +104,12 @@ def _unknown(word: str, after_script: bool) -> UsageError:
         return UsageError(f"there is no option {word}", hint=did_you_mean(nearest(word, OPTIONS, 1)) or fallback)
     if after_script:
         return UsageError(f"-c takes one argument, and {word} follows it", hint="put the whole script in quotes")
-    if word.endswith((".ops", ".py")):
-        return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell run {word}`?")
+    if word.endswith(".py"):
+        hint = f"`opshell trace {word}` traces a PyTorch program, and `opshell run {word}` runs it in a session"
+        return UsageError(f"there is no subcommand {word}", hint=hint)
+    if word.endswith((".ops", ".trace")):
+        subcommand = "run" if word.endswith(".ops") else "trace"
+        return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell {subcommand} {word}`?")
     if word.endswith((".yaml", ".yml")):
         return UsageError(f"there is no subcommand {word}", hint=f"did you mean `opshell lint {word}`?")
     return UsageError(f"there is no subcommand {word}", hint=did_you_mean(nearest(word, SUBCOMMANDS, 2)) or fallback)

@@ -7,7 +7,7 @@ import os
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
-from opshell.cli.shell import read_input
+from opshell.cli.shell import run_session
 from opshell.core.errors import UsageError
 from opshell.core.files import read_text
 
@@ -28,18 +28,6 @@ def main(argv: list[str], options: Options) -> int:
         read_text(file)  # a file that cannot be read is a wrong call, and leaves nothing to look at
     session = options.session()
     session.namespace["__file__"] = os.path.abspath(file)
-    if not arguments.interactive:
-        session.run_file(file, file_arguments)
-        return 0
-
-    from opshell.shell.session.reports import report
-
-    try:
-        session.run_file(file, file_arguments)
-    except SystemExit:
-        pass
-    except KeyboardInterrupt:
-        session.output.notice("interrupted")
-    except Exception as error:
-        session.output.error(report(error))
-    return read_input(session)
+    return run_session(
+        session, options, lambda: session.run_file(file, file_arguments), then_prompt=arguments.interactive
+    )

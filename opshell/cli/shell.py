@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -18,23 +18,50 @@ if TYPE_CHECKING:
 def main(argv: list[str], options: Options) -> int:
     session = options.session()
     if not argv:
-        return read_input(session)
-    with _as_main_module(session):
-        session.run(_as_typed("\n".join(argv)), "<command>")
+        return run_session(session, options, lambda: None, then_prompt=True)
+    return run_session(session, options, lambda: session.run(_as_typed("\n".join(argv)), "<command>"))
+
+
+def run_session(
+    session: Session, options: Options, script: Callable[[], object], *, then_prompt: bool = False, greet: bool = True
+) -> int:
+    """Run the script, and then if asked the REPL, or standard input if that is no terminal."""
+    from opshell.shell.workspace.state import Restart
+
+    session.workspace.owns_process = True
+    if options.native_functions and os.path.isfile(options.native_functions):  # a restart may come after a `cd`
+        options = options._replace(native_functions=os.path.abspath(options.native_functions))
+    try:
+        with as_main_module(session):
+            if not then_prompt:
+                script()
+                return 0
+            _reporting_errors(session, script)
+            if sys.stdin is not None and sys.stdin.isatty():
+                from opshell.repl import run_repl
+
+                run_repl(session, greet=greet)
+            elif sys.stdin is not None:
+                then_prompt = False
+                session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
+    except Restart as request:
+        from opshell.cli.restarting import restart
+
+        restart(session, options, request, then_prompt=then_prompt)
     return 0
 
 
-def read_input(session: Session) -> int:
-    if sys.stdin is None:
-        return 0
-    with _as_main_module(session):
-        if sys.stdin.isatty():
-            from opshell.repl import run_repl
+def _reporting_errors(session: Session, script: Callable[[], object]) -> None:
+    try:
+        script()
+    except SystemExit:
+        pass
+    except KeyboardInterrupt:
+        session.output.notice("interrupted")
+    except Exception as error:
+        from opshell.shell.session.reports import report
 
-            run_repl(session)
-        else:
-            session.run(decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input").text, "<stdin>")
-    return 0
+        session.output.error(report(error))
 
 
 def _as_typed(argument: str) -> str:
@@ -45,7 +72,7 @@ def _as_typed(argument: str) -> str:
 
 
 @contextmanager
-def _as_main_module(session: Session) -> Iterator[None]:
+def as_main_module(session: Session) -> Iterator[None]:
     """pickle and typing look for the user's classes and functions in `__main__`."""
     launcher, sys.modules["__main__"] = sys.modules["__main__"], session.workspace.module
     try:

@@ -74,7 +74,8 @@ def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
     for what in options.load:
         command += ["--load", os.path.abspath(what) if os.path.isfile(what) else what]
     if options.native_functions:
-        command += ["--native-functions", os.path.abspath(options.native_functions)]
+        what = options.native_functions
+        command += ["--native-functions", os.path.abspath(what) if os.path.isfile(what) else what]
     with tempfile.TemporaryDirectory(prefix="opshell-test-") as scratch:
         result = subprocess.run(
             [*command, "run", str(script.absolute())],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import json
 import os
 import stat
 from typing import NamedTuple
@@ -39,6 +38,8 @@ def read_text(path: str | os.PathLike[str]) -> TextFile:
 
 
 def decode(data: bytes, name: str) -> TextFile:
+    import json
+
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"cannot read {name}: it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
     encoding: str = json.detect_encoding(data)
@@ -59,6 +60,11 @@ def state_folder() -> str:
     """Where opshell keeps the input history, crash journals, and the checksums of the files that it wrote."""
     home = os.environ.get("XDG_STATE_HOME", "")
     return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "opshell")
+
+
+def cache_folder() -> str:
+    """Where opshell keeps what it can make again."""
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opshell")
 
 
 def output_path(name: str | os.PathLike[str]) -> str:

@@ -51,5 +51,8 @@ class Output(Protocol):
         The answer is a whole statement of the language, or with `plain` one line. Ctrl-D raises EOFError.
         """
 
+    def whole_terminal(self) -> AbstractContextManager[None]:
+        """Lend the terminal to another program, such as an editor."""
+
     def progress(self, label: str, total: int | None = None) -> AbstractContextManager[Advance]:
         """Show how far some long work has come, where somebody is watching."""

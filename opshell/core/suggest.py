@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from opshell.core.op_names import op_name
 from opshell.core.wording import bare_name
 
 
@@ -12,7 +13,19 @@ def nearest(word: str, choices: Iterable[str], limit: int = 3) -> list[str]:
     import difflib
 
     by_lowercase = {choice.lower(): choice for choice in choices}
-    return [by_lowercase[match] for match in difflib.get_close_matches(word.lower(), by_lowercase, limit)]
+    word = word.lower()
+    matches = difflib.get_close_matches(word, by_lowercase, limit)
+    return [by_lowercase[match] for match in matches if _is_close(word, match)]
+
+
+def _is_close(word: str, match: str) -> bool:
+    """A slip of the fingers, or a part of the name. difflib's own bar lets `history` suggest `str`."""
+    import difflib
+
+    has_one_wrong_letter = len(word) == len(match) > 2 and sum(map(str.__ne__, word, match)) == 1
+    is_part = len(word) > 2 and word in match
+    is_scrambled = sorted(word) == sorted(match)
+    return has_one_wrong_letter or is_part or is_scrambled or difflib.SequenceMatcher(None, word, match).ratio() >= 0.75
 
 
 def nearest_ops(name: str, names: Iterable[str], limit: int = 3) -> list[str]:
@@ -25,7 +38,7 @@ def nearest_ops(name: str, names: Iterable[str], limit: int = 3) -> list[str]:
     bases = [bare_name(name)] if bare_name(name) in overloads else nearest(bare_name(name), overloads, limit)
 
     def distance(candidate: str) -> float:
-        return -difflib.SequenceMatcher(None, name.rpartition("::")[2], candidate.rpartition("::")[2]).ratio()
+        return -difflib.SequenceMatcher(None, op_name(name).unqualified, op_name(candidate).unqualified).ratio()
 
     each = limit if len(bases) == 1 else 1
     return [candidate for base in bases for candidate in sorted(overloads[base], key=distance)[:each]]

@@ -2,41 +2,65 @@
 
 from __future__ import annotations
 
+import os
+
 from opshell.repl.prompt import Prompt, PromptStreams
 from opshell.shell.session import Session
 from opshell.shell.session.recovery import Journal
 from opshell.shell.session.restoring import recoverable, restore
+from opshell.shell.session.session import next_input_number
 from opshell.shell.session.unfinished import asks_to_leave
+from opshell.shell.workspace.user_files import shown_path
 
 
-def run_repl(session: Session) -> None:
+def run_repl(session: Session, *, greet: bool = True) -> None:
     """The journal is closed only when the user leaves. After anything else it stays, for the next start to offer."""
-    engine = "PyTorch" if session.workspace.engine.name == "pytorch" else "embedded"
-    session.output.notice(f"opshell, {engine} engine. `help` lists commands, Tab completes, Ctrl-D leaves.")
     prompt = Prompt(session)
     session.output = PromptStreams(prompt)
-    journal = session.journal = Journal()
+    if session.journal is None:
+        session.journal = Journal()
     try:
-        _offer_to_restore(session, prompt)
+        if greet:
+            engine = "PyTorch" if session.torch else "embedded"
+            session.output.notice(f"opshell, {engine} engine. `help` lists commands, Tab completes, Ctrl-D leaves.")
+            _offer_to_restore(session, prompt)
+        mentioned: dict[str, float] = {}
         while _read_and_run(session, prompt):
-            pass
+            _mention_edits(session, mentioned)
     except SystemExit:
-        journal.close()
+        _leave(session, session.journal)
         raise
-    journal.close()
+    _leave(session, session.journal)
 
 
 def _read_and_run(session: Session, prompt: Prompt) -> bool:
     try:
-        text = prompt.read()
+        text = prompt.read(f"[{next_input_number()}] >>> ")
         if asks_to_leave(text, session.namespace):
             return False
-        session.interact(text)
+        if text.strip():
+            session.interact(text)
     except KeyboardInterrupt:
         session.output.notice("interrupted")
     except EOFError:
         return False
     return True
+
+
+def _mention_edits(session: Session, mentioned: dict[str, float]) -> None:
+    """Once for each time that a file is saved. Only then is it read."""
+    files = session.workspace.files
+    times = {path: os.path.getmtime(path) for path in files.by_path if os.path.isfile(path)}
+    touched = [path for path, time in times.items() if mentioned.get(path) != time]
+    mentioned.update(times)
+    if edited := files.edited(touched):
+        session.output.notice(f"{', '.join(map(shown_path, edited))} changed on disk; `reload` takes that up")
+
+
+def _leave(session: Session, journal: Journal) -> None:
+    from opshell.shell.session.leaving import keep_unsaved
+
+    journal.close(keep=not keep_unsaved(session.workspace))
 
 
 def _offer_to_restore(session: Session, prompt: Prompt) -> None:

@@ -135,6 +135,8 @@ def _style() -> Style:
 class PromptStreams(Streams):
     """The standard streams, with the prompt for input that a running statement asks for."""
 
+    pages = True
+
     def __init__(self, prompt: Prompt) -> None:
         super().__init__()
         self._prompt = prompt

@@ -43,7 +43,8 @@ def give_up_root():
         os.setuid(65534)
 
 # A first run in a copy imports all that is needed, which another user may not be allowed to read.
-with contextlib.chdir(shutil.copytree(FOLDER, FOLDER + "-copy")), contextlib.redirect_stderr(io.StringIO()):
+os.chdir(shutil.copytree(FOLDER, FOLDER + "-copy"))
+with contextlib.redirect_stderr(io.StringIO()):
     assert main(ARGV) == 0 and main(["-c", "save absent/a.ops"]) == 1
 os.chdir(FOLDER)
 {mishap}

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support.terminal import Terminal
 
@@ -13,7 +15,13 @@ class Repl(Terminal):
         self.wait_for_prompt()
 
     def wait_for_prompt(self):
-        self.wait_until(lambda: self.cursor_line == ">>> ")
+        self.wait_until(lambda: self.typed == "")
+
+    @property
+    def typed(self):
+        """What stands after the numbered prompt, on the cursor's line."""
+        prompted = re.fullmatch(r"\[\d+\] >>> (.*)", self.cursor_line)
+        return prompted and prompted[1]
 
     def colour_of(self, word):
         row = next(number for number, line in enumerate(self.screen.display) if word in line)
@@ -30,7 +38,7 @@ def repl(tmp_path):
 def test_an_op_is_defined_given_kernels_and_traced(repl):
     repl.run(AXPY, "defined user::axpy")
     repl.send("impl axpy CPU:\r")
-    repl.wait_until(lambda: repl.cursor_line == "...     ")
+    repl.wait_until(lambda: repl.cursor_line == "    ...     ")
     repl.run("if alpha:\rz = alpha * x\relse:\rz = x\r\x7freturn z + y\r\r", "attached")
     repl.send("x = ones(2)\raxpy(x, ")
     repl.wait_for("\n    user::axpy(Tensor x, Tensor y, *, float alpha=1.0) -> Tensor")
@@ -46,15 +54,15 @@ def test_an_op_is_defined_given_kernels_and_traced(repl):
 def test_blocks_may_bring_their_own_indent(repl):
     repl.run("def f():\r    a = 20\r    if a:\r        a += 1\r    return a * 2\r\rf()\r", "\n42")
     repl.run("n = 0\nfor i in range(3):\n\tn += 1\n\tn += 1\nn += 100\n\nn\n", "\n106")
-    repl.run("print('open' * 2, end='')\r", "\nopenopen\n>>>")
+    repl.run("print('open' * 2, end='')\r", "\nopenopen\n[")
 
 
 def test_tab_completes_commands_ops_keys_and_paths(repl, tmp_path):
     (tmp_path / "greeting.ops").write_text("print('hello ' * 2)\n")
     repl.send("tab" + TAB)
-    repl.wait_until(lambda: repl.cursor_line == ">>> table")
+    repl.wait_until(lambda: repl.typed == "table")
     repl.send(" native_layer_n" + TAB)
-    repl.wait_until(lambda: repl.cursor_line == ">>> table native_layer_norm")
+    repl.wait_until(lambda: repl.typed == "table native_layer_norm")
     repl.send(TAB)
     repl.wait_for("native_layer_norm_backward")
     repl.run(CTRL_C, "interrupted")

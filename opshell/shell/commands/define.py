@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from opshell.core.errors import CommandError, Place, SchemaError
 from opshell.core.kernel_source import KernelSource
+from opshell.core.op_names import op_name
 from opshell.core.records import Registration
 from opshell.core.schema import Schema, parse_schema
 from opshell.engines.protocol import Kernel
@@ -52,7 +53,7 @@ def _in_script(inner: Place | None, start: Place) -> Place:
 
 
 def _how_to_call(workspace: Workspace, schema: Schema) -> str:
-    library, _, name = schema.name.partition("::")
+    library, name, _ = op_name(schema.name)
     if has_bare_name(workspace, schema.name):
         return ""
     return f"; the name {name} is taken, so call it as ops.{library}.{name}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
+from opshell.core.op_names import op_name
 from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.core.wording import bare_name
 from opshell.shell.commands.invocation import Invocation
@@ -31,9 +32,9 @@ def _normalized(pattern: str) -> str:
 
 
 def _matches(op: str, pattern: str) -> bool:
-    name = op.partition("::")[2]
+    name = op_name(op).unqualified
     if any(sign in pattern for sign in "*?["):
-        return any(fnmatchcase(form, pattern) for form in (op, name, name.partition(".")[0]))
+        return any(fnmatchcase(form, pattern) for form in (op, name, op_name(op).name))
     return pattern in (op if ":" in pattern else name) or op.startswith(f"{pattern}::")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opshell.core.errors import CommandError, Place
+from opshell.core.op_names import op_name
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace import registering
 from opshell.shell.workspace.lookup import is_defined
@@ -15,7 +16,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     engine, names = workspace.engine, workspace.engine_names
     op = workspace.find_op(invocation.word("OP"))
     namespace, _, name = invocation.word("NAME").rpartition("::")
-    namespace = namespace or ("user" if op in workspace.catalogue else op.partition("::")[0])
+    namespace = namespace or ("user" if op in workspace.catalogue else op_name(op).namespace)
     twin = f"{namespace}::{name}"
     if is_defined(workspace, twin):
         raise CommandError(f"{twin} is already defined", hint=f"choose another name, or `remove {name}` first")

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
-from opshell.core.errors import CommandError
-from opshell.core.suggest import did_you_mean, nearest
+from opshell import tools
+from opshell.core.errors import CommandError, UnknownOpError
+from opshell.core.keys import ALIAS_KEYS, FUNCTIONALITIES, RUNTIME_KEYS
+from opshell.core.suggest import did_you_mean, nearest, nearest_ops
 from opshell.shell.commands.declarations import Command
+from opshell.shell.commands.glossary import WORDS, key_explanation
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.commands.registry import COMMANDS, GROUPS
+from opshell.shell.commands.show import sheet
+from opshell.shell.workspace.code_reading import MISSING, look_up
+from opshell.shell.workspace.lookup import find_overloads, is_op_handle
 from opshell.shell.workspace.state import Workspace
-from opshell.tools.results import Help, HelpSection
+from opshell.tools.results import Help, HelpSection, Shown
 
-_CODE_MODULES = {"lint": "opshell.tools.backend_yaml.codes", "check": "opshell.tools.check.codes"}
+_TOOL_NAMES = {"backend_yaml": "lint"}
+_SHORT_KEYS = {"CompositeExplicitNF": "CompositeExplicitAutogradNonFunctional"}  # as a narrow table writes it
 
 _TOPICS = {
     "language": HelpSection(
         "The language is Python plus commands",
         "A statement at the left edge is a command when it starts with a command's name and a space, and assigns "
-        "nothing: `table = 3` is Python, and `%table` is always the command. Flags come straight after the name. A "
+        "nothing: `table = 3` is Python, and `%table` is always the command. A variable named like a newer "
+        "command, such as `history` or `record`, keeps the statement Python. Flags come straight after the name. A "
         "command that ends in a colon takes an indented block, which an empty line ends at the prompt. The value of an "
         "expression is printed, and kept in `_`.",
         (
@@ -36,6 +46,7 @@ _TOPICS = {
         "for a Tensor arrives as a Python number. In a block, an argument named like a Python keyword ends in `_`.",
         (
             ("at a backend key", "numpy arrays that share the tensors' memory; `impl --tensors` passes Tensors"),
+            ("redispatch there", "calls the kernel that this one shadows, with arrays if this one got arrays"),
             ("at any other key", "Tensors; `redispatch(...)` goes on with the call below that key"),
             ("for an ATen op", "a backend's functional kernel also serves the in-place and out= ops of its group"),
         ),
@@ -44,25 +55,75 @@ _TOPICS = {
 }
 
 
-def run(workspace: Workspace, invocation: Invocation) -> Help:
+def run(workspace: Workspace, invocation: Invocation) -> Help | Shown:
     topic = invocation.word("TOPIC").removeprefix("%")
-    if not topic:
+    return _explain(workspace, topic) if topic else _index()
+
+
+def answer(workspace: Workspace, question: str) -> Help | Shown:
+    """For `NAME?`, which asks about a variable or an op before it asks about a word. `NAME??` adds the source."""
+    name = question.strip("? ")
+    if not name:
         return _index()
+    value = look_up(name, workspace.namespace)
+    if name not in COMMANDS and (value is MISSING or _is_op(value)) and (shown := _op_page(workspace, name)):
+        return shown
+    if value is MISSING or (name in COMMANDS and name not in workspace.namespace):
+        return _explain(workspace, name.removeprefix("%"))
+    return Help((_python_name(name, value, with_source="??" in question),))
+
+
+def _explain(workspace: Workspace, topic: str) -> Help | Shown:
     if topic in COMMANDS:
         return _command_page(COMMANDS[topic])
     if topic in _TOPICS:
         return Help((_TOPICS[topic],))
     if topic == "names":
         return Help((HelpSection("The names that a session starts with", ", ".join(sorted(workspace.engine_names))),))
+    if topic == "words":
+        return Help((HelpSection("The words in opshell's output", rows=tuple(sorted(WORDS.items()))),))
     codes = _codes()
     if topic == "codes":
         return Help(tuple(HelpSection(f"Codes of {tool}", ", ".join(known)) for tool, known in codes.items()))
     found = [HelpSection(f"{topic} ({tool})", known[topic]) for tool, known in codes.items() if topic in known]
-    return Help(tuple(found) or (_python_name(workspace, topic),))
+    word = topic if topic in WORDS else topic.removesuffix("s")
+    found += [HelpSection(word, WORDS[word])] if word in WORDS else []
+    found += _key_sections(workspace, topic)
+    value = look_up(topic, workspace.namespace)
+    if not found and (value is MISSING or _is_op(value)) and (shown := _op_page(workspace, topic)):
+        return shown
+    if value is not MISSING and (not found or topic in workspace.namespace):
+        found.append(_python_name(topic, value))
+    if not found:
+        matches = nearest(topic, topics()) or nearest_ops(topic, workspace.engine.op_names())
+        raise CommandError(f"there is no help on {topic}", hint=did_you_mean(matches) or "`help` lists what there is")
+    return Help(tuple(found))
 
 
 def topics() -> list[str]:
-    return [*COMMANDS, *_TOPICS, "names", "codes", *(code for known in _codes().values() for code in known)]
+    codes = [code for known in _codes().values() for code in known]
+    return [*COMMANDS, *_TOPICS, "names", "words", "codes", *WORDS, *codes, *ALIAS_KEYS, *RUNTIME_KEYS]
+
+
+def _key_sections(workspace: Workspace, topic: str) -> list[HelpSection]:
+    try:
+        key = topic if topic in FUNCTIONALITIES else workspace.find_key(_SHORT_KEYS.get(topic, topic))
+    except CommandError:
+        return []
+    if key in ALIAS_KEYS:
+        return [HelpSection(f"{key}, an alias key", f"{key_explanation(key)} `keys {key}` lists the keys it serves.")]
+    return [HelpSection(f"{key}, a dispatch key", f"{key_explanation(key)} `keys` shows its priority.")]
+
+
+def _is_op(value: object) -> bool:
+    return is_op_handle(value) or hasattr(type(value), "register_kernel") or inspect.isbuiltin(value)
+
+
+def _op_page(workspace: Workspace, name: str) -> Shown | None:
+    try:
+        return Shown(tuple(sheet(workspace, op) for op in find_overloads(workspace, name)))
+    except UnknownOpError:
+        return None
 
 
 def _index() -> Help:
@@ -71,7 +132,8 @@ def _index() -> Help:
         for title, commands in GROUPS.items()
     )
     more = (
-        "Everything else is Python. More: `help COMMAND`, `help language`, `help kernels`, `help names`, `help codes`."
+        "`!COMMAND` runs a shell command, and `NAME?` explains a name. Everything else is Python. More: "
+        "`help COMMAND`, `help KEY`, `help language`, `help kernels`, `help names`, `help words`, `help codes`."
     )
     return Help((*groups, HelpSection(text=more)))
 
@@ -87,21 +149,23 @@ def _command_page(command: Command) -> Help:
 
 
 def _codes() -> dict[str, dict[str, str]]:
-    return {tool: import_module(module).CODES for tool, module in _CODE_MODULES.items()}
+    """A tool that reports problems explains them in the table CODES of its module `codes`."""
+    files = sorted(Path(tools.__file__).parent.glob("*/codes.py"))
+    names = [file.parent.name for file in files]
+    return {_TOOL_NAMES.get(name, name): import_module(f"opshell.tools.{name}.codes").CODES for name in names}
 
 
-def _python_name(workspace: Workspace, topic: str) -> HelpSection:
-    if topic not in workspace.namespace:
-        hint = (
-            did_you_mean(nearest(topic, topics())) or f"`help` lists the commands, and `show {topic}` describes an op"
-        )
-        raise CommandError(f"there is no help on {topic}", hint=hint)
-    value = workspace.namespace[topic]
+def _python_name(name: str, value: object, with_source: bool = False) -> HelpSection:
     try:
-        signature = "" if isinstance(value, ModuleType) else _plain_signature(value)
+        signature = "" if isinstance(value, ModuleType) else _plain_signature(value)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         signature = ""
-    return HelpSection(topic + signature, code=inspect.getdoc(value) or "")
+    text = inspect.getdoc(value) or ""
+    if with_source:
+        with contextlib.suppress(OSError, TypeError):
+            text = inspect.getsource(value)  # type: ignore[arg-type]
+    kind = "" if signature or isinstance(value, ModuleType) else f"Its type is {type(value).__name__}."
+    return HelpSection(name + signature, kind, code=text)
 
 
 def _plain_signature(function: Callable[..., object]) -> str:

@@ -19,6 +19,14 @@ _FLAG = re.compile(r"--[A-Za-z][\w-]*")
 _LAST_FLAG = re.compile(r"""\s(--[a-z]+)(?:[ =](?:"[^"]*"|'[^']*'|[^\s"')]+))?\s*$""")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 
+_IPYTHON_MAGICS = {
+    **dict.fromkeys(("timeit", "time"), "`bench CALL` times a call"),
+    "prun": "`trace --summary CALL` adds up the time of each op",
+    "run": "`load FILE` runs a file in this session",
+    "autoreload": "`reload` runs the files that were edited again",
+    "pdb": "`debug` opens the debugger after an error, and `break OP` stops at an op",
+}
+
 _Found = TypeVar("_Found")
 
 
@@ -63,9 +71,19 @@ class Invocation(NamedTuple):
         return self.code
 
 
+def instead_of(word: str) -> str:
+    """What to type in place of one of IPython's magics, or of a shell command."""
+    import shutil
+
+    if word in _IPYTHON_MAGICS:
+        return _IPYTHON_MAGICS[word]
+    is_usual = word in ("ls", "pwd", "cat", "make", "ninja", "cmake", "git", "pip", "python", "mkdir", "rm", "clear")
+    return f"a shell command starts with an exclamation mark: !{word}" if is_usual and shutil.which(word) else ""
+
+
 def find_command(name: str) -> Command:
     if name not in COMMANDS:
-        hint = did_you_mean(nearest(name, COMMANDS)) or "`help` lists the commands"
+        hint = instead_of(name) or did_you_mean(nearest(name, COMMANDS)) or "`help` lists the commands"
         raise CommandError(f"there is no command {name}", hint=hint)
     return COMMANDS[name]
 

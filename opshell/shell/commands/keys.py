@@ -7,39 +7,11 @@ from collections.abc import Sequence
 from opshell.core.errors import CommandError
 from opshell.core.keys import ALIAS_KEYS, BACKENDS, FUNCTIONALITIES, PER_BACKEND, RUNTIME_KEYS, find_key
 from opshell.core.precedence import ALIASES
+from opshell.shell.commands.glossary import key_purpose
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.results import KeyList, KeyRow
-
-# A key takes the text of the first entry that its name starts with.
-_ABOUT = {
-    "PythonDispatcher": "lets Python take over the choice of kernel",
-    "PreDispatch": "Python modes that see ops before autograd does",
-    "TESTING_ONLY": "free for a layer of your own",
-    "FuncTorch": "torch.func's transforms",
-    "PythonTLSSnapshot": "remembers the thread's keys for Python modes",
-    "DeferredInit": "modules whose tensors are made later",
-    "VmapMode": "the old vmap",
-    "Batched": "tensors under vmap",
-    "Autocast": "casts arguments for mixed precision",
-    "Tracer": "torch.jit.trace",
-    "Autograd": "records the backward graph",
-    "ADInplaceOrView": "counts writes and tracks views",
-    "ZeroTensor": "zeros without memory",
-    "Negative": "a negation that is not carried out yet",
-    "Conjugate": "a conjugation that is not carried out yet",
-    "Functionalize": "removes mutation",
-    "Python": "tensor subclasses and dispatch modes",
-    "Fake": "fake tensors",
-    "BackendSelect": "finds the backend of a factory op, from its device",
-    "NestedTensor": "ragged tensors",
-    "Sparse": "sparse tensors",
-    "Quantized": "quantized tensors",
-    "Mkldnn": "oneDNN's layout",
-    "Metal": "",
-    "Meta": "shapes without memory",
-}
 
 
 def run(workspace: Workspace, invocation: Invocation) -> KeyList:
@@ -79,6 +51,6 @@ def _rows(workspace: Workspace, keys: Sequence[str]) -> tuple[KeyRow, ...]:
 
 
 def _about(workspace: Workspace, key: str) -> str:
-    about = next((text for prefix, text in _ABOUT.items() if key.startswith(prefix)), "")
+    about = key_purpose(key)
     backend = workspace.engine.find_backend(key) if key in BACKENDS and not about else None
     return f'device="{backend.name}"' if backend else about

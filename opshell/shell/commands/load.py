@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import sys
 
-from opshell.core.errors import CommandError
+from opshell.core.errors import CommandError, UsageError
 from opshell.core.files import read_text
+from opshell.core.op_names import op_name
+from opshell.core.suggest import did_you_mean, nearest
+from opshell.core.wording import count
 from opshell.shell.commands.invocation import Invocation
-from opshell.shell.workspace import plugins
+from opshell.shell.commands.overwriting import note_loaded
+from opshell.shell.workspace import modules, plugins, registering, shared_libraries
 from opshell.shell.workspace.history import LoadedScript
+from opshell.shell.workspace.loads import loading
 from opshell.shell.workspace.state import Workspace
-from opshell.shell.workspace.undo import Change
+from opshell.shell.workspace.user_files import UserFile, python_file_of
+from opshell.shell.workspace.user_imports import import_for_user, is_reserved
 
 MAX_NESTING = 32
-_SUFFIXES = (".ops", ".py", ".yaml", ".yml")
+_SUFFIXES = (".ops", ".py", ".yaml", ".yml", *shared_libraries.SUFFIXES)
 
 
 def file_of(workspace: Workspace, invocation: Invocation) -> str:
-    """The file that the command reads; none for a plugin's name."""
+    """The file or the package's folder that the command reads; none for the name of a plugin or a module."""
     what = invocation.word("WHAT")
-    return workspace.input_path(what) if what.lower().endswith(_SUFFIXES) else ""
+    return workspace.input_path(what) if what.lower().endswith(_SUFFIXES) or os.path.dirname(what) else ""
 
 
 def run(workspace: Workspace, invocation: Invocation) -> None:
@@ -30,30 +37,64 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
         from opshell.shell.commands.load_yaml import load_yaml
 
         load_yaml(workspace, path)
-        return
-    if plugins.is_loaded(workspace, path or what):
-        workspace.count_as_change()
-        workspace.notice(f"the plugin {what} is loaded already")
-        return
-    if path:
-        _refuse_cycle(workspace, path)
-    with _taking_python_back(workspace):
-        if not path:
+    elif path.lower().endswith(shared_libraries.SUFFIXES):
+        _load_shared_library(workspace, path)
+    elif plugins.is_loaded(workspace, path or what):
+        _loaded_already(workspace, f"the plugin {what}")
+    elif path.lower().endswith(".ops") or (path.lower().endswith(".py") and plugins.is_plugin_file(path)):
+        load_script_or_plugin(workspace, path)
+        workspace.notice(f"loaded {what}")
+    elif not path and what in plugins.installed():
+        with loading(workspace, what):
             plugins.load_named(workspace, what)
-        elif path.lower().endswith(".py"):
-            plugins.load_file(workspace, path)
+        workspace.notice(f"loaded {what}")
+    else:
+        _load_module(workspace, what, path)
+
+
+def load_script_or_plugin(workspace: Workspace, path: str) -> None:
+    _refuse_cycle(workspace, path)
+    text, real_path, files = read_text(path).text, os.path.realpath(path), workspace.files
+    earlier = files.by_path.get(real_path)
+    lost_libraries = earlier is not None and _make_room(workspace, earlier, is_edited=earlier.text != text)
+
+    def undo() -> None:
+        files.by_path.pop(real_path, None)
+        if earlier is not None:
+            files.by_path[real_path] = earlier._replace(text=None) if lost_libraries else earlier
+        if lost_libraries:
+            workspace.warn(f"what {path} registered through Library before is gone too", "`reload` runs the file again")
+        if earlier is None or lost_libraries:
+            files.libraries.destroy({path})
+
+    workspace.on_undo(undo)
+    is_script = path.lower().endswith(".ops")
+    with loading(workspace, real_path, text):
+        if is_script:
+            _run_script(workspace, path, text)
         else:
-            _run_script(workspace, path)
-    workspace.notice(f"loaded {what}")
+            plugins.load_file(workspace, path)
+    files.by_path[real_path] = UserFile("script" if is_script else "plugin", path, text)
 
 
-def _run_script(workspace: Workspace, path: str) -> None:
-    script = LoadedScript(path, read_text(path).text)
+def _make_room(workspace: Workspace, earlier: UserFile, is_edited: bool) -> bool:
+    """An op can be defined only once, and a kernel that was deleted from the file must not go on serving."""
+    lost_libraries = workspace.files.libraries.destroy({earlier.name}, only_defining=not is_edited)
+    for kernel in reversed(workspace.engine.own_kernels()) if is_edited else ():
+        newest = workspace.engine.kernel_code(kernel.op, kernel.key)
+        if newest is not None and newest.file == earlier.name and newest.record.is_authored:
+            registering.detach(workspace, kernel.op, kernel.key)
+    return lost_libraries
+
+
+def _run_script(workspace: Workspace, path: str, text: str) -> None:
+    script = LoadedScript(path, text)
     try:
         workspace.host.run_file(path)
     except BaseException:
         workspace.notice(f"{os.path.basename(path)} stopped, and its changes are rolled back")
         raise
+    note_loaded(workspace, path, text)
     workspace.loaded_scripts.append(script)
     workspace.on_undo(lambda: setattr(script, "undone", True))
 
@@ -67,27 +108,98 @@ def _refuse_cycle(workspace: Workspace, path: str) -> None:
         raise CommandError(f"loads are nested deeper than the limit of {MAX_NESTING}")
 
 
-@contextmanager
-def _taking_python_back(workspace: Workspace) -> Iterator[None]:
-    """Let what the loaded Python does be undone too: the names that it binds, and what it registers by `Library`."""
-    namespace = workspace.namespace
-    before = dict(namespace)
-    after: dict[str, object] = {}
+def _loaded_already(workspace: Workspace, what: str) -> None:
+    workspace.count_as_change()
+    workspace.notice(f"{what} is loaded already")
 
-    def restore_names() -> None:
-        for name, value in after.items():
-            if name in namespace and namespace[name] is value and name != "__builtins__":
-                del namespace[name]
-        for name, value in before.items():
-            namespace.setdefault(name, value)
 
-    workspace.on_undo(restore_names)
+def _load_shared_library(workspace: Workspace, path: str) -> None:
+    workspace.require_engine("pytorch", "a compiled library")
+    if not os.path.isfile(path):
+        raise UsageError(f"cannot read {path}: there is no such file")
+    libraries = workspace.files.shared_libraries
+    if os.path.realpath(path) in libraries.rebuilt():
+        raise CommandError(shared_libraries.rebuilt_message(path), hint=shared_libraries.RESTART_HINT)
+    if libraries.is_loaded(path):
+        _loaded_already(workspace, path)
+        return
+    before = set(workspace.engine.op_names())
     try:
-        with workspace.engine.recording_changes() as undos:
-            workspace.on_undo(Change("", undos).take_back)
-            yield
-    finally:
-        after.update(
-            (name, value) for name, value in namespace.items() if name not in before or before[name] is not value
-        )
-        before = {name: value for name, value in before.items() if name in after or name not in namespace}
+        workspace.names.ops.load_library(path)
+    except OSError as error:
+        if isinstance(error.__cause__, CommandError):
+            raise error.__cause__ from None
+        raise CommandError(f"cannot load {path}: {error.__cause__ or error}") from None
+    workspace.on_undo(lambda: workspace.warn(f"{path} stays loaded, since a process cannot unload a library"))
+    workspace.notice(f"loaded {path}{_new_ops(workspace, before)}")
+
+
+def _load_module(workspace: Workspace, what: str, path: str) -> None:
+    files, engine = workspace.files, workspace.engine
+    if os.path.isdir(path):
+        path = os.path.join(path, "__init__.py")
+    name = _module_name(workspace, path) if path else what
+    known = os.path.realpath(path or python_file_of(name))
+    if known in files.modules():
+        if known in files.edited():
+            from opshell.shell.commands.reload import reload_files
+
+            workspace.output.record(reload_files(workspace, [known]))
+        else:
+            _loaded_already(workspace, what)
+        _bind_module(workspace, files.by_path[known].module)
+        return
+    if not path and not _can_import(workspace, name):
+        hint = "`plugins` lists the plugins; a file ends in .py, .ops, .yaml or .so"
+        hint = did_you_mean(nearest(name, plugins.installed())) or hint
+        raise CommandError(f"there is no plugin or module {name}", hint=hint)
+    ops, kernels, imported = set(engine.op_names()), len(engine.own_kernels()), files.modules()
+    new: dict[str, UserFile] = {}
+    workspace.on_undo(lambda: modules.forget(workspace, new))
+    with loading(workspace, known):
+        try:
+            module = modules.import_file(workspace, path, name) if path else import_for_user(name)
+        finally:
+            files.note_imports()
+            new.update((each, file) for each, file in files.modules().items() if each not in imported)
+        summary = _new_ops(workspace, ops)
+        has_code = any(getattr(value, "__module__", None) == name for value in list(vars(module).values()))
+        registers = summary or len(engine.own_kernels()) != kernels
+        if path and not (registers or has_code or re.search(r"\bimport\b", read_text(path).text)):
+            raise CommandError(
+                f"{path} registers nothing, and has no function setup(session)",
+                hint="`opshell run FILE.py` runs plain Python",
+            )
+        _bind_module(workspace, name)
+    workspace.notice(f"loaded {what}{summary}")
+
+
+def _module_name(workspace: Workspace, path: str) -> str:
+    """The name under which `import` would find the file, unless another module has that name."""
+    read_text(path)
+    stem = os.path.splitext(os.path.abspath(path))[0].removesuffix(os.sep + "__init__")
+    name = os.path.basename(stem)
+    is_taken = is_reserved(name) or name in sys.modules or not name.isidentifier()
+    if not is_taken and (spec := importlib.util.find_spec(name)) is not None and spec.origin is not None:
+        is_taken = os.path.realpath(spec.origin) != os.path.realpath(path)
+    if os.path.dirname(stem) not in sys.path and not os.path.samefile(os.path.dirname(stem), "."):
+        sys.path.append(os.path.dirname(stem))  # its neighbours can be imported, but hide no installed module
+    return f"opshell_module_{name.replace('.', '_')}" if is_taken else name
+
+
+def _can_import(workspace: Workspace, name: str) -> bool:
+    package = name.partition(".")[0]
+    if not all(part.isidentifier() for part in name.split(".")) or package in sys.stdlib_module_names:
+        return False
+    return package in sys.modules or bool(workspace.files.imports.find(package) or importlib.util.find_spec(package))
+
+
+def _bind_module(workspace: Workspace, name: str) -> None:
+    package = name.partition(".")[0]
+    workspace.namespace.setdefault(package.removeprefix("opshell_module_"), sys.modules[package])
+
+
+def _new_ops(workspace: Workspace, before: set[str]) -> str:
+    new = [op for op in workspace.engine.op_names() if op not in before]
+    namespaces = ", ".join(dict.fromkeys(f"{op_name(op).namespace}::" for op in new))
+    return f": {count(len(new), 'op')} in {namespaces}" if new else ""

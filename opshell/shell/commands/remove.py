@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opshell.core.errors import CommandError
+from opshell.core.op_names import FALLBACK
 from opshell.core.wording import short_name
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace import registering
@@ -14,7 +15,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     keys = dict.fromkeys(invocation.look_up("KEY", workspace.find_key))
     if invocation.word("OP") == "fallback" and keys:
         for key in keys:
-            workspace.on_undo(workspace.engine.remove_kernel("", key))
+            workspace.on_undo(workspace.engine.remove_kernel(FALLBACK, key))
         workspace.notice(f"removed the fallback at {', '.join(keys)}")
         return
     [op] = invocation.look_up("OP", workspace.find_op)

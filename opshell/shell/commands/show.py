@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opshell.core.op_names import op_name
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.lookup import find_overloads
 from opshell.shell.workspace.state import Workspace
@@ -11,7 +12,7 @@ from opshell.tools.results import OpSheet, Shown
 def run(workspace: Workspace, invocation: Invocation) -> Shown:
     [ops] = invocation.look_up("OP", lambda text: find_overloads(workspace, text))
     workspace.last_op = ops[0]
-    others = [op for op in workspace.engine.overloads(ops[0].partition(".")[0]) if op not in ops]
+    others = [op for op in workspace.engine.overloads(op_name(ops[0]).packet) if op not in ops]
     return Shown(tuple(sheet(workspace, op)._replace(overloads=tuple(others)) for op in ops))
 
 

@@ -10,10 +10,13 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.keys import ALIAS_KEYS, RUNTIME_KEYS
+from opshell.core.op_names import op_name
 from opshell.shell.commands.invocation import Expected, expected_at
 from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.session.splitter import command_name
-from opshell.shell.session.unfinished import DOTTED_NAME, MISSING, look_up, scan
+from opshell.shell.session.unfinished import DOTTED_NAME, scan
+from opshell.shell.workspace.code_reading import MISSING, look_up
+from opshell.shell.workspace.user_files import shown_path
 
 if TYPE_CHECKING:
     from opshell.shell.session import Session
@@ -39,6 +42,8 @@ class Completions(NamedTuple):
 
 def complete(text: str, session: Session) -> Completions:
     line = text.rpartition("\n")[2]
+    if line.startswith("!"):
+        return _shell_word(line[1:])
     expected = expected_at(line) if command_name(line, session.namespace) else None
     if expected is None or (expected.kind is None and " " not in line):
         return _python(text, session)
@@ -77,6 +82,9 @@ def _words(expected: Expected, session: Session) -> Iterable[Completion]:
         return _ops(expected.prefix, session)
     if expected.kind in ("key", "keys", "backend"):
         return _keys(session, backends_only=expected.kind == "backend")
+    if expected.kind == "loaded":
+        files = session.workspace.files.by_path
+        return (Completion(file.module or shown_path(path), file.kind) for path, file in files.items())
     if expected.kind == "topic":
         from opshell.shell.commands.help import topics
 
@@ -94,12 +102,12 @@ def _ops(prefix: str, session: Session) -> Iterator[Completion]:
         yield from (Completion(op, op=op) for op in own + others)
     else:
         bare = own + [op for op in others if op.startswith("aten::")]
-        yield from (Completion(op.partition("::")[2], op=op) for op in bare)
-        yield from (Completion(op.partition("::")[0] + "::", "namespace") for op in own + others)
+        yield from (Completion(op_name(op).unqualified, op=op) for op in bare)
+        yield from (Completion(op_name(op).namespace + "::", "namespace") for op in own + others)
 
 
 def _private_last(name: str) -> tuple[bool, str]:
-    return name.rpartition("::")[2].startswith("_"), name
+    return op_name(name).name.startswith("_"), name
 
 
 def _keys(session: Session, backends_only: bool) -> Iterator[Completion]:
@@ -125,6 +133,15 @@ def _file_or_plugin(expected: Expected) -> Completions:
     # Only the folder is quoted, so that typing can go on after it.
     paths = [re.sub(r".* [^/]*", r'"\g<0>"', path) for path in _paths(typed.replace('"', ""))]
     return Completions(expected.prefix, plugins + [Completion(path) for path in paths])
+
+
+def _shell_word(command: str) -> Completions:
+    """A program on the PATH for the first word, and otherwise a file."""
+    word = command.rpartition(" ")[2]
+    if " " in command.lstrip() or os.path.dirname(word) or not word:
+        return Completions(word, [Completion(path) for path in _paths(word)])
+    programs = {os.path.basename(path) for folder in os.get_exec_path() for path in _paths(os.path.join(folder, word))}
+    return Completions(word, [Completion(name) for name in sorted(programs) if name])
 
 
 def _paths(prefix: str) -> list[str]:
@@ -170,8 +187,7 @@ def _attributes(owner: str, prefix: str, session: Session) -> Iterable[Completio
 def _below_ops(path: list[str], session: Session) -> Iterator[Completion]:
     """`ops` makes its attributes on demand, so they come from the engine."""
     for op in sorted(session.workspace.engine.op_names(), key=_private_last):
-        namespace, _, rest = op.partition("::")
-        name, _, overload = rest.partition(".")
+        namespace, name, overload = op_name(op)
         parts = [namespace, name, overload or "default"]
         if len(path) < len(parts) and parts[: len(path)] == path:
             yield Completion(parts[len(path)], op=op if path else "")

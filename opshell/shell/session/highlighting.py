@@ -45,6 +45,8 @@ def highlight(text: str, commands: bool = True, bound: Container[str] = ()) -> l
 
 def _command(line: str) -> tuple[Line, str]:
     """The spans of a command's own words, and the Python that follows them."""
+    if line.startswith("!"):
+        return [("!", "command"), (line[1:], "")], ""
     name, *words = re.finditer(r"\S+\s*", line)
     spans = [(name[0], "command")]
     for word in words:

@@ -7,11 +7,13 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import OpshellError
+from opshell.core.op_names import op_name
 from opshell.render.lines import Line, harmless
 from opshell.shell.commands.invocation import expected_at
 from opshell.shell.session.splitter import command_name
-from opshell.shell.session.unfinished import DOTTED_NAME, MISSING, look_up, scan
-from opshell.shell.workspace.lookup import find_op
+from opshell.shell.session.unfinished import DOTTED_NAME, scan
+from opshell.shell.workspace.code_reading import MISSING, look_up
+from opshell.shell.workspace.lookup import find_op, is_op_handle
 
 if TYPE_CHECKING:
     from opshell.core.schema import Schema
@@ -82,12 +84,11 @@ def _call_hint(call: _OpenCall, session: Session) -> Line:
 
 
 def _ops_behind(value: object, session: Session) -> list[str]:
-    """Handles of both engines print as `ns.name` or `ns.name.overload`."""
-    if not hasattr(type(value), "overloads") and not hasattr(type(value), "overloadpacket"):
+    if not is_op_handle(value):
         return []
     name, _, overload = str(value).replace(".", "::", 1).partition(".")
     ops = session.workspace.engine.overloads(name)
-    return [op for op in ops if overload in ("", op.partition(".")[2] or "default")]
+    return [op for op in ops if overload in ("", op_name(op).overload or "default")]
 
 
 def _signature(value: object) -> str:

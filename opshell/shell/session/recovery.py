@@ -42,13 +42,14 @@ class Journal:
 
     def add(self, entry: HistoryEntry) -> None:
         if entry.replayed:
-            self._write({"done": entry.replay_text()})
+            self._write({"done": entry.replay_text(), "folder": entry.folder})
 
     def close(self, keep: bool = False) -> None:
         """Delete the journal, or keep it for the next start to offer."""
         self._warn = None
         if self._file is not None:
-            with contextlib.suppress(OSError), self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()  # Windows deletes no file that is open
                 if not keep:
                     self.path.unlink()
             self._file = None
@@ -79,6 +80,7 @@ class Abandoned(NamedTuple):
     engine: str
     statements: tuple[str, ...]  # those that succeeded
     last: str  # the one that was running at the crash, if any
+    folders: tuple[str, ...] = ()  # the working directory of each statement, where it is known
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
@@ -89,9 +91,10 @@ def abandoned() -> list[Abandoned]:
     """The journals of sessions that ended without closing them, the newest first."""
     found = []
     for path in Path(state_folder(), "journals").glob("*.jsonl"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            _lock(file, wait=False)
-            journal = _read(path, file)
+        with contextlib.suppress(OSError):
+            with open(path, "rb") as file:
+                _lock(file, wait=False)
+                journal = _read(path, file)
             if journal and (journal.statements or journal.last):
                 found.append(journal)
             elif journal:
@@ -109,7 +112,8 @@ def _read(path: Path, file: BinaryIO) -> Abandoned | None:
         return None
     statements = tuple(str(line["done"]) for line in lines if "done" in line)
     last = str(lines[-1].get("running", ""))
-    return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), statements, last)
+    folders = tuple(str(line.get("folder", "")) for line in lines if "done" in line)
+    return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), statements, last, folders)
 
 
 def _lock(file: BinaryIO, *, wait: bool) -> None:

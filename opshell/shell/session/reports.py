@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 import keyword
 import linecache
 import os
@@ -17,8 +18,14 @@ from opshell.core.output import ErrorReport, Frame
 from opshell.core.suggest import did_you_mean, nearest
 from opshell.engines.embedded.dispatch.kernels import HOP
 from opshell.shell.commands.registry import COMMANDS, OWN_LINE
+from opshell.shell.workspace.user_imports import OWN_PACKAGES
 
-_HIDDEN_PACKAGES = {"opshell", "opshell_plugins", "torch", "numpy", "ml_dtypes", "yaml", "rich"}
+# As `torch.relu(x)`, `x.sum(dim=0)` and `x.size(0)` fail on an array.
+_ARRAY_MIX_UP = re.compile(r"numpy\.ndarray|keyword argument '(?:dim|keepdim)'|'int' object is not callable")
+_NO_DEVICE_HOOKS = (
+    "a device written in Python cannot give PyTorch this hook: pin a tensor with `.pin_memory()`, and resize the "
+    "tensor, not its storage; a project of `opshell stubs --project` has the hooks"
+)
 _MAX_FRAMES = 20
 _MAX_CAUSES = 3
 
@@ -55,7 +62,7 @@ def _is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     module = str(frame.f_globals.get("__name__", ""))
     package = module.partition(".")[0]
-    if file.startswith(PACKAGE_FOLDER) or package in _HIDDEN_PACKAGES or is_standard(package, file):
+    if file.startswith(PACKAGE_FOLDER) or package in OWN_PACKAGES or is_standard(package, file):
         return False
     # Generated code has a name in angle brackets, as typed code has, but it does not run in the session's namespace.
     return not file.startswith("<") or (module == "__main__" and file in linecache.cache)
@@ -70,10 +77,14 @@ def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
     message = _message(error)
     if isinstance(error, MemoryError):
         return ErrorReport(message or "there is not enough memory", "MemoryError")
+    if isinstance(error, NotImplementedError) and "PrivateUse1HooksInterface" in message:
+        return ErrorReport(message, kind, _NO_DEVICE_HOOKS)
     if sys.version_info >= (3, 11) and isinstance(error, builtins.BaseExceptionGroup):
         members = tuple(f"{type(member).__name__}: {_message(member)}" for member in error.exceptions[:_MAX_FRAMES])
         return ErrorReport(message, kind, notes=members)
-    hint = _name_hint(error) if frames else "set OPSHELL_TRACEBACK=1 to see where this came from"
+    hint = (
+        (_array_hint(error) or _name_hint(error)) if frames else "set OPSHELL_TRACEBACK=1 to see where this came from"
+    )
     return ErrorReport(message, kind, hint)
 
 
@@ -104,6 +115,24 @@ def _syntax_hint(error: SyntaxError) -> str:
     return ""
 
 
+def _array_hint(error: BaseException) -> str:
+    """For a kernel that treats the numpy arrays that it gets as tensors."""
+    if isinstance(error, AttributeError):
+        is_mix_up = type(error.obj).__module__ == "numpy" and not isinstance(error.obj, type)
+    else:
+        is_mix_up = isinstance(error, TypeError) and bool(_ARRAY_MIX_UP.search(_message(error)))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if is_mix_up else []
+    for caller, frame in itertools.pairwise(frames):
+        from_engine = caller.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_code.co_name != "<module>"
+        if (
+            from_engine
+            and _is_users(frame)
+            and any(type(value).__name__ == "ndarray" for value in frame.f_locals.values())
+        ):
+            return "a kernel at a backend key gets numpy arrays; `impl --tensors OP KEY …` gives it tensors"
+    return ""
+
+
 def _name_hint(error: BaseException) -> str:
     if isinstance(error, AttributeError) and error.name:
         public = [name for name in dir(error.obj) if not name.startswith("_")]
@@ -113,9 +142,12 @@ def _name_hint(error: BaseException) -> str:
     if error.name in COMMANDS:
         return f"{error.name} is a command, so a space must follow it: {COMMANDS[error.name].usage}"
     if error.name == "torch":
-        return "PyTorch's names are here under `opshell --torch`; otherwise write ones(2) for torch.ones(2)"
+        return "this session runs the embedded dispatcher: write ones(2) for torch.ones(2), or `restart --torch`"
     from opshell.core.catalogue import bundled
+    from opshell.shell.commands.invocation import instead_of
 
+    if hint := instead_of(error.name):
+        return hint
     if bundled().overloads(f"aten::{error.name}"):
         return f"did you mean aten.{error.name}?"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)

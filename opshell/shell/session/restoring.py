@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from opshell.render import drawing
 from opshell.render.lines import Line, clip, count, wrap
 from opshell.shell.session.recovery import Abandoned, abandoned
+from opshell.shell.workspace.history import Replayable, first_line
 
 if TYPE_CHECKING:
     from opshell.shell.session import Session
@@ -28,14 +30,17 @@ def recoverable(session: Session) -> list[Abandoned]:
 
 def restore(session: Session, journal: Abandoned) -> bool:
     """The old journal goes only once the new one has its statements."""
-    succeeded = sum(session.interact(statement) for statement in journal.statements)
-    total = count(len(journal.statements), "command")
-    if succeeded < len(journal.statements):
-        session.output.warning(f"restored {succeeded} of {total}", f"all of them are still in {journal.path}")
+    from opshell.shell.session.replaying import replay
+
+    outcome = replay(
+        session, [Replayable(*step) for step in zip_longest(journal.statements, journal.folders, fillvalue="")]
+    )
+    if outcome.failed:
+        session.output.warning(f"restored {outcome}", f"all of them are still in {journal.path}")
     else:
-        session.output.notice(f"restored {total}")
+        session.output.notice(f"restored {outcome}")
         journal.discard()
-    return succeeded == len(journal.statements)
+    return not outcome.failed
 
 
 @drawing(Abandoned)
@@ -46,12 +51,7 @@ def draw_abandoned(journal: Abandoned, width: int | None) -> Iterator[Line]:
     if len(journal.statements) > _MOST_SHOWN:
         yield [("  …", "dim")]
     for statement in journal.statements[-_MOST_SHOWN:]:
-        yield clip([("  " + _first_line(statement), "code")], width)
+        yield clip([("  " + first_line(statement), "code")], width)
     if journal.last:
         yield [("It ended while running this, which will not run again:", "")]
-        yield clip([("  " + _first_line(journal.last), "mark")], width)
-
-
-def _first_line(statement: str) -> str:
-    first, more, _ = statement.strip().partition("\n")
-    return first + " …" * bool(more)
+        yield clip([("  " + first_line(journal.last), "mark")], width)

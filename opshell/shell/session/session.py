@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
 import warnings
@@ -11,26 +10,39 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from opshell.core.catalogue import load_catalogue
+from opshell.core.catalogue import bundled, load_catalogue
 from opshell.core.errors import CommandError, OpTypeError, Place
 from opshell.core.files import read_text
 from opshell.core.frames import outside_caller
 from opshell.core.wording import count
 from opshell.render.line_ends import watching_line_ends
 from opshell.shell.session import statements
-from opshell.shell.session.splitter import each_statement, normalize, pasted_output
+from opshell.shell.session.bookkeeping import recording, watching_files
+from opshell.shell.session.splitter import Statement, each_statement, normalize, pasted_output
 from opshell.shell.workspace.history import HistoryEntry, quoted
 from opshell.shell.workspace.snippets import remember_source
-from opshell.shell.workspace.state import Workspace
+from opshell.shell.workspace.state import Restart, Workspace
+from opshell.shell.workspace.user_files import UserFile
 
 if TYPE_CHECKING:
-    from opshell.core.catalogue import Catalogue
     from opshell.core.output import Output
     from opshell.engines.protocol import Engine
     from opshell.shell.session.recovery import Journal
 
 # Python keeps source text by file name for the whole process, so sessions must not reuse each other's names.
-_input_numbers = itertools.count(1)
+_inputs_so_far = 0
+
+Executor = Callable[[Workspace, Statement, str], tuple[Any, HistoryEntry]]
+
+
+def next_input_number() -> int:
+    return _inputs_so_far + 1
+
+
+def _take_input_number() -> int:
+    global _inputs_so_far
+    _inputs_so_far += 1
+    return _inputs_so_far
 
 
 class Session:
@@ -42,17 +54,18 @@ class Session:
         torch: bool = False,
         native_functions: str | os.PathLike[str] | None = None,
         output: Output | None = None,
+        engine: Engine | None = None,
     ) -> None:
         if output is None:
             from opshell.render.streams import Streams
 
             output = Streams()
-        self.workspace = Workspace(_start_engine(torch, load_catalogue(native_functions)), output, self)
-        self.torch = bool(torch)
+        self.workspace = Workspace(engine or _start_engine(torch, native_functions), output, self)
+        self.torch = self.workspace.is_on_pytorch
         self.names = SimpleNamespace(**self.workspace.engine_names)  # the user may rebind those in the namespace
         self._journal: Journal | None = None
         self._depth = 0  # how many statements are running, one inside the other
-        self._pauses = 0  # how many of them wait while somebody types, as at a breakpoint
+        self._execute: Executor = statements.execute
         self._closed = False
 
     def __enter__(self) -> Session:
@@ -71,7 +84,7 @@ class Session:
         if self._journal is not None:
             self._journal.close()
         take_everything_back(self.workspace)
-        getattr(self.workspace.engine, "close", lambda: None)()
+        self.workspace.engine.close()
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -100,31 +113,48 @@ class Session:
         """Run a script up to its first error, which is raised. Gives the last statement's value or record."""
         if not isinstance(text, str):
             raise OpTypeError(f"run takes a script's text, not {type(text).__name__}", hint="run_file takes a path")
-        file = name or f"<input {next(_input_numbers)}>"
-        remember_source(file, normalize(text))
-        self.workspace.source_files.add(file)
+        workspace = self.workspace
+        file = name or f"<input {_take_input_number()}>"
+        script = normalize(text)
+        workspace.inputs[file] = statements_by_line = {}
+        remember_source(file, script)
         if skipped := pasted_output(text):
             self.output.notice(f"left out {count(skipped, 'pasted line')} of old output")
         result = None
         for statement in each_statement(text, self.namespace):
-            with self._running(statement.text):
-                result, entry = statements.execute(self.workspace, statement, file)
-            self._remember(entry)
+            statements_by_line[statement.line] = statement.text
+            try:
+                with self._running(statement, file) as remember:
+                    result, entry = self._execute(workspace, statement, file)
+                    remember(entry)
+            except Restart as request:
+                done = statement.line + statement.text.count("\n")
+                rest = "\n" * done + "\n".join(script.split("\n")[done:])  # its lines keep their numbers
+                folder = workspace.files.script_folders[-1] if workspace.running_files else ""
+                request.script = (name, folder, rest) if rest.strip() else None
+                raise
         return result
 
     def run_file(self, path: str | os.PathLike[str], args: Sequence[str] | None = None) -> None:
         """Run an .ops script, or a .py file as plain Python. With `args` it is the main program, and has sys.argv."""
         path = os.fspath(path)
         text = read_text(path).text
-        self.workspace.running_files.append(path)
+        if not self.workspace.running_loads:
+            self.workspace.files.by_path[os.path.realpath(path)] = UserFile("program", path, text)
+        with self.workspace.running_file(path), self._as_main_program(path, args):
+            if path.lower().endswith(".py"):
+                self._run_python(text, path)
+            else:
+                self.run(text, path)
+
+    @contextmanager
+    def executing_with(self, execute: Executor) -> Iterator[None]:
+        """Let another function run each statement, as a replay does."""
+        usual, self._execute = self._execute, execute
         try:
-            with self._as_main_program(path, args):
-                if path.lower().endswith(".py"):
-                    self._run_python(text, path)
-                else:
-                    self.run(text, path)
+            yield
         finally:
-            self.workspace.running_files.pop()
+            self._execute = usual
 
     def interact(self, text: str) -> bool:
         """Run what somebody typed. An error is reported rather than raised; says whether all went well.
@@ -138,7 +168,7 @@ class Session:
                 self.run(text)
         except KeyboardInterrupt:
             self.output.notice("interrupted")
-        except SystemExit:
+        except (SystemExit, Restart):
             raise
         except BaseException as error:
             from opshell.shell.session.reports import report
@@ -152,7 +182,7 @@ class Session:
         self.output.record(record, json=json)
 
     def load(self, what: str | os.PathLike[str]) -> None:
-        """Load a plugin by name, or a .py, .ops or .yaml file."""
+        """Load a plugin by name, or a module, or a .py, .so, .ops or .yaml file."""
         self.run(f"load {quoted(os.fspath(what))}")
 
     def impl(self, op: str, key: str, kernel: Callable[..., Any] | str, *, tensors: bool = False) -> None:
@@ -196,49 +226,52 @@ class Session:
         self.workspace.on_undo(function)
 
     def _run_python(self, text: str, path: str) -> None:
+        self.workspace.inputs[path] = {}
         remember_source(path, text.replace("\r\n", "\n"))
-        self.workspace.source_files.add(path)
         absolute = os.path.abspath(path)
         entry = HistoryEntry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
         self.namespace["__file__"] = absolute
-        with self._running(entry.text):
+        with self._running(Statement(entry.text, 1), path) as remember:
             exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
-        self._remember(entry)
+            remember(entry)
 
     @contextmanager
-    def _running(self, text: str) -> Iterator[None]:
+    def _running(self, statement: Statement, file: str) -> Iterator[Callable[[HistoryEntry], None]]:
+        """Around each statement. Its entry for the history goes to the function that this gives."""
         self._require_open()
-        is_top_level = not self._depth and not self._pauses
-        if self._journal is not None and not self._depth:
-            self._journal.begin(text)
-        show_warning, warnings.showwarning = warnings.showwarning, self._show_warning
-        self._depth += 1
-        try:
-            with watching_line_ends(), ExitStack() as wrappers:
-                for wrapper in self.workspace.around_statement[:] if is_top_level else ():
-                    wrappers.enter_context(wrapper())
-                yield
-        except Exception as error:
-            self._keep_error(error)
-            raise
-        finally:
-            self._depth -= 1
-            warnings.showwarning = show_warning
-            if self._journal is not None and not self._depth:
-                self._journal.end()
+        entries: list[HistoryEntry] = []
+        with ExitStack() as stack:
+            # What runs inside another statement runs again with it.
+            if not self._depth:
+                stack.enter_context(recording(self.workspace, self._journal, statement, file, entries))
+            if not self._depth and not self.workspace.is_paused:
+                stack.enter_context(watching_files(self.workspace, statement))
+                for wrapper in self.workspace.around_statement[:]:
+                    stack.enter_context(wrapper(statement.command))
+            show_warning, warnings.showwarning = warnings.showwarning, self._show_warning
+            self._depth += 1
+            try:
+                with watching_line_ends():
+                    yield entries.append
+            except Exception as error:
+                self._keep_error(error)
+                raise
+            finally:
+                self._depth -= 1
+                warnings.showwarning = show_warning
 
     @contextmanager
     def _pausing(self) -> Iterator[None]:
         workspace = self.workspace
-        paused = self._depth, workspace.origin, workspace.running_files
-        self._depth, workspace.origin, workspace.running_files = 0, "user", []
-        self._pauses += 1
+        paused = self._depth, workspace.is_paused, workspace.origin, workspace.running_files, workspace.running_loads
+        self._depth, workspace.is_paused, workspace.origin = 0, True, "user"
+        workspace.running_files, workspace.running_loads = [], []
         try:
             with workspace.changes.outside_transactions():
                 yield
         finally:
-            self._pauses -= 1
-            self._depth, workspace.origin, workspace.running_files = paused
+            self._depth, workspace.is_paused, workspace.origin = paused[:3]
+            workspace.running_files, workspace.running_loads = paused[3:]
 
     def _require_open(self) -> None:
         if self._closed:
@@ -256,16 +289,8 @@ class Session:
         self._require_open()
         with self.workspace.changes.transaction(title):
             yield
-        self._remember(HistoryEntry(f"{title} (made from Python)", replayed=False, lost=True))
-
-    def _remember(self, entry: HistoryEntry) -> None:
-        # What runs inside another statement runs again with it.
         if not self._depth:
-            if self.workspace.temporary_names and self.workspace.temporary_names & statements.names_read(entry.text):
-                entry = entry._replace(replayed=False)
-            self.workspace.history.append(entry)
-            if self._journal is not None:
-                self._journal.add(entry)
+            self.workspace.history.append(HistoryEntry(f"{title} (made from Python)", replayed=False, lost=True))
 
     def _show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         text = " ".join(str(message).split()).partition(" (Triggered internally at")[0]
@@ -286,7 +311,9 @@ class Session:
             sys.argv, sys.modules["__main__"] = saved
 
 
-def _start_engine(torch: bool, catalogue: Catalogue) -> Engine:
+def _start_engine(torch: bool, native_functions: str | os.PathLike[str] | None) -> Engine:
+    # The embedded engine's own kernels are written for the bundled catalogue.
+    catalogue = load_catalogue(native_functions) if torch or native_functions is not None else bundled()
     if torch:
         from opshell.engines.pytorch import PyTorchEngine
 

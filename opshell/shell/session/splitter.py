@@ -10,12 +10,15 @@ from typing import NamedTuple
 from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.session.lines import is_blank, logical_line
 
-_FIRST_WORD = re.compile(r"(%?)([A-Za-z_]\w*)(?:[ \t]+|(?=:?[ \t]*(?:#|$)))")
+SHELL, QUESTION = "!", "?"  # stand in the place of a command's name, for `!COMMAND` and `NAME?`
+
+_QUESTION = re.compile(r"(?:\?{1,2} *%?[\w.:]*|%?[\w.:]+ *\?{1,2})\s*$")
+_FIRST_WORD = re.compile(r"(%{0,2})([A-Za-z_]\w*)(?:[ \t]+|(?=:?[ \t]*(?:#|$)))")
 _ASSIGNMENT = re.compile(r"(?:[-+*/%@&|^]|//|\*\*|>>|<<)?=(?!=)")
 _BINDING = re.compile(r",|:\s*[^\s#]")  # `record , x = pair` and `record : int = 0`
 _CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
-_PROMPT = re.compile(r">>>(?: |$)")
-_CONTINUATION = re.compile(r"\.\.\.(?: |$)")
+_PROMPT = re.compile(r"(?:\[\d+\] )?>>>(?: |$)")
+_CONTINUATION = re.compile(r" *\.\.\.(?: |$)")
 
 
 class Statement(NamedTuple):
@@ -58,8 +61,9 @@ def _strip_prompts(lines: list[str]) -> int:
     while index < len(lines):
         start = index
         if _PROMPT.match(lines[index]):
-            while index == start or (index < len(lines) and _CONTINUATION.match(lines[index])):
-                lines[index] = lines[index][4:]
+            width = lines[index].index(">>>") + 4
+            while index == start or (index < len(lines) and _continues(lines[index], width)):
+                lines[index] = lines[index][width:]
                 index += 1
         line = logical_line(lines, start)
         awaits_block = line.last_character == ":" and index <= line.end
@@ -67,6 +71,11 @@ def _strip_prompts(lines: list[str]) -> int:
         if is_transcript and was_prompted and not awaits_block:
             dropped += _drop_output(lines, index)
     return dropped
+
+
+def _continues(line: str, width: int) -> bool:
+    """The dots of a continuation line stand under the `>>>`."""
+    return bool(_CONTINUATION.match(line)) and line.index("...") == width - 4
 
 
 def _drop_output(lines: list[str], index: int) -> int:
@@ -104,6 +113,10 @@ def command_name(line: str, bound: Container[str] = ()) -> str | None:
 
     A command that is newer than the first release yields to a variable of its name, which is one of `bound`.
     """
+    if line.startswith("!"):
+        return SHELL
+    if "?" in line and _QUESTION.match(line):
+        return QUESTION
     match = _FIRST_WORD.match(line)
     if match is None:
         return None
@@ -171,4 +184,6 @@ def _statement(lines: list[str], start: int, bound: Container[str]) -> Statement
 def _takes_no_code(command: str | None) -> bool:
     """Brackets and quotes in a file's name or a pattern do not carry a command on to the next line."""
     known = COMMANDS.get(command or "")
+    if command in (SHELL, QUESTION):
+        return True
     return known is not None and all(parameter.kind not in ("python", "schema") for parameter in known.parameters)

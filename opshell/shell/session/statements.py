@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 from opshell.core.errors import CommandError, OpshellError, Place
 from opshell.render.line_ends import finish_line
 from opshell.shell.commands.registry import COMMANDS, GROUPS
+from opshell.shell.session import torch_advice
 from opshell.shell.session.lines import without_comments
-from opshell.shell.session.splitter import Statement, command_name
+from opshell.shell.session.splitter import QUESTION, SHELL, Statement, command_name
 from opshell.shell.workspace import snippets
 from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.snippets import Snippet
+from opshell.shell.workspace.user_files import script_text
 
 if TYPE_CHECKING:
     from opshell.shell.commands.invocation import Invocation
@@ -25,18 +27,43 @@ if TYPE_CHECKING:
 def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
     """Gives the statement's value or record, and its entry for the history."""
     place = Place(file, statement.line, text=statement.text.partition("\n")[0])
+    try:
+        outcome = _execute(workspace, statement, place)
+    except (OpshellError, TypeError) as error:
+        if isinstance(error, OpshellError) and statement.command is not None:
+            _locate(workspace, error, statement, place)
+        torch_advice.explain_error(workspace, statement, error)
+        raise
+    finally:
+        workspace.files.note_imports()
+    torch_advice.mention_once(workspace, statement.text)
+    return outcome
+
+
+def _execute(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, HistoryEntry]:
     if statement.command is None:
         return _run_python(workspace, Snippet(statement.text, place)), HistoryEntry(statement.text)
-    try:
-        return _run_command(workspace, statement, place)
-    except OpshellError as error:
-        from opshell.shell.session.reports import user_frames
+    if statement.command == SHELL:
+        from opshell.shell.commands.system import run_in_shell
 
-        if error.place is None and not user_frames(error):
-            error.place = place
-        if statement.text.strip() == statement.command and statement.command in workspace.namespace:
-            error.hint = f"this line is the command; write ({statement.command}) for the variable"
-        raise
+        run_in_shell(statement.text[1:])
+        return None, HistoryEntry(statement.text, replayed=False)
+    if statement.command == QUESTION:
+        from opshell.shell.commands.help import answer
+
+        record = answer(workspace, statement.text.strip())
+        workspace.output.record(record)
+        return record, HistoryEntry(statement.text, replayed=False)
+    return _run_command(workspace, statement, place)
+
+
+def _locate(workspace: Workspace, error: OpshellError, statement: Statement, place: Place) -> None:
+    from opshell.shell.session.reports import user_frames
+
+    if error.place is None and not user_frames(error):
+        error.place = place
+    if statement.text.strip() == statement.command and statement.command in workspace.namespace:
+        error.hint = f"this line is the command; write ({statement.command}) for the variable"
 
 
 def names_read(text: str) -> set[str]:
@@ -67,6 +94,7 @@ def _run_python(workspace: Workspace, snippet: Snippet) -> Any:
 
 def _refuse_misspelled_command(workspace: Workspace, place: Place) -> None:
     from opshell.core.suggest import did_you_mean, nearest
+    from opshell.shell.commands.invocation import instead_of
 
     word, _, rest = place.text.strip().replace("\t", " ").partition(" ")
     if not word.isidentifier() or keyword.iskeyword(word) or not (rest[:1].isalnum() or rest[:1] in ("-", "_")):
@@ -77,30 +105,35 @@ def _refuse_misspelled_command(workspace: Workspace, place: Place) -> None:
         raise CommandError(message, hint=f"write %{word} for the command", place=place) from None
     if word in COMMANDS:
         raise CommandError("a command must start at the left edge", place=place) from None
-    if matches := nearest(word, COMMANDS, 2):
-        raise CommandError(f"there is no command {word}", hint=did_you_mean(matches), place=place) from None
+    if hint := instead_of(word) or did_you_mean(nearest(word, COMMANDS, 2)):
+        raise CommandError(f"there is no command {word}", hint=hint, place=place) from None
 
 
 def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, HistoryEntry]:
+    from opshell.core.views import TraceView
     from opshell.tools.results import Failed
 
-    invocation = _parse(statement, place)
+    invocation = parse_command(statement, place)
     command = invocation.command
     module = import_module(f"opshell.shell.commands.{command.name}{'_' * keyword.iskeyword(command.name)}")
+    entry = HistoryEntry(statement.text, command.replayed)
+    if command.name == "load" and (file := module.file_of(workspace, invocation)):
+        entry = entry._replace(loaded_file=os.path.abspath(file), loaded_text=hash(script_text(file)))
     with workspace.changes.transaction(place.text.rstrip(": "), undoable=command.replayed):
         result = module.run(workspace, invocation)
         record = result.record if isinstance(result, Failed) else result
+        if isinstance(record, TraceView) and invocation.code is not None and not record.trace.count:
+            torch_advice.refuse_if_used(workspace, invocation.code.text)
         if record is not None:
             if invocation.has("--json"):
                 finish_line()
             workspace.output.record(record, json=invocation.has("--json"))
         if isinstance(result, Failed):
             raise result.error
-    loaded_file = module.file_of(workspace, invocation) if command.name == "load" else ""
-    return record, HistoryEntry(statement.text, command.replayed, loaded_file and os.path.abspath(loaded_file))
+    return record, entry
 
 
-def _parse(statement: Statement, place: Place) -> Invocation:
+def parse_command(statement: Statement, place: Place) -> Invocation:
     from opshell.shell.commands.invocation import find_command, parse_invocation
 
     command = find_command(statement.command or "")

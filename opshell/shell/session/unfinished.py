@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import re
 from collections.abc import Container, Mapping
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from typing import NamedTuple
 from opshell.shell.session.splitter import is_complete, normalize
 
 INDENT = "    "
-MISSING = object()
 DOTTED_NAME = re.compile(r"(?<![\w.])[\w.]*$")
 
 _TOKEN = re.compile(
@@ -56,18 +54,6 @@ def scan(text: str) -> Open:
             if at_end and not in_comment and not (token["long_end"] or token["short_end"]):
                 string = token["long"] or token["short"] or ""
     return Open("".join(code), brackets, string, in_comment)
-
-
-def look_up(dotted_name: str, namespace: Mapping[str, object]) -> object:
-    """The value of `a.b.c`, or MISSING. Nothing is called."""
-    first, *attributes = dotted_name.split(".")
-    value = namespace.get(first, getattr(builtins, first, MISSING))
-    try:
-        for attribute in attributes:
-            value = getattr(value, attribute)
-    except Exception:  # a property may raise anything
-        return MISSING
-    return value
 
 
 def enter_runs(before: str, after: str, bound: Container[str] = ()) -> bool:
@@ -138,4 +124,4 @@ def asks_to_leave(text: str, namespace: Mapping[str, object]) -> bool:
 def pasted(text: str) -> str:
     """Pasted text as it goes into the input: with plain line ends, and without the prompts of a transcript."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return normalize(text).strip("\n") if text.lstrip().startswith(">>>") else text
+    return normalize(text).strip("\n") if re.match(r"\s*(?:\[\d+\] )?>>>", text) else text

@@ -18,7 +18,7 @@ _DTYPE_KINDS = ("bool", "int", "float", "complex")
 class Deriver:
     def __init__(self, workspace: Workspace, key: str) -> None:
         self.engine = workspace.engine
-        self.names = workspace.engine_names
+        self.names = workspace.names
         self.key = key
 
     def kernel(self, op: str, group: Group) -> Callable[..., Any] | None:
@@ -39,9 +39,9 @@ class Deriver:
 
     def _below_autograd(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The layers above have seen this call once, and must not see its parts too."""
-        key_set, parse_key = self.names["DispatchKeySet"], self.names["parse_key"]
+        key_set, parse_key = self.names.DispatchKeySet, self.names.parse_key
         layers = key_set(parse_key("AutogradCPU")) | key_set(parse_key("ADInplaceOrView"))
-        exclude_keys = self.names["exclude_keys"]
+        exclude_keys = self.names.exclude_keys
 
         def derived(*args: Any, **kwargs: Any) -> Any:
             with exclude_keys(layers):
@@ -94,9 +94,9 @@ class Deriver:
         """The value with an empty tensor on that device for each tensor in it."""
 
         def empty_like(tensor: Any) -> Any:
-            return self.names["empty"](tuple(tensor.shape), dtype=tensor.dtype, device=device)
+            return self.names.empty(tuple(tensor.shape), dtype=tensor.dtype, device=device)
 
-        return map_leaves(empty_like, value, self.names["Tensor"])
+        return map_leaves(empty_like, value, self.names.Tensor)
 
     def _store(self, op: str, target: Any, result: Any, *, resize: bool) -> None:
         if isinstance(target, list | tuple):

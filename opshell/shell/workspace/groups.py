@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
+from opshell.core.op_names import op_name
 from opshell.core.precedence import NON_FUNCTIONAL
 from opshell.core.records import Registration
 from opshell.core.wording import short_name
@@ -62,7 +63,7 @@ def _derivations(
     else:
         return
     for member in members:
-        if member.partition(".")[0] in _NEVER_DERIVED:
+        if op_name(member).packet in _NEVER_DERIVED:
             continue
         if _gives_way(newest_kernel(workspace, member, key), provider) and (function := deriver.kernel(member, group)):
             yield member, provider, function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -11,6 +12,9 @@ class HistoryEntry(NamedTuple):
     replayed: bool = True  # a statement that only writes files is not run again
     loaded_file: str = ""  # the absolute path of the file that a `load` read
     lost: bool = False  # it changed the session, but has no text that would do so again
+    loaded_text: int = 0  # the hash of what that file held
+    folder: str = ""  # the working directory in which it started
+    bound: frozenset[str] = frozenset()  # the names that it bound, if it is not replayed
 
     def replay_text(self, folder: str | None = None) -> str:
         """The statement as a script in that folder needs it. With no folder, it runs from anywhere."""
@@ -19,7 +23,24 @@ class HistoryEntry(NamedTuple):
         if not self.loaded_file:
             return self.text
         nearby = folder is not None and self.loaded_file.startswith(os.path.join(folder, ""))
-        return f"load {quoted(os.path.relpath(self.loaded_file, folder) if nearby else self.loaded_file)}"
+        path = os.path.relpath(self.loaded_file, folder) if nearby else self.loaded_file
+        if not os.path.dirname(path) and os.path.isdir(self.loaded_file):
+            path = os.path.join(path, "")  # a bare word would be a module's name
+        return f"load {quoted(path.replace(os.sep, '/'))}"
+
+
+class Replayable(NamedTuple):
+    text: str
+    folder: str = ""
+
+
+def replayable(history: Iterable[HistoryEntry]) -> list[Replayable]:
+    return [Replayable(entry.replay_text(), entry.folder) for entry in history if entry.replayed]
+
+
+def first_line(statement: str) -> str:
+    first, more, _ = statement.strip().partition("\n")
+    return first + " …" * bool(more)
 
 
 class LoadedScript:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import keyword
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from opshell.core import keys
 from opshell.core.errors import CommandError, UnknownOpError
+from opshell.core.op_names import op_name
 from opshell.core.suggest import did_you_mean, nearest, nearest_ops
 from opshell.core.wording import bare_name, short_name
+from opshell.shell.workspace.code_reading import look_up
 
 if TYPE_CHECKING:
     from opshell.core.records import Registration
@@ -43,8 +46,13 @@ def find_overloads(workspace: Workspace, text: str) -> Sequence[str]:
     raise _unknown_op(workspace, text)
 
 
+def is_op_handle(value: object) -> bool:
+    """Whether it is an overload or a packet. Those of both engines print as `ns.name.overload` or `ns.name`."""
+    return hasattr(type(value), "overloads") or hasattr(type(value), "overloadpacket")
+
+
 def is_defined(workspace: Workspace, op: str) -> bool:
-    return op in workspace.engine.overloads(op.partition(".")[0])
+    return op in workspace.engine.overloads(op_name(op).packet)
 
 
 def is_own_op(workspace: Workspace, op: str) -> bool:
@@ -53,8 +61,7 @@ def is_own_op(workspace: Workspace, op: str) -> bool:
 
 def has_bare_name(workspace: Workspace, op: str) -> bool:
     """Whether the name that `define` bound still calls the op."""
-    qualified = op.partition(".")[0]
-    name = qualified.partition("::")[2]
+    qualified, name = op_name(op).packet, op_name(op).name
     owner, bound = workspace.bound_names.get(name, ("", None))
     return owner == qualified and workspace.namespace.get(name) is bound
 
@@ -82,17 +89,37 @@ def _readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
             yield workspace.bound_names[name][0], overload
         yield f"user::{name}", overload
         for op in reversed(workspace.engine.own_ops_named(name)):
-            yield op.partition(".")[0], overload
+            yield op_name(op).packet, overload
         yield f"aten::{name}", overload
     if overload:
         inner_name, _, inner_overload = overload.partition(".")
         yield f"{name}::{inner_name}", inner_overload
+    yield from _python_readings(workspace, text)
+
+
+def _python_readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
+    """The op behind a Python name: a handle, a `custom_op`, or one of PyTorch's functions of the op's own name."""
+    first, *attributes = text.split(".")
+    value, owner = look_up(text, workspace.namespace), workspace.namespace.get(first)
+    value = getattr(value, "_opoverload", value) if hasattr(type(value), "register_kernel") else value
+    if is_op_handle(value):
+        found = op_name(str(value).replace(".", "::", 1))
+        yield found.packet, found.overload
+    if isinstance(owner, ModuleType):  # as after `import torch.nn.functional as F`
+        first = owner.__name__
+    *path, name = ".".join([first, *attributes]).split(".")
+    if path and path[0] in ("torch", "F", "Tensor") and "ops" not in path:
+        yield f"aten::{path[-1]}_{name}", ""  # torch.linalg.norm is aten::linalg_norm
+        yield f"aten::{name}", ""
 
 
 def _unknown_op(workspace: Workspace, text: str) -> UnknownOpError:
     path = text.removeprefix("torch.")
     if path.startswith(("ops.", "aten.")):
         path = path.removeprefix("ops.").replace(".", "::", 1)
+    elif text.startswith(("torch.", "F.")):
+        hint = f"it may call several ops, which `trace --depth 1 {text}(…)` shows"
+        return UnknownOpError(f"there is no op named like {text}", hint=hint)
     engine = workspace.engine
     matches = nearest_ops(path, engine.own_ops()) or nearest_ops(path, engine.op_names())
     hint = did_you_mean(matches) or "`find PATTERN` lists ops, and `define SCHEMA` makes one"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import os
 import sys
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import CommandError, OpshellError, UnsupportedError
 from opshell.core.files import read_text
-from opshell.core.suggest import did_you_mean, nearest
 from opshell.shell.workspace.snippets import remember_source
 
 if TYPE_CHECKING:
@@ -26,21 +26,34 @@ def installed() -> dict[str, EntryPoint]:
     """The plugins that packages announce. None of them is imported."""
     from importlib.metadata import entry_points
 
+    importlib.invalidate_caches()  # one may have been installed a moment ago
     return {entry.name: entry for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name)}
 
 
 def is_loaded(workspace: Workspace, name_or_path: str) -> bool:
     """A file that was edited since counts as another plugin."""
     text = workspace.plugin_texts.get(os.path.abspath(name_or_path))
-    return name_or_path in workspace.plugins if text is None else text == _read(name_or_path)
+    if text is None:
+        return name_or_path in workspace.plugins
+    file = workspace.files.by_path.get(os.path.realpath(name_or_path))
+    return text == _read(name_or_path) and not (file and file.text is None)
+
+
+def is_plugin_file(path: str) -> bool:
+    """Whether the file has a `setup` that takes a session. Autograd's `setup(ctx, inputs, output)` is none."""
+    try:
+        tree = ast.parse(_read(path))
+        names = compile(tree, path, "exec", dont_inherit=True).co_names
+    except SyntaxError:
+        return "setup" in _read(path)  # either way, loading it reports the error
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == "setup":
+            return len(node.args.posonlyargs + node.args.args) - len(node.args.defaults) <= 1
+    return "setup" in names
 
 
 def load_named(workspace: Workspace, name: str) -> None:
-    importlib.invalidate_caches()  # it may have been installed a moment ago
     entries = installed()
-    if name not in entries:
-        hint = did_you_mean(nearest(name, entries)) or "`plugins` lists them; a file ends in .py, .ops or .yaml"
-        raise CommandError(f"there is no plugin {name}", hint=hint)
     module = entries[name].module
     if module not in sys.modules:
         workspace.on_undo(lambda: _forget(module))
@@ -53,11 +66,8 @@ def load_file(workspace: Workspace, path: str) -> None:
     folder = os.path.dirname(os.path.abspath(path))
     if folder not in sys.path:
         sys.path.append(folder)  # as for a script: its neighbours can be imported, but hide no installed module
-    workspace.running_files.append(path)
-    try:
+    with workspace.running_file(path):
         _set_up(workspace, path, lambda: _import(path, text))
-    finally:
-        workspace.running_files.pop()
     workspace.assign("plugins", tuple(dict.fromkeys((*workspace.plugins, os.path.abspath(path)))))
     workspace.assign("plugin_texts", workspace.plugin_texts | {os.path.abspath(path): text})
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from opshell.core.errors import CommandError, Place
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
+from opshell.core.op_names import op_name
 from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Registration, Source, TableEntry
 from opshell.core.wording import short_name
-from opshell.engines.protocol import Kernel
+from opshell.engines.protocol import Kernel, Undo
 from opshell.shell.workspace import signatures
 from opshell.shell.workspace.groups import keeping_group_served
 
@@ -35,8 +36,8 @@ def remove_op(workspace: Workspace, op: str) -> None:
 
 def bind_name(workspace: Workspace, op: str) -> None:
     """Let the op's bare name call it, if that name is free. The name goes when its last overload does."""
-    qualified = op.partition(".")[0]
-    library, _, name = qualified.partition("::")
+    qualified = op_name(op).packet
+    library, name, _ = op_name(op)
     namespace = workspace.namespace
     owner, bound = workspace.bound_names.get(name, ("", None))
     if owner == qualified:
@@ -46,7 +47,7 @@ def bind_name(workspace: Workspace, op: str) -> None:
     is_taken = name in namespace or hasattr(builtins, name) or keyword.iskeyword(name)
     if is_taken or not workspace.engine.overloads(qualified):
         return
-    namespace[name] = getattr(getattr(workspace.engine_names["ops"], library), name)
+    namespace[name] = getattr(getattr(workspace.names.ops, library), name)
     workspace.bound_names[name] = (qualified, namespace[name])
 
 
@@ -57,13 +58,40 @@ def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
     bind_name(workspace, op)
 
 
+class Attachment:
+    """A kernel that a command attached. Once it is taken back, this holds on to it no longer."""
+
+    def __init__(self, workspace: Workspace, op: str, key: str, kernel: Kernel) -> None:
+        self.op, self.key = op, key
+        self.function = kernel.source.function
+        self.outlasts_undo = False  # see Note [loading a file many times]
+        detach = workspace.engine.impl(op, key, _waiting_for_device(workspace, key, kernel))
+        attached, entry = workspace.kernels.setdefault(op, []), (key, kernel)
+        attached.append(entry)
+
+        def take_back() -> None:
+            detach()
+            del attached[next(index for index in reversed(range(len(attached))) if attached[index] is entry)]
+
+        self._take_back: Undo | None = take_back
+
+    def undo(self) -> None:
+        if not self.outlasts_undo:
+            self.take_back()
+
+    def take_back(self) -> None:
+        take_back, self._take_back, self.function = self._take_back, None, None
+        if take_back is not None:
+            take_back()
+
+
 def attach(workspace: Workspace, op: str, key: str, kernel: Kernel) -> list[str]:
     """Attach a kernel. Gives the other ops of its group that are served by derived kernels now."""
     with keeping_group_served(workspace, op, key) as derived:
-        workspace.on_undo(workspace.engine.impl(op, key, _waiting_for_device(workspace, key, kernel)))
-    attached = workspace.kernels.setdefault(op, [])
-    attached.append((key, kernel))
-    workspace.on_undo(lambda: attached.__delitem__(-1))
+        attachment = Attachment(workspace, op, key, kernel)
+        workspace.on_undo(attachment.undo)
+    if workspace.running_loads:
+        workspace.running_loads[-1].attachments.append(attachment)
     return derived
 
 
@@ -87,7 +115,7 @@ def detach(workspace: Workspace, op: str, key: str) -> None:
 
 
 def source_of(workspace: Workspace, function: Callable[..., Any] | None, place: Place) -> KernelSource:
-    if function is workspace.engine_names["fallthrough_kernel"]:
+    if function is workspace.names.fallthrough_kernel:
         function = None
     name = "fallthrough" if function is None else getattr(function, "__name__", type(function).__name__)
     return KernelSource(workspace.origin, place.file, place.line, str(name).strip("<>"), function)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from opshell.core.errors import CommandError, UnsupportedError
 from opshell.shell.workspace import lookup, snippets
 from opshell.shell.workspace.undo import UndoLog
+from opshell.shell.workspace.user_files import UserFiles
 
 if TYPE_CHECKING:
     from opshell.core.output import Output
@@ -18,7 +20,11 @@ if TYPE_CHECKING:
     from opshell.core.views import TraceView
     from opshell.engines.protocol import Backend, Engine, Kernel, Undo
     from opshell.shell.commands.load_yaml import Loaded
+    from opshell.shell.workspace.debugger import Debugger
+    from opshell.shell.workspace.engine_names import EngineNames
     from opshell.shell.workspace.history import HistoryEntry, LoadedScript
+    from opshell.shell.workspace.loads import Load
+    from opshell.tools.session_records import PastStatement
 
 
 class Host(Protocol):
@@ -28,6 +34,15 @@ class Host(Protocol):
 
     def interact(self, text: str) -> bool:
         """Run what somebody typed, also in the middle of a statement. An error is reported rather than raised."""
+
+
+class Restart(BaseException):
+    """Raised by `restart`, for the face that owns the process."""
+
+    def __init__(self, *, torch: bool) -> None:
+        self.torch = torch
+        self.argv = sys.argv
+        self.script: tuple[str | None, str, str] | None = None  # the file, folder and text of what is still to run
 
 
 class Workspace:
@@ -40,7 +55,19 @@ class Workspace:
         self.namespace: dict[str, Any] = vars(self.module)
         self.engine_names = engine.names()  # the user may rebind those in the namespace
         self.namespace.update(self.engine_names)
+        self.names = cast("EngineNames", SimpleNamespace(**self.engine_names))
+        self.files = UserFiles(self.namespace, self.names.Library)
+        self.is_on_pytorch = engine.name == "pytorch"
+        self.owns_process = False  # whether somebody catches `Restart`
+        self.is_paused = False  # a statement waits while somebody types, as at a breakpoint
+        self.knows_of_embedded = False  # the user has been told that PyTorch's calls are not seen here
+        self.debugger: Debugger | None = None
+        self.previous_folder = ""  # for `cd -`
         self.changes = UndoLog()
+        self.past_statements: list[PastStatement] = []  # failed ones too
+        self.loads: dict[str, list[Load]] = {}  # by what was loaded, oldest first
+        self.running_loads: list[Load] = []
+        self.saved_registrations: set[tuple[str, str, object]] = set()  # the typed ones that `save` last wrote
         self.history: list[HistoryEntry] = []
         self.backend: Backend | None = None
         self.loaded_yaml: dict[str, Loaded] = {}  # by the backend's key
@@ -53,10 +80,10 @@ class Workspace:
         self.last_check: object | None = None
         self.last_verify: object | None = None
         self.last_error: BaseException | None = None  # what the last statement that failed raised
-        # Each gives a context manager that is entered around every top-level statement.
-        self.around_statement: list[Callable[[], AbstractContextManager[object]]] = []
+        # Each gives a context manager that is entered around every top-level statement. It is told the command.
+        self.around_statement: list[Callable[[str | None], AbstractContextManager[object]]] = []
         self.temporary_names: frozenset[str] = frozenset()  # see `binding_temporarily`
-        self.source_files: set[str] = set()  # the scripts and inputs that the session ran
+        self.inputs: dict[str, dict[int, str]] = {}  # by script or input, and by line, the statements that ran
         self.last_op = ""  # the op that a command named last
         # By op, each key and kernel that a command attached. The engine knows which of them are left.
         self.kernels: dict[str, list[tuple[str, Kernel]]] = {}
@@ -99,7 +126,10 @@ class Workspace:
     def require_engine(self, name: str, what: str) -> None:
         if self.engine.name != name:
             needed = "the embedded engine: start opshell without --torch" if name == "embedded" else "--torch"
-            raise UnsupportedError(f"{what} needs {needed}")
+            hint = (
+                "`restart --torch` replays the session on PyTorch" if self.owns_process and name != "embedded" else ""
+            )
+            raise UnsupportedError(f"{what} needs {needed}", hint=hint)
 
     def find_op(self, text: str) -> str:
         self.last_op = lookup.find_op(self, text)
@@ -114,8 +144,21 @@ class Workspace:
     def input_path(self, text: str) -> str:
         """A file beside the running script, or failing that, in the working directory."""
         path = os.path.expanduser(text)
-        beside = os.path.join(os.path.dirname(self.running_files[-1]), path) if self.running_files else path
+        if not self.running_files:
+            return path
+        folder, as_typed = self.files.script_folders[-1], os.path.dirname(self.running_files[-1])
+        beside = os.path.join(as_typed if os.path.abspath(as_typed) == folder else folder, path)  # it may have done cd
         return path if os.path.exists(path) and not os.path.exists(beside) else beside
+
+    @contextmanager
+    def running_file(self, path: str, folder: str = "") -> Iterator[None]:
+        self.files.script_folders.append(folder or os.path.dirname(os.path.abspath(path)))
+        self.running_files.append(path)
+        try:
+            yield
+        finally:
+            self.running_files.pop()
+            self.files.script_folders.pop()
 
     @contextmanager
     def binding_temporarily(self, names: Mapping[str, object]) -> Iterator[None]:

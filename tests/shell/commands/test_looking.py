@@ -108,7 +108,7 @@ def test_bench_splits_a_call_and_prints_its_output_once(capsys):
 def test_every_topic_has_help():
     session = start()
     for topic in topics():
-        assert topic.rstrip("s") in plain(session.run(f"help {topic}")).lower()
+        assert topic.lower().rstrip("s") in plain(session.run(f"help {topic}")).lower()
     assert "unknown-op" in topics()
     assert "trace" in failure(session, "help trcae").hint
 

@@ -160,7 +160,11 @@ def test_a_script_saved_on_windows_runs(tmp_path, encoding):
         ("impl relu CPU: return self", "indented lines below"),
         ("impl relu Undefined lambda self: self", "Undefined takes no kernel"),
         ("table = 3\ntable", "write (table) for the variable"),
-        ("raise ExceptionGroup('both', [ValueError('first'), TypeError('second')])", "TypeError: second"),
+        pytest.param(
+            "raise ExceptionGroup('both', [ValueError('first'), TypeError('second')])",
+            "TypeError: second",
+            marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no exception groups"),
+        ),
     ],
 )
 def test_a_common_slip_is_named(text, said):

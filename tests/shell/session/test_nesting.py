@@ -62,9 +62,9 @@ def test_a_pause_is_saved_without_the_lines_that_read_its_own_names(tmp_path):
 def test_each_top_level_statement_is_wrapped_once(tmp_path):
     (tmp_path / "two.ops").write_text("a = 1\nb = 2")
     session, entered = start(), []
-    session.workspace.around_statement.append(lambda: contextlib.nullcontext(entered.append(1)))
+    session.workspace.around_statement.append(lambda command: contextlib.nullcontext(entered.append(command)))
     session.run(f"x = 1\nload {tmp_path}/two.ops")
-    assert len(entered) == 2
+    assert entered == [None, "load"]
 
 
 def test_the_last_error_is_kept_for_pdb_and_outlasts_a_mistyped_command():

@@ -6,7 +6,19 @@ from typing import Literal, NamedTuple
 
 # `python` and `schema` take the rest of the statement; every other kind is one word.
 Kind = Literal[
-    "op", "key", "keys", "backend", "python", "schema", "path", "loadable", "topic", "pattern", "name", "number"
+    "op",
+    "key",
+    "keys",
+    "backend",
+    "python",
+    "schema",
+    "path",
+    "loadable",
+    "loaded",
+    "topic",
+    "pattern",
+    "name",
+    "number",
 ]
 
 

@@ -19,7 +19,7 @@ COMMANDS = (
         details="CALLABLE is a Python expression, or `fallthrough`. With a block in its place, the block is the body "
         "and its parameters are the schema's. A kernel gets every argument, defaults filled in, keyword-only ones by "
         "keyword. At a backend key with memory it gets numpy arrays; at every other key it gets Tensors, and "
-        "`redispatch(...)` goes on below that key.",
+        "`redispatch(...)` goes on below that key. At a backend key, it calls the kernel that this one shadows.",
         example="impl axpy CPU lambda x, y, alpha: alpha * x + y\n"
         "impl axpy Autograd:\n    return redispatch(x, y, alpha=alpha)",
         takes_block=True,
@@ -52,10 +52,10 @@ COMMANDS = (
     ),
     Command(
         "load",
-        "load a plugin, a script or a backend yaml",
+        "load a module of ops, a compiled library, a plugin, a script or a backend yaml",
         (Parameter("WHAT", "loadable"),),
-        details="WHAT is a plugin's name, a plugin's .py file, an .ops script or a backend .yaml. A load that fails "
-        "is rolled back.",
+        details="WHAT is the name of a plugin or a module, a package's folder, or a .py, .so, .ops or backend .yaml "
+        "file. A load that fails is rolled back.",
         example="load accelerator",
     ),
     Command(

@@ -1,6 +1,6 @@
 """Commands that look things up."""
 
-from opshell.shell.commands.declarations import CALL, JSON, OP, Command, Flag, Parameter
+from opshell.shell.commands.declarations import CALL, JSON, OP, Command, Flag, Parameter, sessions
 
 COMMANDS = (
     Command(
@@ -41,8 +41,11 @@ COMMANDS = (
     Command("plugins", "list the installed plugins", flags=(JSON,)),
     Command(
         "help",
-        "explain a command, a topic or a problem's code",
+        "explain a command, a word, a key, an op or a problem's code",
         (Parameter("TOPIC", "topic", optional=True),),
+        details="It also knows the dispatch keys, the words in opshell's output, ops and Python names. `NAME?` "
+        "explains a name too, and `NAME??` adds its source.",
         example="help trace",
     ),
+    *sessions.COMMANDS,
 )

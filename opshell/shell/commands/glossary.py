@@ -1,0 +1,125 @@
+"""The words that stand in opshell's output, for `help`."""
+
+WORDS = {
+    "op": "An operator: a name with a schema, such as `aten::add.Tensor`. Its full name is `namespace::name.overload`. "
+    "A command also takes `add.Tensor`, `torch.ops.aten.add.Tensor`, or `torch.relu` for the op of that name.",
+    "overload": "One of the ops that share a name and differ in their schemas, such as `add.Tensor` and `add.out`. "
+    "`torch.ops` calls the one without an overload name `default`.",
+    "schema": "An op's name, arguments and results. `Tensor(a!)` marks an argument that the op writes, and `Tensor(a)` "
+    "one that a result is a view of. As an aspect of `check`, it tests that the kernel writes and aliases only those.",
+    "kernel": "The function that serves one op at one dispatch key. `help kernels` says what yours get and return.",
+    "key": "A dispatch key names one layer of a call, such as autograd, or one backend. A call takes the union of its "
+    "tensors' keys and the thread's, and runs the kernel of the highest. `keys` lists them.",
+    "alias": "An alias key, such as Autograd, is one that a kernel is registered to in order to serve several runtime "
+    "keys. No call ever has it.",
+    "hop": "One run of one kernel, for one op at one key. A call usually takes several hops: autograd's kernel runs "
+    "first, and then redispatches to the backend's. `trace` shows them.",
+    "fallthrough": "A registration that tells the dispatcher to skip a key for an op, or for all ops, and go on with "
+    "the next lower one. It runs no code, so it is no hop.",
+    "inferred": "A hop that the tracer could not see and has deduced from the op's table, so it has no time.",
+    "shadowed": "A kernel that would serve a key, but that a newer registration or one of higher precedence hides. "
+    "It serves again when that one is removed.",
+    "derived": "A kernel that opshell made from yours for another op of the same group: a backend's functional kernel "
+    "also serves the in-place and out= ops.",
+    "group": "An ATen op with its in-place and out= forms, such as `add.Tensor`, `add_.Tensor` and `add.out`.",
+    "structured": "A group whose shapes PyTorch computes itself, so that a backend writes only the out= kernel.",
+    "composite": "A kernel that computes its op by calling other ops, and so works on every backend. "
+    "`help CompositeImplicitAutograd` and `help CompositeExplicitAutograd` explain the two kinds.",
+    "native": "In `coverage`, an op for which the backend has a kernel of its own.",
+    "missing": "An op or a key that no kernel serves, so that a call raises. `why CALL` gives the `impl` line for it.",
+    "ambiguous": "An autograd key of an op that has both an implicit composite and a kernel for one of the backends "
+    "that share this key. PyTorch cannot choose between them, and the call raises.",
+    "stand-in": "A kernel for an op that a loaded backend yaml lists. It runs the op on the CPU until you `impl` it.",
+    "built-in": "A kernel that comes with opshell: one of the embedded engine's, or a memory op of a simulated device.",
+    "extension": "A kernel that a compiled library or an installed package has registered.",
+    "plugin": "A Python function `setup(session)` that `load` runs. `plugins` lists the installed ones.",
+    "boxed": "A kernel that takes the op and its arguments as a list, so that one function can serve every op.",
+    "included": "A key that this thread adds to every call.",
+    "excluded": "A key that this thread takes out of every call, as autocast's keys are until autocast is on.",
+    "self": "A hop's time without the hops below it. In a schema, `self` is the tensor that a method is called on.",
+    "total": "A hop's time with the hops below it.",
+    "dispatch": "In `bench`, all of a call's time that no backend kernel or composite kernel takes.",
+    "raised": "In a trace, the hop at which an exception began.",
+    "cycle": "In a trace, the further turns of a recursion that ended in an error.",
+    "module": "The `torch.nn.Module` that made a call, by its path in the outermost one's `named_modules()`.",
+    "phase": "Whether a call belongs to the forward or the backward pass.",
+    "engine": "The dispatcher that a session runs on: opshell's embedded one, or with --torch the installed PyTorch's.",
+    "embedded": "opshell's own dispatcher and tensors, on numpy. It starts fast and needs no PyTorch, and it sees no "
+    "call on PyTorch's tensors. `restart --torch` changes to PyTorch's dispatcher.",
+    "reference": "What `check` and `verify` compare a kernel with: another kernel of the op, or a function of yours.",
+    "sample": "The arguments of one call, kept so that `check` and `bench` can repeat it. `record` collects them.",
+    "aspect": "One kind of test that `check` runs on an op: schema, values, memory, gradient, fake, compile, autocast "
+    "or vmap. Each has passed, has failed, or was skipped for a reason that the report gives.",
+    "values": "The aspect of `check` that compares a kernel's results with its reference's, and across layouts.",
+    "memory": "The aspect of `check` that looks for reads and writes outside a kernel's tensors.",
+    "gradient": "The aspect of `check` that compares an op's backward with a numerical or a reference gradient.",
+    "fake": "A fake kernel gives the shapes, strides and dtypes of an op's results without data, for torch.compile. "
+    "The aspect of `check` with this name compares them with the real results.",
+    "compile": "The aspect of `check` that runs an op under torch.compile and compares it with eager mode.",
+    "autocast": "Mixed precision, in which a layer casts an op's arguments. It is an aspect of `check` too.",
+    "vmap": "torch.vmap maps a function over a batch. As an aspect, `check` compares that with a loop.",
+    "skipped": "In `why`, a key that fell through. In `check` and `verify`, what was not tested, with the reason.",
+}
+WORDS |= {"builtin": WORDS["built-in"], "shadows": WORDS["shadowed"], "operator": WORDS["op"]}
+
+# A key takes the first entry that its name starts with: a few words for `keys`, and the rest for `help`.
+_KEYS = {
+    "CompositeImplicitAutogradNestedTensor": ("", "A composite kernel that serves nested tensors only."),
+    "CompositeImplicitAutograd": (
+        "",
+        "A kernel made of other ops. It serves every backend and autograd too, since the ops that it calls "
+        "record their own gradients.",
+    ),
+    "CompositeExplicitAutogradNonFunctional": (
+        "",
+        "Like CompositeExplicitAutograd, for a kernel that calls in-place or out= ops. Backends without mutation, "
+        "such as XLA, do not get it.",
+    ),
+    "CompositeExplicitAutograd": ("", "A kernel that serves every backend. The op needs a derivative of its own."),
+    "FuncTorchBatchedDecomposition": ("", "A kernel that lets vmap run an op as the ops that it is made of."),
+    "PythonDispatcher": ("lets Python take over the choice of kernel", ""),
+    "PreDispatch": ("Python modes that see ops before autograd does", "torch.export traces there."),
+    "TESTING_ONLY": ("free for a layer of your own", ""),
+    "FuncTorch": ("torch.func's transforms", "They are grad, vmap and those that are built on them."),
+    "PythonTLSSnapshot": ("remembers the thread's keys for Python modes", ""),
+    "DeferredInit": ("modules whose tensors are made later", ""),
+    "VmapMode": ("the old vmap", ""),
+    "Batched": ("tensors under vmap", ""),
+    "Autocast": ("casts arguments for mixed precision", "The thread excludes it until autocast is turned on."),
+    "Tracer": ("torch.jit.trace", ""),
+    "Autograd": ("records the backward graph", "Its kernel saves what the gradient needs, and then redispatches."),
+    "ADInplaceOrView": ("counts writes and tracks views", "So autograd notices that a saved tensor was changed."),
+    "ZeroTensor": ("zeros without memory", ""),
+    "Negative": ("a negation that is not carried out yet", ""),
+    "Conjugate": ("a conjugation that is not carried out yet", ""),
+    "Named": ("tensors with named dimensions", ""),
+    "Functionalize": ("removes mutation", "It replaces each in-place op and view by its functional twin."),
+    "Python": ("tensor subclasses and dispatch modes", "It calls their `__torch_dispatch__`."),
+    "Fake": ("fake tensors", "They have shapes and a device, and no data."),
+    "BackendSelect": ("finds the backend of a factory op, from its device", ""),
+    "NestedTensor": ("ragged tensors", ""),
+    "Sparse": ("sparse tensors", ""),
+    "Quantized": ("quantized tensors", ""),
+    "Mkldnn": ("oneDNN's layout", ""),
+    "Metal": ("", "The backend for Apple's GPUs on mobile devices."),
+    "Meta": ("shapes without memory", "An op's fake kernel is registered here."),
+    "PrivateUse": ("", "A backend that is free for an accelerator outside PyTorch. `backend NAME` takes PrivateUse1."),
+    "CustomRNGKeyId": ("", "Random ops that are given a generator of an extension's own."),
+    "Undefined": ("", "A call that has no tensor, and so no key. A composite kernel serves it."),
+    "Dense": ("", "Ordinary strided tensors. Each backend's own key, such as CPU, belongs to this layer."),
+}
+
+
+def key_purpose(key: str) -> str:
+    """A few words; none for a backend."""
+    return _entry(key)[0]
+
+
+def key_explanation(key: str) -> str:
+    purpose, details = _entry(key)
+    text = f"The layer for this: {purpose}. {details}" if purpose else details
+    return text.strip() or f"The {key} backend. Its kernels compute the results of calls on that device's tensors."
+
+
+def _entry(key: str) -> tuple[str, str]:
+    return next((entry for prefix, entry in _KEYS.items() if key.startswith(prefix)), ("", ""))

@@ -1,0 +1,71 @@
+"""What a session notes around each top-level statement: its history, its journal, and the files that it has run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from opshell.core.errors import Place
+from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.session.statements import names_read
+from opshell.shell.workspace.history import HistoryEntry
+from opshell.shell.workspace.shared_libraries import RESTART_HINT, rebuilt_message
+from opshell.shell.workspace.user_imports import working_directory
+from opshell.tools.session_records import PastStatement
+
+if TYPE_CHECKING:
+    from opshell.shell.session.recovery import Journal
+    from opshell.shell.session.splitter import Statement
+    from opshell.shell.workspace.state import Workspace
+
+
+@contextmanager
+def recording(
+    workspace: Workspace, journal: Journal | None, statement: Statement, file: str, entries: Sequence[HistoryEntry]
+) -> Iterator[None]:
+    """Afterwards `entries` holds the statement's entry, unless it failed."""
+    folder = working_directory()
+    before = dict(workspace.namespace) if statement.command is None else None
+    if journal is not None:
+        journal.begin(statement.text)
+    try:
+        yield
+    finally:
+        if journal is not None:
+            journal.end()
+        workspace.past_statements.append(PastStatement(Place(file, statement.line), statement.text, not entries))
+        entry = entries[0] if entries else HistoryEntry(statement.text, replayed=False)
+        if workspace.temporary_names and workspace.temporary_names & names_read(entry.text):
+            entry = entry._replace(replayed=False)
+        if not entry.replayed and before is not None:
+            bound = {name for name, value in workspace.namespace.items() if before.get(name, before) is not value}
+            entry = entry._replace(bound=frozenset(bound - {"_", "__builtins__"}))
+        if entries or entry.bound:
+            workspace.history.append(entry._replace(folder=folder))
+            if journal is not None:
+                journal.add(workspace.history[-1])
+
+
+@contextmanager
+def watching_files(workspace: Workspace, statement: Statement) -> Iterator[None]:
+    """A rebuilt library is mentioned once, and again by each command that would report on its old kernels."""
+    files, command = workspace.files, COMMANDS.get(statement.command or "")
+    libraries = files.shared_libraries
+    if statement.command not in ("restart", "reload", "load"):
+        watches_call = command is not None and any(parameter.name == "CALL" for parameter in command.parameters)
+        _warn(workspace, {*libraries.newly_rebuilt(), *(libraries.rebuilt() if watches_call else ())})
+    try:
+        with files.watching():
+            yield
+    except BaseException as error:
+        files.note_failure(error)
+        raise
+    finally:
+        files.note_imports()
+    _warn(workspace, set(libraries.newly_rebuilt()))
+
+
+def _warn(workspace: Workspace, rebuilt: set[str]) -> None:
+    for path in sorted(rebuilt):
+        workspace.warn(rebuilt_message(path), RESTART_HINT)

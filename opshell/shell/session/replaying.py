@@ -1,0 +1,145 @@
+"""Running the statements of an earlier process again, to get its state back and repeat nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opshell.core.errors import Place
+from opshell.core.frames import STANDARD_FOLDER
+from opshell.core.wording import count
+from opshell.shell.commands.declarations import changing, sessions
+from opshell.shell.commands.registry import COMMANDS
+from opshell.shell.session import statements
+from opshell.shell.session.splitter import SHELL, Statement
+from opshell.shell.workspace.history import HistoryEntry, Replayable, first_line
+from opshell.shell.workspace.user_imports import working_directory
+
+if TYPE_CHECKING:
+    from opshell.shell.session import Session
+    from opshell.shell.workspace.state import Workspace
+
+# Python's audit events for running a program, and for changing a file that exists.
+_OUTSIDE_EFFECTS = {
+    *("os.system", "subprocess.Popen", "os.posix_spawn", "os.spawn", "os.exec"),
+    *("open", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"),
+}
+_guarded: list[dict[str, Any]] = []  # the namespace of the session that is replaying, if one is
+_hook_is_added = False
+
+
+class Outcome(NamedTuple):
+    total: int
+    failed: int
+
+    def __str__(self) -> str:
+        return f"{self.total - self.failed} of " * bool(self.failed) + count(self.total, "command")
+
+
+class _OutsideEffect(BaseException):
+    """Not an Exception, so that the statement cannot catch it and go on."""
+
+
+def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
+    """Errors are shown, and the replay goes on after them. All other output is left out."""
+    failed, start, skipped = 0, working_directory(), list[str]()
+    for step in steps:
+        with contextlib.suppress(OSError):
+            os.chdir(step.folder)
+        with _quietly(session), _refusing_outside_effects(session), session.executing_with(partial(_execute, skipped)):
+            failed += not session.interact(step.text)
+    for text in skipped:
+        session.output.warning(f"not repeated, since it runs a program or changes a file: {first_line(text)}")
+    if working_directory() != start:
+        session.output.notice(f"the working directory is {working_directory()}")
+    return Outcome(len(steps), failed)
+
+
+def _execute(skipped: list[str], workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
+    """Also for each statement of a loaded script."""
+    command = COMMANDS.get(statement.command or "")
+    entry = HistoryEntry(statement.text, command is None or command.replayed)
+    try:
+        if statement.command == SHELL:
+            raise _OutsideEffect
+        if command is None or (command.replayed and command in (*changing.COMMANDS, *sessions.COMMANDS)):
+            return statements.execute(workspace, statement, file)
+        # Of a command that watches a call, only the call runs: its results and files belong to the old process.
+        if command.replayed and command.name != "check":
+            with contextlib.suppress(Exception):  # `why` takes a call that fails, and `bench` an op's name
+                code = statements.parse_command(statement, Place(file, statement.line, text=statement.text)).code
+                workspace.keep_result(code and workspace.evaluate(code))
+    except _OutsideEffect:
+        skipped.append(statement.text)
+    return None, entry
+
+
+class _Silence:
+    """An output that drops all but errors."""
+
+    def __init__(self, output: Any) -> None:
+        self.error = output.error
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: contextlib.nullcontext(lambda done: None) if name == "progress" else None
+
+
+@contextlib.contextmanager
+def _quietly(session: Session) -> Iterator[None]:
+    output, session.output = session.output, _Silence(session.output)
+    try:
+        with contextlib.redirect_stdout(_Sink(sys.stdout)):
+            yield
+    finally:
+        session.output = output
+
+
+class _Sink(io.TextIOBase):
+    """Drops what is written during the replay. Something that keeps it, such as a log handler, works afterwards."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return len(text) if _guarded else int(self._stream.write(text))
+
+
+@contextlib.contextmanager
+def _refusing_outside_effects(session: Session) -> Iterator[None]:
+    global _hook_is_added
+    if not _hook_is_added:
+        sys.addaudithook(_audit)  # Python cannot remove one, so only a process that replays has it
+        _hook_is_added = True
+    _guarded.append(session.namespace)
+    try:
+        yield
+    finally:
+        _guarded.pop()
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _guarded or event not in _OUTSIDE_EFFECTS:
+        return
+    if event == "open":
+        path, _, flags = arguments
+        if not flags & (os.O_WRONLY | os.O_RDWR) or isinstance(path, int) or not os.path.isfile(path):
+            return
+    if _is_asked_by_session(sys._getframe(1)):
+        raise _OutsideEffect
+
+
+def _is_asked_by_session(frame: FrameType | None) -> bool:
+    """A library may run a compiler or fill a cache, as it needs to for its own work."""
+    while frame is not None and _is_standard(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals is _guarded[-1]
+
+
+def _is_standard(file: str) -> bool:
+    return file == "<frozen os>" or (file.startswith(STANDARD_FOLDER) and "-packages" not in file)

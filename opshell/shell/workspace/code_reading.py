@@ -1,0 +1,96 @@
+"""What a piece of the user's code depends on, found without running it."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+from opshell.shell.workspace.user_imports import is_users_file
+
+MISSING = object()
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_MOST_MEMBERS = 1000
+
+
+def look_up(dotted_name: str, namespace: Mapping[str, object]) -> object:
+    """The value of `a.b.c`, or MISSING. Nothing is called."""
+    first, *attributes = dotted_name.split(".")
+    value = namespace.get(first, getattr(builtins, first, MISSING))
+    try:
+        for attribute in attributes:
+            value = getattr(value, attribute)
+    except Exception:  # a property may raise anything
+        return MISSING
+    return value
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of every function inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
+
+
+def reached_from(values: Iterable[object]) -> Iterator[object]:
+    """The values, and all that the user's own functions and classes among them refer to."""
+    waiting, seen = list(values), dict[int, object]()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _PLAIN) or id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            waiting += _referents(value)
+
+
+def fingerprint(function: object) -> list[object]:
+    """Equal for two functions that have the same code, helpers and plain constants, on whatever lines they stand."""
+    parts: list[object] = []
+    for value in reached_from([function]):
+        if isinstance(value, FunctionType):
+            for code in codes_in(value.__code__):
+                constants = [repr(each) for each in code.co_consts if not isinstance(each, CodeType)]
+                parts.append((code.co_code, code.co_names, constants))
+        else:
+            parts.append(repr(value) if isinstance(value, _PLAIN) else getattr(type(value), "__name__", ""))
+    return parts
+
+
+def named_in(namespace: Mapping[str, object], names: Iterable[str]) -> list[object]:
+    """The values of these names, and of the same names in each of the user's modules among them."""
+    names = list(dict.fromkeys(names))
+    values = [namespace[name] for name in names if name in namespace]
+    for value in values:  # it grows, so that `package.module.function` is followed
+        if isinstance(value, ModuleType) and is_users_file(vars(value).get("__file__") or "<"):
+            members = [vars(value)[name] for name in names if name in vars(value)]
+            values += [member for member in members if not any(member is known for known in values)]
+    return values
+
+
+def _referents(value: object) -> list[object]:
+    if isinstance(value, FunctionType):
+        wrapped = [vars(value)["__wrapped__"]] if "__wrapped__" in vars(value) else []
+        if not (value.__globals__.get("__name__") == "__main__" or is_users_file(value.__code__.co_filename)):
+            return wrapped
+        names = [name for code in codes_in(value.__code__) for name in code.co_names]
+        defaults = [value.__defaults__, value.__kwdefaults__]
+        return [*wrapped, *named_in(value.__globals__, names), *_closure(value), *defaults]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType | staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, type):
+        return [each for each in vars(value).values() if isinstance(each, FunctionType | staticmethod | classmethod)]
+    if isinstance(value, tuple | list | dict) and len(value) <= _MOST_MEMBERS:
+        return list(value.values() if isinstance(value, dict) else value)
+    return [type(value)] if callable(value) else []
+
+
+def _closure(function: FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # the variable has no value yet
+            continue
