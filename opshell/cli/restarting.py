@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import nullcontext
+from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from opshell.core.errors import OpshellError
@@ -21,8 +22,11 @@ if TYPE_CHECKING:
 _START = "import sys; sys.path[:] = sys.argv[2:]; from opshell.cli.restarting import resume; sys.exit(resume())"
 
 
-def restart(session: Session, options: Options, request: Restart, *, then_prompt: bool) -> NoReturn:
-    """The journal stays until the replay has succeeded, so a new process that fails loses nothing."""
+def restart(session: Session, options: Options, request: Restart, *, then_prompt: bool, face: str = "") -> NoReturn:
+    """The journal stays until the replay has ended, so a new process that fails loses nothing.
+
+    `face` names a module whose `go_on(session, options)` takes the replayed session, in place of the prompt.
+    """
     from opshell.shell.workspace.history import replayable
     from opshell.shell.workspace.modules import drop_bytecode
     from opshell.shell.workspace.user_imports import working_directory
@@ -41,6 +45,7 @@ def restart(session: Session, options: Options, request: Restart, *, then_prompt
         "script_file": workspace.namespace.get("__file__"),
         "argv": request.argv,
         "then_prompt": then_prompt,
+        "face": face,
         "journal": journal and str(journal.path),
     }
     descriptor, path = tempfile.mkstemp(".json", "opshell-restart-")
@@ -91,6 +96,8 @@ def _resume(path: str) -> int:
         if outcome.failed:
             session.output.notice("`history` lists those that failed")
         os.unlink(state["journal"])
+    if state["face"]:
+        return int(import_module(state["face"]).go_on(session, options))
 
     def rest_of_script() -> None:
         if state["script"]:
