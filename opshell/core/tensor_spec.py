@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -106,6 +107,12 @@ class TensorSpec:
         """All but the values."""
         flags = self.requires_grad, self.conj, self.neg
         return self.dtype, self.shape, self.strides, self.offset, self.device, *flags, self.storage
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal tensors, in any process."""
+        content = self.unexpanded(self.values).tobytes()
+        return f"{zlib.crc32(repr(self.signature).encode()):08x}{zlib.crc32(content):08x}{zlib.adler32(content[:4096]):08x}"
 
     def holding(self, values: Any) -> TensorSpec:
         """Other values, as far as possible in the same layout."""

@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 
 from opshell.core.catalogue.forms import base_name
+from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.running import Runner, Seen
-from opshell.tools.check.samples import Operand, Sample
+from opshell.tools.check.samples import Sample
 from opshell.tools.check.subject import CPU, Subject, Target
 from opshell.tools.check.trial import Trial
 
 Finder = Callable[[Runner, Target], list[Trial]]
 
 
-def _floats(*shape: int, seed: int = 0) -> Operand:
+def _floats(*shape: int, seed: int = 0) -> TensorSpec:
     return numbers.made_up(shape, seed=seed + sum(shape))
 
 
-def _shares(*shape: int, seed: int = 0) -> Operand:
+def _shares(*shape: int, seed: int = 0) -> TensorSpec:
     """Between 0 and 1."""
-    return Operand(np.asarray(np.abs(_floats(*shape, seed=seed).values) / np.float32(2)))
+    return TensorSpec.of(np.asarray(np.abs(_floats(*shape, seed=seed).values) / np.float32(2)))
 
 
-def _longs(values: Any) -> Operand:
-    return Operand(np.array(values, np.int64))
+def _longs(values: Any) -> TensorSpec:
+    return TensorSpec.of(np.array(values, np.int64))
 
 
-def _image(rank: int) -> Operand:
+def _image(rank: int) -> TensorSpec:
     return _floats(*((2, 2, 5), (2, 2, 4, 5), (1, 2, 3, 4, 4))[rank - 1])
 
 
@@ -67,7 +68,7 @@ def _by_rank(rank: int) -> Iterator[tuple[str, list[Sample]]]:
 def _table() -> dict[str, list[Sample]]:
     """By base names. An overload takes the arguments that it has, and the search finds the rest."""
     matrix, cube, square = _floats(2, 3), _floats(2, 3, 4), _floats(3, 3)
-    definite = Operand(square.values @ square.values.T + np.eye(3, dtype=np.float32))
+    definite = TensorSpec.of(square.values @ square.values.T + np.eye(3, dtype=np.float32))
     affine = {"weight": _floats(3), "bias": _floats(3, seed=1), "eps": 1e-5}
     statistics = {
         "input": cube,
@@ -142,7 +143,7 @@ def _table() -> dict[str, list[Sample]]:
         ],
         "one_hot": [{"self": _longs([2, 0, 1]), "num_classes": 4}],
         "searchsorted bucketize": [
-            dict.fromkeys(("sorted_sequence", "boundaries"), Operand(np.sort(_floats(4).values)))
+            dict.fromkeys(("sorted_sequence", "boundaries"), TensorSpec.of(np.sort(_floats(4).values)))
         ],
         "bitwise_left_shift bitwise_right_shift __lshift__ __rshift__": [{"self": _longs([[5, 2, 9], [1, 7, 4]])}],
         "select select_copy select_scatter": [{"self": matrix, "dim": 1, "index": 2, "src": _floats(2)}],
@@ -170,7 +171,7 @@ def _table() -> dict[str, list[Sample]]:
         "sum mean amax amin var std var_mean std_mean logsumexp nansum": [{}, {"self": cube}],
         "clamp clip": [
             {"min": -0.5, "max": 0.75},
-            {"min": _floats(2, 3, seed=1), "max": Operand(_shares(2, 3).values + 2)},
+            {"min": _floats(2, 3, seed=1), "max": TensorSpec.of(_shares(2, 3).values + 2)},
         ],
         "dropout native_dropout feature_dropout": [{"p": 0.25, "train": True}],
         "bernoulli multinomial poisson": [{"self": _shares(2, 3)}],
@@ -214,9 +215,7 @@ def known_arguments(runner: Runner, find: Finder) -> list[Sample]:
     name = base_name(subject.schema).removeprefix("aten::")
     forward = f"aten::{_FORWARDS.get(name, name.removesuffix('_backward'))}"
     if "backward" in name and forward in subject.engine.catalogue and "pointwise" not in subject.tags:
-        return list(_after_forward(runner, forward, find)) if forward != subject.schema.name else []
-    if "no_stats" in subject.op:  # outside training, PyTorch's kernel crashes for want of statistics
-        return _TABLE[name][:1]
+        return list(after_forward(runner, forward, find)) if forward != subject.schema.name else []
     return [{key: value for key, value in each.items() if _fits(subject, key, value)} for each in _TABLE.get(name, ())]
 
 
@@ -225,11 +224,11 @@ def _fits(subject: Subject, name: str, value: Any) -> bool:
     if name not in subject.arguments or value is None:
         return name in subject.arguments
     type_ = str(subject.arguments[name].type)
-    holds_tensors = isinstance(value[0] if isinstance(value, list) else value, Operand)
+    holds_tensors = isinstance(value[0] if isinstance(value, list) else value, TensorSpec)
     return holds_tensors == ("Tensor" in type_) and isinstance(value, str) == type_.startswith("str")
 
 
-def _after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
+def after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
     runner = runner.for_op(forward)
     subject = runner.subject
     judge = subject.reference or Target(CPU)
@@ -240,15 +239,15 @@ def _after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sampl
             continue
         defaults = {each.name: each.default_value for each in subject.schema.arguments if each.has_default_value()}
         given = defaults | trial.sample
-        first = next(value for value in trial.sample.values() if isinstance(value, Operand))
+        first = next(value for value in trial.sample.values() if isinstance(value, TensorSpec))
         derived = {
-            **{name: Operand(results[index]) for name, index in _RESULTS.items() if index < len(results)},
+            **{name: TensorSpec.of(results[index]) for name, index in _RESULTS.items() if index < len(results)},
             **dict.fromkeys(("grad", "grad_in", "grad_out", "grad_output"), _floats(*results[0].shape, seed=3)),
             "input_size": list(first.shape),
             "input_sizes": list(first.shape),
             "self_sizes": list(first.shape),
             "dim": given.get("dimension"),
-            "input_dtype": first.values.dtype,
+            "input_dtype": Constant("dtype", first.dtype),
             "num_weights": first.shape[0] if first.shape else 1,
             "bias_sizes": list(results[0].shape[1:2]),
             "train": given.get("training"),

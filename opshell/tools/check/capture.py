@@ -1,92 +1,119 @@
-"""The sample in a call that the user typed. The call runs, and all that it did to its tensors is taken back."""
+"""The sample in a call that the user typed. The call runs in a child process, so it changes nothing and may crash."""
 
 from __future__ import annotations
 
 import contextlib
+import io
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from opshell.core import trees
 from opshell.core.errors import CommandError
+from opshell.core.keys import has_memory
+from opshell.core.schema import returns_view
+from opshell.core.tensor_spec import StoredCall
+from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
-from opshell.tools.check import numbers
+from opshell.engines.stored_calls import take_call
+from opshell.tools.check.isolation import CAN_FORK, Child, Watch
 from opshell.tools.check.running import keeping_random_state, settle
-from opshell.tools.check.samples import DeviceUnderTest, Operand, Sample, leaves, map_leaves, operand_like
+from opshell.tools.check.subject import is_own
 
-_LARGEST_OFFSET = 64
+_CALL_SECONDS = 20
+_SENT_AT_ONCE = 1 << 20  # elements; a larger call goes to the parent only if it turns out to crash
 
 
-class SampleCall(NamedTuple):
-    op: str
-    sample: Sample
-    device: str
+class Captured(NamedTuple):
+    call: StoredCall
+    kernels: tuple[str, ...] = ()  # the ops whose kernels under test the code ran
     error: Exception | None = None  # what the call raised
+    crash: str = ""
 
 
-def capture(engine: Engine, code: Callable[[], Any]) -> SampleCall:
+def capture(engine: Engine, code: Callable[[], Any]) -> Captured:
     """The last call of a custom op that the code makes, or failing that, its last call."""
-    watcher = _Watcher(engine)
-    with keeping_random_state(watcher.access), watcher.restoring, watcher.names["no_grad"]():
-        try:
-            with watcher.access.around_calls(watcher.around):
-                code()
-        except Exception as error:
-            if watcher.chosen is None or watcher.chosen.error is not error:
-                raise
-    if watcher.chosen is None:
-        raise CommandError(
-            "this calls no op", hint="give it a call or an op, as in `check ones(2) + 1` or `check relu`"
-        )
-    return watcher.chosen
+    for most_sent in (_SENT_AT_ONCE, sys.maxsize) if CAN_FORK else ():
+        running = None
+        with contextlib.closing(Child(engine, _capture_in_child, code, most_sent, room=1 << 44)) as child:
+            while (message := child.receive())[0] == "state":
+                running = message[1]
+        kind, content = message
+        if kind == "done" and content is not None:
+            captured, printed = content
+            sys.stdout.write(printed)
+            return captured  # type: ignore[no-any-return]
+        if kind == "done":
+            break  # the code raises, and does so here again with its traceback
+        if running is not None:
+            return Captured(running, crash=str(content[1]))
+        if most_sent == sys.maxsize:
+            raise CommandError(f"this code {content[1]}, outside any op")
+    return _Watcher(engine, Watch(engine), 0).capture(code)
+
+
+def _capture_in_child(watch: Watch, code: Callable[[], Any], most_sent: int) -> tuple[Captured, str] | None:
+    with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stdout(io.StringIO()) as printed:
+        captured = _Watcher(watch.engine, watch, most_sent).capture(code)
+        return None if captured.error else (captured, printed.getvalue())
+    return None
 
 
 class _Watcher:
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.access, self.names = engine, engine.tensor_access(), engine.names()
-        self.restoring = contextlib.ExitStack()
-        self.chosen: SampleCall | None = None
+    def __init__(self, engine: Engine, watch: Watch, most_sent: int) -> None:
+        self.engine, self.access, self._watch, self._most_sent = engine, engine.tensor_access(), watch, most_sent
+        self._restoring = contextlib.ExitStack()
+        self._chosen: Captured | None = None
         self._preserved: dict[int, Any] = {}
+        self._kernels: dict[str, None] = {}
 
-    def around(self, op: str, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
-        found = (leaf for name, value in arguments.items() for _, leaf in leaves(name, value))
-        tensors = [leaf for leaf in found if isinstance(leaf, self.names["Tensor"])]
-        for tensor in tensors:
-            settle(tensor)
-            if id(tensor) not in self._preserved:
-                self._preserved[id(tensor)] = tensor
-                self.restoring.callback(self.access.preserve(tensor))
-                self.restoring.callback(settle, tensor)
-        catalogue = self.engine.catalogue
-        if self.chosen is not None and op in catalogue and self.chosen.op not in catalogue:
-            return run()
-        self.chosen = call = self._sample_call(op, arguments, tensors)
+    def capture(self, code: Callable[[], Any]) -> Captured:
+        with keeping_random_state(self.access), self._restoring, self.engine.names()["no_grad"]():
+            try:
+                with self.engine.intercept(self._handle, every_hop=True, locate=False):
+                    code()
+            except Exception as error:
+                if self._chosen is None or self._chosen.error is not error:
+                    raise
+        if self._chosen is None:
+            raise CommandError("this calls no op", hint="give it a call or an op, as in `check ones(2) + 1` or `check relu`")
+        return self._chosen._replace(kernels=tuple(self._kernels))
+
+    def _handle(self, hop: InterceptedCall) -> Any:
+        site = hop.site
+        if is_own(site.source) and has_memory(site.key) and site.served_from != "fallback" and self._computes(site.op):
+            self._kernels[site.op] = None
+        if hop.depth:
+            return hop.run()
+        self._preserve(hop.arguments)
+        catalogue, schema = self.engine.catalogue, self.engine.schema(site.op)
+        defaults = {each.name for each in schema.arguments if each.default_text == "None"}
+        given = {name: value for name, value in hop.arguments.items() if value is not None or name not in defaults}
+        is_chosen = self._chosen is None or site.op not in catalogue or self._chosen.call.op in catalogue
+        call = take_call(self.access, site.op, given) if is_chosen or self._most_sent == sys.maxsize else None
+        if call is not None and is_chosen:
+            self._chosen = Captured(call)
+        size = sum(tensor.size for tensor in call.tensors) if call else 0
+        self._watch.save(call if size <= self._most_sent else None)
         try:
-            return run()
+            with self._watch.guard(1, _CALL_SECONDS + size / 1e5):
+                result = hop.run()
         except Exception as error:
-            self.chosen = call._replace(error=error)
+            self._chosen = Captured(call, error=error) if call is not None and is_chosen else self._chosen
             raise
+        self._watch.save(None)
+        return result
 
-    def _sample_call(self, op: str, arguments: dict[str, Any], tensors: list[Any]) -> SampleCall:
-        schema = {argument.name: argument for argument in self.engine.schema(op).arguments}
-        asked = [value for name, value in arguments.items() if "Device" in str(schema[name].type) and value is not None]
-        places = [getattr(place, "type", place) for place in ([tensor.device for tensor in tensors] or asked)]
-        device = next((place for place in places if place != "cpu"), "cpu")
+    def _computes(self, op: str) -> bool:
+        """As opposed to the ops that make, fill and move the call's arguments."""
+        schema = self.engine.schema(op)
+        tensors = [each for each in schema.arguments if "Tensor" in str(each.type) and not each.is_write]
+        return op not in self.engine.catalogue or (bool(tensors) and "copy" not in op and not returns_view(schema))
 
-        def plain(label: str, leaf: Any) -> Any:
-            if isinstance(leaf, self.names["Tensor"]):
-                is_apart = leaf.device.type == "cpu" != device
-                return self._operand(leaf)._replace(stays_on_cpu=is_apart, requires_grad=leaf.requires_grad)
-            if isinstance(leaf, type(self.names["float32"])):
-                return self.access.numpy_dtype(leaf)
-            if any(leaf is place for place in asked):
-                return DeviceUnderTest if leaf.type == device else leaf.type
-            return None if type(leaf).__name__ == "Generator" else leaf
-
-        given = {
-            name: value for name, value in arguments.items() if value is not None or schema[name].default_text != "None"
-        }
-        return SampleCall(op, {name: map_leaves(plain, name, value) for name, value in given.items()}, device)
-
-    def _operand(self, tensor: Any) -> Operand:
-        if tensor.is_meta:
-            return numbers.made_up(tuple(tensor.shape), self.access.numpy_dtype(tensor.dtype))
-        return operand_like(self.access.values(tensor), tensor.stride(), min(tensor.storage_offset(), _LARGEST_OFFSET))
+    def _preserve(self, arguments: dict[str, Any]) -> None:
+        for tensor in trees.leaves(arguments, self.access.tensor_type):
+            settle(tensor)
+            if self._watch.parent is None and id(tensor) not in self._preserved:
+                self._preserved[id(tensor)] = tensor
+                self._restoring.callback(self.access.preserve(tensor))
+                self._restoring.callback(settle, tensor)

@@ -1,232 +1,343 @@
-"""All checks of one op: find its samples, vary them, run each check on each device, and shrink what fails."""
+"""The check of one op, as a list of steps: find its samples, vary them, and run the checks that come last.
+
+It runs in a child process, and saves its state after each step (see Note [surviving a crash]).
+"""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Literal, NamedTuple
 
+from opshell.core import trees
 from opshell.core.errors import NoKernelError
-from opshell.core.records import Problem
-from opshell.engines.protocol import Backend, Engine
-from opshell.tools.check import reach
-from opshell.tools.check.capture import SampleCall
+from opshell.core.tensor_spec import TensorSpec
+from opshell.tools.check import hard_inputs, reach, sizes, variations
+from opshell.tools.check.aspects import Check
+from opshell.tools.check.examiner import CHECKS, CORE_CHECKS, LARGE, Examiner
 from opshell.tools.check.findings import Findings
-from opshell.tools.check.gradients import gradient_faults
-from opshell.tools.check.memory import aliases, mutations
-from opshell.tools.check.meta import meta_mismatches
-from opshell.tools.check.numbers import made_up
-from opshell.tools.check.opcheck import opcheck_faults
-from opshell.tools.check.results import wrong_results
-from opshell.tools.check.running import Runner, error_text, keeping_random_state, quietly
-from opshell.tools.check.samples import Sample, fingerprint, operands
-from opshell.tools.check.search import NoSample, find_samples, fitted, plain_guess
+from opshell.tools.check.isolation import Crash, Watch
+from opshell.tools.check.opinfo import opinfo_bases
+from opshell.tools.check.outcomes import error_text
+from opshell.tools.check.request import Request
+from opshell.tools.check.running import Runner
+from opshell.tools.check.samples import Sample, fingerprint, largest_size, operands, sample_of
+from opshell.tools.check.search import NoSample, Search, plain_guess
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.spelling import qualified
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
-from opshell.tools.check.trial import Trial
-from opshell.tools.check.variations import variations
+from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_own
+from opshell.tools.check.targets import Unforkable, plan
+from opshell.tools.check.trial import ORDINARY, Trial
 
-Check = Callable[[Trial, Target], Iterator[Fault]]
+Family = Callable[[Trial, Target], Iterator[Trial]]
 
-_MEMORY_CHECKS: tuple[Check, ...] = (mutations, aliases)
-_ALL_CHECKS: tuple[Check, ...] = (*_MEMORY_CHECKS, wrong_results, meta_mismatches, gradient_faults)
+# The variations that are least likely to damage memory come first.
+_ORDINARY: tuple[Family, ...] = (variations.layouts_and_dtypes, variations.values_and_options, variations.shapes)
+_HARD: tuple[Family, ...] = (
+    *(hard_inputs.hard_values, hard_inputs.aliased_arguments, hard_inputs.other_dtypes),
+    *(hard_inputs.other_indices, hard_inputs.hard_options),
+)
+_SIZES: tuple[Family, ...] = (sizes.powers_of_two, sizes.all_large)
+_SEARCH_SECONDS = 3.0
+_MOST_VARIED = 4  # of an op's real calls
+_MOST_CRASHES = 4  # in one step
+_MOST_HANGS = 2
 
 
-class Request(NamedTuple):
+class Job(NamedTuple):
     op: str
-    callee: str = ""  # how calls of it are spelled at the prompt
-    call: SampleCall | None = None
-    backend: Backend | None = None  # the current one
-    backend_only: bool = False  # judge that backend's kernels alone
+    request: Request  # with this op's samples alone
+    checks: Literal["all", "forward", "backward"] = "all"
+    is_careful: bool = False  # a crash would end the user's process, so calls that may cause one are left out
+    registrations: object = None  # what a process that was not forked must find
 
 
-class Verdict(NamedTuple):
-    problems: list[Problem]
-    calls: int  # the different ones that a kernel accepted
-    devices: list[str]  # where one did
+@dataclass
+class State:
+    stage: Literal["running", "done", "unforkable", "no backward"] = "running"
+    step: int = 0
+    findings: Findings = field(default_factory=Findings)
+    crashes: dict[int, str] = field(default_factory=dict)
+    tried: set[int] = field(default_factory=set)
+    working: set[Target] = field(default_factory=set)
+    deadline: float = 0  # of the search
+    bases: list[tuple[int | Sample, Target]] = field(default_factory=list)  # a real call's position, or a found one
+    was_damaged: bool = False
+    why_not: str = "no call that it applies to was accepted"
 
 
-def check_op(engine: Engine, request: Request) -> Verdict:
-    checker = _Checker(engine, request)
-    with keeping_random_state(checker.runner.access), quietly():
-        checker.runner.access.with_python_warnings(checker.run)
-    devices = [target.backend.name for target in checker.working]
-    return Verdict(checker.findings.problems, checker.calls, list(dict.fromkeys(devices)))
+def check_op(watch: Watch, job: Job, state: State) -> State:
+    watch.crashes = state.crashes
+    try:
+        if job.registrations is not None and job.registrations != registrations_of(watch, job.op):
+            state.stage = "unforkable"
+        elif job.checks == "all" and watch.parent and not watch.engine.tensor_access().can_run_backward():
+            state.stage = "no backward"
+        else:
+            _Checker(watch, job, state).run()
+    except Unforkable:
+        state.stage = "unforkable"
+    return state
+
+
+def registrations_of(watch: Watch, op: str) -> object:
+    found = watch.engine.describe(op).registrations if op in watch.engine.op_names() else ()
+    return [(each.key, each.source.file, each.source.line) for each in found if is_own(each.source)]
 
 
 class _Checker:
-    def __init__(self, engine: Engine, request: Request) -> None:
-        self.request = request
-        self.subject = Subject(engine, request.op)
-        self.callee = request.callee or qualified(request.op)
-        self.runner = Runner(self.subject, engine.tensor_access(), engine.names())
-        self.findings = Findings(self.subject, self.callee, backend_only=request.backend_only)
-        self.working: dict[Target, None] = {}
-        self.calls = 0
-        self._tried: set[object] = set()
+    def __init__(self, watch: Watch, job: Job, state: State) -> None:
+        self.job, self.request, self.state, self.watch = job, job.request, state, watch
+        self.subject = Subject(watch.engine, job.op, self.request.against)
+        self.runner = runner = Runner(self.subject, watch)
+        self.plan = plan(runner, self.request)
+        self.callee = self.request.callees.get(job.op) or qualified(job.op)
+        self.examiner = examiner = Examiner(runner, state.findings, self.plan.targets, self.callee)
+        examiner.working, examiner.for_backend = state.working, self.request.device not in (None, CPU)
+        examiner.checks = [each for each in CHECKS if job.checks in ("all", "backward" if each.needs_backward else "forward")]
+        runner.quick, runner.opinfo = self.request.quick, self.request.opinfo
+        runner.found = {problem.code for problem in state.findings.problems.values()}
+        runner.remark = lambda text: state.findings.notes.setdefault(text)
+        runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), CORE_CHECKS[:4])
+        self.given = [sample_of(call) for call in self.request.samples]
 
     def run(self) -> None:
-        subject, call = self.subject, self.request.call
-        guess = call.sample if call else plain_guess(subject)
-        has_tensors = bool(operands(call.sample)) if call else subject.takes_tensors
-        if not has_tensors and (fault := reach.without_dispatch_argument(subject)):
-            self._report_from_table(fault, guess, CPU)
+        state = self.state
+        if not state.step:
+            self._find_bases()
+            state.step = 1
+        for step in list(self._steps())[state.step - 1 :]:
+            self.watch.save(state)
+            self.watch.met.clear()
+            step()
+            state.step += 1
+            if self.examiner.is_damaged and self.watch.parent:
+                state.was_damaged = True
+                return  # the next steps get a new process
+        self._explain_values()
+        state.stage = "done"
+
+    def _steps(self) -> Iterator[Callable[[], None]]:
+        is_thorough = not self.request.quick and self.job.checks != "backward"
+        bases = [(self._base(place), judge) for place, judge in self.state.bases]
+        for start in range(0, len(bases), 16):
+            yield partial(self._examine_bases, bases[start : start + 16])
+        varied = _most_different(bases) if self.given else bases
+        smalls = [cache(partial(variations.small_form, base, judge)) for base, judge in varied]
+        for position, ((base, judge), small) in enumerate(zip(varied, smalls, strict=True)):
+            yield partial(self._vary, variations.at_own_size, lambda base=base: base, base, judge)  # type: ignore[misc]
+            yield partial(self._examine_small_form, small, base, judge)
+            for family in _ORDINARY + (_HARD + _SIZES * (position < 2 - self.subject.is_aten)) * is_thorough:
+                yield partial(self._vary, family, small, base, judge)
+            if is_thorough:
+                yield partial(self._vary, sizes.near_own_sizes, lambda base=base: base, base, judge)  # type: ignore[misc]
+        for base, judge in varied[:1] if self.job.checks != "backward" else ():
+            yield partial(self._report_idle_kernels, base, judge)
+        for check in (each for each in self.examiner.checks if each.last):
+            for (base, _), small in zip(varied, smalls, strict=True):
+                yield partial(self._run_last, check, base, small)
+
+    def _base(self, place: int | Sample) -> Trial:
+        is_given = isinstance(place, int)
+        return Trial(self.runner, self.given[place] if isinstance(place, int) else place, "base", given=is_given)
+
+    def _start_from(self, base: Trial) -> None:
+        self.runner.base, self.runner.base_is_given = base.sample, base.given
+
+    def _examine_bases(self, bases: Sequence[tuple[Trial, Target]]) -> None:
+        for base, _ in bases:
+            self._start_from(base)
+            self._examine(base)
+            if largest_size(base.sample) > LARGE // 16:
+                base.forget()
+
+    def _examine_small_form(self, small: Callable[[], Trial], base: Trial, judge: Target) -> None:
+        """It stands in for the base, in the checks that a large one is too much for."""
+        self._start_from(base)
+        if largest_size(base.sample) > LARGE >= largest_size(small().sample):
+            self._examine(Trial(self.runner, small().sample, "base"))
+        base.forget()
+
+    def _vary(self, family: Family, start: Callable[[], Trial], base: Trial, judge: Target) -> None:
+        self._start_from(base)
+        if family in (*_ORDINARY, *_HARD, *_SIZES) and largest_size(start().sample) > LARGE:
+            self.runner.remark("only its layouts were varied, because it takes no smaller call")
             return
-        targets = self._targets(guess)
-        if not targets:
+        for trial in family(start(), judge) if self._may_go_on() else ():
+            if not self.job.is_careful or trial.keeps_relations:
+                self._examine(trial)
+            if largest_size(trial.sample) > LARGE:
+                trial.forget()
+            if not self._may_go_on():
+                return
+
+    def _may_go_on(self) -> bool:
+        hangs = [key for key, text in self.state.crashes.items() if Crash(text).is_hang]
+        if len(self.watch.met) < _MOST_CRASHES and len(hangs) < _MOST_HANGS + 1 and self.watch.met.isdisjoint(hangs):
+            return True
+        self.runner.remark("some variations were left out, after others like them crashed or hung")
+        return False
+
+    def _examine(self, trial: Trial) -> None:
+        key = fingerprint(trial.sample)
+        is_wanted = trial.kind in (*ORDINARY, "extreme") or not self.request.quick
+        if key not in self.state.tried and is_wanted:
+            self.state.tried.add(key)
+            self.examiner.examine(trial)
+
+    def _run_last(self, check: Check, base: Trial, small: Callable[[], Trial]) -> None:
+        self._start_from(base)
+        if largest_size(base.sample) > LARGE:
+            base = Trial(self.runner, small().sample, "base")
+        if largest_size(base.sample) > LARGE:
+            self.state.findings.skipped.setdefault(check.aspect, "the sample is too large, and no smaller one is taken")
             return
-        try:
-            judge, bases = self._bases(targets)
-        except NoSample as failure:
-            if not self.findings.problems:
-                self._report_no_sample(failure, targets[0])
-            return
-        self._show_in_inference_mode(bases[0], targets)
-        for base in bases:
-            self._examine(base, targets)
-            for kind, sample in variations(base, judge):
-                if fingerprint(sample) not in self._tried:
-                    self._examine(fitted(Trial(self.runner, sample, kind), judge), targets)
-        self._report_idle_kernels(bases[0], judge, targets)
-        self._opcheck(bases[0], judge)
+        for target in self.plan.targets:
+            if target.mode != "training":
+                self.examiner.run(check, base, target, fingerprint(base.sample))
 
-    def _backends(self) -> list[Backend]:
-        """The devices where the op must work."""
-        subject, request = self.subject, self.request
-        if request.backend_only and request.backend is not None:
-            return [request.backend]
-        called = subject.engine.find_backend(request.call.device) if request.call else None
-        backends = [backend for backend in subject.own_backends() if self._is_usable(backend)]
-        if called is not None and called.key != "Meta":
-            backends.append(called)
-        return list(dict.fromkeys([CPU, *backends] if subject.serves("CPU") or not backends else backends))
+    # Where to start
 
-    def _is_usable(self, backend: Backend) -> bool:
-        try:
-            self.runner.tensor(made_up(()), backend.name)
-        except Exception:  # PyTorch takes kernels for devices that its build lacks
-            return False
-        return True
+    def _find_bases(self) -> None:
+        subject, state, targets = self.subject, self.state, self.plan.targets
+        guess = self.given[0] if self.given else plain_guess(subject)
+        has_tensors = bool(operands(self.given[0])) if self.given else subject.takes_tensors
+        unreached = None if has_tensors else reach.without_dispatch_argument(subject)
+        for fault, backend in [(unreached, CPU)] if unreached else self.plan.unserved:
+            # Every call shows such a fault, so the smallest will do.
+            smallest = None if guess is None else shrunk(subject, guess, lambda sample: True)
+            self.examiner.report(fault, smallest, Target(backend), "schema")
+            state.why_not = "no call reaches a kernel"
+        if absent := " or ".join(backend.name for backend in self.plan.absent):
+            self.runner.remark(f"its kernel for {absent} was not tested, because there is no such device here")
+            if not targets and not state.findings.problems:
+                self._give_up(f"its only kernels are for {absent}, and there is no such device here", "", None)
+        if targets and not unreached:
+            self._accept_given() if self.given else self._search()
+        for place, _ in state.bases[:1]:
+            self._show_in_inference_mode(self._base(place))
 
-    def _targets(self, guess: Sample | None) -> list[Target]:
-        subject, current, targets = self.subject, self.request.backend, []
-        for backend in self._backends():
-            if fault := reach.without_backend_kernel(subject, backend):
-                self._report_from_table(fault, guess, backend)
-            if subject.has_own_kernel(backend.autograd_key):
-                # It may hide the backend's kernel, and may take another path when gradients are needed.
-                hidden = [Target(backend, "inference")] if backend.key in subject.own_keys and not fault else []
-                targets += [Target(backend), *hidden, Target(backend, "training")]
-            elif fault is None:
-                targets.append(Target(backend))
-        # A composite runs the backend's kernels of other ops.
-        is_composite = current is not None and "Composite" in (subject.entries[current.key].served_from or "")
-        if current is not None and is_composite and current.key != "Meta" and targets and subject.takes_tensors:
-            targets.append(Target(current))
-        return list(dict.fromkeys(targets))
+    def _judges(self) -> list[Target]:
+        """Who may say that a call is valid."""
+        return list(dict.fromkeys([self.subject.reference or self.plan.targets[0], *self.plan.targets]))
 
-    def _bases(self, targets: Sequence[Target]) -> tuple[Target, list[Trial]]:
-        """The samples to start from, and who has accepted them."""
-        subject, call = self.subject, self.request.call
-        judges = list(dict.fromkeys([subject.reference or targets[0], *targets]))
-        if call is not None:
-            base = Trial(self.runner, call.sample, "base")
-            judge = next(filter(base.is_valid_for, judges), None)
-            if judge is None:
-                raise NoSample("the call fails on copies of its tensors", base)
-            return judge, [base]
-        failures = []
-        for judge in judges[:1] if subject.is_aten else judges:
+    def _accept_given(self) -> None:
+        refused = []
+        for position in range(len(self.given)):
+            base = self._base(position)
+            if self.request.crash:
+                self._report_crash_of_call(base)
+            elif judge := next(filter(base.is_valid_for, self._judges()), None):
+                self.state.bases.append((position, judge))
+            elif not any([self.examiner.report_crash(base, target) for target in self.plan.targets]):  # noqa: C419
+                refused.append(base)
+        if refused and self.state.bases:
+            self.runner.remark(f"{len(refused)} of its {len(self.given)} real calls fail on copies of their tensors")
+        elif refused and not self.state.findings.problems:
+            self._give_up("the call fails on copies of its tensors", "", refused[0])
+
+    def _report_crash_of_call(self, base: Trial) -> None:
+        target = Target(self.subject.engine.find_backend(self.request.samples[0].device) or CPU)
+        message = f"{self.subject.kernel_name(target)} {self.request.crash} on the call that was given"
+        self.examiner.report(Fault("crash", "", message, "mend the kernel", target.key), base.sample, target, "memory")
+        self.state.why_not = "the call that was given does not return"
+
+    def _search(self) -> None:
+        subject, state, failures = self.subject, self.state, []
+        state.deadline = state.deadline or time.monotonic() + _SEARCH_SECONDS
+        self.watch.save(state)
+        for judge in self._judges()[: 1 if subject.is_aten and not subject.against else None]:
             try:
-                return judge, find_samples(self.runner, judge)
+                state.bases = [(each.sample, judge) for each in Search(state.deadline, self._suits).samples(self.runner, judge)]
+                return
             except NoSample as failure:
                 failures.append(failure)
-        raise failures[0]
+        if self.request.opinfo and subject.reference:
+            state.bases = [(sample, subject.reference) for sample in opinfo_bases(self.runner)]
+        if not state.bases and not state.findings.problems:
+            self._give_up(str(failures[0]), f"give it a sample: check {self.callee}(…)", failures[0].attempt)
+            for attempt in (each.attempt for each in failures[:1] if each.attempt):
+                self.examiner.report_crash(attempt, self.plan.targets[0])
 
-    def _show_in_inference_mode(self, base: Trial, targets: Sequence[Target]) -> None:
+    def _suits(self, trial: Trial, judge: Target) -> bool:
+        """Whether the backward and the fake kernel can take the sample too."""
+        checks = [each for each in self.examiner.checks if each.aspect in ("gradient", "fake") and "shape" in each.kinds]
+        target = judge if judge in self.plan.targets else self.plan.targets[0]
+        verdicts = (each for check in checks for each in self.examiner.verdicts(check, trial, target, fingerprint(trial.sample)))
+        return not any(isinstance(each, Fault) and each.about == "fails" for each in verdicts)
+
+    def _give_up(self, why: str, hint: str, attempt: Trial | None) -> None:
+        target = self.plan.targets[0] if self.plan.targets else Target(CPU)
+        error = attempt.on(self._judges()[0]).error if attempt else None
+        message = f"{self.subject.op} was not checked: {why}" + (f" ({error_text(error)})" if error else "")
+        fault = Fault("unchecked", "", message, hint, target.backend.key, severity="warning")
+        self.examiner.report(fault, attempt.sample if attempt else None, target)
+        self.state.why_not = why
+
+    def _show_in_inference_mode(self, base: Trial) -> None:
         """Now that a valid call is known, give it to the findings about kernels that only autograd has."""
-        for target in filter(base.accepted_by, targets):
-            if target.mode == "normal" and (fault := reach.without_backend_kernel(self.subject, target.backend)):
+        for fault, backend in self.plan.unserved:
+            target = Target(backend)
+            if target in self.plan.targets and base.accepted_by(target):
                 sample = shrunk(self.subject, base.sample, partial(self._accepts, target))
-                self.findings.add(fault, sample, target._replace(mode="inference"))
+                self.examiner.replace(fault, sample, target._replace(mode="inference"))
 
     def _accepts(self, target: Target, sample: Sample) -> bool:
         return self.runner.run(sample, target).error is None
 
-    def _examine(self, trial: Trial, targets: Sequence[Target]) -> None:
-        self._tried.add(fingerprint(trial.sample))
-        reference = self.subject.reference
-        if self.subject.is_aten and reference and not trial.accepted_by(reference):
-            return
-        accepting = [target for target in targets if trial.accepted_by(target)]
-        self.calls += bool(accepting)
-        is_ordinary = trial.kind != "extreme" and all(each.values.size for each in operands(trial.sample).values())
-        if is_ordinary or trial.kind == "base":
-            self.working |= dict.fromkeys(accepting)
-        for target in targets:
-            for check in _MEMORY_CHECKS if trial.kind == "extreme" or target.mode == "training" else _ALL_CHECKS:
-                faults = list(check(trial, target))
-                for fault in faults:
-                    if self.findings.is_new(fault, target):
-                        self._shrink_and_report(fault, check, trial, target)
-                if faults and check is wrong_results:
-                    break  # its shapes and gradients would only say the same again
+    # What is left to say
 
-    def _shrink_and_report(self, fault: Fault, check: Check, trial: Trial, target: Target) -> None:
-        shown, judge = (fault, trial.sample), self.subject.reference or target
-
-        def shows_fault(sample: Sample) -> bool:
-            nonlocal shown
-            smaller = fitted(trial.with_sample(sample), judge)
-            if self.subject.is_aten and not smaller.accepted_by(judge):
-                return False
-            for again in check(smaller, target):
-                if (again.code, again.about) == (fault.code, fault.about):
-                    shown = again, smaller.sample
-                    return True
-            return False
-
-        shrunk(self.subject, trial.sample, shows_fault)
-        self.findings.add(*shown, target)
-
-    def _report_idle_kernels(self, base: Trial, judge: Target, targets: Sequence[Target]) -> None:
+    def _report_idle_kernels(self, base: Trial, judge: Target) -> None:
         """A kernel may decline some calls, but not all, and not the one that the user gave."""
-        subject, call = self.subject, self.request.call
-        for target in targets:
+        subject, request = self.subject, self.request
+        for target in self.plan.targets:
             error = base.on(target).error
-            is_called = call is not None and call.error is not None and call.device == target.backend.name
-            is_idle = target not in self.working and target.backend.key in subject.own_keys
-            if error is None or base.is_valid_for(target) or target.mode == "training" or not (is_idle or is_called):
+            is_called = bool(request.failure) and request.samples[0].device == target.backend.name
+            is_idle = target not in self.state.working and target.backend.key in subject.own_keys
+            if error is None or isinstance(error, Crash) or base.is_valid_for(target) or target.mode == "training":
                 continue
-            which = "every call that was tried" if is_idle else "this call"
-            message = f"{subject.kernel_name(target)} fails on {which}, and {subject.kernel_name(judge)} does not"
-            hint = "paste the call to see the traceback"
-            code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
-            fault = Fault(code, "", f"{message}: {error_text(error)}", hint, target.backend.key)
-            if self.findings.is_new(fault, target):
-                self.findings.add(fault, base.sample, target)
-        if subject.is_aten and subject.reference is None and not self.findings.problems:
-            message = f"the results of {subject.op} were not compared: there is no CPU kernel for it"
-            self.findings.add(Fault("unchecked", "", message, "`opshell --torch` has PyTorch's own"), None, judge)
+            if is_idle or is_called:
+                which = "every call that was tried" if is_idle else "this call"
+                other = subject.reference_name(target) if judge.mode == "against" else subject.kernel_name(judge)
+                message = f"{subject.kernel_name(target)} fails on {which}, and {other} does not: {error_text(error)}"
+                code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
+                fault = Fault(code, "", message, "paste the call to see the traceback", target.backend.key)
+                self.examiner.report(fault, base.sample, target, "values")
+        if subject.against and "values" not in self.state.findings.tested | self.state.findings.failed:
+            error = base.on(self._judges()[0]).error
+            why = f"the reference function fails ({error_text(error)})" if error else "no call suits both"
+            self._report_uncompared(why, "it gets the op's arguments in their order, as tensors on the CPU", base)
 
-    def _opcheck(self, base: Trial, judge: Target) -> None:
-        subject, target = self.subject, judge._replace(mode="normal")
-        if subject.engine.name == "pytorch" and not subject.is_aten and base.accepted_by(target):
-            for fault in opcheck_faults(base, target, {problem.code for problem in self.findings.problems}):
-                self.findings.add(fault, base.sample, target)
+    def _explain_values(self) -> None:
+        subject, findings = self.subject, self.state.findings
+        if not self.state.bases or "values" in findings.tested | findings.failed:
+            return
+        if subject.is_aten and not subject.own_keys:
+            findings.skipped["values"] = "it has only built-in kernels, which are the reference"
+        elif subject.is_aten and not any(map(subject.is_compared, self.plan.targets)):
+            self._report_uncompared("there is no other kernel to compare with", "give a function with --against", None)
+        elif not subject.against:
+            findings.skipped["values"] = "there is no reference to compare with: give a function with --against"
 
-    def _report_from_table(self, fault: Fault, guess: Sample | None, backend: Backend) -> None:
-        """Every call shows such a fault, so the smallest will do."""
-        smallest = None if guess is None else shrunk(self.subject, guess, lambda sample: True)
-        self.findings.add(fault, smallest, Target(backend))
+    def _report_uncompared(self, why: str, hint: str, base: Trial | None) -> None:
+        if self.subject.engine.name == "embedded" and not self.subject.against:
+            hint = "`opshell --torch` has PyTorch's own"
+        fault = Fault("unchecked", "", f"the results of {self.subject.op} were not compared: {why}", hint, severity="warning")
+        self.examiner.report(fault, base.sample if base else None, self.plan.targets[0])
+        self.state.findings.skipped["values"] = why
 
-    def _report_no_sample(self, failure: NoSample, target: Target) -> None:
-        subject, call = self.subject, self.request.call
-        if call is not None and call.error is not None:
-            raise call.error
-        error = failure.attempt.on(subject.reference or target).error if failure.attempt else None
-        message = f"{subject.op} was not checked: {failure}" + (f" ({error_text(error)})" if error else "")
-        hint = f"give it a sample: check {self.callee}(…)"
-        sample = failure.attempt.sample if failure.attempt else None
-        self.findings.add(Fault("unchecked", "", message, hint, target.backend.key), sample, target)
+
+def _most_different(bases: Sequence[tuple[Trial, Target]]) -> list[tuple[Trial, Target]]:
+    """One real call for each way of calling the op, as far as dtypes, ranks and options tell them apart."""
+
+    def coarse(leaf: object) -> object:
+        if isinstance(leaf, TensorSpec):
+            return leaf.dtype, len(leaf.shape), not leaf.size
+        return type(leaf) if type(leaf) in (int, float) else leaf
+
+    kinds: dict[object, tuple[Trial, Target]] = {}
+    for pair in sorted(bases, key=lambda pair: not largest_size(pair[0].sample)):
+        kinds.setdefault(trees.outline(coarse, pair[0].sample), pair)
+    return list(kinds.values())[:_MOST_VARIED]

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from opshell.core.schema import Argument, Type, holds_tensors
+from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.tools.check import numbers
-from opshell.tools.check.samples import DeviceUnderTest, Operand, Sample, operands
+from opshell.tools.check.samples import DEVICE_UNDER_TEST, Sample, operands
 from opshell.tools.check.subject import Subject
 
 _INTEGERS = ("int", "SymInt")
@@ -36,8 +37,8 @@ _BY_KIND: dict[str, list[Any]] = {
     "bool": [False, True],
     "SymBool": [False, True],
     "complex": [0.5 + 1j],
-    "ScalarType": [np.dtype("float64"), np.dtype("float32")],
-    "Device": [DeviceUnderTest],
+    "ScalarType": [Constant("dtype", "float64"), Constant("dtype", "float32")],
+    "Device": [DEVICE_UNDER_TEST],
     "Any": [2],
 }
 # ATen's options that leave results open, choose an implementation, or must agree with other arguments.
@@ -120,6 +121,30 @@ def _other_tensors(type_: Type, value: Any, sample: Sample) -> Iterator[Any]:
         for shape in dict.fromkeys([model.shape, model.shape[-1:]]):
             made = numbers.made_up(shape, model.values.dtype, seed=5)
             yield made if type_.kind == "Tensor" else [made]
-    elif isinstance(value, list) and value and isinstance(value[-1], Operand):
+    elif isinstance(value, list) and value and isinstance(value[-1], TensorSpec):
         yield value[:1]
         yield [*value, value[-1].holding(np.flip(value[-1].values))]
+
+
+def harder_values(subject: Subject, argument: Argument, sample: Sample) -> Iterator[Any]:
+    """Values that only a reference can judge, since it alone knows whether the op is meant for them."""
+    type_ = argument.type.elements[0] if argument.type.kind == "Optional" else argument.type
+    value = sample.get(argument.name, argument.default_value)
+    if type_.kind in ("float", "Scalar") and (type(value) is not int or type_.kind == "Scalar"):
+        yield from (0.0, 1.0, -1.5, 3, -2) if type_.kind == "Scalar" else (0.0, 1.0, -1.5, 30.0)
+        if isinstance(value, float) and value:
+            yield value * (1 + 2**-8)  # a cache's key may round it
+    elif type_.kind in _INTEGERS and not (subject.is_aten and argument.name in _LEFT_ALONE):
+        yield from (0, 3, -1, -2)
+    elif type_.kind == "List" and type_.elements[0].kind in _INTEGERS and not is_dim(argument.name):
+        values = list(value) if isinstance(value, list | tuple) else [value] * (type_.size or 1)
+        if values and all(type(each) is int for each in values):
+            yield [each + 1 for each in values]
+            yield [values[0] + 1, *values[1:]]
+            yield [*values[:-1], values[-1] - 1]
+    elif type_.kind == "List" and is_dim(argument.name):
+        yield from ([], [-1, 0], [-2])
+    elif type_.kind == "MemoryFormat":
+        yield from (Constant("memory_format", name) for name in ("contiguous_format", "channels_last"))
+    elif type_.kind == "List" and type_.elements[0].kind == "bool" and isinstance(value, list):
+        yield from ([position != off for position in range(len(value))] for off in range(len(value)))

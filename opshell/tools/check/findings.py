@@ -1,57 +1,90 @@
-"""Faults as the problems that users read: each once, with its severity, its place and its call."""
+"""All that the check of one op has found so far. It is plain data, so it outlives the process that found it."""
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import dataclass, field
 
 from opshell.core.errors import Place
 from opshell.core.records import Problem
+from opshell.tools.check.report import ASPECTS, Aspect, OpReport, Status
 from opshell.tools.check.samples import Sample, changed
 from opshell.tools.check.spelling import call_text
 from opshell.tools.check.subject import Fault, Subject, Target
 
-_PER_KERNEL = ("undeclared-mutation", "undeclared-alias", "wrong-result")
+# Each kernel gets a finding of its own for these. The others are about the op.
+_PER_KERNEL = (
+    *("undeclared-mutation", "undeclared-alias", "wrong-result", "wrong-dtype", "refused-dtype", "refused-call"),
+    *("crash", "out-of-bounds", "uninitialised", "reused-result", "call-order", "ignores-seed", "imprecise"),
+)
+_MOST_CAUSES = 3  # of wrong results, for one kernel
+
+Identity = tuple[str, str, str]  # the code, the kernel, and what it is about
 
 
+@dataclass
 class Findings:
-    def __init__(self, subject: Subject, callee: str, *, backend_only: bool) -> None:
-        self._subject, self._callee, self._backend_only = subject, callee, backend_only
-        self._problems: dict[tuple[str, ...], Problem] = {}
+    problems: dict[Identity, Problem] = field(default_factory=dict)
+    tested: set[Aspect] = field(default_factory=set)
+    failed: set[Aspect] = field(default_factory=set)
+    skipped: dict[Aspect, str] = field(default_factory=dict)
+    devices: dict[str, None] = field(default_factory=dict)
+    calls: int = 0
+    compared: dict[tuple[str, str], None] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    details: list[object] = field(default_factory=list)
 
-    @property
-    def problems(self) -> list[Problem]:
-        return list(self._problems.values())
+    def is_new(self, subject: Subject, fault: Fault, target: Target) -> bool:
+        """Whether it says more than the findings so far. An error says more than a warning of the same fault."""
+        identity = _identity(subject, fault, target)
+        alike = {key[2]: each for key, each in self.problems.items() if key[:2] == identity[:2]}
+        errors = [about for about, each in alike.items() if each.severity == "error"]
+        if fault.code == "wrong-result":
+            # A kernel that is wrong on a plain call is wrong on the unusual ones for the same reason.
+            others = [self.problems.get((code, identity[1], "")) for code in ("call-order", "uninitialised")]
+            if "" in errors or len(errors) >= _MOST_CAUSES or any(each and each.severity == "error" for each in others):
+                return False
+        return fault.about not in alike or (fault.severity == "error" and fault.about not in errors)
 
-    def is_new(self, fault: Fault, target: Target) -> bool:
-        return self._identity(fault, target) not in self._problems
-
-    def add(self, fault: Fault, sample: Sample | None, target: Target) -> None:
+    def add(self, subject: Subject, fault: Fault, sample: Sample | None, target: Target, callee: str) -> None:
         """It replaces an earlier finding of the same fault."""
-        call, place = self._call(fault.sample or sample, target), self._place(fault.key)
-        problem = Problem(fault.code, self._severity(fault), fault.message, fault.hint, self._subject.op, place, call)
-        self._problems[self._identity(fault, target)] = problem
+        call = _call(subject, fault, fault.sample or sample, target, callee)
+        problem = Problem(fault.code, fault.severity, fault.message, fault.hint, subject.op, _place(subject, fault), call)
+        self.problems[_identity(subject, fault, target)] = problem
 
-    def _identity(self, fault: Fault, target: Target) -> tuple[str, ...]:
-        is_own = self._subject.entries[target.backend.key].served_from == target.backend.key
-        kernel = target.backend.key if is_own else "CPU"  # a fallback or a composite repeats the CPU's faults
-        return fault.code, fault.about, kernel if fault.code in _PER_KERNEL else ""
+    def report(self, op: str, otherwise: str) -> OpReport:
+        """`otherwise` is why an aspect was skipped that no check has spoken about."""
+        aspects: dict[Aspect, Status] = {
+            each: "failed" if each in self.failed else "passed" if each in self.tested else "skipped" for each in ASPECTS
+        }
+        skipped = {each: self.skipped.get(each, otherwise) for each in ASPECTS if aspects[each] == "skipped"}
+        lists = list(self.compared), list(self.notes), self.details
+        return OpReport(op, list(self.devices), self.calls, aspects, skipped, *lists)
 
-    def _call(self, sample: Sample | None, target: Target) -> str:
-        if sample is None:
-            return ""
-        if target.mode == "training":
-            sample = changed(sample, lambda operand: operand._replace(requires_grad=operand.is_float))
-        callee = f"inference_mode()({self._callee})" if target.mode == "inference" else self._callee
-        return call_text(callee, self._subject.schema, sample, target.backend.name)
 
-    def _place(self, key: str) -> Place | None:
-        if key not in self._subject.entries or not self._subject.has_own_kernel(key):
-            return None
-        source = self._subject.entries[key].source
-        return Place(source.file, source.line) if source and source.file else None
+def _identity(subject: Subject, fault: Fault, target: Target) -> Identity:
+    is_own = subject.entries[target.backend.key].served_from == target.backend.key
+    kernel = target.backend.key if is_own else "CPU"  # a fallback or a composite repeats the CPU's faults
+    return fault.code, kernel if fault.code in _PER_KERNEL else "", fault.about
 
-    def _severity(self, fault: Fault) -> Literal["error", "warning"]:
-        # A backend is not to blame for an op that never had a gradient, and may be for inference only.
-        is_not_the_backends = self._backend_only and not self._subject.has_composite
-        is_mild = fault.code == "unchecked" or (fault.code == "missing-autograd" and is_not_the_backends)
-        return "warning" if is_mild else "error"
+
+def _call(subject: Subject, fault: Fault, sample: Sample | None, target: Target, callee: str) -> str:
+    if sample is None:
+        return ""
+    if target.mode == "training":
+        sample = changed(sample, lambda tensor: tensor._replace(requires_grad=tensor.is_float))
+    callee = f"inference_mode()({callee})" if target.mode == "inference" else callee
+
+    def spelled(each: Sample) -> str:
+        return call_text(callee, subject.schema, each, target.backend.name, with_room=fault.code == "out-of-bounds")
+
+    parts = (fault.call or "{call}").split("{other}")
+    return (spelled(fault.other or sample) if len(parts) > 1 else "").join(
+        part.replace("{call}", spelled(sample)) for part in parts
+    )
+
+
+def _place(subject: Subject, fault: Fault) -> Place | None:
+    if fault.key not in subject.entries or not subject.has_own_kernel(fault.key):
+        return None
+    source = subject.entries[fault.key].source
+    return Place(source.file, source.line) if source and source.file else None

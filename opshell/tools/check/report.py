@@ -1,4 +1,4 @@
-"""What `check` is asked, and what it reports."""
+"""What `check` reports."""
 
 from __future__ import annotations
 

@@ -1,30 +1,51 @@
-"""A kernel's results against the CPU's, and against its own on the same values in another layout."""
+"""A kernel's results against its reference's, and against its own on the same values in another layout."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from opshell.engines.tensor_access import Array
-from opshell.tools.check.running import Outcome, Seen, error_text, is_refusal
-from opshell.tools.check.samples import is_float, operands
-from opshell.tools.check.spelling import circumstance
+from opshell.tools.check.aspects import Tested, Verdict
+from opshell.tools.check.isolation import Crash
+from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
+from opshell.tools.check.samples import is_float, is_plain, largest_size, operands
 from opshell.tools.check.subject import CPU, Fault, Target
-from opshell.tools.check.trial import Trial
+from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, largest, precision_of
+from opshell.tools.check.trial import ORDINARY, Trial
 
-# Relative, and absolute as a share of the largest value. A float64 kernel may compute in float32.
-_TOLERANCES = {"bfloat16": (6e-2, 4e-2), "float16": (1e-2, 5e-3)}
-_USUAL_TOLERANCE = (1e-4, 1e-5)
 _STRIDES_HINT = "a kernel gets any strides and offset: read by index, or make a contiguous copy first"
+_HINTS = {
+    "conjugate": "call resolve_conj() and resolve_neg() before reading a tensor's memory",
+    "same": "two arguments may share memory: read an input in full before writing an output",
+    "size": "look at block and tail handling, at the width of indices, and at the dtype that sums are kept in",
+    "special": "handle NaN and infinity as the reference does",
+    "magnitude": "an intermediate value overflows or cancels: rearrange the formula, or compute in a wider dtype",
+}
 
 
-def wrong_results(trial: Trial, target: Target) -> Iterator[Fault]:
-    if _writes_into_expanded(trial, target):
+class Difference(NamedTuple):
+    text: str
+    part: Literal["form", "dtype", "values"] = "form"  # `dtype` if that is all that is wrong
+    mismatch: Mismatch | None = None
+
+
+def wrong_results(trial: Trial, target: Target) -> Iterator[Verdict]:
+    if target.mode == "training" or isinstance(trial.on(target).error, Crash) or _writes_into_expanded(trial, target):
         return
-    if fault := _against_reference(trial, target) or _against_contiguous(trial, target):
+    subject, reference = trial.subject, trial.subject.reference
+    if target.mode == "inference":
+        reference = target._replace(mode="normal")
+    fault = None
+    if reference and (target.mode == "inference" or subject.is_compared(target)) and trial.accepted_by(reference):
+        judge = _against_reference if trial.accepted_by(target) else _failure
+        fault = judge(trial, target, reference)
+        if trial.accepted_by(target) and (fault is None or fault.code == "wrong-dtype"):
+            yield Tested()
+    if fault := fault or _against_contiguous(trial, target):
         yield fault
 
 
@@ -33,95 +54,140 @@ def _writes_into_expanded(trial: Trial, target: Target) -> bool:
     return any(operands(trial.sample)[label].layout == "expanded" for label in trial.on(target).changes)
 
 
-def _against_reference(trial: Trial, target: Target) -> Fault | None:
+def _against_reference(trial: Trial, target: Target, reference: Target) -> Fault | None:
+    subject, plain = trial.subject, trial.contiguous
+    found = real_difference(trial, target, trial, reference)
+    if found is None or trial.on(reference).strays:
+        return None
+    # Some of ATen's inner ops take contiguous input for granted.
+    if plain is not trial and plain.accepted_by(reference) and not real_difference(trial, target, plain, reference):
+        return None
+    kernel, other = subject.kernel_name(target), subject.reference_name(target)
+    cause = trial.cause
+    when = " in inference mode" * (target.mode == "inference") + cause.text
+    if found.part == "dtype" and _is_new_kind(trial):
+        message = f"{kernel} gives the right values in another dtype than {other}{when}: {found.text}"
+        hint = "cast the result, since the ops after it may refuse a mix of dtypes"
+        about = "bfloat16" if "not bfloat16" in found.text else ""
+        return Fault("wrong-dtype", about, message, hint, target.backend.key, severity="warning")
+    hint = _HINTS.get(cause.topic, f"make it compute what {other} does, or raise NotImplementedError for such calls")
+    message = f"{kernel} differs from {other}{when}: {found.text}"
+    severity: Any = "warning" if trial.mild or _is_only_imprecise(trial, found) else "error"
+    hint = _STRIDES_HINT if cause.topic == "layout" else hint
+    return Fault("wrong-result", cause.topic, message, hint, target.backend.key, severity=severity)
+
+
+def _is_new_kind(trial: Trial) -> bool:
+    """numpy widens bfloat16 at every turn, so that is an error only where the user's own sample is of that type."""
+    has_bfloat16 = any(each.dtype == "bfloat16" for each in operands(trial.sample).values())
+    return trial.kind not in ORDINARY or (trial.kind == "dtype" and has_bfloat16)
+
+
+def _is_only_imprecise(trial: Trial, found: Difference) -> bool:
+    """Whether the fault shows only at the ends of the dtype's range, where the usual formulas give out as well."""
+    inputs, worst = [each for each in operands(trial.sample).values() if each.is_float], found.mismatch
+    if trial.kind != "hard" or worst is None or not inputs:
+        return False
+    magnitude = max(largest(each.values) for each in inputs)
+    if magnitude > 1e15:
+        return worst.size < largest_size(trial.sample)
+    is_small = abs(worst.found - worst.expected) < 4 * precision_of([each.dtype for each in inputs]).epsilon
+    return magnitude < 1e-2 and is_small and worst.elements < 0.75 * worst.size
+
+
+def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
+    """The kernel raises on a call that its reference takes."""
     subject, error = trial.subject, trial.on(target).error
-    reference, when = subject.reference, circumstance(trial.sample)
-    if target.mode == "inference":
-        reference, when = target._replace(mode="normal"), f" in inference mode{when}"
-    if reference is None or reference == target or not trial.accepted_by(reference):
+    if error is None or trial.is_valid_for(target) or not subject.has_own_kernel(target.backend.key):
         return None
-    kernel, other, plain = subject.kernel_name(target), _name_of(reference, target), trial.contiguous
+    is_layout = trial.contiguous.accepted_by(target) and trial.kind != "mixed"
+    is_check = subject.is_native(target) and type(error) is RuntimeError and "INTERNAL ASSERT" not in str(error)
+    kernel, other, cause = subject.kernel_name(target), subject.reference_name(target), trial.cause
     hint = f"make it compute what {other} does, or raise NotImplementedError for such calls"
-    if error is not None:
-        is_layout = plain.accepted_by(target)
-        if is_refusal(error) or trial.is_valid_for(target) or not (is_layout or _must_take(trial, target)):
-            return None
-        message = f"{kernel} fails{when}, and {other} does not: {error_text(error)}"
-    else:
-        difference = _real_difference(trial, target, trial, reference)
-        # Some of ATen's inner ops take contiguous input for granted.
-        if not difference or (subject.trusts_its_caller and not _real_difference(trial, target, plain, reference)):
-            return None
-        is_layout = plain.accepted_by(target) and not _difference(plain, plain.on(target), plain.on(reference), target)
-        message = f"{kernel} differs from {other}{when}: {difference}"
-    return _fault(target, message, _STRIDES_HINT if is_layout else hint)
-
-
-def _against_contiguous(trial: Trial, target: Target) -> Fault | None:
-    if not trial.accepted_by(target) or not _ignores_layout(trial):
+    if not (is_refusal(error) or is_check or trial.mild) and (is_layout or _must_take(trial, target)):
+        message = f"{kernel} fails{cause.text}, and {other} does not: {error_text(error)}"
+        return Fault("wrong-result", cause.topic, message, _STRIDES_HINT if is_layout else hint, target.backend.key)
+    if trial.kind == "base" or trial.runner.quick or not trial.is_known_valid(target):
         return None
-    if not (difference := _real_difference(trial, target, trial.contiguous, target)):
-        return None
-    kernel, when = trial.subject.kernel_name(target), circumstance(trial.sample)
-    return _fault(target, f"{kernel} gives other values{when} than when it is not: {difference}", _STRIDES_HINT)
+    code = "refused-dtype" if cause.topic in ("dtype", "mixed") else "refused-call"
+    message = f"{kernel} refuses a call{cause.text}, which {other} takes: {error_text(error)}"
+    hint = "programs that make such a call will fail on this kernel"
+    return Fault(code, "", message, hint, target.backend.key, severity="warning")
 
 
 def _must_take(trial: Trial, target: Target) -> bool:
-    """Whether a kernel for an ATen op may only decline this call on purpose, since programs do make such calls."""
+    """Whether a kernel may only decline this call on purpose, since programs do make such calls."""
     subject = trial.subject
-    if not subject.is_aten or not subject.has_own_kernel(target.backend.key):
-        return False
-    if trial.kind == "dtype":
-        return all(each.values.itemsize >= 4 for each in operands(trial.sample).values())
-    return trial.kind in ("broadcast", "option") or (trial.kind == "shape" and "pointwise" in subject.tags)
+    if not subject.is_aten:
+        return trial.kind in ("size", "hard") and trial.is_known_valid(target)
+    if trial.kind in ("dtype", "size", "hard"):
+        return all(each.values.itemsize >= 4 for each in operands(trial.sample).values() if each.is_float) and (
+            trial.kind != "dtype" or all(each.values.itemsize >= 4 for each in operands(trial.sample).values())
+        )
+    return trial.kind in ("broadcast", "option", "index") or (trial.kind == "shape" and "pointwise" in subject.tags)
 
 
-def _fault(target: Target, message: str, hint: str) -> Fault:
-    return Fault("wrong-result", "", message, hint, target.backend.key)
+def _against_contiguous(trial: Trial, target: Target) -> Fault | None:
+    """A view op may well look at strides."""
+    subject = trial.subject
+    if is_plain(trial.sample) or subject.is_aten or subject.is_view or not trial.accepted_by(target):
+        return None
+    # An argument that is written changes those that share its memory.
+    if any(operands(trial.sample)[label].storage is not None for label in trial.on(target).changes):
+        return None
+    if (found := real_difference(trial, target, trial.contiguous, target)) is None:
+        return None
+    cause = trial.cause
+    message = f"{subject.kernel_name(target)} gives other values{cause.text} than when it is not: {found.text}"
+    return Fault("wrong-result", cause.topic, message, _HINTS.get(cause.topic, _STRIDES_HINT), target.backend.key)
 
 
-def _name_of(reference: Target, target: Target) -> str:
-    if target.mode == "inference":
-        return "its autograd kernel"
-    return "the kernel that it shadows" if target.backend == CPU else "the CPU's"
-
-
-def _ignores_layout(trial: Trial) -> bool:
-    """Whether the layout is unusual, and should not matter. A view op may well look at strides."""
-    is_unusual = any(each.layout != "contiguous" for each in operands(trial.sample).values())
-    return is_unusual and not (trial.subject.is_aten or trial.subject.is_view)
-
-
-def _real_difference(trial: Trial, target: Target, other: Trial, reference: Target) -> str:
+def real_difference(trial: Trial, target: Target, other: Trial, reference: Target) -> Difference | None:
     """The first difference that is not down to chance."""
-    actual, expected = trial.on(target), other.on(reference)
-    if expected.error is not None or not _difference(trial, actual, expected, target):
-        return ""
-    return _difference(trial, actual, expected, target, by_chance=other.unsteady(reference, reseeding=True))
+    actual, expected, comparison = trial.on(target), other.on(reference), other.comparison(reference)
+    if expected.error is not None or difference(trial, actual, expected, target, comparison) is None:
+        return None
+    return difference(trial, actual, expected, target, comparison, other.unsteady(reference, reseeding=True))
 
 
-def _difference(
-    trial: Trial, actual: Outcome, expected: Outcome, target: Target, by_chance: Collection[str] = ()
-) -> str:
-    mine, theirs = actual.outputs, expected.outputs
-    is_always_view = trial.subject.is_aten and trial.subject.is_view and not trial.subject.has_composite
+def difference(
+    trial: Trial,
+    actual: Outcome,
+    expected: Outcome,
+    target: Target,
+    comparison: Comparison,
+    by_chance: Collection[str] = (),
+) -> Difference | None:
+    subject, mine, theirs = trial.subject, actual.outputs, expected.outputs
+    is_always_view = subject.is_aten and subject.is_view and not subject.has_composite
     if is_always_view and _gives_view(expected) and not _gives_view(actual):
-        return "it gives a copy, not a view"
+        return Difference("it gives a copy, not a view")
     if len(mine) != len(theirs) and not by_chance:
-        return f"it gives {len(actual.results)} results, not {len(expected.results)}"
+        return Difference(f"it gives {len(actual.results)} results, not {len(expected.results)}")
+    differences = []
     for label, right in theirs.items():
         found = mine.get(label)
-        if right is None and trial.subject.is_aten:  # a gradient that nobody asked for
+        if right is None and subject.is_aten:  # a gradient that nobody asked for
             continue
         if isinstance(found, Seen) and isinstance(right, Seen):
-            text = _tensor_difference(trial, label, found, right, target, label in by_chance)
-        elif label in by_chance or _same_plain(found, right):
-            text = ""
-        else:
-            text = f"{label} is {_brief(found)}, not {_brief(right)}"
-        if text:
-            return text
-    return ""
+            differences.append(_tensor_difference(trial, label, found, right, target, comparison, label in by_chance))
+        elif label not in by_chance and not _same_plain(found, right):
+            differences.append(Difference(f"{label} is {_brief(found)}, not {_brief(right)}"))
+    if subject.is_aten and not by_chance:
+        differences += _state_differences(trial, actual, expected, comparison)
+    return min(filter(None, differences), key=lambda each: each.part == "dtype", default=None)
+
+
+def _state_differences(trial: Trial, actual: Outcome, expected: Outcome, comparison: Comparison) -> Iterator[Difference]:
+    """Batch norm writes its running statistics, although its schema does not say so."""
+    for label, part in expected.changes.items():
+        spec, right = operands(trial.sample)[label], expected.arguments[label].values
+        if part != "values" or label in expected.written or right is None or spec.layout == "expanded":
+            continue
+        left = actual.arguments[label].values
+        if worst := comparison.mismatch(label, spec.values if left is None else left, right):
+            what = f"it does not update {label}, so" if left is None else "after the call,"
+            yield Difference(f"{what} {worst.text(label)}", "values", worst)
 
 
 def _gives_view(outcome: Outcome) -> bool:
@@ -129,69 +195,67 @@ def _gives_view(outcome: Outcome) -> bool:
     return any(result.shares_memory(argument) for result in results for argument in outcome.arguments.values())
 
 
-def _tensor_difference(trial: Trial, label: str, found: Seen, right: Seen, target: Target, by_chance: bool) -> str:
+def _tensor_difference(
+    trial: Trial, label: str, found: Seen, right: Seen, target: Target, comparison: Comparison, by_chance: bool
+) -> Difference | None:
     subject = trial.subject
     if found.shape != right.shape and (subject.is_aten or not by_chance):
-        return f"{label} has the shape {list(found.shape)}, not {list(right.shape)}"
-    if not same_dtype(trial, found.dtype, right.dtype):
-        return f"{label} has the dtype {found.dtype}, not {right.dtype}"
+        return Difference(f"{label} has the shape {list(found.shape)}, not {list(right.shape)}")
     if found.device == "cpu" != target.backend.name and not subject.is_aten and _stays_on_one_device(trial):
-        return f"{label} is on the CPU, not on {target.backend.name}"
-    if by_chance or found.values is None or right.values is None or _breaks_ties(trial, right):
-        return ""
-    wrong = mismatches(trial, found.values, right.values)
-    if not wrong.any():
-        return ""
-    index = tuple(np.argwhere(wrong)[0])
-    return f"{element(label, index)} is {number(found.values[index])}, not {number(right.values[index])}"
+        return Difference(f"{label} is on the CPU, not on {target.backend.name}")
+    other_dtype = Difference(f"{label} has the dtype {found.dtype}, not {right.dtype}", "dtype")
+    if not (by_chance or found.values is None or right.values is None or _is_open(trial, right)):
+        values, expected = found.values, right.values
+        if found.dtype != right.dtype:
+            narrower = min(found.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
+            common = narrower if is_float(found.dtype) and is_float(right.dtype) else right.dtype
+            values, expected = values.astype(common), expected.astype(common)
+        if trial.kind in ("ties", "hard", "mixed") and is_inexact(expected.dtype.name):
+            values = np.where(_undefined(trial, values, expected), expected, values)
+        if worst := comparison.mismatch(label, values, expected):
+            text = worst.text(label) + f" ({worst.elements:,} of {worst.size:,} elements differ)" * (worst.size > 16)
+            return Difference(text + f", and {other_dtype.text}" * (found.dtype != right.dtype), "values", worst)
+    return other_dtype if found.dtype != right.dtype else None
+
+
+def _undefined(trial: Trial, found: Array, right: Array) -> Array:
+    """Where the reference's answer is an accident of its formula: at a pole, and for infinity minus infinity."""
+    if trial.kind != "hard":
+        return np.asarray(~np.isfinite(right) | ~np.isfinite(found))
+    inputs = [each.values for each in operands(trial.sample).values() if each.is_float]
+    return np.asarray(np.isnan(right) & (not any(np.isnan(each).any() for each in inputs)))
+
+
+def _is_open(trial: Trial, result: Seen) -> bool:
+    """Whether the arguments leave this result's values open."""
+    subject, tensors = trial.subject, list(operands(trial.sample).values())
+    floats = [each.values for each in tensors if each.is_float]
+    if trial.kind == "hard" and is_inexact(result.dtype.name):
+        return bool(tensors) and not floats and "complex" not in tensors[0].dtype  # large integers are rounded first
+    if trial.kind == "hard" and not subject.is_aten and result.dtype != np.bool_:
+        return not all((np.abs(each.astype(np.float64)) < 2**31).all() for each in floats)  # C leaves such casts open
+    # Equal elements leave the indices of a sort or a maximum open.
+    gives_indices = subject.name == "argsort" or len(subject.schema.returns) > 1
+    if not (tensors and subject.is_aten and gives_indices and result.dtype == np.int64) or trial.sample.get("stable"):
+        return False
+    first = tensors[0].values
+    return np.unique(first if first.dtype.kind != "V" else first.astype(np.float32)).size < first.size
 
 
 def same_dtype(trial: Trial, first: np.dtype[Any], second: np.dtype[Any]) -> bool:
-    """numpy widens bfloat16 at every turn, so that counts only where the user's own sample is of that type."""
-    has_bfloat16 = any(each.values.dtype.name == "bfloat16" for each in operands(trial.sample).values())
-    return first == second or (trial.kind == "dtype" and has_bfloat16 and is_float(first) and is_float(second))
+    """Whether the dtypes are the same, or differ only as numpy makes them differ for bfloat16."""
+    return first == second or (trial.kind == "dtype" and _is_new_kind(trial) and is_float(first) and is_float(second))
 
 
 def _stays_on_one_device(trial: Trial) -> bool:
     takes_device = any("Device" in str(argument.type) for argument in trial.subject.schema.arguments)
-    on_cpu = [each.stays_on_cpu for each in operands(trial.sample).values()]
+    on_cpu = [each.device == "cpu" for each in operands(trial.sample).values()]
     return bool(on_cpu) and not takes_device and not any(on_cpu)
-
-
-def _breaks_ties(trial: Trial, result: Seen) -> bool:
-    """Whether these are indices of a sort or a maximum, and equal elements leave them open."""
-    subject, first = trial.subject, next(iter(operands(trial.sample).values()), None)
-    gives_indices = subject.name == "argsort" or len(subject.schema.returns) > 1
-    are_indices = subject.is_aten and gives_indices and result.dtype == np.int64
-    if first is None or not are_indices or trial.sample.get("stable"):
-        return False
-    return np.unique(first.values.astype(np.float64)).size < first.values.size
-
-
-def mismatches(trial: Trial, found: Array, right: Array) -> Array:
-    """Where two arrays differ by more than rounding explains."""
-    if not is_float(right.dtype) and right.dtype.kind != "c":
-        return np.asarray(found != right)
-    inputs = [each.values for each in operands(trial.sample).values() if each.is_float]
-    relative, absolute = max(_TOLERANCES.get(array.dtype.name, _USUAL_TOLERANCE) for array in (right, *inputs))
-    found, right = found.astype(np.complex128), right.astype(np.complex128)
-    # Rounding errors are as large as the terms of a sum, which may cancel, and grow with their number.
-    scale = max(_largest(right), max(map(_largest, inputs), default=0.0) / 4)
-    scale *= max(math.sqrt(max((array.size for array in inputs), default=0)) / 16, 1)
-    wrong = ~np.isclose(found, right, relative, absolute * scale, equal_nan=True)
-    if trial.kind == "ties":  # zeros may be poles
-        wrong &= np.isfinite(right) & np.isfinite(found)
-    return np.asarray(wrong)
-
-
-def _largest(array: Array) -> float:
-    magnitudes = np.abs(array.astype(np.complex128))
-    return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0))
 
 
 def _same_plain(found: Any, right: Any) -> bool:
     if isinstance(right, float | complex) and isinstance(found, int | float | complex):
-        return bool(np.isclose(found, right, *_TOLERANCES["float16"], equal_nan=True))
+        return bool(np.isclose(found, right, 1e-2, 5e-3, equal_nan=True)) or not math.isfinite(abs(right))
     if not isinstance(right, Seen | bool | int | str | None):
         return True  # there is no telling how other objects compare
     return not isinstance(found, Seen) and bool(found == right)
@@ -199,12 +263,3 @@ def _same_plain(found: Any, right: Any) -> bool:
 
 def _brief(value: Any) -> str:
     return "a tensor" if isinstance(value, Seen) else repr(value)
-
-
-def element(label: str, index: tuple[Any, ...]) -> str:
-    return f"{label}[{', '.join(map(str, index))}]" if index else label
-
-
-def number(value: Any) -> str:
-    plain = np.asarray(value).item()
-    return f"{plain + 0:.6g}" if isinstance(plain, float | complex) else str(plain)

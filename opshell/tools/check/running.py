@@ -3,161 +3,255 @@
 from __future__ import annotations
 
 import contextlib
-import dis
-import os
+import copy
+import inspect
 import random
-import traceback
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
-from opshell.core.errors import OpshellError
-from opshell.engines.tensor_access import Array, TensorAccess
-from opshell.tools.check.samples import DeviceUnderTest, Operand, Sample, Shape, leaves, map_leaves, name_in
-from opshell.tools.check.subject import CPU, Subject, Target
+from opshell.core import trees
+from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.stored_calls import GAP, Padding, elements_in, make_arguments, split_arguments
+from opshell.engines.tensor_access import TensorAccess
+from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocations
+from opshell.tools.check.isolation import Crash as Crash
+from opshell.tools.check.isolation import Server, Watch
+from opshell.tools.check.outcomes import NOTHING as NOTHING
+from opshell.tools.check.outcomes import Outcome as Outcome
+from opshell.tools.check.outcomes import Seen as Seen
+from opshell.tools.check.outcomes import error_text as error_text
+from opshell.tools.check.outcomes import is_refusal as is_refusal
+from opshell.tools.check.samples import Sample, fingerprint, labelled, largest_size, name_in, operands
+from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target
 
-# The CPU has no kernel for these, but computes the same under another name.
-_ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
-# How `custom_op` stops a kernel that returns an alias, on each engine.
-_ALIAS_GUARDS = ("shares memory with an argument or another result", "may not alias any inputs to this custom operator")
-NOTHING: Mapping[str, Any] = MappingProxyType({})
-
-
-class Seen(NamedTuple):
-    """A tensor as it was at some moment."""
-
-    tensor: Any
-    shape: Shape
-    strides: Shape
-    offset: int
-    dtype: np.dtype[Any]
-    device: str
-    addresses: range  # of its storage
-    values: Array | None  # None on the meta device
-
-    def shares_memory(self, other: Seen) -> bool:
-        mine, theirs = self.addresses, other.addresses
-        return self.tensor is other.tensor or max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
-
-
-class Outcome(NamedTuple):
-    error: Exception | None
-    results: Mapping[str, Any] = NOTHING  # by label: `result`, `result[1]`. Tensors are Seen
-    arguments: Mapping[str, Seen] = NOTHING  # the tensors, after the call
-    changes: Mapping[str, str] = NOTHING  # by an argument's label, what the call changed of it
-    written: tuple[str, ...] = ()  # the labels of the arguments that the schema marks as written
-
-    @property
-    def outputs(self) -> dict[str, Any]:
-        return {**self.results, **{label: self.arguments[label] for label in self.written}}
-
-    @property
-    def was_stopped_for_alias(self) -> bool:
-        return self.error is not None and any(words in str(self.error) for words in _ALIAS_GUARDS)
+# Seconds of CPU time. A kernel's first call may compile it, and the others are judged by the slowest so far.
+_FIRST_CALL_LIMIT, _CALL_LIMIT, _ASPECT_LIMIT = 20, 3, 120
+_SLOWER = 30
 
 
 class Runner:
-    def __init__(self, subject: Subject, access: TensorAccess, names: dict[str, Any]) -> None:
-        self.subject, self.access, self.names = subject, access, names
+    """Its public attributes tell the checks how the check of the op stands."""
+
+    def __init__(self, subject: Subject, watch: Watch | None = None) -> None:
+        self.subject, self.watch = subject, watch or Watch(subject.engine)
+        self.access, self.names = subject.engine.tensor_access(), subject.engine.names()
+        self.quick = self.opinfo = False
+        self.found: set[str] = set()  # the codes of the findings so far
+        self.notes: dict[Any, Any] = {}  # a crash empties it
+        self.examine: Callable[[Sample], bool | None] = lambda sample: None
+        self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out
+        self.base: Sample | None = None  # the one that is being varied
+        self.base_is_given = False
+        self.history: list[Sample] = []  # the small samples that this process has examined, in order
         self._handle = subject.engine.handle(subject.op)
-        self._on_cpu = subject.engine.handle(_ON_THE_CPU.get(subject.op, subject.op))
+        self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))
+        self._slowest: dict[Target, float] = {}
+        self._role = ""
+        self._stock: Server | None = None
 
     def for_op(self, op: str) -> Runner:
-        return Runner(Subject(self.subject.engine, op), self.access, self.names)
+        return Runner(Subject(self.subject.engine, op), self.watch)
 
-    def run(
-        self, sample: Sample, target: Target, seed: int = 0, just_before: Callable[[], None] = lambda: None
-    ) -> Outcome:
+    def calling(self, function: Callable[..., Any]) -> Runner:
+        """A runner that calls a function in the op's place."""
+        other = copy.copy(self)
+        other._handle = other._on_cpu = function
+        other._slowest, other._role = {}, getattr(function, "__qualname__", type(function).__name__)
+        return other
+
+    def guard(self, key: object, seconds: float = _ASPECT_LIMIT) -> AbstractContextManager[None]:
+        """Around work that may crash or hang. If it did so in an earlier process, this raises Crash instead."""
+        return self.watch.guard(fingerprint(self.subject.op, self._role, key), seconds)
+
+    def run(self, sample: Sample, target: Target, seed: int = 0, marks: Marks | None = None) -> Outcome:
+        if target.mode == "stock":
+            return self._in_stock_process(sample, seed)
+        limit: float = _FIRST_CALL_LIMIT + largest_size(sample) / 1e5
+        if target in self._slowest:
+            limit += _CALL_LIMIT - _FIRST_CALL_LIMIT + _SLOWER * self._slowest[target]
         try:
-            with self._mode(target):
-                return self._observe(sample, target, seed, just_before)
+            with self.guard((sample, target.backend.key, target.mode), limit), self._mode(target):
+                outcome = self._observe(sample, target, seed, marks)
         except Exception as error:
             return Outcome(error)
+        self._slowest[target] = max(self._slowest.get(target, 0), outcome.seconds)
+        return outcome
 
-    def realize(self, sample: Sample, target: Target) -> dict[str, Any]:
+    def _in_stock_process(self, sample: Sample, seed: int) -> Outcome:
+        try:
+            with self.guard((sample, "stock")):
+                self._stock = self._stock or Server(self.access.stock_engine())
+                return self._stock.call(run_each, self.subject.op, [sample], Target(CPU), seed)[0]  # type: ignore[no-any-return]
+        except Crash as crash:
+            self._stock = None
+            return Outcome(crash)
+
+    def afresh(self, samples: Sequence[Sample], target: Target) -> list[Outcome] | None:
+        """The outcomes of these calls in a new process that makes no others. None where there can be none."""
+        try:
+            return self.watch.afresh(run_each, self.subject.op, list(samples), target)  # type: ignore[no-any-return]
+        except Crash as crash:
+            return [Outcome(crash)] * len(samples)
+
+    def realize(self, sample: Sample, target: Target, padding: Padding | None = None) -> dict[str, Any]:
         """The arguments by name, with tensors that require no gradient."""
+        return make_arguments(self.access, sample, target.backend.name, padding=padding or Padding(GUARD_BYTES))
 
-        def real(label: str, leaf: Any) -> Any:
-            if isinstance(leaf, Operand):
-                return self.tensor(leaf, "cpu" if leaf.stays_on_cpu else target.backend.name)
-            if isinstance(leaf, np.dtype):
-                return self.access.dtype(leaf)
-            return target.backend.name if leaf is DeviceUnderTest else leaf
-
-        return {name: map_leaves(real, name, value) for name, value in sample.items()}
-
-    def tensor(self, operand: Operand, device: str) -> Any:
-        return self.access.make(operand.storage(), operand.shape, *operand.geometry(), device)
+    def tensor(self, spec: TensorSpec, device: str) -> Any:
+        return self.realize({"": spec._replace(device=device)}, Target(CPU))[""]
 
     def tensors_in(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        found = (pair for name, value in arguments.items() for pair in leaves(name, value))
-        return {label: leaf for label, leaf in found if isinstance(leaf, self.names["Tensor"])}
+        return labelled(arguments, self.access.tensor_type)
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments by position as far as they go, and the rest by keyword."""
-        args, kwargs = [], dict(arguments)
-        for argument in self.subject.schema.arguments:
-            if argument.kwarg_only or argument.name not in kwargs:
-                break
-            args.append(kwargs.pop(argument.name))
-        return args, kwargs
+        return split_arguments(self.subject.schema, arguments)
 
-    def call(self, arguments: dict[str, Any], target: Target, seed: int = 0) -> dict[str, Any]:
-        """The results by label."""
-        self.access.seed(seed)
-        np.random.seed(seed)
-        random.seed(seed)
-        args, kwargs = self.split(arguments)
-        result = (self._on_cpu if target.backend == CPU else self._handle)(*args, **kwargs)
-        results = dict(leaves("result", result)) if self.subject.schema.returns else {}
-        for tensor in self.tensors_in({"call": [arguments, results]}).values():
-            settle(tensor)
+    def call(self, arguments: dict[str, Any], target: Target, seed: int | None = 0) -> dict[str, Any]:
+        """The results by label. Without a seed, the random numbers go on from the last call."""
+        if seed is not None:
+            self.seed(seed, target)
+        if target.mode == "against":
+            result = self._call_reference_function(arguments)
+        else:
+            args, kwargs = self.split(arguments)
+            result = self._kernel(target)(*args, **kwargs)
+        if isinstance(result, tuple):  # torch.return_types
+            result = tuple(result)
+        results = dict(trees.labelled("result", result)) if self.subject.schema.returns else {}
+        if target.backend != CPU:
+            for tensor in trees.leaves([arguments, results], self.access.tensor_type):
+                settle(tensor)
         return results
 
-    def _mode(self, target: Target) -> contextlib.AbstractContextManager[Any]:
+    def seed(self, seed: int, target: Target) -> None:
+        self.access.seed(seed, target.backend.name)
+        np.random.seed(seed)
+        random.seed(seed)
+
+    def _kernel(self, target: Target) -> Any:
+        subject = self.subject
+        if target.mode == "shadowed" and not self.access.can_uncover(subject.op, "CPU"):
+            return self.access.kernel_at(subject.op, subject.beneath or "CPU")
+        return self._on_cpu if target.backend == CPU else self._handle
+
+    def _call_reference_function(self, arguments: dict[str, Any]) -> Any:
+        """It may leave out the op's output buffers, and return the values that belong in them."""
+        function, schema = self.subject.against, self.subject.schema
+        assert function is not None
+        defaults = {each.name: each.default_value for each in schema.arguments if each.has_default_value()}
+        written = [each.name for each in schema.arguments if each.is_write and each.name in arguments]
+        args, kwargs = _fitting(function, self.subject, defaults | arguments, arguments, written)
+        result = function(*args, **kwargs)
+        result = trees.map_leaves(lambda array: self.names["from_numpy"](np.array(array)), result, np.ndarray)
+        buffers = trees.leaves([arguments[name] for name in written], self.access.tensor_type)
+        values = trees.leaves(list(result) if isinstance(result, tuple) else result, self.access.tensor_type)
+        if len(buffers) == len(values) and all(each.alias_info for each in schema.returns):
+            for buffer, value in zip(buffers, values, strict=True):
+                buffer.copy_(value)
+            return buffers[0] if len(buffers) == 1 else tuple(buffers)
+        return result
+
+    def _mode(self, target: Target) -> AbstractContextManager[Any]:
         if target.mode == "shadowed":
             return self.access.without_own_kernels(self.subject.op, "CPU")
         return self.names["inference_mode"]() if target.mode == "inference" else contextlib.nullcontext()
 
-    def _observe(self, sample: Sample, target: Target, seed: int, just_before: Callable[[], None]) -> Outcome:
-        arguments = self.realize(sample, target)
-        tensors = self.tensors_in(arguments)
+    def _observe(self, sample: Sample, target: Target, seed: int, marks: Marks | None) -> Outcome:
+        arguments = self.realize(sample, target, Padding(GUARD_BYTES, marks.padding if marks else GAP))
+        tensors, specs = self.tensors_in(arguments), operands(sample)
         written = tuple(label for label in tensors if self.subject.arguments[name_in(label)].is_write)
         if target.mode == "training":
             for label, tensor in tensors.items():
                 tensor.requires_grad_(tensor.is_floating_point() and label not in written)
         before = {label: (self._see(tensor, False), self.access.memory(tensor)) for label, tensor in tensors.items()}
-        just_before()
-        results = self.call(arguments, target, seed)
-        after = {label: self._see(tensor, label in written) for label, tensor in tensors.items()}
-        changes = {label: self._change(*before[label], after[label]) for label in tensors}
-        seen = results | {label: self._see(tensor, True) for label, tensor in self.tensors_in(results).items()}
-        return Outcome(None, seen, after, {label: what for label, what in changes.items() if what}, written)
+        with marked_allocations(self.subject, self.access, target, marks) as overruns:
+            start = time.process_time()
+            results = self.call(arguments, target, seed)
+            seconds = time.process_time() - start
+        returned = self.tensors_in(results)
+        after, changes, strays = {}, {}, overruns(returned)
+        for label, tensor in tensors.items():
+            spec = specs[label]
+            sharing = [each for each in specs.values() if spec.storage is not None and each.storage == spec.storage]
+            change, stray = self._change(*before.pop(label), tensor, spec, sharing or [spec])
+            after[label] = self._see(tensor, label in written or bool(change))
+            changes[label], strays[label] = change, stray
+        seen = results | {label: self._see(tensor, True) for label, tensor in returned.items()}
+        changes, strays = ({label: what for label, what in each.items() if what} for each in (changes, strays))
+        return Outcome(None, seen, after, changes, written, strays, seconds)
 
     def _see(self, tensor: Any, with_values: bool) -> Seen:
-        device, storage = tensor.device.type, tensor.untyped_storage()
-        start = 0 if device == "meta" else storage.data_ptr()
+        spec, start = self.access.spec(tensor), self.access.address(tensor)
         return Seen(
-            tensor,
-            tuple(tensor.shape),
-            tuple(tensor.stride()),
-            tensor.storage_offset(),
+            id(tensor),
+            spec.shape,
+            spec.strides,
+            spec.offset,
             self.access.numpy_dtype(tensor.dtype),
-            device,
-            range(start, start + storage.nbytes() if start else 0),
-            self.access.values(tensor) if with_values and device != "meta" else None,
+            spec.device,
+            range(start, start + tensor.untyped_storage().nbytes() if start else 0),
+            self.access.values(tensor) if with_values and spec.device != "meta" else None,
         )
 
-    def _change(self, before: Seen, memory: bytes, after: Seen) -> str:
+    def _change(
+        self, before: Seen, memory: bytes, tensor: Any, spec: TensorSpec, sharing: Sequence[TensorSpec]
+    ) -> tuple[str, str]:
+        """What the call changed of the tensor, and where it wrote outside all the tensors of that storage."""
+        after = self._see(tensor, False)
         for part in ("shape", "strides", "offset", "dtype"):
             if getattr(before, part) != getattr(after, part):
-                return part
-        if self.access.memory(after.tensor) != memory:
-            return "values"
-        return "storage" if before.addresses != after.addresses else ""
+                return part, ""
+        now = self.access.memory(tensor)
+        if now == memory:
+            return "storage" if before.addresses != after.addresses else "", ""
+        if len(now) != len(memory) or before.addresses != after.addresses:
+            return "values", ""
+        differs = np.frombuffer(now, np.uint8) != np.frombuffer(memory, np.uint8)
+        change = "values" if _bytes_of(differs, spec).any() else ""
+        for each in sharing:
+            _bytes_of(differs, each)[...] = False
+        if not differs.any():
+            return change, ""
+        first = int(differs.argmax()) // before.dtype.itemsize - spec.offset
+        return change, "before the start of" if first < 0 else "past the end of" if first >= spec.span else "between the elements of"
+
+
+def _bytes_of(flags: Any, spec: TensorSpec) -> Any:
+    """The flags of a tensor's own bytes, among those of its storage."""
+    return elements_in(flags.view(np.uint8), spec)[..., None].view(np.uint8)
+
+
+def _fitting(
+    function: Callable[..., Any], subject: Subject, complete: dict[str, Any], given: dict[str, Any], written: list[str]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The first of the ways to pass the arguments that the function's signature takes."""
+    ways = []
+    for left_out in ([], written, written[:1]):
+        for arguments in (complete, given):
+            schema = subject.schema._replace(
+                arguments=tuple(each for each in subject.schema.arguments if each.name not in left_out)
+            )
+            args, kwargs = split_arguments(schema, {name: each for name, each in arguments.items() if name not in left_out})
+            ways += [(args, kwargs), ([*args, *kwargs.values()], {})]
+    with contextlib.suppress(ValueError):  # a built-in function has no signature
+        signature = inspect.signature(function)
+        names = list(signature.parameters)
+        if set(names) <= set(complete) and not set(complete) - set(names) - set(written):
+            return [], {name: complete[name] for name in names}
+        for args, kwargs in ways:
+            with contextlib.suppress(TypeError):
+                signature.bind(*args, **kwargs)
+                return args, kwargs
+    return ways[2]
+
+
+def run_each(watch: Watch, op: str, samples: list[Sample], target: Target, seed: int = 0) -> list[Outcome]:
+    runner = Runner(Subject(watch.engine, op), watch)
+    return [runner.run(sample, target, seed).portable() for sample in samples]
 
 
 def settle(tensor: Any) -> None:
@@ -176,34 +270,3 @@ def keeping_random_state(access: TensorAccess) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Kernels run hundreds of times, so what they print and warn of is dropped."""
-    with open(os.devnull, "w", encoding="utf-8") as nowhere, warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
-            yield
-
-
-def is_refusal(error: Exception) -> bool:
-    """Whether a kernel declined on purpose, by a `raise` or an `assert` of its own, or met a missing kernel."""
-    if isinstance(error, NotImplementedError):
-        return True
-    last = error.__traceback__
-    while last is not None and last.tb_next is not None:
-        last = last.tb_next
-    if last is None or isinstance(error, OpshellError):
-        return False
-    frame = last.tb_frame
-    is_library = frame.f_globals.get("__name__", "").partition(".")[0] in ("numpy", "opshell")
-    return not is_library and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-
-
-def error_text(error: Exception) -> str:
-    """One line."""
-    if isinstance(error, OpshellError):
-        return error.message.partition("\n")[0]
-    line = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
-    return line if len(line) <= 240 else line[:239] + "…"

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opshell.core.schema import Argument, Type, holds_tensors
+from opshell.core.tensor_spec import Shape, TensorSpec
+from opshell.engines.stored_calls import GAP
 from opshell.tools.check import numbers
 from opshell.tools.check.aten_samples import known_arguments
 from opshell.tools.check.choices import candidates
-from opshell.tools.check.gradients import gradient_faults
-from opshell.tools.check.meta import meta_mismatches
 from opshell.tools.check.running import Runner, Seen
-from opshell.tools.check.samples import GAP, Operand, Sample, Shape, changed, name_in, operands, with_floats
+from opshell.tools.check.samples import Sample, changed, name_in, operands, with_floats
 from opshell.tools.check.subject import CPU, Subject, Target
 from opshell.tools.check.trial import Trial
 
 _MOST_CHOICES = 24
 _MOST_ALTERNATIVES = 14
-_INDEX_NAMES = ("index", "indices", "idx", "ids", "labels", "offsets", "positions", "perm", "lengths")
+_INDEX_NAMES = ("index", "indices", "idx", "ids", "labels", "offsets", "positions", "perm", "lengths", "mapping", "slots", "lens")
 _MASK_NAMES = ("mask", "condition", "cond")
-_UNGUARDED_WORDS = ("indices", "backward", "sobol")  # these ops take sizes that must fit even their only tensor
 
 # The shapes of a call's tensors, in order. The last one repeats.
 _SHAPES: tuple[tuple[Shape, ...], ...] = (
@@ -74,33 +74,47 @@ class NoSample(Exception):
         self.attempt = attempt  # the first call that was refused
 
 
-def find_samples(runner: Runner, judge: Target) -> list[Trial]:
-    """Valid calls: one for each entry in the table of ATen's samples, or else just one."""
-    found, failures, table = [], [], known_arguments(runner, _any_samples)
-    if not table and _may_crash(runner.subject):
-        raise NoSample("PyTorch's kernel trusts its arguments, and might crash on made-up ones")
-    for known in table or [{}]:
+class Search(NamedTuple):
+    deadline: float  # of time.monotonic
+    suits: Callable[[Trial, Target], bool] = lambda trial, judge: True  # whether the op's other kernels take it too
+
+    def samples(self, runner: Runner, judge: Target) -> list[Trial]:
+        """Valid calls: one for each entry in the table of ATen's samples, or else just one."""
+        found, failures = [], []
+        for known in known_arguments(runner, self._any_samples) or [{}]:
+            try:
+                found.append(self._search(runner, judge, known))
+            except NoSample as failure:
+                failures.append(failure)
+        if not found:
+            raise failures[0]
+        return found
+
+    def _any_samples(self, runner: Runner, judge: Target) -> list[Trial]:
         try:
-            found.append(_search(runner, judge, known))
-        except NoSample as failure:
-            failures.append(failure)
-    if not found:
-        raise failures[0]
-    return found
+            return self.samples(runner, judge)
+        except NoSample:
+            return []
 
+    def _search(self, runner: Runner, judge: Target, known: Sample) -> Trial:
+        samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
+        trials = (Trial(runner, sample, "base").fitted(judge) for sample in samples)
+        first = next(trials)
+        in_time = itertools.chain([first], itertools.takewhile(lambda _: time.monotonic() < self.deadline, trials))
+        accepted = (trial for trial in in_time if trial.is_valid_for(judge))
+        found = next(accepted, None)
+        if found is None:
+            raise NoSample("no call made from its schema was accepted", first)
+        if self._is_good(found, judge):
+            return found
+        # numpy, and a kernel that checks nothing, take more shapes than the op is meant for. A vector hides too much.
+        others = (trial for trial in itertools.islice(accepted, _MOST_ALTERNATIVES) if _has_matrix(trial.sample))
+        return next((trial for trial in others if self._is_good(trial, judge)), found)
 
-def _any_samples(runner: Runner, judge: Target) -> list[Trial]:
-    try:
-        return find_samples(runner, judge)
-    except NoSample:
-        return []
-
-
-def _may_crash(subject: Subject) -> bool:
-    if subject.engine.name != "pytorch" or not subject.trusts_its_caller or subject.name.startswith("_foreach_"):
-        return False
-    tensors = [each for each in subject.schema.arguments if holds_tensors(each.type) and not each.is_out]
-    return len(tensors) > 1 or any(word in subject.name for word in _UNGUARDED_WORDS)
+    def _is_good(self, trial: Trial, judge: Target) -> bool:
+        if trial.on(judge).strays or (trial.subject.is_native(judge) and trial.reads_outside(judge)):
+            return False
+        return trial.subject.is_aten or self.suits(trial, judge)
 
 
 def plain_guess(subject: Subject) -> Sample | None:
@@ -109,26 +123,6 @@ def plain_guess(subject: Subject) -> Sample | None:
         return next(_guesses(subject, {}))
     except NoSample:
         return None
-
-
-def _search(runner: Runner, judge: Target, known: Sample) -> Trial:
-    samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
-    trials = (fitted(Trial(runner, sample, "base"), judge) for sample in samples)
-    first = next(trials)
-    accepted = (trial for trial in itertools.chain([first], trials) if trial.is_valid_for(judge))
-    found = next(accepted, None)
-    if found is None:
-        raise NoSample("no call made from its schema was accepted", first)
-    if runner.subject.is_aten or _suits_all_kernels(found, judge):
-        return found
-    # numpy takes more shapes than the op is meant for. A vector would hide too much.
-    others = (trial for trial in itertools.islice(accepted, _MOST_ALTERNATIVES) if _has_matrix(trial.sample))
-    return next((trial for trial in others if _suits_all_kernels(trial, judge)), found)
-
-
-def _suits_all_kernels(trial: Trial, judge: Target) -> bool:
-    """Whether the backward and the Meta kernel can take the sample too."""
-    return all(fault.about != "fails" for check in (meta_mismatches, gradient_faults) for fault in check(trial, judge))
 
 
 def _has_matrix(sample: Sample) -> bool:
@@ -210,20 +204,5 @@ def _with_outs(runner: Runner, sample: Sample) -> Sample:
     functional = engine.catalogue[subject.op].functional if outs else None
     results = runner.for_op(functional).run(sample, Target(CPU)).results if functional else {}
     dtypes = [seen.dtype for seen in results.values() if isinstance(seen, Seen)] or [np.dtype("float32")] * len(outs)
-    made = [Operand(np.zeros(0, dtype)) for dtype in dtypes]
+    made = [TensorSpec.of(np.zeros(0, dtype)) for dtype in dtypes]
     return sample | {out.name: made if out.type.kind == "List" else one for out, one in zip(outs, made, strict=False)}
-
-
-def fitted(trial: Trial, judge: Target) -> Trial:
-    """With ATen's out= arguments in the shapes of their results, since a kernel on arrays cannot resize them."""
-    subject, sample = trial.subject, trial.sample
-    outs = [label for label in operands(sample) if _is_atens_out(subject, subject.arguments[name_in(label)])]
-    if not outs:
-        return trial
-    emptied = trial.with_sample(changed(sample, lambda out: out.holding(np.zeros(0, out.values.dtype)), outs))
-    if not emptied.accepted_by(judge):
-        return emptied
-    shapes = iter([emptied.on(judge).arguments[label].shape for label in outs])
-    return trial.with_sample(
-        changed(sample, lambda out: out.holding(np.full(next(shapes), GAP, out.values.dtype)), outs)
-    )

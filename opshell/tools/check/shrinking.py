@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Callable, Iterator
 
-from opshell.tools.check.samples import REGULAR_LAYOUTS, Sample, fingerprint, floats_as, laid_out, operands
-from opshell.tools.check.subject import Subject
-from opshell.tools.check.variations import reshaped, sizes_in, with_size
+import numpy as np
 
-_MOST_ATTEMPTS = 120
+from opshell.core.tensor_spec import REGULAR_LAYOUTS
+from opshell.tools.check import numbers
+from opshell.tools.check.resizing import dimensions, reshaped, resized
+from opshell.tools.check.samples import (
+    Sample,
+    changed,
+    fingerprint,
+    floats_as,
+    laid_out,
+    largest_size,
+    operands,
+    plain,
+    with_floats,
+)
+from opshell.tools.check.subject import Subject
+from opshell.tools.check.tolerance import largest
+
+_MOST_ATTEMPTS = 160
+_MOST_SECONDS = 3.0  # of CPU time
 
 
 def shrunk(subject: Subject, sample: Sample, shows_fault: Callable[[Sample], bool]) -> Sample:
-    tried = {fingerprint(sample)}
+    tried, deadline = {fingerprint(sample)}, time.process_time() + _MOST_SECONDS
 
     def is_better(candidate: Sample) -> bool:
-        if len(tried) > _MOST_ATTEMPTS or fingerprint(candidate) in tried:
+        if fingerprint(candidate) in tried:
             return False
         tried.add(fingerprint(candidate))
         return shows_fault(candidate)
 
-    while (smaller := next(filter(is_better, _simpler(subject, sample)), None)) is not None:
+    def may_go_on(candidate: Sample) -> bool:
+        return len(tried) <= _MOST_ATTEMPTS and time.process_time() < deadline
+
+    while smaller := next(filter(is_better, itertools.takewhile(may_go_on, _simpler(subject, sample))), None):
         sample = smaller
     return sample
 
@@ -28,13 +49,18 @@ def shrunk(subject: Subject, sample: Sample, shows_fault: Callable[[Sample], boo
 def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     """The boldest steps come first. None makes a tensor empty or takes its last dimension."""
     tensors = operands(sample)
-    yield laid_out(sample, "contiguous")
-    for label, operand in tensors.items():
-        layouts = REGULAR_LAYOUTS if operand.layout == "irregular" else REGULAR_LAYOUTS[:1]
+    if largest_size(sample) > 256:
+        yield from _smaller(sample, lambda size: (2, size // 8, size // 2))
+    yield plain(sample)
+    yield changed(sample, lambda each: each._replace(device=""))
+    for label, tensor in tensors.items():
+        layouts = REGULAR_LAYOUTS if tensor.layout == "irregular" else REGULAR_LAYOUTS[:1]
         yield from (laid_out(sample, layout, [label]) for layout in layouts)
     yield floats_as(sample, "float32")
-    if subject.trusts_its_caller:
-        return
+    seeds = itertools.count()
+    for label, tensor in tensors.items():
+        if tensor.is_float and tensor.size and not (1e-2 < largest(tensor.values) < 10 and np.isfinite(tensor.values).all()):
+            yield with_floats(sample, lambda values: numbers.mixed(values.shape, next(seeds)), [label])
     for name, value in sample.items():
         if subject.arguments[name].has_default_value() and name != "device":
             yield {other: kept for other, kept in sample.items() if other != name}
@@ -42,11 +68,18 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
             yield sample | {name: value[:-1]}
     yield reshaped(sample, lambda shape: tuple(min(size, 2) for size in shape))
     yield reshaped(sample, lambda shape: shape[1:] or shape)
-    for size in reversed(sizes_in(sample)):
-        yield from (with_size(sample, size, new) for new in (1, 2, size // 2, size - 1) if 0 < new < size)
+    yield from _smaller(sample, lambda size: (1, 2, size // 2, size // 2 + 1, *([size - 1] if size < 40 else [])))
     yield reshaped(sample, lambda shape: (min(shape[0], 1), *shape[1:]) if shape else ())
     yield reshaped(sample, lambda shape: (*shape[:-1], _one_less(shape[-1])) if shape else ())
+    if largest_size(sample) > 256:  # equal values need no file
+        yield with_floats(sample, np.ones_like)
+
+
+def _smaller(sample: Sample, sizes: Callable[[int], tuple[int, ...]]) -> Iterator[Sample]:
+    for dimension in dimensions(sample, is_validated=False):
+        for new in (size for size in sizes(dimension.size) if 0 < size < dimension.size):
+            yield from (resized(sample, dimension, new, counts=counts) for counts in (True, False))
 
 
 def _one_less(size: int) -> int:
-    return size - 1 if size > 1 else size
+    return size - 1 if 1 < size < 40 else size

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
+from opshell.core import trees
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
-from opshell.core.precedence import IMPLICIT
+from opshell.core.precedence import EXPLICIT, IMPLICIT
 from opshell.core.records import Source
 from opshell.core.schema import holds_tensors, returns_view
 from opshell.core.wording import bare_name, short_name
 from opshell.engines.protocol import Backend, Engine, serving_code
-from opshell.tools.check.samples import Sample, leaves
+from opshell.tools.check.samples import Sample
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
-_INNER_OPS = ("_", "native_", "mkldnn_", "slow_", "thnn_", "fractional_", "rrelu_with_noise", "embedding_bag")
+# The CPU has no kernel for these, but computes the same under another name.
+ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
 
 
 class Target(NamedTuple):
-    """A way to run the op. In `training` its arguments require gradients, and `shadowed` leaves own CPU kernels out."""
+    """A way to run the op. In `training` its arguments require gradients.
+
+    Three are only references: `shadowed` runs the kernel that a CPU kernel under test hides, `stock` does so in a
+    process that has only PyTorch's own kernels, and `against` calls the user's reference function.
+    """
 
     backend: Backend
-    mode: Literal["normal", "inference", "training", "shadowed"] = "normal"
+    mode: Literal["normal", "inference", "training", "shadowed", "stock", "against"] = "normal"
 
     @property
     def key(self) -> str:
@@ -39,27 +47,33 @@ class Fault(NamedTuple):
     sample: Sample | None = None  # the call that shows it, if that is not the one that was tried
     severity: Literal["error", "warning"] = "error"
     call: str = ""  # a statement that shows it, in which `{call}` stands for the call; by default the call alone
+    other: Sample | None = None  # the call that `{other}` stands for
 
 
 def is_own(source: Source | None) -> bool:
-    return source is not None and not source.is_stock
+    """Whether a kernel is one to test: it came neither with PyTorch nor with opshell."""
+    return source is not None and source.origin not in ("builtin", "pytorch")
 
 
 class Subject:
-    def __init__(self, engine: Engine, op: str) -> None:
-        self.engine, self.op = engine, op
+    def __init__(self, engine: Engine, op: str, against: Callable[..., Any] | None = None) -> None:
+        self.engine, self.op, self.against = engine, op, against
         self.schema = engine.schema(op)
         self.arguments = {argument.name: argument for argument in self.schema.arguments}
         self.entries = engine.table(op).entries
         description = engine.describe(op)
         self.tags = description.tags
         self.keys = {found.key for found in description.registrations if not found.fallthrough}
-        self.own_keys = {found.key for found in description.registrations if is_own(found.source)}
         self.is_aten = op in engine.catalogue
+        self.own_keys = {found.key for found in description.registrations if self._is_tested(found.source)}
         self.takes_tensors = any(holds_tensors(argument.type) for argument in self.schema.arguments)
         self.is_view = returns_view(self.schema)
         self.name = bare_name(op)
         self.short_name = short_name(op)
+
+    def _is_tested(self, source: Source | None) -> bool:
+        """Outside ATen, a kernel that PyTorch's own Python code registered is there on a library's behalf."""
+        return is_own(source) or (not self.is_aten and source is not None and source.origin == "pytorch")
 
     @property
     def has_composite(self) -> bool:
@@ -71,9 +85,9 @@ class Subject:
         return entry.served_from not in (None, "ambiguous") and not entry.fallthrough
 
     def has_own_kernel(self, key: str) -> bool:
-        """Whether a kernel that the session gave this op serves the key."""
+        """Whether a kernel under test serves the key."""
         entry = self.entries[key]
-        return self.serves(key) and entry.served_from != "fallback" and is_own(entry.source)
+        return self.serves(key) and entry.served_from != "fallback" and self._is_tested(entry.source)
 
     def code_at(self, key: str) -> KernelSource | None:
         return serving_code(self.engine, self.op, self.entries[key])
@@ -87,33 +101,67 @@ class Subject:
     def words_in_kernels(self) -> list[str]:
         """The strings that the kernels' code mentions, among which are the ones that its `str` arguments take."""
         functions = (
-            code.function for key, entry in self.entries.items() if is_own(entry.source) and (code := self.code_at(key))
+            code.function for key in self.entries if self.has_own_kernel(key) and (code := self.code_at(key))
         )
         constants = [getattr(getattr(function, "__code__", None), "co_consts", ()) for function in functions]
-        words = (word for _, word in leaves("", constants) if isinstance(word, str) and word.isidentifier())
+        words = (word for word in trees.leaves(constants, str) if word.isidentifier())
         return list(dict.fromkeys(words))[:8]
 
     def own_backends(self) -> list[Backend]:
-        """The devices that the session gave this op a kernel for, at their own key or their autograd key."""
+        """The devices for which the op has a kernel under test, at their own key or their autograd key."""
         keys = sorted({key.removeprefix("Autograd") for key in self.own_keys})
         found = (self.engine.find_backend(key) for key in keys if has_memory(key))
         return [backend for backend in found if backend is not None]
 
-    @property
+    @cached_property
     def reference(self) -> Target | None:
-        """Whose results are right."""
+        """Whose results are right. A CPU kernel is its own reference only in name: it is never compared with itself."""
+        if self.against is not None:
+            return Target(CPU, "against")
         if not self.serves("CPU"):
             return None
-        beneath = (found for found in self.entries["CPU"].shadowed if found.op and not found.fallthrough)
-        has_other = any(found.key != "CPU" or not is_own(found.source) for found in beneath)
-        return Target(CPU, "shadowed" if "CPU" in self.own_keys and has_other else "normal")
+        if "CPU" not in self.own_keys or self.beneath is None:
+            return Target(CPU)
+        if self.is_aten and not self.engine.tensor_access().can_uncover(self.op, "CPU"):
+            return Target(CPU, "stock")
+        return Target(CPU, "shadowed")
+
+    @cached_property
+    def beneath(self) -> str | None:
+        """The key of the kernel that would serve the CPU without the CPU kernels under test."""
+        hidden = (found for found in self.entries["CPU"].shadowed if found.op and not found.fallthrough)
+        return next((found.key for found in hidden if found.key != "CPU" or not self._is_tested(found.source)), None)
+
+    def is_compared(self, target: Target) -> bool:
+        """Whether the reference runs other code than the target does."""
+        reference, entry = self.reference, self.entries[target.backend.key]
+        if reference is None or reference == target:
+            return False
+        is_on_cpu = entry.served_from == "fallback" and entry.source is not None and entry.source.label == "cpu fallback"
+        return reference.mode != "normal" or not is_on_cpu
+
+    def is_native(self, target: Target) -> bool:
+        """Whether the kernel is compiled code, whose exceptions are the checks that its author wrote."""
+        source = self.entries[target.backend.key].source
+        return source is not None and source.file.endswith((".cpp", ".cc", ".cxx", ".cu", ".h", ".hip", ".mm"))
 
     @property
     def trusts_its_caller(self) -> bool:
-        """ATen's inner ops assume shapes and values that fit each other, and may crash on others."""
-        is_inner = "backward" in self.name or self.name.startswith(_INNER_OPS)
-        is_safe = "pointwise" in self.tags or self.name.endswith("__") or self.name in ("_softmax", "_log_softmax")
-        return self.is_aten and is_inner and not is_safe
+        """Whether this is one of ATen's inner ops, which take arguments that other ops have checked or computed."""
+        is_inner = "backward" in self.name or self.name.startswith(("_", "native_"))
+        return self.is_aten and is_inner and "pointwise" not in self.tags and not self.name.endswith("__")
+
+    def reference_name(self, target: Target) -> str:
+        """What the target is compared with."""
+        if target.mode == "inference":
+            return "its autograd kernel"
+        if self.against is not None:
+            return getattr(self.against, "__name__", "").replace("<lambda>", "") or "the reference function"
+        if self.reference == Target(CPU):
+            return "the CPU's"
+        if self.beneath in (IMPLICIT, EXPLICIT) and not self.is_aten:
+            return "the composite kernel" + " that it shadows" * (target.backend == CPU)
+        return "the kernel that it shadows" if target.backend == CPU else "the built-in CPU kernel"
 
     def kernel_name(self, target: Target) -> str:
         """`the toy kernel of aten::relu`"""

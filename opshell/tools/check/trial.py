@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal, get_args
 
-import numpy as np
-
+from opshell.engines.tensor_access import Array
+from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS, Marks
 from opshell.tools.check.running import Outcome, Runner, Seen
-from opshell.tools.check.samples import Sample, laid_out
-from opshell.tools.check.subject import Target
+from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, name_in, operands, plain
+import numpy as np
+from opshell.engines.stored_calls import GAP
+from opshell.tools.check.causes import Cause, cause_of
+from opshell.tools.check.resizing import reshaped
+from opshell.tools.check.subject import CPU, Target
+from opshell.tools.check.tolerance import Comparison, same_bits
 
 # How a sample came about.
 Kind = Literal[
@@ -25,6 +30,7 @@ Kind = Literal[
     "hard",  # NaN, infinities, tiny and huge values, large offsets
     "mixed",  # integers for floats, complex numbers, dtypes that differ, a CPU scalar beside device tensors
     "index",  # repeated and negative indices, lengths of zero
+    "edge",  # options and counts at the edge of what the op may be meant for
     "alias",  # the same tensor twice, and out= in another size
     "extreme",  # it may lie outside the op's domain, so only what it does to memory counts
 ]
@@ -35,15 +41,23 @@ _UNINITIALISED = ("empty", "new_empty", "resize", "_resize")
 
 
 class Trial:
-    def __init__(self, runner: Runner, sample: Sample, kind: Kind) -> None:
+    def __init__(self, runner: Runner, sample: Sample, kind: Kind, *, given: bool = False, mild: bool = False) -> None:
         self.runner, self.subject = runner, runner.subject
         self.sample, self.kind = sample, kind
-        self._outcomes: dict[Target, Outcome] = {}
+        self.given = given  # it is a real call, and so valid
+        self.mild = mild  # sound kernels disagree about such a call, so other values are only a warning
+        self._outcomes: dict[tuple[Target, int, Marks | None], Outcome] = {}
 
-    def on(self, target: Target) -> Outcome:
-        if target not in self._outcomes:
-            self._outcomes[target] = self.runner.run(self.sample, target)
-        return self._outcomes[target]
+    def on(self, target: Target, seed: int = 0, marks: Marks | None = None) -> Outcome:
+        key = target, seed, marks
+        if key not in self._outcomes:
+            self._outcomes[key] = self.runner.run(self.sample, *key)
+        return self._outcomes[key]
+
+    def forget(self) -> None:
+        """Let go of the results, which may be large."""
+        self._outcomes.clear()
+        vars(self).pop("contiguous", None)
 
     def accepted_by(self, target: Target) -> bool:
         return self.on(target).error is None
@@ -52,37 +66,87 @@ class Trial:
         """Whether the kernel took the call, even if its result was then refused."""
         return self.accepted_by(target) or self.on(target).was_stopped_for_alias
 
+    def is_known_valid(self, target: Target) -> bool:
+        """Whether it is a real call, or one that a reference other than the target takes and stays in bounds for."""
+        reference = self.subject.reference
+        if self.given or reference is None or not self.subject.is_compared(target):
+            return self.given
+        return self.accepted_by(reference) and not self.on(reference).strays and not self.reads_outside(reference)
+
     def with_sample(self, sample: Sample) -> Trial:
-        return Trial(self.runner, sample, self.kind)
+        return Trial(self.runner, sample, self.kind, mild=self.mild)
+
+    def varied(self, kind: Kind, sample: Sample, *, mild: bool = False) -> Trial:
+        return Trial(self.runner, sample, kind, mild=mild).fitted(self.subject.reference or Target(CPU))
+
+    def fitted(self, judge: Target) -> Trial:
+        """With ATen's out= arguments as their results need them, since a kernel on arrays cannot resize them."""
+        subject, tensors = self.subject, operands(self.sample)
+        outs = [label for label in tensors if subject.is_aten and subject.arguments[name_in(label)].is_out]
+        if not outs or self.kind == "alias":
+            return self
+        emptied = self.with_sample(changed(self.sample, lambda out: out.holding(np.zeros(0, out.values.dtype)), outs))
+        if not emptied.accepted_by(judge):
+            return emptied
+        shapes = iter([emptied.on(judge).arguments[label].shape for label in outs])
+        return self.with_sample(
+            changed(self.sample, lambda out: out.holding(np.full(next(shapes), GAP, out.values.dtype)), outs)
+        )
 
     @cached_property
     def contiguous(self) -> Trial:
         """The same values in the plain layout."""
-        return self.with_sample(laid_out(self.sample, "contiguous"))
+        return self if is_plain(self.sample) else self.with_sample(plain(self.sample))
+
+    @cached_property
+    def cause(self) -> Cause:
+        return cause_of(self.sample, self.runner.base or self.sample)
+
+    @property
+    def keeps_relations(self) -> bool:
+        """Whether it is as valid as its base, and that is a real call or one with no relations to break."""
+        base = self.runner.base
+        if base is None or self.kind in ("edge", "extreme") or not keeps_relations(base, self.sample):
+            return False
+        return self.runner.base_is_given or keeps_relations(base, reshaped(base, lambda shape: (*shape[:-1], 101)))
+
+    def comparison(self, reference: Target, *, exact: bool = True) -> Comparison:
+        """Without `exact`, the reference's own run in float64 is no second right answer, since it is under suspicion."""
+
+        def rerun(sample: Sample) -> dict[str, Array] | None:
+            outcome = self.runner.run(sample, reference)
+            return outcome.arrays if outcome.error is None else None
+
+        return Comparison(self.contiguous.sample, rerun if exact else None)
+
+    def reads_outside(self, target: Target) -> set[str]:
+        """The outputs that follow what lies around the arguments in memory."""
+        if self.subject.is_view:
+            return set()
+        first = self.on(target, marks=NAN_MARKS)
+        suspects = differing(first, self.on(target, marks=Marks(NAN_MARKS.byte, OTHER_MARKS.padding)))
+        return suspects and suspects - differing(first, self.runner.run(self.sample, target, marks=NAN_MARKS))
 
     def unsteady(self, target: Target, *, reseeding: bool) -> set[str]:
         """The outputs that differ from run to run: uninitialised memory, and random numbers."""
-        first = self.on(target).outputs
+        first = self.on(target)
         is_random = reseeding and "nondeterministic_seeded" in self.subject.tags
         if self.subject.is_aten and (is_random or self.subject.name.startswith(_UNINITIALISED)):
-            return set(first)
-        found: set[str] = set()
-        for attempt in range(1, 9):
-            litter = partial(self._litter, first, attempt)
-            again = self.runner.run(self.sample, target, attempt if reseeding else 0, litter).outputs
-            found.update(label for label in first if _content(first[label]) != _content(again.get(label)))
-        return found
-
-    def _litter(self, outputs: dict[str, object], filler: int) -> None:
-        """Leave a new pattern in freed memory of the results' sizes, which an `empty` would then hand out."""
-        for output in outputs.values():
-            if isinstance(output, Seen) and output.values is not None and output.values.size < 1 << 16:
-                blocks = [np.full(output.values.nbytes, 0x30 + filler, np.uint8) for _ in range(16)]
-                tensors = [self.runner.access.make(block, block.shape, (1,), 0, "cpu") for block in blocks[:8]]
-                del tensors, blocks
+            return set(first.outputs)
+        others = [self.on(target, marks=marks) for marks in (NAN_MARKS, OTHER_MARKS)]
+        others += [self.on(target, seed) for seed in (1, 2, 3)[: 3 * reseeding]]
+        return {label for other in others for label in differing(first, other)}
 
 
-def _content(output: object) -> object:
-    if isinstance(output, Seen):
-        return output.shape, None if output.values is None else output.values.tobytes()
-    return repr(output)
+def differing(first: Outcome, second: Outcome) -> set[str]:
+    """The outputs that are not the same bit for bit, if both calls have any."""
+    if first.error is not None or second.error is not None:
+        return set()
+    others = second.outputs
+    return {label for label, output in first.outputs.items() if not _is_same(output, others.get(label))}
+
+
+def _is_same(first: object, second: object) -> bool:
+    if not isinstance(first, Seen) or not isinstance(second, Seen):
+        return repr(first) == repr(second) or not isinstance(first, bool | int | float | complex | str | Seen)
+    return first.values is None or second.values is None or same_bits(first.values, second.values)

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.choices import is_dim, other_values
-from opshell.tools.check.running import Seen
+from opshell.tools.check.outcomes import Seen
+from opshell.tools.check.resizing import dimensions, reshaped, resized
+from opshell.tools.check.resizing import sizes_in as sizes_in
+from opshell.tools.check.resizing import with_size as with_size
 from opshell.tools.check.samples import (
-    REGULAR_LAYOUTS,
-    Operand,
     Sample,
-    Shape,
     changed,
     floats_as,
     laid_out,
+    largest_size,
     name_in,
     operands,
+    plain,
     with_floats,
 )
 from opshell.tools.check.subject import Subject, Target
@@ -30,7 +33,7 @@ from opshell.tools.check.trial import Kind, Trial
 Variation = tuple[Kind, Sample]
 
 _MOST_TENSORS = 4  # that are varied one at a time
-_SMALL = 200  # elements
+_SMALL, _LARGE = 200, 1 << 20  # elements
 _OTHER_VALUES: tuple[Callable[[Any], Any], ...] = (
     np.negative,
     lambda values: values * 4,
@@ -44,56 +47,70 @@ _EXTREMES: tuple[Callable[[Any], Any], ...] = (
 )
 
 
-def variations(base: Trial, judge: Target) -> Iterator[Variation]:
-    """`judge` says which calls are valid, where one variation builds on another."""
-    subject = base.subject
+def small_form(base: Trial, judge: Target) -> Trial:
+    """Small tensors of distinct values with both signs show more than ones and zeros do, and run faster."""
 
     def accepts(sample: Sample) -> bool:
-        return base.with_sample(sample).accepted_by(judge)
+        trial = base.with_sample(sample).fitted(judge)
+        return trial.accepted_by(judge) and not trial.on(judge).strays
 
-    sample = laid_out(base.sample, "contiguous")
-    if not subject.trusts_its_caller:
-        sample = next(filter(accepts, _telling_forms(subject, sample)), sample)
-    yield "values", sample
-    yield from _layouts(subject, sample)
-    yield from _dtypes(sample)
-    if subject.trusts_its_caller:
-        return
-    yield from _values(subject, sample)
-    yield from _options(subject, sample)
-    yield from _broadcasts(subject, sample, accepts)
-    yield from _shapes(sample)
-    yield from _as_matrices(base.with_sample(sample), judge)
-    if subject.is_aten:  # the CPU's kernel says which ranks the op is meant for
-        yield from _batched(subject, sample)
+    sample = plain(base.sample)
+    for _ in range(len(sizes_in(sample)) + 2):
+        if largest_size(sample) <= _SMALL:
+            break
+        # The sizes stay different from each other, or they would change together from here on.
+        new = next(size for size in itertools.count(3) if size not in sizes_in(sample))
+        smaller = (
+            resized(sample, dimension, size, counts=counts)
+            for dimension in dimensions(sample, is_validated=False)
+            for size in (new, 8, 16, 32, 64, 128, 256)
+            for counts in (True, False)
+            if size < dimension.size and size not in sizes_in(sample)
+        )
+        if (found := next(filter(accepts, smaller), None)) is None:
+            break
+        sample = found
+    return base.varied("values", next(filter(accepts, _fresh_values(sample)), sample))
 
 
-def reshaped(sample: Sample, new_shape: Callable[[Shape], Shape], only: list[str] | None = None) -> Sample:
+def _fresh_values(sample: Sample) -> Iterator[Sample]:
     seeds = itertools.count()
-    return changed(sample, lambda each: numbers.resized(each, new_shape(each.shape), next(seeds)), only)
+    fresh = with_floats(sample, lambda values: numbers.mixed(values.shape, next(seeds)))
+    yield fresh
+    yield from (with_floats(fresh, domain) for domain in numbers.DOMAINS)
 
 
-def with_size(sample: Sample, old: int, new: int) -> Sample:
-    """Every dimension of one size gets another, so that those that must match go on matching."""
-    return reshaped(sample, lambda shape: tuple(new if size == old else size for size in shape))
+def at_own_size(base: Trial, judge: Target) -> Iterator[Trial]:
+    """A kernel may have a fast path for the sizes that it is really called with."""
+    if largest_size(base.sample) <= _SMALL:
+        return
+    is_large = largest_size(base.sample) > _LARGE
+    others = () if is_large else (base.varied("values", each) for each in _fresh_values(plain(base.sample)))
+    start = next((each for each in others if each.accepted_by(judge)), base.contiguous)
+    yield start
+    yield from _trials(start, itertools.islice(_layouts(base.subject, start.sample), 1 if is_large else None))
+    yield from _trials(start, [("layout", laid_out(start.sample, "offset"))] if is_large else _dtypes(start.sample))
 
 
-def sizes_in(sample: Sample) -> list[int]:
-    return sorted({size for operand in operands(sample).values() for size in operand.shape})
+def layouts_and_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
+    yield small
+    yield from _trials(small, itertools.chain(_layouts(small.subject, small.sample), _dtypes(small.sample)))
 
 
-def _telling_forms(subject: Subject, sample: Sample) -> Iterator[Sample]:
-    """Small tensors of distinct values with both signs show more than ones and zeros do. The best form comes first."""
-    forms = [sample]
-    if any(operand.values.size > _SMALL for operand in operands(sample).values()):
-        small = {size: min(size, 3 + rank) for rank, size in enumerate(sizes_in(sample))}
-        forms.insert(0, reshaped(sample, lambda shape: tuple(small[size] for size in shape)))
-    for form in forms:
-        seeds = itertools.count()
-        fresh = with_floats(form, lambda values: numbers.mixed(values.shape, next(seeds)))  # noqa: B023
-        yield fresh
-        yield from (with_floats(fresh, domain) for domain in numbers.DOMAINS)
-        yield form
+def values_and_options(small: Trial, judge: Target) -> Iterator[Trial]:
+    return _trials(small, itertools.chain(_values(small.subject, small.sample), _options(small.subject, small.sample)))
+
+
+def shapes(small: Trial, judge: Target) -> Iterator[Trial]:
+    subject, sample = small.subject, small.sample
+    yield from _trials(small, _broadcasts(subject, sample, lambda each: small.with_sample(each).accepted_by(judge)))
+    yield from _trials(small, itertools.chain(_shapes(sample), _as_matrices(small, judge)))
+    if subject.is_aten:  # the CPU's kernel says which ranks the op is meant for
+        yield from _trials(small, _batched(subject, sample))
+
+
+def _trials(start: Trial, variations: Iterable[Variation]) -> Iterator[Trial]:
+    return (start.varied(kind, sample) for kind, sample in variations)
 
 
 def _layouts(subject: Subject, sample: Sample) -> Iterator[Variation]:
@@ -106,8 +123,6 @@ def _layouts(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 def _expandable(subject: Subject, sample: Sample) -> list[str]:
     """Expanding repeats values, which ATen's indices may not bear."""
-    if subject.trusts_its_caller:
-        return []
     integers = {label for label, operand in operands(sample).items() if operand.values.dtype.kind in "iu"}
     return [label for label in _only_read(subject, sample) if not (subject.is_aten and label in integers)]
 
@@ -125,7 +140,7 @@ def _dtypes(sample: Sample) -> Iterator[Variation]:
         yield "dtype", changed(sample, lambda operand: _cast(operand, np.dtype(name)))  # noqa: B023
 
 
-def _cast(operand: Operand, dtype: np.dtype[Any]) -> Operand:
+def _cast(operand: TensorSpec, dtype: np.dtype[Any]) -> TensorSpec:
     if operand.values.dtype.kind not in ("c" if dtype.kind == "c" else "iu"):
         return operand
     return operand.holding((np.abs(operand.values) if dtype.kind == "u" else operand.values).astype(dtype))
@@ -142,8 +157,7 @@ def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
         yield "values" if are_numbers or not subject.is_aten else "extreme", fresh
     yield "ties", with_floats(sample, np.round)
     yield "ties", with_floats(sample, lambda values: np.resize([1, 0, -1, 2, 0.5], values.shape))
-    if not subject.is_aten or "pointwise" in subject.tags:  # LAPACK may crash on NaN
-        yield from (("extreme", with_floats(sample, change)) for change in _EXTREMES)
+    yield from (("extreme", with_floats(sample, change)) for change in _EXTREMES)
 
 
 def _options(subject: Subject, sample: Sample) -> Iterator[Variation]:
@@ -153,14 +167,14 @@ def _options(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 
 def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bool]) -> Iterator[Variation]:
-    shapes = {label: operand.shape for label, operand in operands(sample).items()}
-    if len(shapes) < 2:
+    sizes = {label: operand.shape for label, operand in operands(sample).items()}
+    if len(sizes) < 2:
         return
-    are_alike = len(set(shapes.values())) == 1
-    largest = max(shapes.values(), key=math.prod)
+    are_alike = len(set(sizes.values())) == 1
+    largest = max(sizes.values(), key=math.prod)
     for label in _only_read(subject, sample)[:_MOST_TENSORS]:
         # Beside a bias or a scale, the largest tensor is the one that sets the result's shape.
-        if not shapes[label] or (shapes[label] == largest and not are_alike and not subject.is_aten):
+        if not sizes[label] or (sizes[label] == largest and not are_alike and not subject.is_aten):
             continue
         row = reshaped(sample, lambda shape: (1, *shape[1:]), [label])
         column = reshaped(sample, lambda shape: (*shape[:-1], 1), [label])
@@ -200,8 +214,8 @@ def _batched(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 def _as_matrices(trial: Trial, judge: Target) -> Iterator[Variation]:
     """Nothing can be transposed in a sample of vectors. An op that keeps their shape is tried on matrices too."""
-    shapes = {operand.shape for operand in operands(trial.sample).values()}
-    if len(shapes) != 1 or sum(size > 1 for size in shapes.pop()) > 1:
+    found = {operand.shape for operand in operands(trial.sample).values()}
+    if len(found) != 1 or sum(size > 1 for size in found.pop()) > 1:
         return
     matrices = trial.with_sample(reshaped(trial.sample, lambda shape: (2, 3)))
     if _keeps_shape(trial, judge) and _keeps_shape(matrices, judge):
@@ -210,5 +224,5 @@ def _as_matrices(trial: Trial, judge: Target) -> Iterator[Variation]:
 
 
 def _keeps_shape(trial: Trial, judge: Target) -> bool:
-    shapes = {seen.shape for seen in trial.on(judge).outputs.values() if isinstance(seen, Seen)}
-    return trial.accepted_by(judge) and shapes <= {(), *(operand.shape for operand in operands(trial.sample).values())}
+    found = {seen.shape for seen in trial.on(judge).outputs.values() if isinstance(seen, Seen)}
+    return trial.accepted_by(judge) and found <= {(), *(operand.shape for operand in operands(trial.sample).values())}

@@ -1,4 +1,4 @@
-"""Writes and aliases that the schema does not declare."""
+"""The aspect `schema`: writes and aliases that the schema does not declare."""
 
 from __future__ import annotations
 
@@ -7,24 +7,27 @@ import string
 from collections.abc import Iterator
 
 from opshell.core.schema import Alias, Argument, Type
-from opshell.tools.check.running import Outcome, Seen
+from opshell.tools.check.aspects import Tested, Verdict
+from opshell.tools.check.outcomes import Outcome, Seen
 from opshell.tools.check.samples import name_in
-from opshell.tools.check.spelling import circumstance
 from opshell.tools.check.subject import Fault, Subject, Target
 from opshell.tools.check.trial import Trial
 
 
-def mutations(trial: Trial, target: Target) -> Iterator[Fault]:
+def mutations(trial: Trial, target: Target) -> Iterator[Verdict]:
     subject, outcome = trial.subject, trial.on(target)
+    if outcome.error is None:
+        yield Tested()
+    written = [outcome.arguments[label] for label in outcome.written]
     for label, part in outcome.changes.items():
-        if label in outcome.written or label in _as_in_aten(trial).changes:
+        if any(map(outcome.arguments[label].shares_memory, written)) or label in _as_in_aten(trial).changes:
             continue
         argument = subject.arguments[name_in(label)]
         what = f"writes into {label}" if part == "values" else f"changes the {part} of {label}"
         hint = f"work on a copy of {label}"
         if not subject.is_aten:
             hint += f", or declare the write: {_annotated(subject, argument, is_write=True)}"
-        message = f"{subject.kernel_name(target)} {what}{circumstance(trial.sample)}, and its schema does not say so"
+        message = f"{subject.kernel_name(target)} {what}{trial.cause.text}, and its schema does not say so"
         yield Fault("undeclared-mutation", argument.name, message, hint, target.key)
 
 
@@ -33,7 +36,7 @@ def aliases(trial: Trial, target: Target) -> Iterator[Fault]:
     if trial.on(target).was_stopped_for_alias:
         message = (
             f"a result of {subject.kernel_name(target)} shares memory with an argument or another result"
-            f"{circumstance(trial.sample)}, which custom_op does not allow"
+            f"{trial.cause.text}, which custom_op does not allow"
         )
         yield Fault("undeclared-alias", "", message, "return a copy: .clone()", target.key)
     for result, other in _undeclared_aliases(subject, trial.on(target)):
@@ -46,7 +49,7 @@ def aliases(trial: Trial, target: Target) -> Iterator[Fault]:
             declared = argument if argument.alias_info else _annotated(subject, argument, is_write=False)
             hint += f"; or declare the alias: {declared} -> Tensor{declared.alias_info}"
         message = (
-            f"{name} of {subject.kernel_name(target)} shares memory with {other}{circumstance(trial.sample)}, "
+            f"{name} of {subject.kernel_name(target)} shares memory with {other}{trial.cause.text}, "
             "and the schema does not say so"
         )
         yield Fault("undeclared-alias", name_in(other), message, hint, target.key)
@@ -61,11 +64,11 @@ def _as_in_aten(trial: Trial) -> Outcome:
 def _undeclared_aliases(subject: Subject, outcome: Outcome) -> Iterator[tuple[str, str]]:
     results = {label: seen for label, seen in outcome.results.items() if isinstance(seen, Seen)}
     of_arguments = set()
-    for (label, result), (other, argument) in itertools.product(results.items(), outcome.arguments.items()):
-        if result.shares_memory(argument):
-            of_arguments.add(label)
-            if not _may_alias(_returned(subject, label), subject.arguments[name_in(other)]):
-                yield label, other
+    for label, result in results.items():
+        sharing = [other for other, argument in outcome.arguments.items() if result.shares_memory(argument)]
+        of_arguments.update([label] if sharing else [])
+        if not any(_may_alias(_returned(subject, label), subject.arguments[name_in(other)]) for other in sharing):
+            yield from ((label, other) for other in sharing)
     for first, second in itertools.combinations([label for label in results if label not in of_arguments], 2):
         is_declared = _may_alias(_returned(subject, first), _returned(subject, second))
         if results[first].shares_memory(results[second]) and not is_declared:

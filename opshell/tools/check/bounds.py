@@ -1,0 +1,101 @@
+"""Writes outside a tensor, reads outside one, and results that are left uninitialised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS
+from opshell.tools.check.aspects import Tested, Verdict
+from opshell.tools.check.outcomes import Outcome
+from opshell.tools.check.samples import largest_size
+from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.tolerance import element, is_inexact
+from opshell.tools.check.trial import Trial, differing
+
+_MOST_MARKED = 1 << 16  # elements; of larger calls, only the real ones run a second time
+_MADE_UP = "; the call is made up, so if the op is not meant for it, refuse it with a check of the arguments"
+
+
+def memory_faults(trial: Trial, target: Target) -> Iterator[Verdict]:
+    if not trial.accepted_by(target) or target.mode == "training":
+        return
+    outcome, runner = trial.on(target), trial.runner
+    is_marked = trial.given or largest_size(trial.sample) <= _MOST_MARKED
+    is_marked = is_marked and trial.subject.has_own_kernel(target.backend.key) and not runner.quick
+    marked = trial.on(target, marks=NAN_MARKS) if is_marked else outcome
+    faults = list(_writes_outside(trial, target, {**marked.strays, **outcome.strays}))
+    if is_marked and not faults and marked.error is None and (differing(outcome, marked) or _holds_marks(marked)):
+        faults += _reads_outside(trial, target) or _uninitialised(trial, target)
+    yield from faults or [Tested()]
+
+
+def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Iterator[Fault]:
+    for label, where in list(strays.items())[:1]:
+        if not _stock_does_too(trial, lambda reference: trial.on(reference).strays):
+            message = f"{trial.subject.kernel_name(target)} writes {where} {label}{trial.cause.text}"
+            hint = "bound each write by the tensor's own shape, strides and offset, since the memory around it is in use"
+            yield _by_validity(trial, target, Fault("out-of-bounds", "write", message, hint, target.backend.key))
+
+
+def _reads_outside(trial: Trial, target: Target) -> list[Fault]:
+    labels = trial.reads_outside(target)
+    if not labels or _stock_does_too(trial, trial.reads_outside):
+        return []
+    message = (
+        f"{trial.subject.kernel_name(target)} reads outside its arguments{trial.cause.text}: "
+        f"{min(labels)} depends on the memory around them"
+    )
+    hint = "read by the tensor's own shape, strides and offset, and mask the last block"
+    return [_by_validity(trial, target, Fault("out-of-bounds", "read", message, hint, target.backend.key))]
+
+
+def _uninitialised(trial: Trial, target: Target) -> list[Fault]:
+    subject, first = trial.subject, trial.on(target, marks=NAN_MARKS)
+    second = trial.on(target, marks=OTHER_MARKS._replace(padding=NAN_MARKS.padding))
+    labels = differing(first, second)
+    labels = labels and labels - differing(first, trial.runner.run(trial.sample, target, marks=NAN_MARKS))
+    if labels and subject.is_aten and subject.reference:
+        labels -= trial.unsteady(subject.reference, reseeding=False)
+    for label in sorted(labels & first.arrays.keys() & second.arrays.keys()):
+        mine, other = first.arrays[label], second.arrays[label]
+        if mine.shape != other.shape:
+            continue
+        unset = np.asarray((mine != other) & ((mine == mine) | (other == other)))
+        is_allocator = unset.all() and _only_allocates(trial, target, label)
+        where = label if unset.all() else element(label, tuple(np.argwhere(unset)[0]))
+        share = f" ({unset.sum():,} of {unset.size:,} elements)" * (not unset.all())
+        message = f"{subject.kernel_name(target)} leaves {where} uninitialised{trial.cause.text}{share}"
+        hint = "write every element on every path, or allocate with zeros; do not add to or scale new memory"
+        is_outside = trial.kind in ("edge", "extreme", "broadcast")
+        severity: Any = "warning" if is_allocator or (is_outside and not trial.is_known_valid(target)) else "error"
+        return [Fault("uninitialised", "", message, hint, target.backend.key, severity=severity)]
+    return []
+
+
+def _only_allocates(trial: Trial, target: Target, label: str) -> bool:
+    """Whether the op never writes this result, as `empty` and workspace ops do on purpose."""
+    marked = trial.runner.run(trial.runner.base or trial.sample, target, marks=OTHER_MARKS).arrays.get(label)
+    return marked is not None and not marked.tobytes().strip(bytes([OTHER_MARKS.byte]))
+
+
+def _holds_marks(outcome: Outcome) -> bool:
+    """The unmarked run may have met memory that an earlier run marked."""
+    return any(
+        (np.isnan(values) if is_inexact(values.dtype.name) else values.view(f"i{values.itemsize}") == -1).any()
+        for values in outcome.arrays.values()
+    )
+
+
+def _stock_does_too(trial: Trial, does: Any) -> bool:
+    """Then the call is not a valid one, although PyTorch's kernel did not refuse it."""
+    reference = trial.subject.reference
+    return trial.subject.is_aten and reference is not None and bool(does(reference))
+
+
+def _by_validity(trial: Trial, target: Target, fault: Fault) -> Fault:
+    if trial.is_known_valid(target) or trial.keeps_relations:
+        return fault
+    return fault._replace(severity="warning", hint=fault.hint + _MADE_UP)

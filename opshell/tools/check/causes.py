@@ -1,0 +1,102 @@
+"""What is unusual about a sample, in words. Once the sample is shrunk, that is what brings the fault about."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from opshell.core.tensor_spec import TensorSpec
+from opshell.tools.check.samples import Sample, is_index, operands
+from opshell.tools.check.tolerance import largest
+
+_LAYOUT_WORDS = {"offset": "at an offset in its storage", "irregular": "not contiguous"}
+_USUAL_DTYPES = ("float32", "int64", "bool")
+_LARGE = 8  # the sizes of made-up samples are below it
+
+
+class Cause(NamedTuple):
+    topic: str  # faults with the same topic are reported once
+    text: str  # the end of a sentence: " when x is transposed"
+
+
+def circumstance(sample: Sample) -> str:
+    """What is unusual about the tensors' places in memory."""
+    return next((f" when {cause.text}" for cause in _in_memory(operands(sample))), "")
+
+
+def cause_of(sample: Sample, base: Sample) -> Cause:
+    """`base` is the sample that it is a variation of."""
+    tensors, before = operands(sample), operands(base)
+    by_topic: dict[str, str] = {}
+    for found in (_in_memory(tensors), _in_sizes(tensors), _in_values(tensors, before), _in_dtypes(tensors, before)):
+        for topic, text in found:
+            by_topic.setdefault(topic, text)
+    return Cause(next(iter(by_topic), ""), " when " + " and ".join(by_topic.values()) if by_topic else "")
+
+
+def _in_memory(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
+    for label, tensor in tensors.items():
+        sharing = (other for other, each in tensors.items() if each.storage == tensor.storage and other != label)
+        if not tensor.size:
+            yield Cause("empty", f"{label} is empty")
+        elif tensor.conj or tensor.neg:
+            yield Cause("conjugate", f"{label} has the {'conjugate' if tensor.conj else 'negative'} bit set")
+        elif tensor.storage is not None and (other := next(sharing, None)):
+            yield Cause("same", f"{label} shares memory with {other}")
+        elif tensor.device == "cpu" and not tensor.shape:
+            yield Cause("scalar", f"{label} is a scalar on the CPU" + " at an offset in its storage" * bool(tensor.offset))
+        elif tensor.layout != "contiguous":
+            yield Cause("layout", f"{label} is {_LAYOUT_WORDS.get(tensor.layout, tensor.layout)}")
+
+
+def _in_sizes(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
+    label = max(tensors, key=lambda label: max(tensors[label].shape, default=0), default=None)
+    if label is not None and max(tensors[label].shape, default=0) >= _LARGE:
+        yield Cause("size", f"{label} has the shape {list(tensors[label].shape)}")
+
+
+def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
+    has_floats = any(each.is_float for each in tensors.values())
+    for label, tensor in tensors.items():
+        values, old = tensor.values, before.get(label)
+        if not tensor.size or tensor.dtype == "bool" or "complex" in tensor.dtype:
+            continue
+        top = largest(values)
+        if not tensor.is_float:
+            if top > 2**24:
+                yield Cause("integers", f"{label} holds integers beyond 2^{31 if top >= 2**31 else 24}")
+            elif is_index(tensor) and old is not None and not old.is_float and (has_floats or len(tensors) > 1):
+                yield from (Cause("index", f"{label} holds {what}") for what in _new_indices(values, old.values))
+        elif not np.isfinite(values).all():
+            yield Cause("special", f"{label} holds {'NaN' if np.isnan(values).any() else 'infinity'}")
+        elif top > 10 and float(np.ptp(values.astype(np.float64))) < top / 8 and tensor.size > 1:
+            yield Cause("magnitude", f"{label} has a large offset ({top:.3g}) and a small spread")
+        elif top > 10 or 0 < top < 1e-2:
+            yield Cause("magnitude", f"{label} holds {'large' if top > 1 else 'tiny'} values ({top:.3g})")
+        elif (np.signbit(values) & (values == 0)).all():
+            yield Cause("special", f"{label} holds negative zero")
+
+
+def _new_indices(values: np.ndarray, old: np.ndarray) -> Iterator[str]:  # type: ignore[type-arg]
+    if (values < 0).any() and not (old < 0).any():
+        yield "a negative number"
+    elif (values == 0).any() and not (old == 0).any():
+        yield "a zero"
+    elif np.unique(values).size < values.size and np.unique(old).size == old.size:
+        yield "a number twice"
+
+
+def _in_dtypes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
+    were_floats = {label for label, each in before.items() if each.is_float}
+    unusual = {
+        label: each.dtype
+        for label, each in tensors.items()
+        if each.dtype not in _USUAL_DTYPES or (label in were_floats and not each.is_float)
+    }
+    for label, dtype in list(unusual.items())[:1]:
+        peers = (other for other in tensors if other in before and label in before)
+        others = [other for other in peers if before[other].dtype == before[label].dtype and tensors[other].dtype != dtype]
+        beside = f" beside {tensors[others[0]].dtype} in {others[0]}" if others else ""
+        yield Cause("mixed" if others else "dtype", f"{label} is {dtype}{beside}")

@@ -1,0 +1,225 @@
+"""What a result may not depend on: later calls, earlier calls, and random numbers that no seed governs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opshell.engines.tensor_access import Array
+from opshell.tools.check.allocations import NAN_MARKS
+from opshell.tools.check.aspects import Skipped, Verdict
+from opshell.tools.check.outcomes import Outcome
+from opshell.tools.check.results import difference
+from opshell.tools.check.samples import Sample, changed, fingerprint, largest_size, operands
+from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.tolerance import Comparison, same_bits
+from opshell.tools.check.trial import Trial, differing
+
+_SEEDS = 10
+_STATE_HINT = "a cache's key must hold all that the cached thing depends on: values in full, dtypes, shapes and strides"
+
+
+def _is_tested(trial: Trial, target: Target) -> bool:
+    is_own = trial.subject.has_own_kernel(target.backend.key)
+    return is_own and target.mode == "normal" and not trial.runner.quick and trial.accepted_by(target)
+
+
+def reused_memory(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """A second call on other values may change nothing of the first one's results, nor remember its arguments."""
+    if not _is_tested(trial, target) or trial.subject.is_view:
+        return
+    runner, access, kernel = trial.runner, trial.runner.access, trial.subject.kernel_name(target)
+    other = trial.with_sample(changed(trial.sample, _other_values))
+    if not other.accepted_by(target):
+        other = trial
+    arguments = runner.realize(trial.sample, target)
+    results = runner.tensors_in(runner.call(arguments, target))
+    inputs = {access.address(tensor) for tensor in runner.tensors_in(arguments).values()}
+    results = {label: each for label, each in results.items() if each.numel() and access.address(each) not in inputs}
+    before = {label: access.values(tensor) for label, tensor in results.items()}
+    later = runner.tensors_in(runner.call(runner.realize(other.sample, target), target, seed=1))
+    addresses = {access.address(tensor) for tensor in later.values()} - {0}
+    for label, tensor in results.items():
+        is_overwritten = not same_bits(before[label], access.values(tensor))
+        if is_overwritten or access.address(tensor) in addresses:
+            what = "overwrites" if is_overwritten else "returns the memory of"
+            message = f"the next call of {kernel} {what} the {label} of the call before it"
+            hint = "allocate each result anew, or return a copy of the buffer"
+            call = "first = {call}; kept = first.clone(); {other}; first - kept" if label == "result" else ""
+            yield Fault("reused-result", "", message, hint, target.backend.key, call=call, other=other.sample)
+            return
+    if other is not trial and not trial.subject.schema.is_mutable and (text := _stale(trial, other, target)):
+        message = f"{kernel} remembers an earlier call's arguments, and misses a write to them: {text}"
+        yield Fault("call-order", "", message, "a tensor's address or identity is no key for its values", target.backend.key)
+
+
+def _other_values(tensor: Any) -> Any:
+    if tensor.storage is not None or not tensor.size:
+        return tensor
+    values = np.flip(tensor.values)
+    return tensor.holding((values * 0.75).astype(values.dtype) if tensor.is_float else values)
+
+
+def _stale(trial: Trial, other: Trial, target: Target) -> str:
+    """How the results differ when the other sample's values are written into tensors that the op has seen."""
+    runner, specs = trial.runner, operands(other.sample)
+    if any(0 in each.strides for each in specs.values()) or other.unsteady(target, reseeding=False):
+        return ""
+    arguments = runner.realize(trial.sample, target)
+    runner.call(arguments, target)
+    for label, tensor in runner.tensors_in(runner.realize(other.sample, target)).items():
+        runner.tensors_in(arguments)[label].copy_(tensor)
+    expected, comparison = other.on(target).arrays, Comparison(other.sample)
+    for label, tensor in runner.tensors_in(runner.call(arguments, target)).items():
+        found = runner.access.values(tensor)
+        if found.shape == expected[label].shape and (worst := comparison.mismatch(label, found, expected[label])):
+            return worst.text(label)
+    return ""
+
+
+def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
+    if not _is_tested(trial, target) or (trial.subject.is_aten and "nondeterministic_seeded" not in trial.subject.tags):
+        return
+    subject, reference, kernel = trial.subject, trial.subject.reference, trial.subject.kernel_name(target)
+    compared = reference if reference and subject.is_compared(target) and trial.accepted_by(reference) else None
+    first = trial.on(target, marks=NAN_MARKS)
+    is_random = "nondeterministic_seeded" in subject.tags
+    is_random = is_random or bool(compared and differing(trial.on(compared), trial.on(compared, 1)))
+    hint = "draw from the device's generator, or from the one given, and advance it"
+    if text := _how(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
+        if is_random:
+            yield Fault("ignores-seed", "", f"{kernel} gives other random numbers after the same seed", hint, target.key)
+        else:
+            message = f"{kernel} gives other values when the call is repeated with the same seed: {text}"
+            hint = "it keeps state from call to call, has a race, or draws random numbers that ignore the seed"
+            yield Fault("call-order", "", message, hint, target.backend.key, call="{call}; {call}")
+        return
+    if not is_random and not differing(first, trial.on(target, 1, NAN_MARKS)):
+        return
+    severity: Any = "error" if is_random else "warning"
+    by_seed = _draws(trial, target, range(_SEEDS))
+    if by_seed == 1 and (_draws(trial, compared, range(_SEEDS)) > _SEEDS // 2 if compared else trial.kind == "base"):
+        message = f"{kernel} ignores the seed: it gives the same random numbers for {_SEEDS} different seeds"
+        yield Fault("ignores-seed", "", message, hint, target.key, severity="error" if compared else "warning")
+    elif by_seed > _SEEDS // 2 and _draws(trial, target, [0, *[None] * _SEEDS]) == 1:
+        message = f"{kernel} does not advance the generator: each call after a seed gives the same random numbers"
+        yield Fault("ignores-seed", "", message, hint, target.key, call="{call}; {call}")
+    elif by_seed > _SEEDS // 2 and _draws(trial, target, range(3), only_numpy=True) > 1:
+        message = f"{kernel} draws from numpy's or Python's generator, which manual_seed does not set"
+        yield Fault("ignores-seed", "", message, hint, target.key, severity=severity)
+
+
+def _draws(trial: Trial, target: Target, seeds: Sequence[int | None], *, only_numpy: bool = False) -> int:
+    """How many different outputs these seeds give."""
+    runner, seen = trial.runner, set()
+    if target.mode in ("stock", "shadowed"):
+        return len({_content(trial.on(target, seed or 0).arrays) for seed in seeds})
+    for seed in seeds:
+        arguments = runner.realize(trial.sample, target)
+        if only_numpy:
+            runner.seed(seed or 0, target)
+            runner.access.seed(0, target.backend.name)
+        results = runner.call(arguments, target, None if only_numpy else seed)
+        tensors = runner.tensors_in(results | arguments)
+        seen.add(_content({label: runner.access.values(tensor) for label, tensor in tensors.items()}))
+    return len(seen)
+
+
+def _content(arrays: dict[str, Array]) -> int:
+    return hash(tuple(values.tobytes() for values in arrays.values()))
+
+
+def wrong_distribution(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """Random results cannot be compared one by one, but many of them can."""
+    subject, reference = trial.subject, trial.subject.reference
+    if "nondeterministic_seeded" not in subject.tags or not _is_tested(trial, target):
+        return
+    if reference is None or not subject.is_compared(target) or not trial.accepted_by(reference):
+        return
+    for label, right in trial.on(reference).arrays.items():
+        found = trial.on(target).arrays.get(label)
+        if found is None or found.shape != right.shape or not 1 << 12 <= right.size <= 1 << 16 or right.dtype.kind == "c":
+            continue
+        gap = _distance(found, right)
+        if gap > 6 / math.sqrt(right.size) + 0.01:
+            usual = max(_distance(trial.on(reference, seed).arrays[label], right) for seed in range(1, 5))
+            if gap > 5 * usual and min(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2)) > 5 * usual:
+                means = [float(each.astype(np.float64).mean()) for each in (found, right)]
+                message = (
+                    f"the random {label} of {subject.kernel_name(target)} has another distribution than "
+                    f"{subject.reference_name(target)}: {gap:.0%} of the values lie elsewhere, and the mean is "
+                    f"{means[0]:.3g}, not {means[1]:.3g}"
+                )
+                yield Fault("wrong-result", "random", message, "check the probability and the scale", target.key)
+
+
+def _distance(first: Array, second: Array) -> float:
+    """The largest gap between two samples' cumulative distributions, with some room for rounding."""
+    one, other = (np.sort(each.astype(np.float64), axis=None) for each in (first, second))
+    room = np.abs(one) * (2e-2 if first.itemsize < 4 else 1e-4)
+    below = np.searchsorted(other, one - room, "left") - np.searchsorted(one, one, "left")
+    above = np.searchsorted(one, one, "right") - np.searchsorted(other, one + room, "right")
+    return float(max(below.max(), above.max(), 0) / one.size)
+
+
+def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """The small calls so far are made again in a new process, the last one first."""
+    runner = trial.runner
+    if not _is_tested(trial, target) or not runner.history or ("order", target) in runner.notes:
+        return
+    runner.notes["order", target] = True
+    samples = [each for each in runner.history if runner.run(each, target).error is None]
+    backwards = runner.afresh(samples[::-1], target)
+    if backwards is None:
+        yield Skipped("there is no second process in which to try another order of calls")
+        return
+    for position, (sample, there) in enumerate(zip(samples[::-1], backwards, strict=True)):
+        again = trial.with_sample(sample)
+        if _how(again, target, again.on(target), there) and not again.unsteady(target, reseeding=False):
+            others = samples[: len(samples) - position - 1], samples[::-1][:position]
+            if fault := next(filter(None, (_order_fault(again, target, each) for each in others)), None):
+                yield fault
+            return
+
+
+def explained_by_order(trial: Trial, target: Target) -> Fault | None:
+    """For a call with a wrong result: the fault, if the same call alone in a new process gives another one."""
+    if trial.runner.quick or not trial.accepted_by(target) or largest_size(trial.sample) > 1 << 16:
+        return None
+    earlier = [each for each in trial.runner.history if fingerprint(each) != fingerprint(trial.sample)]
+    return None if trial.unsteady(target, reseeding=False) else _order_fault(trial, target, earlier, trial.on(target))
+
+
+def _order_fault(trial: Trial, target: Target, earlier: list[Sample], seen: Outcome | None = None) -> Fault | None:
+    runner = trial.runner
+    (alone,) = runner.afresh([trial.sample], target) or [None]
+    if alone is None or (seen is not None and not _how(trial, target, seen, alone)):
+        return None
+
+    def after(samples: list[Sample]) -> str:
+        return _how(trial, target, (runner.afresh([*samples, trial.sample], target) or [alone])[-1], alone)
+
+    text = after(earlier)
+    while text and len(earlier) > 1:
+        halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
+        telling = next(((half, how) for half in halves if (how := after(half))), None)
+        if telling is None:
+            break
+        earlier, text = telling
+    if not text:
+        return None
+    which = "another call" if len(earlier) == 1 else f"{len(earlier)} other calls"
+    message = f"the result of {trial.subject.kernel_name(target)} depends on earlier calls: after {which}, {text}"
+    call = "{other}; {call}" if len(earlier) == 1 else ""
+    return Fault("call-order", "", message, _STATE_HINT, target.backend.key, trial.sample, call=call, other=earlier[0])
+
+
+def _how(trial: Trial, target: Target, found: Outcome, expected: Outcome) -> str:
+    """How two runs of one kernel differ, beyond the rounding that threads and atomic additions change."""
+    if not differing(found, expected):
+        return ""
+    wrong = difference(trial, found, expected, target, trial.comparison(target))
+    return wrong.text if wrong else ""
