@@ -1,9 +1,11 @@
-"""What `check` needs of PyTorch 2: fake tensors, the compiler, export, vmap and opcheck. Only PyTorch has them."""
+"""What `check` needs that only PyTorch has: fake tensors, the compiler, export, vmap, opcheck and OpInfo."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+Kept = TypeVar("Kept")
 
 # It is called as the op is.
 OpFunction = Callable[..., Any]
@@ -55,3 +57,14 @@ class Transforms(Protocol):
 
     def needs_data(self, error: BaseException) -> bool:
         """Whether traced code failed because it reads the values of a tensor, which a fake tensor lacks."""
+
+    def load_opinfo(self) -> None:
+        """Import PyTorch's test samples, which takes seconds. Raises UnsupportedError if that needs a package."""
+
+    def opinfo_calls(
+        self, ops: Collection[str], dtype: str | None, keep: Callable[[dict[str, Any]], Kept]
+    ) -> list[Kept]:
+        """What `keep` makes of the arguments, by name, of each call of these ATen ops that OpInfo's samples make.
+
+        Without a dtype, those are the samples that PyTorch's tests expect an error for.
+        """

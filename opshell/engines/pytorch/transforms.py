@@ -6,13 +6,13 @@ import contextlib
 import importlib
 import logging
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from opshell.core.trees import labelled, leaves, map_leaves
 from opshell.engines.pytorch import private
-from opshell.engines.pytorch.private import torch
-from opshell.engines.transforms import CannotFake, FakeResult, OpFunction, Prediction
+from opshell.engines.pytorch.private import compiler, torch
+from opshell.engines.transforms import CannotFake, FakeResult, Kept, OpFunction, Prediction
 
 # PyTorch says this in a dozen exception types, most of them plain RuntimeErrors.
 _NEEDS_DATA = (
@@ -23,21 +23,15 @@ _NEEDS_DATA = (
 
 class PyTorchTransforms:
     def load(self) -> None:
-        from opshell.engines.pytorch.private import compiler
-
-        compiler.load_late_modules()
+        compiler.load()
         with contextlib.suppress(ImportError):  # `opcheck` reports it
             importlib.import_module("torch.testing._internal.optests")
 
     def has_fake_kernel(self, op: str) -> bool:
-        from opshell.engines.pytorch.private import compiler
-
         return bool(compiler.has_fake_kernel(private.overload(op)))
 
     def predict(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, symbolic: bool) -> Prediction:
-        from opshell.engines.pytorch.private import compiler
-
-        mode = compiler.fake_mode()
+        mode = compiler.fake_mode(symbolic)
         try:
             call = map_leaves(
                 lambda real: mode.from_tensor(real, static_shapes=not symbolic), (list(args), kwargs), torch.Tensor
@@ -69,8 +63,6 @@ class PyTorchTransforms:
         return Prediction([(label, described(leaf)) for label, leaf in labelled("result", result)], frozen)
 
     def compiled(self, op: str) -> OpFunction:
-        from opshell.engines.pytorch.private import compiler
-
         # The compiler keeps its graphs, and counts recompilations, by code object. Each op gets a new one.
         fresh = types.FunctionType(_call.__code__.replace(), _call.__globals__)
         function = torch.compile(fresh, backend="aot_eager", dynamic=True, fullgraph=True)
@@ -120,6 +112,18 @@ class PyTorchTransforms:
         text = f"{type(error).__name__} {error}"
         cause = error.__cause__ or error.__context__
         return any(words in text for words in _NEEDS_DATA) or (cause is not None and self.needs_data(cause))
+
+    def load_opinfo(self) -> None:
+        from opshell.engines.pytorch.private import opinfo
+
+        opinfo.op_infos()
+
+    def opinfo_calls(
+        self, ops: Collection[str], dtype: str | None, keep: Callable[[dict[str, Any]], Kept]
+    ) -> list[Kept]:
+        from opshell.engines.pytorch import opinfo
+
+        return opinfo.sample_calls(ops, dtype, keep) if dtype else opinfo.invalid_calls(ops, keep)
 
 
 def _call(op: OpFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,44 +1,54 @@
-"""Fake tensors and the compiler's settings. Importing this module takes seconds."""
+"""Fake tensors and the compiler's settings. They take seconds to import, so each function imports its own."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Iterator
 from typing import Any
 
 from opshell.engines.pytorch.private.lookup import need, torch
 
-importlib.import_module("torch._dynamo")
-_shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-
 has_fake_kernel = need("_library.utils.has_fake_kernel", feature="checking fake kernels")
-_FakeTensorMode = need("_subclasses.fake_tensor.FakeTensorMode", feature="checking fake kernels")
-_python_dispatcher = need("_dispatch.python.enable_python_dispatcher", feature="checking fake kernels")
-_patch_dynamo = need("_dynamo.config.patch", feature="checking compiled calls")
 _LARGEST_SIZE = 2**62
-# What the first compilation and the first opcheck import.
-_LATE_MODULES = ("torch._dynamo.backends.debugging", "torch.export._trace", "torch._inductor.compile_fx")
+# The compiler, and what the first compilation and the first export import.
+_MODULES = ("torch._dynamo.backends.debugging", "torch.export._trace", "torch._inductor.compile_fx")
 
 
-def load_late_modules() -> None:
-    for name in _LATE_MODULES:
+def load() -> None:
+    for name in _MODULES:
         importlib.import_module(name)
 
 
-def fake_mode() -> Any:
-    """Sizes that happen to be equal get different symbols in it, so that freezing one leaves the others free."""
-    return _FakeTensorMode(shape_env=_shapes.ShapeEnv(duck_shape=False))
+def fake_mode(symbolic: bool) -> Any:
+    """A mode remembers what is assumed about its symbols, so each symbolic call needs a new one."""
+    return _new_fake_mode() if symbolic else _static_fake_mode()
+
+
+def _new_fake_mode() -> Any:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    # Sizes that happen to be equal get different symbols, so that freezing one leaves the others free.
+    return FakeTensorMode(shape_env=ShapeEnv(duck_shape=False))
+
+
+_static_fake_mode = functools.cache(_new_fake_mode)
 
 
 @contextlib.contextmanager
 def faking(mode: Any) -> Iterator[None]:
-    with mode, _python_dispatcher():
+    from torch._dispatch.python import enable_python_dispatcher
+
+    with mode, enable_python_dispatcher():
         yield
 
 
 def capturing_data_dependence() -> Any:
-    return _patch_dynamo(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+    from torch._dynamo import config
+
+    return config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
 
 
 def is_constant(size: int | torch.SymInt) -> bool:

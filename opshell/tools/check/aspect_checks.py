@@ -1,0 +1,31 @@
+"""The checks of gradients and of PyTorch's transforms, in the order in which they run."""
+
+from opshell.tools.check.aspects import Check
+from opshell.tools.check.gradient.comparing import backward_writes, in_16_bits, incoming_layouts, on_device
+from opshell.tools.check.gradient.first_order import first_order, non_finite
+from opshell.tools.check.gradient.second_order import second_order
+from opshell.tools.check.opinfo import opinfo
+from opshell.tools.check.transforms import opcheck
+from opshell.tools.check.transforms.autocast import autocast
+from opshell.tools.check.transforms.compiling import compiled, load_compiler
+from opshell.tools.check.transforms.fake import fake, symbolic_sizes
+from opshell.tools.check.transforms.vmap import vmap
+
+_SHAPES = ("base", "layout", "broadcast", "shape", "option", "size", "mixed", "index")
+
+CHECKS: tuple[Check, ...] = (
+    Check("gradient", backward_writes, ("base", "layout", "dtype"), needs_backward=True),
+    Check("gradient", first_order, (*_SHAPES, "values"), needs_backward=True),
+    Check("gradient", incoming_layouts, ("base", "layout"), needs_backward=True),
+    Check("gradient", in_16_bits, ("base", "dtype", "size"), needs_backward=True),
+    Check("gradient", non_finite, ("base", "ties", "hard"), needs_backward=True),
+    Check("gradient", on_device, ("base", "layout", "values"), needs_backward=True),
+    Check("fake", fake, (*_SHAPES, "values", "ties", "dtype"), prepare=load_compiler),
+    Check("vmap", vmap, ("base", "option"), shrinks=False),
+    Check("gradient", second_order, last=True, shrinks=False, needs_backward=True),
+    Check("fake", symbolic_sizes, last=True, shrinks=False),
+    Check("autocast", autocast, last=True, shrinks=False, needs_backward=True),
+    Check("compile", compiled, last=True, shrinks=False, needs_backward=True),
+    *opcheck.CHECKS,
+    Check("values", opinfo, last=True, shrinks=False),
+)
