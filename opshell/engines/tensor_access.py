@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from opshell.core.tensor_spec import Constant, TensorSpec
-from opshell.engines.protocol import Undo
+from opshell.engines.protocol import Engine, Undo
 
 if TYPE_CHECKING:
     from opshell.engines.references import References
     from opshell.engines.replay import Replay
+    from opshell.engines.transforms import Transforms
 
 Array = np.ndarray[Any, Any]
-
-# Gets an op, the arguments given to it by name, and a function that makes the call. Returns the call's result.
-Around = Callable[[str, dict[str, Any], Callable[[], Any]], Any]
 
 
 class TensorAccess(Protocol):
     tensor_type: type
+    has_pending_bits: bool  # whether a tensor can have a conjugate or a negative bit
 
     def spec(self, tensor: Any) -> TensorSpec:
         """Without values. Raises UnsupportedError for a tensor that is not dense."""
@@ -42,9 +41,6 @@ class TensorAccess(Protocol):
     def named(self, constant: Constant) -> Any:
         """The engine's own object. A device is given as its name."""
 
-    def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
-        """A tensor on a copy of a flat array."""
-
     def values(self, tensor: Any) -> Array:
         """A copy of a tensor's elements."""
 
@@ -59,15 +55,36 @@ class TensorAccess(Protocol):
     def preserve(self, tensor: Any) -> Undo:
         """The way back to the tensor's present values, geometry and version."""
 
-    def seed(self, seed: int) -> None: ...
+    def seed(self, seed: int, device: str = "cpu") -> None: ...
 
     def keeping_random_state(self) -> AbstractContextManager[None]: ...
 
-    def with_python_warnings(self, work: Callable[[], None]) -> None:
+    def with_python_warnings(self, work: Callable[[], Any]) -> Any:
         """Do the work so that every warning of a kernel is Python's, and can be filtered."""
 
-    def around_calls(self, around: Around) -> AbstractContextManager[None]:
-        """Let a function step in around each outermost call."""
+    def transforms(self) -> Transforms | None:
+        """Fake tensors, the compiler and vmap, on an engine that has them."""
+
+    def enter_child(self) -> None:
+        """Make a child process safe for kernels."""
+
+    def can_run_backward(self) -> bool:
+        """A fork cannot, if its parent has started autograd's threads."""
+
+    def recipe(self, op: str, imports: Sequence[str], function: object) -> Callable[[], Engine] | None:
+        """What makes an engine with this op's kernels, and the function, in a new Python. None if nothing does."""
+
+    def stock_engine(self) -> Callable[[], Engine]:
+        """What makes an engine with only the built-in kernels in a new Python."""
+
+    def is_in_host_memory(self, device: str) -> bool:
+        """Whether `views` makes tensors on the device without any of its kernels."""
+
+    def can_uncover(self, op: str, key: str) -> bool:
+        """Whether `without_own_kernels` takes away all the kernels at this key that are not built in."""
+
+    def kernel_at(self, op: str, key: str) -> Callable[..., Any]:
+        """The kernel that is registered to exactly this key, even if no call would reach it."""
 
     def without_own_kernels(self, op: str, key: str) -> AbstractContextManager[None]:
         """Uncover, for a while, whatever the session's kernels at this key shadow."""
@@ -75,8 +92,3 @@ class TensorAccess(Protocol):
     def references(self) -> References: ...
 
     def replay(self) -> Replay: ...
-
-    def opcheck(
-        self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]
-    ) -> dict[str, Exception]:
-        """The failures among these tests of `torch.library.opcheck`, on an engine that has it."""

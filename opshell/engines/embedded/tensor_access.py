@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from opshell.core.errors import UnsupportedError
 from opshell.core.tensor_spec import Constant, TensorSpec, numpy_dtype
-from opshell.engines.embedded.dispatch.operator import Operator, Route
-from opshell.engines.embedded.outermost import OutermostCalls
 from opshell.engines.embedded.references import EmbeddedReferences
 from opshell.engines.embedded.replay import EmbeddedReplay
 from opshell.engines.embedded.tensor import dtypes
@@ -20,10 +18,12 @@ from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.protocol import Undo
-from opshell.engines.tensor_access import Around, Array
+from opshell.engines.tensor_access import Array
 
 
 class EmbeddedTensorAccess:
+    has_pending_bits = False
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.tensor_type: type = runtime.Tensor
@@ -71,12 +71,6 @@ class EmbeddedTensorAccess:
             raise UnsupportedError(f"the embedded engine has no {constant.kind} {constant.name}")
         return found
 
-    def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Tensor:
-        tensor = self._runtime.allocate(flat.shape, (1,), flat.dtype, self._runtime.device(device))
-        if not tensor.is_meta:
-            tensor._array[...] = flat
-        return tensor._place(tensor.untyped_storage(), shape, strides, offset)
-
     def values(self, tensor: Tensor) -> Array:
         return tensor._array.copy()
 
@@ -103,7 +97,7 @@ class EmbeddedTensorAccess:
 
         return restore
 
-    def seed(self, seed: int) -> None:
+    def seed(self, seed: int, device: str = "cpu") -> None:
         self._runtime.random = np.random.default_rng(seed)
 
     @contextlib.contextmanager
@@ -116,15 +110,32 @@ class EmbeddedTensorAccess:
             generator.bit_generator.state = state
             self._runtime.random = generator
 
-    def with_python_warnings(self, work: Callable[[], None]) -> None:
-        work()
+    def with_python_warnings(self, work: Callable[[], Any]) -> Any:
+        return work()
 
-    def around_calls(self, around: Around) -> contextlib.AbstractContextManager[None]:
-        def by_name(op: Operator, values: Sequence[Any], route: Route) -> Any:
-            names = (argument.name for argument in op.schema.arguments)
-            return around(op.full_name, dict(zip(names, values, strict=False)), lambda: route(*values))
+    def transforms(self) -> None:
+        return None
 
-        return self._runtime.observed_by(OutermostCalls(by_name))
+    def enter_child(self) -> None:
+        pass
+
+    def can_run_backward(self) -> bool:
+        return True
+
+    def recipe(self, op: str, imports: Sequence[str], function: object) -> None:
+        return None
+
+    def stock_engine(self) -> NoReturn:
+        raise UnsupportedError("the embedded engine uncovers its built-in kernels in place")
+
+    def is_in_host_memory(self, device: str) -> bool:
+        return device != "meta"
+
+    def can_uncover(self, op: str, key: str) -> bool:
+        return True
+
+    def kernel_at(self, op: str, key: str) -> NoReturn:
+        self.stock_engine()
 
     @contextlib.contextmanager
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
@@ -147,8 +158,3 @@ class EmbeddedTensorAccess:
 
     def replay(self) -> EmbeddedReplay:
         return EmbeddedReplay(self._runtime)
-
-    def opcheck(
-        self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]
-    ) -> dict[str, Exception]:
-        return {}

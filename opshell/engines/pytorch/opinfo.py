@@ -25,8 +25,15 @@ _PROBES = 16  # samples after which an OpInfo with another name is taken not to 
 _FILLERS = {"native", "backward", "forward", "data", "dense", "with", "indices", "overrideable", "out", "input"}
 # The ops whose names share no word with the function that reaches them.
 _REACHED_BY = {
-    **{"convolution": "conv", "threshold": "relu", "upsample": "interpolate", "copy": "to", "local": "item"},
-    **{"index": "getitem", "col2im": "fold", "r2c": "rfft", "c2r": "irfft"},
+    "convolution": "conv",
+    "threshold": "relu",
+    "upsample": "interpolate",
+    "copy": "to",
+    "local": "item",
+    "index": "getitem",
+    "col2im": "fold",
+    "r2c": "rfft",
+    "c2r": "irfft",
 }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,16 +10,20 @@ import numpy as np
 
 from opshell.core.errors import UnsupportedError
 from opshell.core.tensor_spec import Constant, TensorSpec
-from opshell.engines.protocol import Undo
-from opshell.engines.pytorch import memory, private, registry, tables
+from opshell.engines.protocol import Engine, Undo
+from opshell.engines.pytorch import fresh, memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.references import PyTorchReferences
 from opshell.engines.pytorch.replay import PyTorchReplay
-from opshell.engines.tensor_access import Around, Array
+from opshell.engines.tensor_access import Array
+from opshell.engines.transforms import Transforms
+
+_STOCK = ("pytorch", "builtin")
 
 
 class PyTorchTensorAccess:
     tensor_type: type = torch.Tensor
+    has_pending_bits = True
 
     def spec(self, tensor: torch.Tensor) -> TensorSpec:
         _require_dense(tensor)
@@ -78,17 +81,6 @@ class PyTorchTensorAccess:
             raise UnsupportedError(f"PyTorch {torch.__version__} has no {constant.kind} {constant.name}")
         return found
 
-    def make(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int, device: str) -> Any:
-        dtype = self.dtype(flat.dtype)
-        if device == "meta":
-            return torch.empty(flat.size, dtype=dtype, device=device).as_strided(shape, strides, offset).detach()
-        is_simulated = memory.device is not None and device == memory.device.type
-        tensor = memory.allocate(flat.shape, (1,), dtype, on_cpu=not is_simulated)
-        memory.array_of(tensor)[...] = flat
-        if is_simulated or device == "cpu":
-            return memory.place(tensor, tensor.untyped_storage(), offset, shape, strides)
-        return tensor.to(device).as_strided(shape, strides, offset).detach()
-
     def values(self, tensor: Any) -> Array:
         return np.array(self.array(tensor), order="C")
 
@@ -119,44 +111,67 @@ class PyTorchTensorAccess:
 
         return restore
 
-    def seed(self, seed: int) -> None:
+    def seed(self, seed: int, device: str = "cpu") -> None:
         torch.default_generator.manual_seed(seed)
+        if device != "cpu" and (seed_device := getattr(getattr(torch, device, None), "manual_seed", None)):
+            seed_device(seed)
 
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:
-        state = torch.get_rng_state()
-        try:
+        accelerator = torch.accelerator.current_accelerator()
+        module = getattr(torch, accelerator.type, None) if accelerator else None
+        is_in_use = hasattr(module, "get_rng_state") and getattr(module, "is_initialized", lambda: True)()
+        with contextlib.ExitStack() as restore:
+            for owner in (torch, module)[: 1 + bool(is_in_use)]:
+                restore.callback(owner.set_rng_state, owner.get_rng_state())
             yield
-        finally:
-            torch.set_rng_state(state)
 
-    def with_python_warnings(self, work: Callable[[], None]) -> None:
+    def with_python_warnings(self, work: Callable[[], Any]) -> Any:
         # Under `torch.ops`, C++ warns straight to the terminal. Tensor methods turn that into Python's warnings for as
         # long as they run, and this one calls back.
+        results = []
+
         def once(element: float) -> float:
-            work()
+            results.append(work())
             return element
 
         memory.allocate((), (), torch.float32, on_cpu=True).apply_(once)
+        return results[0]
 
-    @contextlib.contextmanager
-    def around_calls(self, around: Around) -> Iterator[None]:
-        from opshell.engines.pytorch.tracing.interception import intercepting
-        from opshell.engines.pytorch.tracing.outermost import Invocation, OutermostCalls
-        from opshell.engines.recorder import Recorder
+    def transforms(self) -> Transforms:
+        from opshell.engines.pytorch.transforms import PyTorchTransforms
 
-        def by_name(call: Invocation) -> Any:
-            names = (argument.name for argument in tables.schema(call.op).arguments)
-            return around(call.op, dict(zip(names, call.args, strict=False)) | call.kwargs, call.run)
+        return PyTorchTransforms()
 
-        with intercepting(OutermostCalls(Recorder(max_hops=0), by_name)):
-            yield
+    def enter_child(self) -> None:
+        torch.set_num_threads(
+            1
+        )  # OpenMP's threads do not survive a fork, and its first parallel op would wait for them
+
+    def can_run_backward(self) -> bool:
+        return private.can_run_backward()
+
+    def recipe(self, op: str, imports: Sequence[str], function: object) -> Callable[[], Engine] | None:
+        return fresh.recipe(op, imports, function)
+
+    def stock_engine(self) -> Callable[[], Engine]:
+        return fresh.engine_with
+
+    def is_in_host_memory(self, device: str) -> bool:
+        return device == "cpu" or (memory.device is not None and device == memory.device.type)
+
+    def can_uncover(self, op: str, key: str) -> bool:
+        theirs = [each for each in tables.registrations(op) if each.key == key and each.source.origin not in _STOCK]
+        return len(theirs) == sum(each.source.origin not in _STOCK for each in registry.attachments(op).get(key, ()))
+
+    def kernel_at(self, op: str, key: str) -> Callable[..., Any]:
+        return private.kernel_at(private.overload(op), private.KEYS[key])
 
     @contextlib.contextmanager
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
         with contextlib.ExitStack() as put_back:
             for attachment in reversed(list(registry.attachments(op).get(key, ()))):
-                if not attachment.source.record.is_stock:
+                if attachment.source.origin not in _STOCK:
                     attachment.drop()
                     put_back.callback(attachment.add)
             yield
@@ -166,21 +181,6 @@ class PyTorchTensorAccess:
 
     def replay(self) -> PyTorchReplay:
         return PyTorchReplay()
-
-    def opcheck(
-        self, op: str, args: Sequence[Any], kwargs: dict[str, Any], tests: Sequence[str]
-    ) -> dict[str, Exception]:
-        silenced = logging.root.manager.disable
-        try:
-            logging.disable()  # fake tensors log each exception that they raise
-            found = torch.library.opcheck(
-                private.overload(op), tuple(args), kwargs, test_utils=tuple(tests), raise_exception=False
-            )
-        except ImportError:  # it imports PyTorch's test tools, which need packages that PyTorch does not install
-            return {}
-        finally:
-            logging.disable(silenced)
-        return {test: outcome for test, outcome in (found or {}).items() if isinstance(outcome, Exception)}
 
 
 def _is_reachable(tensor: Any) -> bool:

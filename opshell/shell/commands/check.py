@@ -1,61 +1,120 @@
-"""`check [CALL]`, `check OP`"""
+"""`check [FLAGS] [CALL]`, `check OP`, `check GLOB`"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from opshell.core.errors import CommandError, UnknownOpError
-from opshell.core.views import Problems
-from opshell.core.wording import count
+from opshell.core.op_names import op_name
+from opshell.core.records import Problem
 from opshell.shell.commands.invocation import Invocation
-from opshell.shell.workspace.lookup import find_overloads, has_bare_name, is_defined
+from opshell.shell.workspace.lookup import find_overloads, has_bare_name
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
-from opshell.tools.check.capture import SampleCall, capture
-from opshell.tools.check.checker import Request, Verdict, check_op
+from opshell.tools.check.capture import Captured, capture
+from opshell.tools.check.report import CheckReport
+from opshell.tools.check.selection import ops_matching, ops_with_kernels
 from opshell.tools.check.subject import CPU
+from opshell.tools.check.tool import Request, check
+from opshell.tools.record.file import read_samples
 from opshell.tools.results import Failed
 
 _OP = re.compile(r"((?:\w+::)?\w+(?:\.\w+)*)\s*(?:#.*)?")
+_GLOB = re.compile(r"""["']?([\w:.*?\[\]!-]*[*?\[][\w:.*?\[\]!-]*)["']?\s*(?:#.*)?""")
 
 
-def run(workspace: Workspace, invocation: Invocation) -> Problems | Failed:
-    report = of_backend(workspace) if invocation.code is None else _of_code(workspace, invocation.code)
-    if errors := sum(problem.severity == "error" for problem in report.problems):
-        return Failed(report, CommandError(f"{report.subject} failed the check, with {count(errors, 'error')}"))
+def run(workspace: Workspace, invocation: Invocation) -> CheckReport | Failed:
+    request = _request(workspace, invocation)
+    if invocation.code is not None:
+        report = _of_code(workspace, invocation.code, request)
+    elif invocation.has("--samples"):
+        report = _check(workspace, request)
+    else:
+        report = _of_backend(workspace, request)
+    if report.ok:
+        return report
+    return Failed(report._replace(has_verdict=False), CommandError(report.failure))
+
+
+def _request(workspace: Workspace, invocation: Invocation) -> Request:
+    files = invocation.look_up("--samples", lambda path: read_samples(workspace.input_path(path)))
+    return Request(
+        samples=[call for samples in files for call in samples.calls],
+        against=_function(workspace, invocation) if invocation.has("--against") else None,
+        device=[None, *invocation.look_up("--device", workspace.find_backend)][-1],
+        backend=workspace.backend,
+        quick=invocation.has("--quick"),
+        opinfo=invocation.has("--opinfo"),
+        strict=invocation.has("--strict"),
+        ignore=invocation.words("--ignore"),
+    )
+
+
+def _function(workspace: Workspace, invocation: Invocation) -> Callable[..., Any]:
+    word = invocation.arguments["--against"][-1]
+    function = workspace.evaluate(Snippet(word.text, word.place))
+    if not callable(function):
+        raise CommandError(f"{word.text} is no function", place=word.place)
+    return function  # type: ignore[no-any-return]
+
+
+def _check(workspace: Workspace, request: Request, also: Sequence[Problem] = ()) -> CheckReport:
+    if len(request.ops) == 1:
+        workspace.last_op = request.ops[0]
+    callees = {op: op_name(op).unqualified for op in request.ops if has_bare_name(workspace, op)}
+    workspace.last_check = report = check(
+        workspace.engine, request._replace(callees=callees), workspace.output.progress, also
+    )
     return report
 
 
-def of_op(workspace: Workspace, op: str, call: SampleCall | None = None) -> Problems:
-    workspace.last_op = op
-    verdict = check_op(workspace.engine, Request(op, _bare_name(workspace, op), call, workspace.backend))
-    return _report(op, [verdict])
-
-
-def of_backend(workspace: Workspace) -> Problems:
+def _of_backend(workspace: Workspace, request: Request) -> CheckReport:
     """Without a backend, all that the session has defined and attached."""
-    engine, backend = workspace.engine, workspace.backend
-    kernels = [each for each in engine.own_kernels() if each.op and each.source.is_authored]
-    if backend is not None and backend != CPU:
-        kernels = [each for each in kernels if each.key in (backend.key, backend.autograd_key) and not each.fallthrough]
-    elif not kernels:
+    backend = request.device or workspace.backend
+    device = backend if backend is not None and backend.key not in (CPU.key, "Meta") else request.device
+    ops = ops_with_kernels(workspace.engine, device)
+    if not ops and backend is None:
         workspace.require_backend()
-    ops = sorted({each.op for each in kernels if is_defined(workspace, each.op)})
-    is_device = backend is not None and backend.key not in ("CPU", "Meta")
-    verdicts = _check_each(workspace, ops, backend_only=is_device)
-    return _report(f"backend {backend.name}" if backend else "the session", verdicts)
+    subject = f"backend {backend.name}" if backend else "the session"
+    return _check(workspace, request._replace(ops=ops, device=device, subject=subject))
 
 
-def _of_code(workspace: Workspace, code: Snippet) -> Problems:
-    named = _OP.fullmatch(code.text.strip())
-    ops = _ops_named(workspace, named[1]) if named else ()
-    if not ops:
-        call = capture(workspace.engine, workspace.prepare(code))
-        return of_op(workspace, call.op, call)
-    if len(ops) == 1:
-        return of_op(workspace, ops[0])
-    return _report(ops[0].partition(".")[0], _check_each(workspace, ops, backend_only=False))
+def _of_code(workspace: Workspace, code: Snippet, request: Request) -> CheckReport:
+    text = code.text.strip()
+    if (glob := _GLOB.fullmatch(text)) and not _is_python(workspace, text):
+        return _check(
+            workspace, request._replace(ops=ops_matching(workspace.engine, glob[1], request.device), subject=glob[1])
+        )
+    named = _OP.fullmatch(text)
+    if ops := _ops_named(workspace, named[1]) if named else ():
+        return _check(workspace, request._replace(ops=ops, subject=op_name(ops[0]).packet * (len(ops) > 1)))
+    found = capture(workspace.engine, workspace.prepare(code))
+    request = request._replace(ops=[found.call.op], failure=found.error is not None, crash=found.crash)
+    report = _check(workspace, request._replace(samples=[found.call, *request.samples]), _other_kernels(found, text))
+    if found.error is not None and not report.ops[0].calls and "failed" not in report.ops[0].aspects.values():
+        raise found.error
+    return report
+
+
+def _is_python(workspace: Workspace, text: str) -> bool:
+    """`x*y` and `x[0]` look like globs."""
+    try:
+        names = compile(text, "", "eval").co_names
+    except SyntaxError:
+        return False
+    return bool(names) and names[0] in workspace.namespace
+
+
+def _other_kernels(found: Captured, text: str) -> list[Problem]:
+    if not (others := [op for op in found.kernels if op != found.call.op]):
+        return []
+    names = ", ".join(others[:4]) + ", …" * (len(others) > 4)
+    message = f"only the call of {found.call.op} was checked, but this code also runs your kernels for {names}"
+    return [
+        Problem("unchecked", "warning", message, f"`verify {text}` compares every call that it makes", found.call.op)
+    ]
 
 
 def _ops_named(workspace: Workspace, text: str) -> Sequence[str]:
@@ -80,29 +139,3 @@ def _held_by(workspace: Workspace, value: object) -> Sequence[str]:
     if not callable(value) or not _OP.fullmatch(spelled):
         return ()
     return find_overloads(workspace, spelled)
-
-
-def _check_each(workspace: Workspace, ops: Sequence[str], *, backend_only: bool) -> list[Verdict]:
-    verdicts: list[Verdict] = []
-    with workspace.output.progress("checking ops", len(ops)) as advance:
-        for op in ops:
-            request = Request(op, _bare_name(workspace, op), None, workspace.backend, backend_only)
-            verdicts.append(check_op(workspace.engine, request))
-            advance(len(verdicts))
-    return verdicts
-
-
-def _bare_name(workspace: Workspace, op: str) -> str:
-    """The op's name at the prompt, if `define` gave it one that still holds."""
-    return op.partition("::")[2] if has_bare_name(workspace, op) else ""
-
-
-def _report(subject: str, verdicts: Sequence[Verdict]) -> Problems:
-    problems = [problem for verdict in verdicts for problem in verdict.problems]
-    return Problems(problems, subject, _all_clear(verdicts) if verdicts else "no kernels to check")
-
-
-def _all_clear(verdicts: Sequence[Verdict]) -> str:
-    devices = " and ".join(dict.fromkeys(device for verdict in verdicts for device in verdict.devices))
-    ops = f" of {len(verdicts)} ops" if len(verdicts) > 1 else ""
-    return f"no problems in {count(sum(verdict.calls for verdict in verdicts), 'call')}{ops} on {devices}"

@@ -35,7 +35,9 @@ OTHER_MARKS = Marks(0x5C, 1)
 
 
 @contextlib.contextmanager
-def marked_allocations(subject: Subject, access: TensorAccess, target: Target, marks: Marks | None) -> Iterator[Overruns]:
+def marked_allocations(
+    subject: Subject, access: TensorAccess, target: Target, marks: Marks | None
+) -> Iterator[Overruns]:
     made: list[tuple[Any, Any, int]] = []  # each tensor, its shape, and where its guard zone starts
 
     def factory(meta: Any, device: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +55,10 @@ def marked_allocations(subject: Subject, access: TensorAccess, target: Target, m
         return {
             labels.get(access.address(tensor), "a tensor that it allocated"): "past the end of"
             for tensor, shape, size in made
-            if marks and size and tuple(tensor.shape) == shape and access.memory(tensor)[size:].strip(bytes([marks.byte]))
+            if marks
+            and size
+            and tuple(tensor.shape) == shape
+            and access.memory(tensor)[size:].strip(bytes([marks.byte]))
         }
 
     with contextlib.ExitStack() as undo:

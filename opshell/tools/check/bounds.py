@@ -36,7 +36,9 @@ def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Ite
     for label, where in list(strays.items())[:1]:
         if not _stock_does_too(trial, lambda reference: trial.on(reference).strays):
             message = f"{trial.subject.kernel_name(target)} writes {where} {label}{trial.cause.text}"
-            hint = "bound each write by the tensor's own shape, strides and offset, since the memory around it is in use"
+            hint = (
+                "bound each write by the tensor's own shape, strides and offset, since the memory around it is in use"
+            )
             yield _by_validity(trial, target, Fault("out-of-bounds", "write", message, hint, target.backend.key))
 
 

@@ -26,7 +26,7 @@ _SENT_AT_ONCE = 1 << 20  # elements; a larger call goes to the parent only if it
 
 class Captured(NamedTuple):
     call: StoredCall
-    kernels: tuple[str, ...] = ()  # the ops whose kernels under test the code ran
+    kernels: tuple[str, ...] = ()  # the ops whose kernels under test the code ran outside that call
     error: Exception | None = None  # what the call raised
     crash: str = ""
 
@@ -65,7 +65,8 @@ class _Watcher:
         self._restoring = contextlib.ExitStack()
         self._chosen: Captured | None = None
         self._preserved: dict[int, Any] = {}
-        self._kernels: dict[str, None] = {}
+        self._kernels: list[set[str]] = []  # for each outermost call
+        self._inside: set[str] = set()  # those of the chosen one
 
     def capture(self, code: Callable[[], Any]) -> Captured:
         with keeping_random_state(self.access), self._restoring, self.engine.names()["no_grad"]():
@@ -76,13 +77,17 @@ class _Watcher:
                 if self._chosen is None or self._chosen.error is not error:
                     raise
         if self._chosen is None:
-            raise CommandError("this calls no op", hint="give it a call or an op, as in `check ones(2) + 1` or `check relu`")
-        return self._chosen._replace(kernels=tuple(self._kernels))
+            raise CommandError(
+                "this calls no op", hint="give it a call or an op, as in `check ones(2) + 1` or `check relu`"
+            )
+        return self._chosen._replace(kernels=tuple(sorted(set().union(*self._kernels) - self._inside)))
 
     def _handle(self, hop: InterceptedCall) -> Any:
         site = hop.site
+        if not hop.depth:
+            self._kernels.append(set())
         if is_own(site.source) and has_memory(site.key) and site.served_from != "fallback" and self._computes(site.op):
-            self._kernels[site.op] = None
+            self._kernels[-1].add(site.op)
         if hop.depth:
             return hop.run()
         self._preserve(hop.arguments)
@@ -92,7 +97,7 @@ class _Watcher:
         is_chosen = self._chosen is None or site.op not in catalogue or self._chosen.call.op in catalogue
         call = take_call(self.access, site.op, given) if is_chosen or self._most_sent == sys.maxsize else None
         if call is not None and is_chosen:
-            self._chosen = Captured(call)
+            self._chosen, self._inside = Captured(call), self._kernels[-1]
         size = sum(tensor.size for tensor in call.tensors) if call else 0
         self._watch.save(call if size <= self._most_sent else None)
         try:

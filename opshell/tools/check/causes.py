@@ -46,7 +46,9 @@ def _in_memory(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
         elif tensor.storage is not None and (other := next(sharing, None)):
             yield Cause("same", f"{label} shares memory with {other}")
         elif tensor.device == "cpu" and not tensor.shape:
-            yield Cause("scalar", f"{label} is a scalar on the CPU" + " at an offset in its storage" * bool(tensor.offset))
+            yield Cause(
+                "scalar", f"{label} is a scalar on the CPU" + " at an offset in its storage" * bool(tensor.offset)
+            )
         elif tensor.layout != "contiguous":
             yield Cause("layout", f"{label} is {_LAYOUT_WORDS.get(tensor.layout, tensor.layout)}")
 
@@ -97,6 +99,8 @@ def _in_dtypes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
     }
     for label, dtype in list(unusual.items())[:1]:
         peers = (other for other in tensors if other in before and label in before)
-        others = [other for other in peers if before[other].dtype == before[label].dtype and tensors[other].dtype != dtype]
+        others = [
+            other for other in peers if before[other].dtype == before[label].dtype and tensors[other].dtype != dtype
+        ]
         beside = f" beside {tensors[others[0]].dtype} in {others[0]}" if others else ""
         yield Cause("mixed" if others else "dtype", f"{label} is {dtype}{beside}")

@@ -96,7 +96,9 @@ class _Checker:
         self.callee = self.request.callees.get(job.op) or qualified(job.op)
         self.examiner = examiner = Examiner(runner, state.findings, self.plan.targets, self.callee)
         examiner.working, examiner.for_backend = state.working, self.request.device not in (None, CPU)
-        examiner.checks = [each for each in CHECKS if job.checks in ("all", "backward" if each.needs_backward else "forward")]
+        examiner.checks = [
+            each for each in CHECKS if job.checks in ("all", "backward" if each.needs_backward else "forward")
+        ]
         runner.quick, runner.opinfo = self.request.quick, self.request.opinfo
         runner.found = {problem.code for problem in state.findings.problems.values()}
         runner.remark = lambda text: state.findings.notes.setdefault(text)
@@ -250,7 +252,9 @@ class _Checker:
         self.watch.save(state)
         for judge in self._judges()[: 1 if subject.is_aten and not subject.against else None]:
             try:
-                state.bases = [(each.sample, judge) for each in Search(state.deadline, self._suits).samples(self.runner, judge)]
+                state.bases = [
+                    (each.sample, judge) for each in Search(state.deadline, self._suits).samples(self.runner, judge)
+                ]
                 return
             except NoSample as failure:
                 failures.append(failure)
@@ -263,9 +267,13 @@ class _Checker:
 
     def _suits(self, trial: Trial, judge: Target) -> bool:
         """Whether the backward and the fake kernel can take the sample too."""
-        checks = [each for each in self.examiner.checks if each.aspect in ("gradient", "fake") and "shape" in each.kinds]
+        checks = [
+            each for each in self.examiner.checks if each.aspect in ("gradient", "fake") and "shape" in each.kinds
+        ]
         target = judge if judge in self.plan.targets else self.plan.targets[0]
-        verdicts = (each for check in checks for each in self.examiner.verdicts(check, trial, target, fingerprint(trial.sample)))
+        verdicts = (
+            each for check in checks for each in self.examiner.verdicts(check, trial, target, fingerprint(trial.sample))
+        )
         return not any(isinstance(each, Fault) and each.about == "fails" for each in verdicts)
 
     def _give_up(self, why: str, hint: str, attempt: Trial | None) -> None:
@@ -294,7 +302,7 @@ class _Checker:
         subject, request = self.subject, self.request
         for target in self.plan.targets:
             error = base.on(target).error
-            is_called = bool(request.failure) and request.samples[0].device == target.backend.name
+            is_called = request.failure and request.samples[0].device == target.backend.name
             is_idle = target not in self.state.working and target.backend.key in subject.own_keys
             if error is None or isinstance(error, Crash) or base.is_valid_for(target) or target.mode == "training":
                 continue
@@ -324,7 +332,9 @@ class _Checker:
     def _report_uncompared(self, why: str, hint: str, base: Trial | None) -> None:
         if self.subject.engine.name == "embedded" and not self.subject.against:
             hint = "`opshell --torch` has PyTorch's own"
-        fault = Fault("unchecked", "", f"the results of {self.subject.op} were not compared: {why}", hint, severity="warning")
+        fault = Fault(
+            "unchecked", "", f"the results of {self.subject.op} were not compared: {why}", hint, severity="warning"
+        )
         self.examiner.report(fault, base.sample if base else None, self.plan.targets[0])
         self.state.findings.skipped["values"] = why
 

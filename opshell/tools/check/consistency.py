@@ -51,7 +51,9 @@ def across_sizes(trial: Trial, target: Target) -> Iterator[Verdict]:
         found = slicing.mismatch(trial, np.arange(size), random.permutation(size))
         if found and not trial.unsteady(target, reseeding=True):
             text = f"with the slices shuffled, {found[0]}"
-            message = f"{kernel} does not depend on the order of slices in small calls, but does{trial.cause.text}: {text}"
+            message = (
+                f"{kernel} does not depend on the order of slices in small calls, but does{trial.cause.text}: {text}"
+            )
             severity = "warning" if any(axes.values()) else severity  # it may work block by block on purpose
             yield Fault("wrong-result", "size", message, _SIZE_HINT, target.key, found[1], severity)
 
@@ -126,7 +128,11 @@ def across_dtypes(trial: Trial, target: Target) -> Iterator[Verdict]:
                 message = f"{kernel} keeps float16, but for bfloat16 its {label} has the dtype {arrays[label].dtype}"
                 hint = "cast the result, since the ops after it may refuse a mix of dtypes"
                 yield Fault("wrong-dtype", "bfloat16", message, hint, target.key, severity="warning")
-    wider = [name for name in ("float64", "float32") if any(each.values.itemsize < np.dtype(name).itemsize for each in floats)]
+    wider = [
+        name
+        for name in ("float64", "float32")
+        if any(each.values.itemsize < np.dtype(name).itemsize for each in floats)
+    ]
     wides = ((name, trial.with_sample(widened(trial.sample, name))) for name in wider)
     name, wide = next(((name, each) for name, each in wides if each.accepted_by(target)), ("", None))
     if wide is not None and (found := _imprecision(trial, wide, target)) and not trial.unsteady(target, reseeding=True):

@@ -57,7 +57,9 @@ class Examiner:
             return None
         accepting = [target for target in self.targets if trial.accepted_by(target)]
         self.findings.calls += bool(accepting)
-        if trial.kind == "base" or (trial.kind != "extreme" and all(each.size for each in operands(trial.sample).values())):
+        if trial.kind == "base" or (
+            trial.kind != "extreme" and all(each.size for each in operands(trial.sample).values())
+        ):
             self.working.update(accepting)
             self.findings.devices |= dict.fromkeys(target.backend.name for target in accepting)
         size, key, is_sound = largest_size(trial.sample), fingerprint(trial.sample), True
@@ -154,7 +156,9 @@ class Examiner:
         hint = "the call is valid, so mend the kernel"
         if not is_valid:
             hint = "the call is made up; if the op is not meant for it, refuse it with a check of the arguments"
-        fault = Fault("crash", "hang" * crash.is_hang, message, hint, target.key, severity="error" if is_valid else "warning")
+        fault = Fault(
+            "crash", "hang" * crash.is_hang, message, hint, target.key, severity="error" if is_valid else "warning"
+        )
         if self.findings.is_new(self.subject, fault, target):
             alone = None if crash.is_hang else self.runner.afresh([trial.sample], target)
             if alone and not isinstance(alone[0].error, Crash):

@@ -48,13 +48,16 @@ class Findings:
     def add(self, subject: Subject, fault: Fault, sample: Sample | None, target: Target, callee: str) -> None:
         """It replaces an earlier finding of the same fault."""
         call = _call(subject, fault, fault.sample or sample, target, callee)
-        problem = Problem(fault.code, fault.severity, fault.message, fault.hint, subject.op, _place(subject, fault), call)
+        problem = Problem(
+            fault.code, fault.severity, fault.message, fault.hint, subject.op, _place(subject, fault), call
+        )
         self.problems[_identity(subject, fault, target)] = problem
 
     def report(self, op: str, otherwise: str) -> OpReport:
         """`otherwise` is why an aspect was skipped that no check has spoken about."""
         aspects: dict[Aspect, Status] = {
-            each: "failed" if each in self.failed else "passed" if each in self.tested else "skipped" for each in ASPECTS
+            each: "failed" if each in self.failed else "passed" if each in self.tested else "skipped"
+            for each in ASPECTS
         }
         skipped = {each: self.skipped.get(each, otherwise) for each in ASPECTS if aspects[each] == "skipped"}
         lists = list(self.compared), list(self.notes), self.details

@@ -112,7 +112,9 @@ def other_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
     yield from _pending_bits(small, _as(sample, "complex64", floats))
     for label in _only_read(small, list(operands(sample)))[:_MOST_TENSORS] if len(operands(sample)) > 1 else ():
         if "pointwise" in small.subject.tags or not operands(sample)[label].shape:
-            scalar = changed(reshaped(sample, lambda shape: (), [label]), lambda each: each._replace(device="cpu"), [label])
+            scalar = changed(
+                reshaped(sample, lambda shape: (), [label]), lambda each: each._replace(device="cpu"), [label]
+            )
             yield from (small.varied("mixed", each) for each in (scalar, laid_out(scalar, "offset", [label])))
             yield small.varied("mixed", floats_as(scalar, "float64", [label]))
 
@@ -164,7 +166,11 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
         for each in inside:
             has_twice = np.unique(each).size < each.size
             yield small.varied("index", with_values(sample, label, each), mild=is_open and has_twice)
-        outside = [_at(0, -1)(values), -1 - values, *(_at(-1, size - 1)(values) for size in sizes_in(sample) if size > high + 1)]
+        outside = [
+            _at(0, -1)(values),
+            -1 - values,
+            *(_at(-1, size - 1)(values) for size in sizes_in(sample) if size > high + 1),
+        ]
         yield from (small.varied(beyond, with_values(sample, label, each), mild=is_open) for each in outside)
         if beyond == "extreme":  # a count that is too large shows whether writes are bounded
             yield from (small.varied("edge", with_values(sample, label, each)) for each in (values + 1, values * 3))
@@ -182,7 +188,9 @@ def _writes_by_index(small: Trial) -> bool:
 def aliased_arguments(small: Trial, judge: Target) -> Iterator[Trial]:
     subject, tensors = small.subject, operands(small.sample)
     read = _only_read(small, list(tensors))
-    pairs = [pair for pair in itertools.combinations(tensors, 2) if len({tensors[each].signature for each in pair}) == 1]
+    pairs = [
+        pair for pair in itertools.combinations(tensors, 2) if len({tensors[each].signature for each in pair}) == 1
+    ]
     for first, second in pairs[: 2 * _MOST_TENSORS]:
         # Only a pointwise op promises to work where it writes what it reads.
         if (first in read and second in read) or "pointwise" in subject.tags:

@@ -111,7 +111,12 @@ class Child:
                 command = [sys.executable, "-c", f"from {__name__} import _spawned; _spawned{numbers}"]
                 environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
                 self._process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, pass_fds=numbers, env=environment
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=numbers,
+                    env=environment,
                 )
                 self.pid = self._process.pid
                 self.connection.send_bytes(pickle.dumps(start))
@@ -148,7 +153,9 @@ class Child:
             return ""
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - (1 << 16), 0))
         lines = [line.strip() for line in self._log.read().decode(errors="replace").splitlines()]
-        telling = [line for line in lines if line and not line.startswith(("frame #", "Exception raised from", "<omitting"))]
+        telling = [
+            line for line in lines if line and not line.startswith(("frame #", "Exception raised from", "<omitting"))
+        ]
         return f" ({telling[-1][:160]})" if telling else ""
 
     def close(self) -> None:

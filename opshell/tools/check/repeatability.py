@@ -53,7 +53,9 @@ def reused_memory(trial: Trial, target: Target) -> Iterator[Verdict]:
             return
     if other is not trial and not trial.subject.schema.is_mutable and (text := _stale(trial, other, target)):
         message = f"{kernel} remembers an earlier call's arguments, and misses a write to them: {text}"
-        yield Fault("call-order", "", message, "a tensor's address or identity is no key for its values", target.backend.key)
+        yield Fault(
+            "call-order", "", message, "a tensor's address or identity is no key for its values", target.backend.key
+        )
 
 
 def _other_values(tensor: Any) -> Any:
@@ -91,7 +93,9 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
     hint = "draw from the device's generator, or from the one given, and advance it"
     if text := _how(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
         if is_random:
-            yield Fault("ignores-seed", "", f"{kernel} gives other random numbers after the same seed", hint, target.key)
+            yield Fault(
+                "ignores-seed", "", f"{kernel} gives other random numbers after the same seed", hint, target.key
+            )
         else:
             message = f"{kernel} gives other values when the call is repeated with the same seed: {text}"
             hint = "it keeps state from call to call, has a race, or draws random numbers that ignore the seed"
@@ -141,12 +145,20 @@ def wrong_distribution(trial: Trial, target: Target) -> Iterator[Verdict]:
         return
     for label, right in trial.on(reference).arrays.items():
         found = trial.on(target).arrays.get(label)
-        if found is None or found.shape != right.shape or not 1 << 12 <= right.size <= 1 << 16 or right.dtype.kind == "c":
+        if (
+            found is None
+            or found.shape != right.shape
+            or not 1 << 12 <= right.size <= 1 << 16
+            or right.dtype.kind == "c"
+        ):
             continue
         gap = _distance(found, right)
         if gap > 6 / math.sqrt(right.size) + 0.01:
             usual = max(_distance(trial.on(reference, seed).arrays[label], right) for seed in range(1, 5))
-            if gap > 5 * usual and min(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2)) > 5 * usual:
+            if (
+                gap > 5 * usual
+                and min(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2)) > 5 * usual
+            ):
                 means = [float(each.astype(np.float64).mean()) for each in (found, right)]
                 message = (
                     f"the random {label} of {subject.kernel_name(target)} has another distribution than "

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from opshell.core.records import Problem
+from opshell.core.wording import count
 
 Aspect = Literal["schema", "values", "memory", "gradient", "fake", "compile", "autocast", "vmap"]
 ASPECTS: tuple[Aspect, ...] = ("schema", "values", "memory", "gradient", "fake", "compile", "autocast", "vmap")
@@ -30,6 +31,13 @@ class CheckReport(NamedTuple):
     strict: bool = False  # warnings fail too
     ignored: int = 0  # how many problems were left out on request
     notes: Sequence[str] = ()
+    has_verdict: bool = True  # a command that fails gives its verdict as its error instead
+
+    @property
+    def failure(self) -> str:
+        errors = sum(problem.severity == "error" for problem in self.problems)
+        counts = [count(errors, "error")] * bool(errors) + [count(len(self.problems) - errors, "warning")]
+        return f"{self.subject} failed the check, with {' and '.join(counts[: 1 + (0 < errors < len(self.problems))])}"
 
     @property
     def ok(self) -> bool:

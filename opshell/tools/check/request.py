@@ -23,5 +23,5 @@ class Request(NamedTuple):
     subject: str = ""  # a name for it all
     callees: Mapping[str, str] = MappingProxyType({})  # by op, a shorter way to call it at the prompt
     imports: Sequence[str] = ()  # the modules that register the ops, for a process that cannot be a fork
-    failure: str = ""  # the only sample raised, when the user's code made that call
+    failure: bool = False  # the first sample raised, when the user's code made that call
     crash: str = ""  # or it ended its process like this

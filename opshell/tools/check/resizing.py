@@ -41,7 +41,9 @@ def resized(sample: Sample, dimension: Dimension, new: int, *, counts: bool = Tr
     has_indices = not all(map(is_index, tensors))
 
     def resize(label: str, tensor: TensorSpec) -> TensorSpec:
-        shape = tuple(size // old * new if (label, axis) in dimension.axes else size for axis, size in enumerate(tensor.shape))
+        shape = tuple(
+            size // old * new if (label, axis) in dimension.axes else size for axis, size in enumerate(tensor.shape)
+        )
         seed = next(seeds)
         if shape != tensor.shape:
             tensor = numbers.resized(tensor, shape, seed)

@@ -13,7 +13,7 @@ from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import is_float, is_plain, largest_size, operands
-from opshell.tools.check.subject import CPU, Fault, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, largest, precision_of
 from opshell.tools.check.trial import ORDINARY, Trial
 
@@ -178,7 +178,9 @@ def difference(
     return min(filter(None, differences), key=lambda each: each.part == "dtype", default=None)
 
 
-def _state_differences(trial: Trial, actual: Outcome, expected: Outcome, comparison: Comparison) -> Iterator[Difference]:
+def _state_differences(
+    trial: Trial, actual: Outcome, expected: Outcome, comparison: Comparison
+) -> Iterator[Difference]:
     """Batch norm writes its running statistics, although its schema does not say so."""
     for label, part in expected.changes.items():
         spec, right = operands(trial.sample)[label], expected.arguments[label].values

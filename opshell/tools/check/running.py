@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ from opshell.core import trees
 from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.stored_calls import GAP, Padding, elements_in, make_arguments, split_arguments
 from opshell.engines.tensor_access import TensorAccess
+from opshell.tools.check.against import arguments_for
 from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocations
 from opshell.tools.check.isolation import Crash as Crash
 from opshell.tools.check.isolation import Server, Watch
@@ -142,9 +142,8 @@ class Runner:
         """It may leave out the op's output buffers, and return the values that belong in them."""
         function, schema = self.subject.against, self.subject.schema
         assert function is not None
-        defaults = {each.name: each.default_value for each in schema.arguments if each.has_default_value()}
         written = [each.name for each in schema.arguments if each.is_write and each.name in arguments]
-        args, kwargs = _fitting(function, self.subject, defaults | arguments, arguments, written)
+        args, kwargs = arguments_for(function, schema, arguments)
         result = function(*args, **kwargs)
         result = trees.map_leaves(lambda array: self.names["from_numpy"](np.array(array)), result, np.ndarray)
         buffers = trees.leaves([arguments[name] for name in written], self.access.tensor_type)
@@ -217,36 +216,19 @@ class Runner:
         if not differs.any():
             return change, ""
         first = int(differs.argmax()) // before.dtype.itemsize - spec.offset
-        return change, "before the start of" if first < 0 else "past the end of" if first >= spec.span else "between the elements of"
+        return (
+            change,
+            "before the start of"
+            if first < 0
+            else "past the end of"
+            if first >= spec.span
+            else "between the elements of",
+        )
 
 
 def _bytes_of(flags: Any, spec: TensorSpec) -> Any:
     """The flags of a tensor's own bytes, among those of its storage."""
     return elements_in(flags.view(np.uint8), spec)[..., None].view(np.uint8)
-
-
-def _fitting(
-    function: Callable[..., Any], subject: Subject, complete: dict[str, Any], given: dict[str, Any], written: list[str]
-) -> tuple[list[Any], dict[str, Any]]:
-    """The first of the ways to pass the arguments that the function's signature takes."""
-    ways = []
-    for left_out in ([], written, written[:1]):
-        for arguments in (complete, given):
-            schema = subject.schema._replace(
-                arguments=tuple(each for each in subject.schema.arguments if each.name not in left_out)
-            )
-            args, kwargs = split_arguments(schema, {name: each for name, each in arguments.items() if name not in left_out})
-            ways += [(args, kwargs), ([*args, *kwargs.values()], {})]
-    with contextlib.suppress(ValueError):  # a built-in function has no signature
-        signature = inspect.signature(function)
-        names = list(signature.parameters)
-        if set(names) <= set(complete) and not set(complete) - set(names) - set(written):
-            return [], {name: complete[name] for name in names}
-        for args, kwargs in ways:
-            with contextlib.suppress(TypeError):
-                signature.bind(*args, **kwargs)
-                return args, kwargs
-    return ways[2]
 
 
 def run_each(watch: Watch, op: str, samples: list[Sample], target: Target, seed: int = 0) -> list[Outcome]:

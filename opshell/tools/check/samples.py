@@ -119,7 +119,9 @@ def keeps_relations(base: Sample, sample: Sample) -> bool:
     if before.keys() != after.keys():
         return False
     pairs = [(old, after[label]) for label, old in before.items() if isinstance(old, TensorSpec)]
-    if not all(isinstance(new, TensorSpec) and (old.dtype, old.device) == (new.dtype, new.device) for old, new in pairs):
+    if not all(
+        isinstance(new, TensorSpec) and (old.dtype, old.device) == (new.dtype, new.device) for old, new in pairs
+    ):
         return False
     counts = [(old, after[label]) for label, old in before.items() if type(old) is int]
     indices = [(old, new) for old, new in pairs if is_index(old)]

@@ -11,18 +11,30 @@ import numpy as np
 
 from opshell.core.schema import Argument, Type, holds_tensors
 from opshell.core.tensor_spec import Shape, TensorSpec
-from opshell.engines.stored_calls import GAP
 from opshell.tools.check import numbers
 from opshell.tools.check.aten_samples import known_arguments
 from opshell.tools.check.choices import candidates
 from opshell.tools.check.running import Runner, Seen
-from opshell.tools.check.samples import Sample, changed, name_in, operands, with_floats
+from opshell.tools.check.samples import Sample, operands, with_floats
 from opshell.tools.check.subject import CPU, Subject, Target
 from opshell.tools.check.trial import Trial
 
 _MOST_CHOICES = 24
 _MOST_ALTERNATIVES = 14
-_INDEX_NAMES = ("index", "indices", "idx", "ids", "labels", "offsets", "positions", "perm", "lengths", "mapping", "slots", "lens")
+_INDEX_NAMES = (
+    "index",
+    "indices",
+    "idx",
+    "ids",
+    "labels",
+    "offsets",
+    "positions",
+    "perm",
+    "lengths",
+    "mapping",
+    "slots",
+    "lens",
+)
 _MASK_NAMES = ("mask", "condition", "cond")
 
 # The shapes of a call's tensors, in order. The last one repeats.

@@ -26,7 +26,9 @@ class Settings(NamedTuple):
 def settings(strict: bool, ignore: Sequence[str]) -> Settings:
     """Those given, together with those of the nearest pyproject.toml in or above the working directory."""
     _check_codes(ignore, None)
-    path = next((each for folder in (Path.cwd(), *Path.cwd().parents) if (each := folder / "pyproject.toml").is_file()), None)
+    path = next(
+        (each for folder in (Path.cwd(), *Path.cwd().parents) if (each := folder / "pyproject.toml").is_file()), None
+    )
     project = _read(path) if path else Settings()
     return Settings(strict or project.strict, (*ignore, *project.ignore))
 

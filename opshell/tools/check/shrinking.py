@@ -59,7 +59,11 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     yield floats_as(sample, "float32")
     seeds = itertools.count()
     for label, tensor in tensors.items():
-        if tensor.is_float and tensor.size and not (1e-2 < largest(tensor.values) < 10 and np.isfinite(tensor.values).all()):
+        if (
+            tensor.is_float
+            and tensor.size
+            and not (1e-2 < largest(tensor.values) < 10 and np.isfinite(tensor.values).all())
+        ):
             yield with_floats(sample, lambda values: numbers.mixed(values.shape, next(seeds)), [label])
     for name, value in sample.items():
         if subject.arguments[name].has_default_value() and name != "device":

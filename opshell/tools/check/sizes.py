@@ -81,7 +81,9 @@ def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
         covered = frozenset().union(*(each.dimension.axes for each in found))
         if dimension.axes <= covered:
             continue
-        for ladder in (_Ladder(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)):
+        for ladder in (
+            _Ladder(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)
+        ):
             probes = (small.with_sample(ladder.at(size)).fitted(judge) for size in (16, 2 * dimension.size, 128))
             if any(probe.accepted_by(judge) and not probe.on(judge).strays for probe in probes):
                 found.append(ladder)
@@ -92,13 +94,17 @@ def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
 def all_large(small: Trial, judge: Target) -> Iterator[Trial]:
     """Tiled kernels go wrong where several dimensions have more than one tile, and a ragged last one."""
     rank = max((len(each.shape) for each in operands(small.sample).values()), default=0)
-    for sizes in {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}.get(rank, [(9, 17, 19)] * (rank > 3)):
+    for sizes in {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}.get(
+        rank, [(9, 17, 19)] * (rank > 3)
+    ):
         sample = small.sample
         for position, ladder in enumerate(_ladders(small, judge)):
             grown = resized(sample, ladder.dimension, sizes[position % 3], counts=False)
             if largest_size(grown) <= _MOST_ELEMENTS // 8 and small.with_sample(grown).fitted(judge).accepted_by(judge):
                 sample = grown
-        yield from (Trial(small.runner, each, "size").fitted(judge) for each in (sample, laid_out(sample, "transposed")))
+        yield from (
+            Trial(small.runner, each, "size").fitted(judge) for each in (sample, laid_out(sample, "transposed"))
+        )
 
 
 def near_own_sizes(base: Trial, judge: Target) -> Iterator[Trial]:

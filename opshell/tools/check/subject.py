@@ -100,9 +100,7 @@ class Subject:
 
     def words_in_kernels(self) -> list[str]:
         """The strings that the kernels' code mentions, among which are the ones that its `str` arguments take."""
-        functions = (
-            code.function for key in self.entries if self.has_own_kernel(key) and (code := self.code_at(key))
-        )
+        functions = (code.function for key in self.entries if self.has_own_kernel(key) and (code := self.code_at(key)))
         constants = [getattr(getattr(function, "__code__", None), "co_consts", ()) for function in functions]
         words = (word for word in trees.leaves(constants, str) if word.isidentifier())
         return list(dict.fromkeys(words))[:8]
@@ -137,7 +135,9 @@ class Subject:
         reference, entry = self.reference, self.entries[target.backend.key]
         if reference is None or reference == target:
             return False
-        is_on_cpu = entry.served_from == "fallback" and entry.source is not None and entry.source.label == "cpu fallback"
+        is_on_cpu = (
+            entry.served_from == "fallback" and entry.source is not None and entry.source.label == "cpu fallback"
+        )
         return reference.mode != "normal" or not is_on_cpu
 
     def is_native(self, target: Target) -> bool:

@@ -38,6 +38,7 @@ _HALF = Precision(2.0**-10, 5e-3, 2.5e-3, 2.0**-14)
 _PRECISIONS = {"bfloat16": Precision(2.0**-7, 3.2e-2, 1.6e-2, 2.0**-126), "float16": _HALF, "complex32": _HALF}
 _REFERENCE_ERRORS = 4
 _STEPS = {"float64": 1e-9, "float32": 1e-4}  # by which inputs are moved, as a share of themselves
+_MASKED = -9000.0
 _CHUNK = 1 << 18  # elements; it bounds the memory that large results take
 
 
@@ -82,14 +83,15 @@ class Comparison:
                 wrong &= found != exact
             return np.where(wrong, np.maximum(np.abs(_wide(found) - _wide(expected)), 1), 0)
         precision = precision_of([expected.dtype.name, *(each.dtype for each in self._inputs)])
-        floor = precision.absolute * largest(expected) + precision_of([expected.dtype.name]).tiny
+        floor = precision.absolute * _scale(expected) + precision_of([expected.dtype.name]).tiny
         if not any(_errors(mine, theirs, precision, floor).any() for mine, theirs in _chunks(found, expected)):
             return None
         exact = self._exact(label, expected)
         if exact is None:
             floor, exact = max(floor, precision.absolute * self._terms()), expected
         else:
-            own_error = max(largest(mine - precise) for mine, precise in _chunks(expected, exact))
+            is_data = _mask_test(expected)
+            own_error = max(largest((mine - precise)[is_data(precise)]) for mine, precise in _chunks(expected, exact))
             floor += _REFERENCE_ERRORS * own_error + self._sensitivity(label, exact, precision)
         parts = []
         for mine, theirs, precise in _chunks(found, expected, exact):
@@ -117,13 +119,14 @@ class Comparison:
         step = _STEPS[dtype]
         while self._rerun and len(self._moved) < (3 if exact.size < 64 else 1):
             self._moved.append(self._rerun(widened(self._arguments, dtype, step, len(self._moved))))
-        jump = max(largest(exact), self._terms() / 100) * math.sqrt(step) * 4
+        is_data = _mask_test(exact)
+        jump = max(_scale(exact), self._terms() / 100) * math.sqrt(step) * 4
         for outputs in self._moved:
             if outputs is not None and label in outputs and outputs[label].shape == exact.shape:
                 for moved, still in _chunks(outputs[label], exact):
                     change = np.abs(moved - still)
                     # A jump, as of `floor` at a whole number, is no rounding error.
-                    response = max(response, float(np.max(change, where=change < jump, initial=0)))
+                    response = max(response, float(np.max(change, where=(change < jump) & is_data(still), initial=0)))
         # A plain loop in float32 is a fair way to sum, and its error grows with the number of terms.
         terms = max(each.size for each in self._inputs)
         error = max(precision.epsilon, _SINGLE.epsilon * max(2, math.sqrt(terms) / 4))
@@ -132,7 +135,7 @@ class Comparison:
     def _terms(self) -> float:
         """Without a second run, the inputs are all that tells how large the terms of a sum may be."""
         growth = max(math.sqrt(max((each.size for each in self._inputs), default=0)) / 8, 1)
-        return max((largest(each.values) for each in self._inputs), default=0.0) / 2 * growth
+        return max((_scale(each.values) for each in self._inputs), default=0.0) / 2 * growth
 
 
 def widened(arguments: dict[str, Any], dtype: str, step: float = 0, seed: int = 0) -> dict[str, Any]:
@@ -175,6 +178,22 @@ def largest(array: Array) -> float:
     """The largest finite magnitude."""
     magnitudes = (np.abs(chunk) for (chunk,) in _chunks(array))
     return max((float(np.max(each, where=np.isfinite(each), initial=0)) for each in magnitudes), default=0.0)
+
+
+def _mask_test(array: Array) -> Callable[[Array], Array]:
+    """Tells data from an additive mask, such as attention's -1e9, which would hide any error in the data."""
+    reals = (chunk.real for (chunk,) in _chunks(array))
+    data = max((largest(each[each > _MASKED]) for each in reals), default=0)
+    has_mask = 0 < data < -_MASKED / 8
+    return lambda values: values.real > _MASKED if has_mask else np.ones(values.shape, bool)
+
+
+def _scale(array: Array) -> float:
+    top = largest(array)
+    if top < -_MASKED:
+        return top
+    is_data = _mask_test(array)
+    return max(largest(chunk[is_data(chunk)]) for (chunk,) in _chunks(array))
 
 
 def _wide(array: Array) -> Array:

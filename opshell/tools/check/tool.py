@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from opshell.core.errors import CommandError, UnknownOpError, UnsupportedError
+from opshell.core.errors import CommandError, UnsupportedError
 from opshell.core.output import Advance
 from opshell.core.records import Problem
-from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.protocol import Engine
@@ -17,54 +16,49 @@ from opshell.tools.check.examiner import CHECKS
 from opshell.tools.check.report import CheckReport
 from opshell.tools.check.request import Request as Request
 from opshell.tools.check.scheduling import run_jobs
+from opshell.tools.check.selection import has_kernel_to_test
 from opshell.tools.check.settings import settings
-from opshell.tools.check.subject import Subject, is_own
-from opshell.tools.record.recorder import matches
+from opshell.tools.check.subject import Subject
 
 Progress = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 _MOST_CALLS = 256  # of one op's real calls; the most frequent are kept
 
 
-def check(engine: Engine, request: Request, progress: Progress | None = None, also: Sequence[Problem] = ()) -> CheckReport:
+def check(
+    engine: Engine, request: Request, progress: Progress | None = None, also: Sequence[Problem] = ()
+) -> CheckReport:
     """`also` are findings of the caller's, which are ignored and counted like the others."""
     rules, known = settings(request.strict, request.ignore), engine.op_names()
     by_op: dict[str, list[StoredCall]] = {}
     for call in sorted(request.samples, key=lambda call: -call.count):
         by_op.setdefault(call.op, []).append(call)
-    ops = list(request.ops) or [op for op in by_op if op in known and _has_own_kernel(engine, op)]
+    ops = list(request.ops) or [op for op in by_op if op in known and has_kernel_to_test(engine, op)]
     if not ops and by_op:
         hint = "import the module that registers them, or name the ops to check"
         raise CommandError(f"none of the {count(len(by_op), 'op')} in the samples has a kernel to test here", hint=hint)
     if request.against and len(ops) > 1:
-        raise CommandError(f"a reference function is for one op, and these are {len(ops)}", hint=f"name one, such as {ops[0]}")
+        raise CommandError(
+            f"a reference function is for one op, and these are {len(ops)}", hint=f"name one, such as {ops[0]}"
+        )
     jobs = [_job(engine, op, request, by_op.get(op, [])) for op in ops]
     _prepare(engine, request, ops)
     with progress("checking ops", len(jobs)) if progress else nullcontext(lambda done: None) as advance:
         states = run_jobs(engine, jobs, advance)
     for op, state in zip(ops, states, strict=True):
         if len(by_op.get(op, ())) > _MOST_CALLS:
-            state.findings.notes[f"of its {len(by_op[op]):,} real calls, the {_MOST_CALLS} most frequent were made"] = None
+            state.findings.notes[f"of its {len(by_op[op]):,} real calls, the {_MOST_CALLS} most frequent were made"] = (
+                None
+            )
     found = [*(problem for state in states for problem in state.findings.problems.values()), *also]
     problems = [problem for problem in found if not rules.ignores(problem)]
     reports = [state.findings.report(op, state.why_not) for op, state in zip(ops, states, strict=True)]
     unknown = [op for op in by_op if op not in known] if not request.ops else []
-    notes = [f"the samples have calls of {count(len(unknown), 'op')} that are not defined here: {', '.join(unknown[:5])}"]
+    notes = [
+        f"the samples have calls of {count(len(unknown), 'op')} that are not defined here: {', '.join(unknown[:5])}"
+    ]
     subject = request.subject or (ops[0] if len(ops) == 1 else count(len(ops), "op"))
     return CheckReport(subject, problems, reports, rules.strict, len(found) - len(problems), notes * bool(unknown))
-
-
-def ops_matching(engine: Engine, glob: str) -> list[str]:
-    """Of ATen's thousands, a glob means those with a kernel to test, if it has any."""
-    ops = sorted(op for op in engine.op_names() if matches(op.lower(), glob.lower()))
-    if not ops:
-        hint = did_you_mean(nearest_ops(glob, engine.op_names())) or "import the module that registers them first"
-        raise UnknownOpError(f"no op matches {glob}", hint=hint)
-    return [op for op in ops if _has_own_kernel(engine, op) or is_own(engine.describe(op).source)] or ops
-
-
-def _has_own_kernel(engine: Engine, op: str) -> bool:
-    return any(is_own(each.source) and each.source.origin != "stand-in" for each in engine.describe(op).registrations)
 
 
 def _job(engine: Engine, op: str, request: Request, calls: list[StoredCall]) -> Job:

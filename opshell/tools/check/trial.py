@@ -5,14 +5,15 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Literal, get_args
 
+import numpy as np
+
+from opshell.engines.stored_calls import GAP
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS, Marks
-from opshell.tools.check.running import Outcome, Runner, Seen
-from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, name_in, operands, plain
-import numpy as np
-from opshell.engines.stored_calls import GAP
 from opshell.tools.check.causes import Cause, cause_of
 from opshell.tools.check.resizing import reshaped
+from opshell.tools.check.running import Outcome, Runner, Seen
+from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, name_in, operands, plain
 from opshell.tools.check.subject import CPU, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 

@@ -1,4 +1,4 @@
-"""What `check` needs to put a tensor back as it was."""
+"""What `check` needs: to put a tensor back as it was, to reach a hidden kernel, and to know what a fork can do."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opshell.engines.pytorch.private.lookup import need
+from opshell.engines.pytorch.private.lookup import need, torch
 
 _set_versions = need("_C._autograd._unsafe_set_version_counter")
 
@@ -16,3 +16,18 @@ def keep_version(tensor: Any) -> Callable[[], None]:
     if tensor.is_inference():
         return lambda: None
     return functools.partial(_set_versions, (tensor,), (tensor._version,))
+
+
+def kernel_at(overload: Any, key: Any) -> Callable[..., Any]:
+    return functools.partial(overload._op_dk, key)
+
+
+def can_run_backward() -> bool:
+    """The engine is asked directly, since a backward of any op would run kernels that may be under test."""
+    with torch.inference_mode(False):
+        leaf = torch.empty((), device="cpu", requires_grad=True)
+    try:
+        torch.autograd.Variable._execution_engine.run_backward((leaf,), (leaf,), False, False, (leaf,), True, False)
+    except RuntimeError as error:
+        return "threading" not in str(error)
+    return True
