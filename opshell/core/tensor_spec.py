@@ -112,7 +112,8 @@ class TensorSpec:
     def digest(self) -> str:
         """Equal for equal tensors, in any process."""
         content = self.unexpanded(self.values).tobytes()
-        return f"{zlib.crc32(repr(self.signature).encode()):08x}{zlib.crc32(content):08x}{zlib.adler32(content[:4096]):08x}"
+        sums = zlib.crc32(repr(self.signature).encode()), zlib.crc32(content), zlib.adler32(content[:4096])
+        return "".join(f"{each:08x}" for each in sums)
 
     def holding(self, values: Any) -> TensorSpec:
         """Other values, as far as possible in the same layout."""

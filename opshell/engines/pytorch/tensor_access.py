@@ -119,7 +119,7 @@ class PyTorchTensorAccess:
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:
         accelerator = torch.accelerator.current_accelerator()
-        module = getattr(torch, accelerator.type, None) if accelerator else None
+        module: Any = getattr(torch, accelerator.type, None) if accelerator else None
         is_in_use = hasattr(module, "get_rng_state") and getattr(module, "is_initialized", lambda: True)()
         with contextlib.ExitStack() as restore:
             for owner in (torch, module)[: 1 + bool(is_in_use)]:

@@ -20,7 +20,7 @@ def arguments_for(
     with contextlib.suppress(ValueError):  # a built-in function has no signature
         signature = inspect.signature(function)
         names = set(signature.parameters)
-        by_name = (
+        by_name: list[tuple[list[Any], dict[str, Any]]] = (
             [([], {name: complete[name] for name in names})]
             if set(complete) - set(written) <= names <= set(complete)
             else []

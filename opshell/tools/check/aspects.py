@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opshell.tools.check.report import Aspect
@@ -31,7 +31,7 @@ Verdict = Fault | Tested | Skipped | Detail
 class Check(NamedTuple):
     aspect: Aspect
     run: Callable[[Trial, Target], Iterator[Verdict]]  # it gives nothing for a trial or a target that is not its affair
-    kinds: Collection[Kind] = ORDINARY  # of the trials that it gets
+    kinds: Sequence[Kind] = ORDINARY  # of the trials that it gets
     last: bool = False  # it runs after all variations, on the base trials only
     shrinks: bool = True  # it runs again on smaller calls, to find the smallest that shows a fault
     needs_backward: bool = False  # some forked processes cannot run one

@@ -29,7 +29,9 @@ def memory_faults(trial: Trial, target: Target) -> Iterator[Verdict]:
     faults = list(_writes_outside(trial, target, {**marked.strays, **outcome.strays}))
     if is_marked and not faults and marked.error is None and (differing(outcome, marked) or _holds_marks(marked)):
         faults += _reads_outside(trial, target) or _uninitialised(trial, target)
-    yield from faults or [Tested()]
+    yield from faults
+    if not faults:
+        yield Tested()
 
 
 def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Iterator[Fault]:

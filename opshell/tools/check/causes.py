@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.tensor_access import Array
 from opshell.tools.check.samples import Sample, is_index, operands
 from opshell.tools.check.tolerance import largest
 
@@ -81,7 +82,7 @@ def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
             yield Cause("special", f"{label} holds negative zero")
 
 
-def _new_indices(values: np.ndarray, old: np.ndarray) -> Iterator[str]:  # type: ignore[type-arg]
+def _new_indices(values: Array, old: Array) -> Iterator[str]:
     if (values < 0).any() and not (old < 0).any():
         yield "a negative number"
     elif (values == 0).any() and not (old == 0).any():

@@ -73,7 +73,7 @@ class Examiner:
                     is_sound &= not errors
                     if errors and check.aspect in ("values", "memory"):
                         break  # its other aspects would only say the same again
-        if size <= _REMEMBERED and accepting and trial.kind not in ("edge", "extreme") and is_sound:
+        if size <= _REMEMBERED and accepting and not any(trial.on(each).strays for each in accepting):
             self.runner.history.append(trial.sample)
         tested = [each for each in self.targets if subject.has_own_kernel(each.backend.key)] or self.targets
         return is_sound and (all(each in accepting for each in tested) or None)

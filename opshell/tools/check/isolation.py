@@ -99,7 +99,7 @@ class Child:
     def __init__(self, start: Engine | Recipe, work: Callable[..., Any], *args: Any, room: int = 0) -> None:
         """An engine is forked, and a recipe starts a new Python. `room` is the memory that the samples need."""
         self._files = contextlib.ExitStack()
-        shared, self._log = (self._files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+        shared, self._log = (self._files.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         shared.truncate(_SLOT.size)
         self._slot = self._files.enter_context(mmap.mmap(shared.fileno(), _SLOT.size))
         self.connection, theirs = Pipe()
@@ -209,7 +209,8 @@ def _spawned(connection: int, shared: int) -> None:
         parent = Connection(connection)
         recipe, task = parent.recv_bytes(), parent.recv_bytes()
         watch = Watch(pickle.loads(recipe)(), parent, mmap.mmap(shared, _SLOT.size))
-        return watch, *pickle.loads(task)
+        work, args, room = pickle.loads(task)
+        return watch, work, args, room
 
     _serve(set_up, 2)
 

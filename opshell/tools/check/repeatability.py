@@ -207,9 +207,10 @@ def explained_by_order(trial: Trial, target: Target) -> Fault | None:
 
 def _order_fault(trial: Trial, target: Target, earlier: list[Sample], seen: Outcome | None = None) -> Fault | None:
     runner = trial.runner
-    (alone,) = runner.afresh([trial.sample], target) or [None]
-    if alone is None or (seen is not None and not _how(trial, target, seen, alone)):
+    outcomes = runner.afresh([trial.sample], target)
+    if outcomes is None or (seen is not None and not _how(trial, target, seen, outcomes[0])):
         return None
+    alone = outcomes[0]
 
     def after(samples: list[Sample]) -> str:
         return _how(trial, target, (runner.afresh([*samples, trial.sample], target) or [alone])[-1], alone)

@@ -217,7 +217,16 @@ def _tensor_difference(
         if worst := comparison.mismatch(label, values, expected):
             text = worst.text(label) + f" ({worst.elements:,} of {worst.size:,} elements differ)" * (worst.size > 16)
             return Difference(text + f", and {other_dtype.text}" * (found.dtype != right.dtype), "values", worst)
-    return other_dtype if found.dtype != right.dtype else None
+    return other_dtype if found.dtype != right.dtype and not _is_quirk(trial, label, found) else None
+
+
+def _is_quirk(trial: Trial, label: str, found: Seen) -> bool:
+    """Whether the reference changes its dtype for empty tensors alone, as the mask of PyTorch's dropout does."""
+    reference, base = trial.subject.reference, trial.runner.base
+    if 0 not in found.shape or reference is None or base is None:
+        return False
+    usual = trial.runner.run(base, reference).outputs.get(label)
+    return isinstance(usual, Seen) and usual.dtype == found.dtype and not is_float(found.dtype)
 
 
 def _undefined(trial: Trial, found: Array, right: Array) -> Array:

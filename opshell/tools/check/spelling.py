@@ -88,7 +88,7 @@ class _Speller:
             return self._alone(tensor._replace(conj=False, kept=tensor.values.conj()), device) + ".conj()"
         if tensor.neg:
             return self._alone(tensor._replace(neg=False, kept=-tensor.values), device) + "._neg_view()"
-        if not tensor.size:
+        if not tensor.size and not self._with_room:
             return _contiguous(tensor.values, device)
         if self._with_room or tensor.layout == "irregular" or tensor.offset != geometry(tensor.shape, tensor.layout)[1]:
             return _contiguous(_flat([tensor], tensor.dtype, _ROOM * self._with_room), device) + _as_strided(tensor)

@@ -112,7 +112,7 @@ class Trial:
         return self.runner.base_is_given or keeps_relations(base, reshaped(base, lambda shape: (*shape[:-1], 101)))
 
     def comparison(self, reference: Target, *, exact: bool = True) -> Comparison:
-        """Without `exact`, the reference's own run in float64 is no second right answer, since it is under suspicion."""
+        """Without `exact`, no run in float64 counts as a second right answer."""
 
         def rerun(sample: Sample) -> dict[str, Array] | None:
             outcome = self.runner.run(sample, reference)
