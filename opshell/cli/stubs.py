@@ -9,21 +9,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
-from opshell.core.errors import OpshellError, Place, UsageError
+from opshell.core.errors import OpshellError, UsageError
 from opshell.core.files import read_text
 from opshell.core.garbage import making_lasting_objects
 from opshell.core.records import Problem
-from opshell.tools.backend_yaml.lint import refusals
 from opshell.tools.backend_yaml.reader import read_backend_yaml
 from opshell.tools.stubs import output
-from opshell.tools.stubs.plan import Plan, make_plan
+from opshell.tools.stubs.generate import Request, plan_for, problems_of
+from opshell.tools.stubs.plan import Plan
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
     from opshell.render.streams import Streams
-
-# torchgen refuses a file for these, though what it asks for is clear.
-_HARMLESS = ("no-wrapper", "deep-namespace", "empty-section", "encoding")
 
 
 def _parser() -> Parser:
@@ -33,7 +30,10 @@ def _parser() -> Parser:
     add("-o", "--output-dir", "--output_dir", required=True, metavar="DIR", help="the folder to write to")
     add("--dry-run", "--dry_run", nargs="?", const=True, type=_truth, metavar="BOOL", help="check, and write nothing")
     add("--impl-path", "--impl_path", metavar="FILE", help="fail unless this C++ file defines every kernel")
-    add("--project", action="store_true", help="add kernels to fill in, a device runtime, a Makefile and a loader")
+    add("--project", action="store_true", help="make a package that pip installs: a device, and kernels to fill in")
+    add("--backend", default="", metavar="KEY", help="the dispatch key, for a vendor's file that names none")
+    namespace = "the namespace of the kernels, for a vendor's file that names none"
+    add("--cpp-namespace", "--cpp_namespace", "--namespace", default="", metavar="NAME", help=namespace)
     return parser
 
 
@@ -49,20 +49,21 @@ def main(argv: list[str], options: Options) -> int:
 def _generate(arguments: argparse.Namespace, options: Options) -> int:
     if not arguments.output_dir:
         raise UsageError("the output folder has no name", hint="write `-o .` for the working directory")
-    doc, catalogue = read_backend_yaml(arguments.source_yaml), options.catalogue()
-    if problems := [problem for problem in refusals(doc, catalogue) if problem.code not in _HARMLESS]:
+    catalogue = options.catalogue()
+    doc = read_backend_yaml(arguments.source_yaml, catalogue)
+    request = Request(arguments.output_dir, arguments.project, arguments.backend, arguments.cpp_namespace)
+    if problems := problems_of(doc, catalogue, request):
         return _refuse(problems)
-    plan = make_plan(doc, catalogue)
-    if arguments.project:
-        _require_device(plan, doc.place_of("backend"))
-    elif not plan.backend.kernels:
+    plan, warnings = plan_for(doc, catalogue, request)
+    if not arguments.project and not plan.backend.kernels:
         _streams().warning(
             "wrote nothing, as the yaml lists no ops under `supported`", "--project starts a backend with none"
         )
         return 0
     if arguments.impl_path is not None and (problems := _definition_problems(plan, arguments.impl_path)):
         return _refuse(problems)
-    _bring_up_to_date(plan, arguments)
+    _say(catalogue.notice)
+    _bring_up_to_date(plan, arguments, warnings)
     return 0
 
 
@@ -84,21 +85,13 @@ def _refuse(problems: Sequence[Problem]) -> int:
     return 1
 
 
-def _require_device(plan: Plan, place: Place) -> None:
-    from opshell.tools.stubs.project import OUT_OF_TREE_KEYS
-
-    if plan.backend.key not in OUT_OF_TREE_KEYS:
-        message = f"--project makes a device, and {plan.backend.key} is not the key of one"
-        raise OpshellError(message, hint="use `backend: PrivateUse1`", place=place)
-
-
 def _definition_problems(plan: Plan, path: str) -> list[Problem]:
     from opshell.tools.stubs.definitions import definition_problems
 
     return list(definition_problems(plan, read_text(path).text, path))
 
 
-def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace) -> None:
+def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace, warnings: Sequence[output.Caution]) -> None:
     folder = arguments.output_dir
     prepared = output.prepare(plan, folder, as_project=arguments.project)
     if not arguments.dry_run:
@@ -107,7 +100,7 @@ def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace) -> None:
         _say(f"{'would write' if arguments.dry_run else 'wrote'} {os.path.join(folder, name)}")
     if prepared.unchanged:
         _say(f"left as they are: {', '.join(prepared.unchanged)}")
-    for warning in prepared.warnings:
-        _streams().warning(warning)
-    if "Makefile" in prepared.changed and not arguments.dry_run:
-        _say(f"build it with `make -j` in {folder}; then `from loader import device` gives PyTorch the device")
+    for warning in (*warnings, *prepared.warnings):
+        _streams().warning(*warning)
+    if "setup.py" in prepared.changed and not arguments.dry_run:
+        _say(output.how_to_install(folder))

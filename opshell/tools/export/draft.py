@@ -12,30 +12,35 @@ from collections.abc import Collection, Iterable
 from importlib import resources
 
 _WORD = re.compile(r"[^\W\d]\w*")
-_FIXED_MODULES = {"torch": "torch", "np": "numpy", "ctypes": "ctypes", "threading": "threading"}
+_FIXED_MODULES = {"torch": "torch", "np": "numpy", "ctypes": "ctypes", "threading": "threading", "warnings": "warnings"}
+_FIXED_NAMES = {"Any": "typing", "Callable": "collections.abc", "Sequence": "collections.abc"}
+_FIXED_NAMES |= {"OrderedDict": "collections"}
+_HELPER_FILES = (("opshell.core", "trees.py"), ("opshell.tools.export", "runtime.py"))
 
 
 @functools.cache
 def _runtime() -> dict[str, str]:
     """The text of each helper, with the comment above it, by its name."""
-    text = resources.files("opshell.tools.export").joinpath("runtime.py.in").read_text(encoding="utf-8")
-    lines, helpers = text.split("\n"), {}
-    for node in ast.parse(text).body:
-        if isinstance(node, ast.FunctionDef | ast.Assign):
-            name = node.name if isinstance(node, ast.FunctionDef) else ast.unparse(node.targets[0])
-            start = node.lineno - 1 - lines[node.lineno - 2].startswith("#")
-            helpers[name] = "\n".join(lines[start : node.end_lineno])
+    helpers = {}
+    for package, file in _HELPER_FILES:
+        text = resources.files(package).joinpath(file).read_text(encoding="utf-8")
+        lines = text.split("\n")
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                start = node.lineno - 1 - lines[node.lineno - 2].startswith("#")
+                helpers[name] = "\n".join(lines[start : node.end_lineno])
     return helpers
 
 
 class Draft:
     def __init__(self) -> None:
         # The helpers rely on the built-in names, so a variable of the user's that hides one gets another name.
-        self._taken = {*vars(builtins), *_FIXED_MODULES, *_runtime()}
+        self._taken = {*vars(builtins), *_FIXED_MODULES, *_FIXED_NAMES, *_runtime()}
         self._numbers: dict[str, int] = {}
         self._modules = dict(_FIXED_MODULES)  # by the name that each is bound to
         self._imports = {"import torch"}
-        self._from_imports: dict[str, list[str]] = {}
+        self._from_imports: dict[str, set[str]] = {}
         self._helpers: set[str] = set()
         self._constants: list[str] = []
         self._code: list[str] = []
@@ -67,18 +72,25 @@ class Draft:
         return module if plain else wish
 
     def import_from(self, module: str, attribute: str, name: str) -> None:
-        self._from_imports.setdefault(module, []).append(attribute if attribute == name else f"{attribute} as {name}")
+        self._from_imports.setdefault(module, set()).add(attribute if attribute == name else f"{attribute} as {name}")
 
     def helper(self, name: str) -> str:
         """Include one of the runtime's helpers, with all that it uses."""
         if name not in self._helpers:
             self._helpers.add(name)
+            self.has_annotations = True
             for node in ast.walk(ast.parse(_runtime()[name])):
                 if isinstance(node, ast.Name) and node.id in _runtime():
                     self.helper(node.id)
                 elif isinstance(node, ast.Name) and node.id in _FIXED_MODULES:
                     self.import_module(_FIXED_MODULES[node.id], node.id)
+                elif isinstance(node, ast.Name) and node.id in _FIXED_NAMES:
+                    self.import_from(_FIXED_NAMES[node.id], node.id, node.id)
         return name
+
+    def is_fixed(self, module: str, name: str) -> bool:
+        """Whether this is one of the names that the helpers import, which the user's code may then share."""
+        return _FIXED_NAMES.get(name) == module
 
     def uses_helper(self, name: str) -> bool:
         return name in self._helpers

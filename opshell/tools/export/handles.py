@@ -7,7 +7,7 @@ from typing import Any
 
 from opshell.core import keys
 from opshell.tools.export.draft import Draft
-from opshell.tools.export.pytorch_names import SESSION_NAMES, attribute, literal, overload
+from opshell.tools.export.pytorch_names import KEYS_WITHOUT_A_NAME, SESSION_NAMES, attribute, literal, overload
 from opshell.tools.export.sources import CannotCarry
 
 
@@ -32,10 +32,14 @@ def _key(name: str) -> str:
 
 
 def _key_set(value: Any) -> str:
-    names = keys.names_of(value.raw_repr())
-    if len(names) == 1 and keys.bits_of(*names) == value.raw_repr():
-        return f"torch._C.DispatchKeySet({_key(names[0])})"
-    return f"torch._C.DispatchKeySet.from_raw_repr({value.raw_repr():#x})"
+    """By the names of its keys, since their bits differ between versions of PyTorch."""
+    names = repr(value).removeprefix("DispatchKeySet(").removesuffix(")").split(", ")
+    sets = [
+        f"torch._C.DispatchKeySet({_key(name or 'Undefined')})" for name in names if name not in KEYS_WITHOUT_A_NAME
+    ]
+    if not sets:
+        raise CannotCarry("a set of keys that PyTorch cannot name")
+    return sets[0] if len(sets) == 1 else f"({' | '.join(sets)})"
 
 
 # By the name of the class, the embedded engine's and PyTorch's, since neither may be imported here.
@@ -59,6 +63,7 @@ class Handles:
         self.tensor_type: type = engine_names["Tensor"]
         self.redispatch = engine_names["redispatch"]
         self._draft = draft
+        self._engine_names = engine_names
         self._ops = engine_names["ops"]
         self._names = {id(value): name for name, value in engine_names.items() if name not in ("np", "torch")}
 
@@ -71,6 +76,12 @@ class Handles:
         module, _, name = SESSION_NAMES.get(self._names.get(id(value), ""), "").rpartition(".")
         return (module, name) if module and module != "torch.ops" else None
 
+    def _key_above(self, key_set: Any) -> str | None:
+        """The key of which this set is `keys_below`."""
+        below, members = self._engine_names["keys_below"], self._engine_names["DispatchKey"].__members__
+        named = (key for key in keys.RUNTIME_KEYS if key in members and key not in (*KEYS_WITHOUT_A_NAME, "Undefined"))
+        return next((key for key in named if below(members[key]).raw_repr() == key_set.raw_repr()), None)
+
     def expression(self, value: Any) -> str | None:
         if value is self.redispatch:
             return self._draft.helper("redispatch")
@@ -79,6 +90,8 @@ class Handles:
                 raise CannotCarry("which only opshell has")
             return SESSION_NAMES[name]
         kind = type(value)
+        if kind is self._engine_names["DispatchKeySet"] and (key := self._key_above(value)):
+            return f"{SESSION_NAMES['keys_below']}({_key(key)})"
         if kind.__module__.partition(".")[0] in ("opshell", "torch") and kind.__name__ in _SPELLINGS:
             try:
                 return _SPELLINGS[kind.__name__](value)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from opshell.core import keys
 from opshell.core.errors import CommandError
 from opshell.core.files import SIGNATURE
+from opshell.core.op_names import FALLBACK, op_name
+from opshell.core.precedence import ALIASES, EXPLICIT
 from opshell.core.schema import Schema
 from opshell.tools.export import pytorch_names
 from opshell.tools.export.draft import Draft
@@ -15,6 +17,7 @@ from opshell.tools.export.handles import Handles
 from opshell.tools.export.pytorch_names import literal, overload
 from opshell.tools.export.serializer import Serializer
 from opshell.tools.export.sources import compile_quietly
+from opshell.tools.stubs.project import OUT_OF_TREE_KEYS
 
 _HEADER = f'{SIGNATURE} (format 1).\n"""Importing this module registers its ops and kernels with PyTorch."""'
 _LINE_LENGTH = 120
@@ -52,12 +55,24 @@ class ExportedKernel(NamedTuple):
 
     @property
     def op(self) -> str:
-        return self.schema.full_name if self.schema else ""
+        return self.schema.full_name if self.schema else FALLBACK
 
     @property
     def subject(self) -> str:
         role = {"autograd": "backward function", "fake": "fake kernel"}.get(self.kind, f"{self.key} kernel")
         return f"the {role} of {self.op}" if self.op else f"the {self.key} fallback"
+
+
+class Prototypes(NamedTuple):
+    """The kernels that a project's C++ calls. Each is registered on an op of its own, in this namespace."""
+
+    namespace: str
+    kernels: Collection[tuple[str, str]]  # by op and key
+
+
+def prototype_name(op: str) -> str:
+    """As `run_prototype` in a project's project.h spells it."""
+    return op.replace("::", "__")
 
 
 class Module(NamedTuple):
@@ -70,9 +85,10 @@ def write_module(
     kernels: Sequence[ExportedKernel],
     engine_names: Mapping[str, Any],
     namespace: dict[str, Any],
+    prototypes: Prototypes | None = None,
 ) -> Module:
     """Raises CommandError, naming all that cannot be carried."""
-    return _Writer(ops, kernels, engine_names, namespace).module()
+    return _Writer(ops, kernels, engine_names, namespace, prototypes).module()
 
 
 class _Writer:
@@ -82,7 +98,11 @@ class _Writer:
         kernels: Sequence[ExportedKernel],
         engine_names: Mapping[str, Any],
         namespace: dict[str, Any],
+        prototypes: Prototypes | None,
     ) -> None:
+        self._prototypes = prototypes or Prototypes("", ())
+        # A module for a device may be imported on top of the device's C++ library, which defines and serves ops too.
+        self._is_for_device = prototypes is not None or any(_is_of_device(kernel.key) for kernel in kernels)
         self._ops = {op.schema.full_name: op for op in ops}
         # PyTorch takes no Meta kernel from Python for an op that is composite already.
         self._kernels = sorted(kernels, key=lambda kernel: kernel.key == "CompositeImplicitAutograd")
@@ -93,12 +113,15 @@ class _Writer:
 
     def module(self) -> Module:
         # Ops are defined first, since a kernel's constant may be one. `custom_op` defines its op from a kernel.
-        bodies = {kernel.op: kernel for kernel in reversed(self._kernels) if kernel.kind == "custom_op"}
+        direct = [kernel for kernel in self._kernels if not self._is_prototype(kernel)]
+        bodies = {kernel.op: kernel for kernel in reversed(direct) if kernel.kind == "custom_op"}
         definitions = [self._define(op) for op in self._ops if op not in bodies]
         for op in filter(bodies.__contains__, self._ops):
             self._define_custom_op(bodies[op])
         others = [kernel for kernel in self._kernels if bodies.get(kernel.op) is not kernel]
         carried = [(kernel, self._carry(kernel)) for kernel in others]
+        prototypes = {kernel.op: kernel.schema for kernel in others if kernel.schema and self._is_prototype(kernel)}
+        definitions += map(self._define_prototype, prototypes.values())
         self._serializer.bind_variables()
         self._refuse([*self._serializer.refusals, *self._unusable_keys()])
         registrations: dict[str, list[str]] = {}
@@ -106,9 +129,9 @@ class _Writer:
             registrations.setdefault(kernel.op, []).append(self._register(kernel, *functions))
         blocks = [
             f"{_HEADER}\n\n{self._draft.import_lines()}",
+            *self._draft.helper_blocks(),
             "\n".join([*self._library_lines(), *definitions]),
             *self._draft.user_blocks(),
-            *self._draft.helper_blocks(),
             "\n\n".join(map("\n".join, registrations.values())),
         ]
         text = "\n\n\n".join(filter(None, blocks)) + "\n"
@@ -118,8 +141,11 @@ class _Writer:
             self._refuse([f"`{(error.text or '').strip()}` would not be Python there: {error.msg}"])
         return Module(text, list(dict.fromkeys(self._serializer.warnings)))
 
+    def _is_prototype(self, kernel: ExportedKernel) -> bool:
+        return (kernel.op, kernel.key) in self._prototypes.kernels
+
     def _carry(self, kernel: ExportedKernel) -> tuple[str, str]:
-        name = kernel.op.partition("::")[2].replace(".", "_").strip("_").lower() or "fallback"
+        name = op_name(kernel.op).unqualified.replace(".", "_").strip("_").lower() or "fallback"
         role = {"autograd": "backward", "fake": "fake", "custom_op": "body"}.get(kernel.kind, _snake_case(kernel.key))
         function = setup = ""
         if kernel.function is not None:
@@ -147,13 +173,13 @@ class _Writer:
             )
 
     def _library(self, op: str) -> str:
-        namespace = op.partition("::")[0] or "_"
+        namespace = op_name(op).namespace or "_"
         if namespace not in self._libraries:
             self._libraries[namespace] = self._draft.claim(f"{namespace}_library" if op else "fallback_library")
         return self._libraries[namespace]
 
     def _library_lines(self) -> Iterator[str]:
-        defining = {op.partition("::")[0] for op in self._ops}
+        defining = {self._prototypes.namespace, *(op_name(op).namespace for op in self._ops)}
         for namespace, name in self._libraries.items():
             kind = "FRAGMENT" if namespace in defining else "IMPL"
             yield f'{name} = torch.library.Library({literal(namespace)}, "{kind}")'
@@ -164,7 +190,13 @@ class _Writer:
         if tags:
             names = [f"torch.Tag.{tag.rpartition('.')[2]}" for tag in tags]
             arguments.append(f"tags=[{', '.join(names)}]")
+        if self._is_for_device:
+            return _call(self._draft.helper("_define"), [self._library(op), *arguments])
         return _call(f"{self._library(op)}.define", arguments)
+
+    def _define_prototype(self, schema: Schema) -> str:
+        library = self._library(f"{self._prototypes.namespace}::")
+        return _call(f"{library}.define", [literal(str(schema.renamed(prototype_name(schema.name))))])
 
     def _define_custom_op(self, kernel: ExportedKernel) -> None:
         schema = self._ops[kernel.op].schema
@@ -173,15 +205,16 @@ class _Writer:
         if kernel.key in keys.BACKENDS:
             arguments.append(f"device_types={literal(keys.device_name(kernel.key))}")
         arguments.append(f"schema={literal(str(schema).removeprefix(kernel.op))}")
-        name = schema.name.partition("::")[2]
+        name = op_name(kernel.op).name
         variable = self._draft.claim(f"{name}_op")
         self._draft.postpone(name)
-        self._draft.add(variable, _call(f"{variable} = torch.library.custom_op", arguments))
+        maker = self._draft.helper("_custom_op") if self._is_for_device else "torch.library.custom_op"
+        self._draft.add(variable, _call(f"{variable} = {maker}", arguments))
         self._custom_ops.add(kernel.op)
 
     def _register(self, kernel: ExportedKernel, function: str, setup: str) -> str:
         op = kernel.op
-        if kernel.kind == "custom_op":
+        if kernel.kind == "custom_op" and not _is_of_device(kernel.key):
             device = literal(keys.device_name(kernel.key)) if kernel.key in keys.BACKENDS else "None"
             return _call("torch.library.register_kernel", [literal(op), device, function])
         if kernel.kind == "no backward":
@@ -193,11 +226,18 @@ class _Writer:
 
         adapted, with_keyset = self._adapted(kernel, function)
         arguments = [adapted, literal(kernel.key), *["with_keyset=True"] * with_keyset]
+        if not op and _is_of_device(kernel.key):
+            return _call(self._draft.helper("_fallback"), [self._library(op), *arguments])
         if not op:
             return _call(f"{self._library(op)}.fallback", arguments)
+        if self._is_prototype(kernel):
+            library = self._library(f"{self._prototypes.namespace}::")
+            return _call(f"{library}.impl", [literal(prototype_name(op)), *arguments])
+        name = literal(op_name(op).unqualified)
+        if _is_of_device(kernel.key):
+            return _call(self._draft.helper("_override"), [self._library(op), name, *arguments])
         # PyTorch guards the kernels that Python has registered, such as most of ATen's for Meta.
         may_be_taken = op in self._custom_ops or (op not in self._ops and kernel.key not in keys.BACKENDS[:-1])
-        name = literal(op.partition("::")[2])
         return _call(f"{self._library(op)}.impl", [name, *arguments, *["allow_override=True"] * may_be_taken])
 
     def _adapted(self, kernel: ExportedKernel, function: str) -> tuple[str, bool]:
@@ -215,7 +255,9 @@ class _Writer:
         redispatches = self._draft.reaches(function, "redispatch") and self._draft.uses_helper("redispatch")
         if kernel.python_names:
             function = f"{helper('_with_python_names')}({function}, {', '.join(map(literal, kernel.python_names))})"
-        if kernel.kind == "arrays":
+        if kernel.kind == "custom_op":
+            function = f"{helper('_counting_writes')}({handle}, {function})"
+        elif kernel.kind == "arrays":
             device = "" if kernel.key == "CPU" else f", {literal(keys.device_name(kernel.key))}"
             function = f"{helper('_on_arrays')}({handle}, {function}{device})"
         elif kernel.schema is None:
@@ -225,8 +267,27 @@ class _Writer:
             skipped = ", skip=1" * kernel.with_keyset
             function = f"{helper('_with_defaults')}({handle}, {function}{skipped})"
         if redispatches:
-            return f"{helper('_redispatching')}({handle}, {function}{', with_keyset=True' * kernel.with_keyset})", True
+            arguments = [handle, function, self._going_on(kernel), *["with_keyset=True"] * kernel.with_keyset]
+            return f"{helper('_redispatching')}({', '.join(arguments)})", True
         return function, kernel.with_keyset
+
+    def _going_on(self, kernel: ExportedKernel) -> str:
+        """The expression for what `redispatch` does in this kernel."""
+        helper, key = self._draft.helper, kernel.key
+        if key in ALIASES[EXPLICIT] and kernel.op and (kernel.op not in self._ops or key == "PrivateUse1"):
+            self._serializer.warnings.append(
+                f"`redispatch` in {kernel.subject} goes on with PyTorch's own kernel, not with an earlier one of yours"
+            )
+            go_on = f"{helper('_shadowed')}({overload(kernel.op)}, {literal(key)})"
+            return f"{helper('_from_arrays')}({go_on})" if kernel.kind == "arrays" else go_on
+        if key in ALIASES[EXPLICIT] or key.startswith("Composite"):
+            self._refuse([f"{kernel.subject} uses `redispatch`, and the module holds no kernel beneath it"])
+        return f"{helper('_below')}({literal('AutogradOther' if key == 'Autograd' else key)})"
+
+
+def _is_of_device(key: str) -> bool:
+    """Whether it is a key of a device that a project can make."""
+    return key.removeprefix("Autograd").removeprefix("Autocast") in OUT_OF_TREE_KEYS
 
 
 def _snake_case(key: str) -> str:

@@ -17,6 +17,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from opshell.tools.export import imports, rewriting, sources
+from opshell.tools.export.arrays import Arrays
 from opshell.tools.export.draft import Draft
 from opshell.tools.export.handles import Handles
 from opshell.tools.export.pytorch_names import attribute
@@ -53,11 +54,12 @@ class _Scope(NamedTuple):
 class Serializer:
     def __init__(self, draft: Draft, handles: Handles, namespace: dict[str, Any]) -> None:
         self.refusals: list[str] = []
-        self.warnings: list[str] = []
         self._draft = draft
         self._handles = handles
         self._namespace = namespace
-        self._values = Values(draft, self._expression, handles.tensor_type)
+        self._arrays = Arrays(draft, self._expression, handles.tensor_type)
+        self.warnings = self._arrays.warnings
+        self._values = Values(draft, self._expression, self._arrays)
         self._variables: dict[object, str] = {}
         self._named: dict[int, tuple[Any, str]] = {}  # by id, with the value so that the id stays its own
         self._unfinished: list[int] = []  # the values whose expressions are being written
@@ -122,6 +124,11 @@ class Serializer:
             return self._function(value, name, value.__name__ if is_known_by_name or not wish else wish)
         if isinstance(value, type):
             return self._class(value, name or self._draft.claim(value.__name__))
+        if self._arrays.takes(value):
+            name = name or self._draft.claim("values")
+            self._arrays.define(value, name)
+            self._named[id(value)] = (value, name)
+            return name
         try:
             return self._values.expression(value)
         except CannotCarry:
@@ -166,6 +173,10 @@ class Serializer:
             return self._module(value, variable.name)
         if value is self._handles.redispatch:
             return self._draft.helper("redispatch")
+        home = None if type(value) in _UNSHARED else imports.home_of(value)
+        if home and home[1] == variable.name and self._draft.is_fixed(*home):
+            self._draft.import_from(*home, variable.name)
+            return variable.name
         known = self._named.get(id(value), (None, ""))[1]
         return known if known == variable.name and callable(value) else ""
 
@@ -306,7 +317,10 @@ def _own_methods(kind: type) -> list[FunctionType]:
     """The functions that the class's body defines, not those that a decorator or a base class made for it."""
     members = (getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(kind).values())
     functions = [member for member in members if isinstance(member, FunctionType)]
-    return [function for function in functions if function.__code__.co_qualname.startswith(f"{kind.__qualname__}.")]
+    # `dataclass` and `NamedTuple` give theirs the class's name too, but not a file of the user's.
+    files = ((function, function.__code__.co_filename) for function in functions)
+    written = [function for function, file in files if file != "<string>" and not imports.is_library_code(file)]
+    return [function for function in written if function.__qualname__.startswith(f"{kind.__qualname__}.")]
 
 
 def _is_plain_instance(value: Any) -> bool:

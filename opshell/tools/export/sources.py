@@ -74,13 +74,15 @@ def names_in(code: CodeType, *operations: str) -> list[str]:
 
 
 def compile_quietly(text: str, flags: int = 0) -> CodeType:
-    with warnings.catch_warnings(action="ignore"):  # the user has seen them once
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the user has seen them once
         code: CodeType = compile(text, "<export>", "exec", flags, dont_inherit=True)
     return code
 
 
 def _parse(text: str) -> ast.stmt:
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return ast.parse(text).body[0]
 
 

@@ -1,4 +1,4 @@
-"""Python expressions that rebuild values: numbers, containers, arrays, tensors, dtypes and the like."""
+"""Python expressions that rebuild values: numbers, containers, dtypes and the like."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 
+from opshell.tools.export.arrays import Arrays, check_size
 from opshell.tools.export.draft import Draft
 from opshell.tools.export.pytorch_names import attribute, literal
 from opshell.tools.export.sources import CannotCarry
 
-MAX_ELEMENTS = 100_000
 _REBUILT_FROM_ARGUMENTS = (
     *(fractions.Fraction, decimal.Decimal, pathlib.PurePath),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
@@ -33,10 +33,10 @@ _REBUILT_FROM_ARGUMENTS = (
 class Values:
     """`write` gives the expression for a value inside another, which may be a function or a class."""
 
-    def __init__(self, draft: Draft, write: Callable[[Any], str], tensor_type: type) -> None:
+    def __init__(self, draft: Draft, write: Callable[[Any], str], arrays: Arrays) -> None:
         self._draft = draft
         self._write = write
-        self._tensor_type = tensor_type
+        self._arrays = arrays
 
     def expression(self, value: Any) -> str:
         written = self._plain(value) or self._numeric(value) or self._wrapper(value) or self._structure(value)
@@ -72,7 +72,7 @@ class Values:
             return self.call("bytearray", [bytes(value)])
         if kind not in (tuple, list, set, frozenset, dict):
             return None
-        _check_size(len(value), f"a {kind.__name__}")
+        check_size(len(value), f"a {kind.__name__}")
         if kind is dict:
             return "{" + ", ".join(f"{self._write(key)}: {self._write(item)}" for key, item in value.items()) + "}"
         members = [self._write(member) for member in value]
@@ -84,36 +84,11 @@ class Values:
         return braces if kind is set and members else f"{kind.__name__}({braces})"
 
     def _numeric(self, value: Any) -> str | None:
-        if isinstance(value, self._tensor_type):
-            return self._tensor(value)
         if isinstance(value, np.dtype):
-            return f"{self._draft.import_module('numpy')}.dtype({self._dtype(value)})"
+            return f"{self._draft.import_module('numpy')}.dtype({self._arrays.dtype(value)})"
         if isinstance(value, np.generic):
-            return f"{self._dtype(value.dtype)}({self._write(value.item())})"
-        if type(value) is not np.ndarray:
-            return None
-        _check_size(value.size, "an array")
-        numpy, dtype = self._draft.import_module("numpy"), self._dtype(value.dtype)
-        if value.size == 0 or (value.size > 4 and not any(value.tobytes())):
-            return f"{numpy}.zeros({value.shape}, dtype={dtype})"
-        return f"{numpy}.array({self._write(value.tolist())}, dtype={dtype})"
-
-    def _dtype(self, dtype: np.dtype[Any]) -> str:
-        if dtype.kind in "OMm" or dtype.names or dtype.char in "gG":
-            raise CannotCarry(f"a numpy value of dtype {dtype}")
-        return self._write(dtype.type)
-
-    def _tensor(self, tensor: Any) -> str:
-        if tensor.device.type != "cpu":
-            raise CannotCarry(f"a tensor on the device {tensor.device.type}")
-        _check_size(tensor.numel(), "a tensor")
-        options = f"dtype=torch.{str(tensor.dtype).rpartition('.')[2]}" + ", requires_grad=True" * tensor.requires_grad
-        if tensor.numel() == 0:
-            return f"torch.empty({tuple(tensor.shape)}, {options})"
-        try:
-            return f"torch.tensor({self._write(tensor.tolist())}, {options})"
-        except RuntimeError:
-            raise CannotCarry("a tensor that is not dense") from None
+            return f"{self._arrays.dtype(value.dtype)}({self._write(value.item())})"
+        return None
 
     def _wrapper(self, value: Any) -> str | None:
         """Callables that the standard library and numpy make from others."""
@@ -156,8 +131,3 @@ class Values:
             if all(field.init for field in fields):
                 return self.call(self._write(kind), (), {field.name: getattr(value, field.name) for field in fields})
         return None
-
-
-def _check_size(count: int, what: str) -> None:
-    if count > MAX_ELEMENTS:
-        raise CannotCarry(f"{what} of {count:,} elements, above the limit of {MAX_ELEMENTS:,}")

@@ -12,7 +12,7 @@ from opshell.core.records import Problem
 from opshell.core.wording import count
 from opshell.tools.stubs.plan import Kernel, Plan
 
-_COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _ENDS_IN_TYPE = re.compile(r"(?:\b(?!return\b|else\b|throw\b)\w+\s|[^&]&|[^-]>)\s*(?:::)?(?:\w+::)*\Z")
 _LONGEST_TYPE_END = 120
 

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from opshell.core.catalogue import Catalogue, OpFacts
-from opshell.core.errors import OpshellError
-from opshell.core.wording import bare_name
-from opshell.tools.backend_yaml.model import BackendYaml, Entry
-from opshell.tools.stubs.signatures import signature
-
-_CPP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_CPP_KEYWORDS = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
-    concept const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete
-    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
-    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
-    true try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor xor_eq
-"""
+from opshell.core.errors import OpshellError, Place
+from opshell.core.op_names import op_name
+from opshell.tools.backend_yaml.listing import Claim, claims_in
+from opshell.tools.backend_yaml.model import BackendYaml
+from opshell.tools.backend_yaml.torchgen_rules import is_native
+from opshell.tools.stubs.signatures import CPP_KEYWORDS, CPP_NAME, signature
 
 
 class Kernel(NamedTuple):
@@ -28,11 +19,12 @@ class Kernel(NamedTuple):
 
     op: OpFacts
     symint: bool
+    custom_name: str = ""  # that of a custom op's kernel
 
     @property
     def name(self) -> str:
-        base = bare_name(self.op.name)
-        return base + ("_out" if self.op.kind == "out" else "") + ("_symint" if self.symint else "")
+        base = op_name(self.op.name).name
+        return self.custom_name or base + ("_out" if self.op.kind == "out" else "") + ("_symint" if self.symint else "")
 
     def signature(self, scope: str = "") -> str:
         return signature(self.op, scope + self.name, symint=self.symint)
@@ -57,52 +49,83 @@ class Plan(NamedTuple):
     device_guard: bool
     backend: Registration
     autograd: Registration
+    is_project: bool = False  # the wrappers may then use the project's headers, and count on its runtime
+    custom_ops: tuple[OpFacts, ...] = ()  # the ops to define
 
     @property
     def header_name(self) -> str:
         return f"{self.backend.key}NativeFunctions.h"
 
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return (*self.backend.kernels, *self.autograd.kernels)
+
     def declarations(self) -> dict[str, Kernel]:
         """The kernels by their signatures, of which two overloads can share one."""
-        return {kernel.signature(): kernel for kernel in (*self.backend.kernels, *self.autograd.kernels)}
+        return {kernel.signature(): kernel for kernel in self.kernels}
 
 
-def make_plan(doc: BackendYaml, catalogue: Catalogue) -> Plan:
-    """The yaml must have passed lint, which knows its ops and its key."""
-    key = _checked(doc, "backend", doc.backend or "")
-    namespace = "::".join(_checked(doc, "cpp_namespace", part) for part in (doc.cpp_namespace or "").split("::"))
-    class_name = _checked(doc, "class_name", f"{key}NativeFunctions" if doc.class_name is None else doc.class_name)
+def make_plan(doc: BackendYaml, catalogue: Catalogue, backend: str = "", namespace: str = "") -> Plan:
+    """The plan for the file's ATen ops, but for unknown ones. `backend` and `namespace` replace the file's settings."""
+
+    def checked(setting: str, name: str, is_from_flag: bool = False) -> str:
+        return _checked(setting, name, None if is_from_flag else doc.place_of(setting))
+
+    key = checked("backend", backend or doc.backend or "", bool(backend))
+    levels = (namespace or doc.cpp_namespace or "").split("::")
+    claims = {claim for claim, _ in claims_in(doc) if is_native(claim.op, catalogue)}
     plan = Plan(
-        namespace,
-        class_name,
+        "::".join(checked("cpp_namespace", level, bool(namespace)) for level in levels),
+        checked("class_name", f"{key}NativeFunctions" if doc.class_name is None else doc.class_name),
         doc.device_guard,
-        _registration(key, doc.supported, doc, catalogue),
-        _registration(f"Autograd{key}", doc.autograd, doc, catalogue),
+        _registration(key, claims, doc, catalogue, at_autograd_key=False),
+        _registration(f"Autograd{key}", claims, doc, catalogue, at_autograd_key=True),
     )
-    if any(kernel.name == class_name for kernel in (*plan.backend.kernels, *plan.autograd.kernels)):
-        message = f"`class_name` is also the name of the kernel {class_name}, which C++ does not allow"
+    if any(kernel.name == plan.class_name for kernel in plan.kernels):
+        message = f"`class_name` is also the name of the kernel {plan.class_name}, which C++ does not allow"
         raise OpshellError(message, hint="choose another name for the class", place=doc.place_of("class_name"))
     return plan
 
 
-def _registration(key: str, entries: Iterable[Entry], doc: BackendYaml, catalogue: Catalogue) -> Registration:
-    listed = {name: catalogue[name] for name in sorted(entry.op for entry in entries)}
+def with_custom_ops(plan: Plan, docs: Sequence[BackendYaml]) -> tuple[Plan, list[str]]:
+    """The plan with the ops outside ATen that these files define, and warnings."""
+    from opshell.tools.stubs.custom_ops import read_custom_ops
+
+    ops, warnings = read_custom_ops(docs, {plan.class_name, *(kernel.name for kernel in plan.kernels)})
+    symint = {entry.op for doc in docs for entry in doc.symint}
+
+    def grown(registration: Registration, at_autograd_key: bool) -> Registration:
+        found = [op for op in ops if at_autograd_key in op.kernels]
+        kernels = [Kernel(op.facts, op.facts.name in symint, op.kernels[at_autograd_key]) for op in found]
+        return registration._replace(kernels=(*registration.kernels, *kernels))
+
+    plan = plan._replace(backend=grown(plan.backend, False), autograd=grown(plan.autograd, True))
+    return plan._replace(custom_ops=tuple(op.facts for op in ops)), warnings
+
+
+def _registration(
+    key: str, claims: Collection[Claim], doc: BackendYaml, catalogue: Catalogue, *, at_autograd_key: bool
+) -> Registration:
+    # One C++ function cannot serve both keys, so an op that a vendor lists for both is registered at the device's.
+    names = sorted(claim.op for claim in claims if claim.autograd == at_autograd_key == (Claim(claim.op) not in claims))
+    listed = {claim.op for claim in claims}
     symint = {entry.op for entry in doc.symint}
+    ops = [catalogue[name] for name in names]
     derived = [
         (catalogue[member], op)
-        for op in listed.values()
+        for op in ops
         if op.group and op.kind == "functional" and not doc.use_out_as_primary
         for member in op.group.members
         if member not in listed
     ]
-    return Registration(key, tuple(Kernel(op, name in symint) for name, op in listed.items()), tuple(derived))
+    return Registration(key, tuple(Kernel(op, op.name in symint and op.has_symint) for op in ops), tuple(derived))
 
 
-def _checked(doc: BackendYaml, setting: str, name: str) -> str:
-    if not _CPP_NAME.fullmatch(name):
+def _checked(setting: str, name: str, place: Place | None) -> str:
+    if not CPP_NAME.fullmatch(name):
         hint = "use letters, digits and underscores, and start with a letter"
-        raise OpshellError(f"`{setting}` is no C++ name", hint=hint, place=doc.place_of(setting))
-    if name in _CPP_KEYWORDS.split():
+        raise OpshellError(f"`{setting}` is no C++ name", hint=hint, place=place)
+    if name in CPP_KEYWORDS:
         message = f"`{setting}` has the word `{name}`, which C++ reserves"
-        raise OpshellError(message, hint=f"choose another, such as {name}_backend", place=doc.place_of(setting))
+        raise OpshellError(message, hint=f"choose another, such as {name}_backend", place=place)
     return name

@@ -1,60 +1,41 @@
-"""The files that make a working backend of the stubs: kernels to fill in, a device runtime, a build and a loader."""
+"""The files that make a Python package of the stubs: kernels to fill in, a device, a build and tests."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Sequence
 
-from opshell.core.catalogue import OpFacts, forms
+from opshell.core.catalogue import OpFacts
+from opshell.core.op_names import op_name
+from opshell.tools.stubs.first_bodies import kernel_file
 from opshell.tools.stubs.plan import Kernel, Plan
-from opshell.tools.stubs.signatures import call_arguments, unique_name
+from opshell.tools.stubs.sources import library_blocks
 from opshell.tools.stubs.templating import fill
 from opshell.tools.stubs.wrappers import function
 
 KERNEL_FILE = "kernels.cpp"
 UNWRITTEN_FILE = "unwritten_kernels.cpp"
+RUNTIME_OPS_FILE = "runtime_ops.inc"
+SUPPORT_FILE = "RegisterProject.cpp"
+PROTOTYPE_SUFFIX = "_prototype"  # of the namespace that holds a project's Python kernels
 
 # The keys that stand for a device of their own, which PyTorch leaves to others.
 OUT_OF_TREE_KEYS = ("PrivateUse1", "XLA", "Lazy", "HPU", "IPU", "VE", "HIP", "MAIA")
 
-# The ops that runtime.cpp defines, because the CPU fallback is built on them or cannot serve them.
-RUNTIME_OPS = (
+# The ops that runtime.cpp defines, because the CPU fallback is built on them.
+MEMORY_AND_VIEW_OPS = (
     *("empty.memory_format", "empty_strided", "resize_", "_copy_from", "_copy_from_and_resize", "copy"),
     *("set_", "set_.source_Tensor", "set_.source_Storage", "set_.source_Storage_storage_offset", "is_set_to"),
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
-    *("convolution_overrideable", "convolution_backward_overrideable"),
 )
-# Like views, these must not run on copies: the fallback makes its copies with them, or they see the whole storage.
-_NEVER_ON_COPIES = ("_to_copy", "_to_cpu", "copy_", "clone", "empty_like", "as_strided_copy", "as_strided_scatter")
-_COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+# PyTorch has a kernel for these that only raises, so they reach the fallback only if it is registered for them.
+_CONVOLUTIONS = ("convolution_overrideable", "convolution_backward_overrideable")
+_FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
+# What a project serves although the yaml does not list it. In the first release, runtime.cpp defined all of them.
+RUNTIME_OPS = (*MEMORY_AND_VIEW_OPS, *_CONVOLUTIONS)
 
-
-def starting_files(plan: Plan) -> dict[str, str]:
-    """The files that are the user's to edit, and so are written only once."""
-    key = plan.backend.key
-    values = {
-        "key": key,
-        "namespace": plan.namespace,
-        "header": plan.header_name,
-        "library": f"lib{plan.namespace.replace('::', '_')}.so",
-        "device": device_name(plan),
-        "hooks": fill("hooks.cpp") if key == "PrivateUse1" else "",
-    }
-    names = ("runtime.h", "runtime.cpp", "fallback.h", "fallback.cpp", "Makefile")
-    files = {name: fill(name, **values) for name in names}
-    files["loader.py"] = fill("loader.py" if key == "PrivateUse1" else "fixed_name_loader.py", **values)
-    return {KERNEL_FILE: _kernel_file(KERNEL_FILE, plan, plan.declarations().values()), **files}
-
-
-def following_files(plan: Plan, unwritten: Iterable[Kernel]) -> dict[str, str]:
-    """The files that follow the yaml, so that the project still builds after it has grown."""
-    listed = {op.name for op in plan.backend.ops}
-    unlisted = [name for name in RUNTIME_OPS if f"aten::{name}" not in listed]
-    lines = "".join(f'm.impl("{name}", TORCH_FN({name.replace(".", "_")}));\n' for name in unlisted)
-    return {
-        "runtime_ops.inc": fill("runtime_ops.inc", registrations=lines),
-        UNWRITTEN_FILE: _kernel_file(UNWRITTEN_FILE, plan, unwritten, prefix="__attribute__((weak))\n"),
-    }
+# A project of the first release has its whole device in runtime.cpp, so it cannot take the files that hold one now.
+_FILES_OF_ANY_RELEASE = (KERNEL_FILE, "fallback.h", "fallback.cpp", "device_only_ops.cpp")
 
 
 def device_name(plan: Plan) -> str:
@@ -64,45 +45,107 @@ def device_name(plan: Plan) -> str:
     return re.sub("[^a-z_]", "", plan.namespace.replace("::", "_").lower()).removeprefix("torch_").strip("_") or "my"
 
 
-def _kernel_file(template: str, plan: Plan, kernels: Iterable[Kernel], prefix: str = "") -> str:
-    autograd = {kernel.op.name for kernel in plan.autograd.kernels}
-    definitions, includes = [], set()
-    for kernel in kernels:
-        head = f"// {_comment(kernel.op)}\n{prefix}{kernel.signature(f'{plan.class_name}::')}"
-        definitions.append(function(head, [f"return {_first_body(kernel, kernel.op.name in autograd)};"]))
-        includes.add(f"#include <ATen/ops/{_header_stem(kernel.op)}_ops.h>\n")
-    if template == UNWRITTEN_FILE and not definitions:
-        return fill("nothing_unwritten.cpp")
+def package_name(plan: Plan) -> str:
+    if plan.backend.key != "PrivateUse1":
+        return f"{plan.namespace.replace('::', '_').lower().strip('_')}_backend"  # torch_xla and the like are taken
+    return f"torch_{device_name(plan)}"
+
+
+def prototype_namespace(plan: Plan) -> str:
+    return package_name(plan) + PROTOTYPE_SUFFIX
+
+
+def starting_files(plan: Plan, *, is_first_release: bool = False) -> dict[str, str]:
+    """The files that are the user's to edit, and so are written only once."""
+    values, package = _values(plan), package_name(plan)
+    names = ["device.h", "device.cpp", "runtime.h", "runtime.cpp", "fallback.h", "fallback.cpp", "device_only_ops.cpp"]
+    names += ["Makefile", "loader.py", "pyproject.toml", "setup.py", "MANIFEST.in", ".gitignore"]
+    names += ["README.md", "test_backend.py", f"{package}/__init__.py"]
+    if plan.backend.key == "PrivateUse1":  # PyTorch lets no other key have a name, hooks and a generator of ours
+        names += ["autocast.cpp", f"{package}/device_module.py"]
+        parts = {"includes": "device_includes.cpp", "hooks": "device_hooks.cpp", "naming": "naming.py"}
+        values |= {mark: fill(template, **values) for mark, template in parts.items()}
+    else:
+        values |= {"includes": "", "hooks": "", "naming": "    name = NAME\n"}
+    files = {KERNEL_FILE: kernel_file(KERNEL_FILE, plan, plan.declarations().values(), _defined(is_first_release))}
+    files |= {name: fill(name.removeprefix(f"{package}/"), **values) for name in names}
+    return {name: files[name] for name in _FILES_OF_ANY_RELEASE} if is_first_release else files
+
+
+def following_files(plan: Plan, unwritten: Sequence[Kernel], *, is_first_release: bool = False) -> dict[str, str]:
+    """The files that follow the yaml, so that the project still builds after it has grown."""
+    defined, listed = _defined(is_first_release), {op.name for op in plan.backend.ops}
+    unlisted = [name for name in defined if f"aten::{name}" not in listed]
+    lines = "".join(f'm.impl("{name}", TORCH_FN({name.replace(".", "_")}));\n' for name in unlisted)
+    weak = kernel_file(UNWRITTEN_FILE, plan, unwritten, defined, prefix="__attribute__((weak))\n")
+    files = {
+        "project.h": fill("project.h", **_values(plan)),
+        RUNTIME_OPS_FILE: fill(RUNTIME_OPS_FILE, registrations=lines),
+        UNWRITTEN_FILE: weak if unwritten else fill("nothing_unwritten.cpp"),
+    }
+    if not is_first_release:
+        kernels = "".join(f"{op}\n" for op in sorted({kernel.op.name for kernel in plan.kernels}))
+        files |= {SUPPORT_FILE: _support_file(plan, listed), "listed_ops.txt": kernels}
+    return files
+
+
+def _defined(is_first_release: bool) -> Sequence[str]:
+    return RUNTIME_OPS if is_first_release else MEMORY_AND_VIEW_OPS
+
+
+def _values(plan: Plan) -> dict[str, str]:
+    return {
+        "key": plan.backend.key,
+        "autograd_key": plan.autograd.key,
+        "namespace": plan.namespace,
+        "library": f"lib{plan.namespace.replace('::', '_')}.so",
+        "device": device_name(plan),
+        "package": package_name(plan),
+        "prototypes": prototype_namespace(plan),
+    }
+
+
+def _support_file(plan: Plan, listed: Collection[str]) -> str:
+    overrideable = [f"aten::{name}" for name in _CONVOLUTIONS] + [f"{_FUSED_ATTENTION}_backward"] * (
+        _FUSED_ATTENTION in listed
+    )
+    with_gradients = {op.name for op in plan.autograd.ops}
+    # For a few, such as `linear`, PyTorch has a formula too. It calls a backward op that the CPU does not have.
+    composites = [
+        op.name
+        for op in plan.backend.ops
+        if op.is_composite_implicit and op.name not in with_gradients
+        if "Autograd" not in op.runtime_keys or f"{op_name(op.name).packet}_backward" not in listed
+    ]
+    boxed = "torch::CppFunction::makeFromBoxedFunction<&{}>()".format
+    blocks = [
+        *_definitions(plan.custom_ops),
+        *library_blocks(plan.backend.key, {op: boxed("cpu_fallback") for op in overrideable if op not in listed}),
+        *library_blocks(plan.autograd.key, dict.fromkeys(composites, boxed("composite_for_gradients"))),
+    ]
+    chooses = plan.backend.key == "PrivateUse1" and (_FUSED_ATTENTION in listed or "aten::_fused_sdp_choice" in listed)
+    headers = ("ATen/native/transformers/attention.h", "ATen/ops/_fused_sdp_choice_ops.h") if chooses else ()
     return fill(
-        template,
-        header=plan.header_name,
-        includes="".join(sorted(includes)),
+        SUPPORT_FILE,
         namespace=plan.namespace,
-        definitions="\n".join(definitions),
+        includes="".join(f"#include <{header}>\n" for header in headers),
+        blocks="\n".join(blocks),
+        attention=fill("attention_choice.cpp") if chooses else "",
     )
 
 
-def _first_body(kernel: Kernel, at_autograd_key: bool) -> str:
-    op = kernel.op
-    name = op.name.removeprefix("aten::")
-    keys: tuple[str, ...] = ()
-    if at_autograd_key:
-        keys = ("CompositeImplicitAutograd", "Autograd")  # the CPU fallback would record no gradient
-    elif name in RUNTIME_OPS:
-        return f"runtime::{unique_name(op)}({call_arguments(op, to_plain_integers=kernel.symint)})"
-    elif op.is_view or "inplace_view" in op.tags or name in _NEVER_ON_COPIES:
-        keys = _COMPOSITE_KEYS
-    key = next((key for key in keys if key in (*op.keys, *op.runtime_keys)), None)
-    fallback = f"pytorch_kernel<c10::DispatchKey::{key}>" if key else "cpu_fallback"
-    caller = "call_fallback_fn_symint" if kernel.symint else "call_fallback_fn"
-    return f"at::native::{caller}<&{fallback}, at::_ops::{unique_name(op)}>::call({call_arguments(op)})"
+def _definitions(ops: Sequence[OpFacts]) -> Iterator[str]:
+    lines: dict[str, list[str]] = {}
+    for op in ops:
+        namespace = op_name(op.name).namespace
+        tags = ", {" + ", ".join(f"at::Tag::{tag}" for tag in op.tags) + "}" if op.tags else ""
+        schema = _string_literal(op.schema_text.removeprefix(f"{namespace}::"))
+        lines.setdefault(namespace, []).append(f"m.def({schema}{tags});")
+    return (function(f"TORCH_LIBRARY_FRAGMENT({namespace}, m)", lines[namespace]) for namespace in lines)
 
 
-def _header_stem(op: OpFacts) -> str:
-    stem = forms.base_name(op.schema).removeprefix("aten::")
-    return stem.strip("_") if stem.endswith("__") else stem
+def _string_literal(text: str) -> str:
+    def escaped(special: re.Match[str]) -> str:
+        return f"\\{special[0]}" if special[0] in '"\\' else f"\\{ord(special[0]):03o}"
 
-
-def _comment(op: OpFacts) -> str:
-    """The schema on one line, whatever a default string in it holds."""
-    return " ".join(op.schema_text.split())
+    return '"' + re.sub(r'["\\\x00-\x1f\x7f]', escaped, text) + '"'

@@ -1,13 +1,25 @@
-"""An ATen op's signature in C++, spelled as PyTorch's dispatcher and torchgen spell it."""
+"""An op's signature in C++, spelled as PyTorch's dispatcher and torchgen spell it."""
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
-from opshell.core.catalogue import OpFacts
+from opshell.core.catalogue import OpFacts, forms
 from opshell.core.errors import UnsupportedError
-from opshell.core.schema import Argument, Type
+from opshell.core.op_names import op_name
+from opshell.core.schema import Argument, Schema, Type
 
+CPP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
+    concept const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
+    true try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+CPP_KEYWORDS = frozenset(_KEYWORDS.split())
 _VALUE_TYPES = {
     "int": "int64_t",
     "float": "double",
@@ -47,13 +59,41 @@ _TO_PLAIN_INTEGERS = {
     "SymInt[]": "C10_AS_INTARRAYREF_SLOW({0})",
     "SymInt[]?": "{0} ? ::std::make_optional(C10_AS_INTARRAYREF_SLOW(*{0})) : ::std::nullopt",
 }
+# The types of a custom op that the dispatcher can unbox, as `shape` writes them.
+_UNBOXED = "Tensor|int|SymInt|float|bool|str|Scalar|ScalarType|Layout|Device|MemoryFormat"
+_CUSTOM_ARGUMENT = re.compile(
+    rf"({_UNBOXED})\??|Generator\?|(Tensor|int|SymInt|float)\[\]\??|(Tensor\?|Scalar|bool)\[\]"
+)
+_CUSTOM_RESULT = re.compile(rf"({_UNBOXED})\??|(Tensor|int|float)\[\]")
+_WRAPPERS_NAMES = ("computed", "common_device", "device_guard")
+
+
+def is_cpp_name(name: str) -> bool:
+    return bool(CPP_NAME.fullmatch(name)) and name not in CPP_KEYWORDS
+
+
+def is_custom(op: OpFacts) -> bool:
+    return op_name(op.name).namespace != "aten"
+
+
+def has_cpp_signature(schema: Schema) -> bool:
+    """Whether a custom op can have a typed kernel. Any op can have a boxed one."""
+    return (
+        not (schema.is_vararg or schema.is_varret)
+        and all(_CUSTOM_ARGUMENT.fullmatch(shape(argument.type)) for argument in schema.arguments)
+        and all(_CUSTOM_RESULT.fullmatch(shape(result.type)) for result in schema.returns)
+    )
+
+
+def parameter_name(argument: Argument) -> str:
+    return argument.name + "_" * (argument.name in CPP_KEYWORDS or argument.name in _WRAPPERS_NAMES)
 
 
 def signature(op: OpFacts, name: str, *, symint: bool) -> str:
     """`Result name(parameters)`. Without `symint`, the parameters have plain integers where the schema has SymInt."""
-    style = (symint, op.mutates_const_tensors, op.structured)
-    parameters = ", ".join([f"{_parameter_type(each.type, *style)} {each.name}" for each in op.schema.arguments])
-    return f"{result_type(op)} {name}({parameters})"
+    style = (symint, op.mutates_const_tensors or is_custom(op), op.structured)
+    parameters = [f"{_parameter_type(each.type, *style)} {parameter_name(each)}" for each in op.schema.arguments]
+    return f"{result_type(op)} {name}({', '.join(parameters)})"
 
 
 def result_type(op: OpFacts) -> str:
@@ -67,13 +107,21 @@ def call_arguments(op: OpFacts, *, to_plain_integers: bool = False) -> str:
     """The op's own parameters, passed on to another function."""
     arguments = op.schema.arguments
     if not to_plain_integers or "SymInt" not in op.schema_text:
-        return ", ".join([each.name for each in arguments])
-    return ", ".join([_TO_PLAIN_INTEGERS.get(shape(each.type), "{0}").format(each.name) for each in arguments])
+        return ", ".join([parameter_name(each) for each in arguments])
+    return ", ".join(
+        [_TO_PLAIN_INTEGERS.get(shape(each.type), "{0}").format(parameter_name(each)) for each in arguments]
+    )
 
 
 def unique_name(op: OpFacts) -> str:
-    """A C++ name that no other op has: `add_Tensor`."""
-    return op.name.removeprefix("aten::").replace(".", "_")
+    """A C++ name that no other ATen op has: `add_Tensor`."""
+    return op_name(op.name).unqualified.replace(".", "_")
+
+
+def header_stem(op: OpFacts) -> str:
+    """PyTorch's headers for an ATen op are ATen/ops/STEM.h, STEM_ops.h and so on."""
+    stem = op_name(forms.base_name(op.schema)).name
+    return stem.strip("_") if stem.endswith("__") else stem
 
 
 def shape(type_: Type) -> str:
@@ -97,7 +145,7 @@ def _passed_type(type_: Type, symint: bool) -> str:
     if written_as in _ARGUMENT_TYPES:
         return _ARGUMENT_TYPES[written_as]
     if written_as == "bool[]":
-        return f"::std::array<bool,{type_.size}>"
+        return f"::std::array<bool,{type_.size}>" if type_.size else "c10::List<bool>"
     if written_as == "Scalar[]":
         return "at::ArrayRef<at::Scalar>"
     if type_.kind in ("Optional", "List"):
@@ -107,6 +155,8 @@ def _passed_type(type_: Type, symint: bool) -> str:
 
 
 def _result_type(op: OpFacts, result: Argument) -> str:
+    if is_custom(op):
+        return _owned_type(result.type).replace("c10::string_view", "::std::string")
     if result.is_write and result.type.kind == "Tensor":
         return "const at::Tensor &" if op.mutates_const_tensors else "at::Tensor &"
     return _owned_type(result.type)

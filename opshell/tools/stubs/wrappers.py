@@ -5,18 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from opshell.core.catalogue import OpFacts, forms
+from opshell.core.op_names import op_name
 from opshell.core.schema import Argument, holds_tensors
 from opshell.tools.stubs.plan import Kernel, Plan
-from opshell.tools.stubs.signatures import call_arguments, result_type, shape, signature, unique_name
+from opshell.tools.stubs.signatures import (
+    call_arguments,
+    is_custom,
+    parameter_name,
+    result_type,
+    shape,
+    signature,
+    unique_name,
+)
 
 # An out= factory has no such arguments, and makes what its out tensor is.
 _OPTIONS_OF_OUT = {"dtype": "{}.scalar_type()", "layout": "{}.layout()", "device": "{}.device()"}
+# A reduction that is given no dtype computes in that of its out tensor.
+_DTYPE_OF_OUT = "dtype || self.is_complex() || self.dtype() == {0}.dtype() ? dtype : {0}.scalar_type()"
 # PyTorch's facts ask for a device check on these, which would refuse every copy to or from the CPU.
 _BETWEEN_DEVICES = ("aten::_copy_from", "aten::_copy_from_and_resize")
 
 
-def wrapper_name(op: OpFacts) -> str:
-    return f"wrapper_{unique_name(op)}"
+def wrapper_name(op: OpFacts, custom_name: str = "") -> str:
+    return f"wrapper_for_{custom_name}" if custom_name else f"wrapper_{unique_name(op)}"
 
 
 def function(head: str, statements: Iterable[str]) -> str:
@@ -25,23 +36,34 @@ def function(head: str, statements: Iterable[str]) -> str:
 
 def kernel_wrapper(kernel: Kernel, plan: Plan) -> str:
     op = kernel.op
-    statements = [*_device_check(op), *_device_guard(op)] if plan.device_guard else []
+    statements = [*_device_check(op), *_device_guard(op)] if plan.device_guard and not is_custom(op) else []
+    if plan.is_project:
+        statements[:0] = _projects_device_check(op, plan.namespace)
     arguments = call_arguments(op, to_plain_integers=not kernel.symint)
     statements.append(f"return ::{plan.namespace}::{plan.class_name}::{kernel.name}({arguments});")
-    return function(signature(op, wrapper_name(op), symint=True), statements)
+    return function(signature(op, wrapper_name(op, kernel.custom_name), symint=True), statements)
 
 
-def derived_wrapper(op: OpFacts, functional: OpFacts, *, at_autograd_key: bool) -> str:
-    """Computes with the functional op, and copies each of its results into the argument that `op` writes it to."""
+def is_checked_by_meta(op: OpFacts, plan: Plan, at_autograd_key: bool) -> bool:
+    """A meta function resizes `out`, so it needs a device with `resize_`, and tensors that autograd is done with."""
+    return op.structured and plan.is_project and not at_autograd_key
+
+
+def derived_wrapper(op: OpFacts, functional: OpFacts, plan: Plan, *, at_autograd_key: bool) -> str:
+    """Computes with the functional op, checks the arguments that `op` writes to, and copies the results into them."""
     by_alias = {argument.alias_info: argument for argument in op.schema.arguments if argument.is_write}
     targets = [by_alias.get(result.alias_info) for result in op.schema.returns]
     targets += forms.written_but_not_returned(op.schema)
     values = [f"::std::get<{index}>(computed)" for index in range(len(targets))] if len(targets) > 1 else ["computed"]
+    stored = [(value, target) for target, value in zip(targets, values, strict=False) if target]
     arguments = ", ".join(_functional_arguments(op, functional, at_autograd_key))
     statements = [f"auto computed = {wrapper_name(functional)}({arguments});"]
-    for target, value in zip(targets, values, strict=False):
-        if target:
-            statements += _copy_back(value, target, at_autograd_key)
+    if is_checked_by_meta(op, plan, at_autograd_key):
+        name = op_name(op.name).name + "_outf" * (op.kind == "out")
+        statements.append(f"at::meta::{name}({call_arguments(op, to_plain_integers=True)});")
+    elif "inplace_view" not in op.tags:  # those change their argument's shape
+        statements += [line for value, target in stored for line in _check_target(op, value, target)]
+    statements += [_copy_back(value, target, at_autograd_key) for value, target in stored]
     results = [target.name if target else value for target, value in zip(targets, values, strict=False)]
     results = results[: len(op.schema.returns)]
     if results:
@@ -52,33 +74,61 @@ def derived_wrapper(op: OpFacts, functional: OpFacts, *, at_autograd_key: bool) 
 
 def _functional_arguments(op: OpFacts, functional: OpFacts, at_autograd_key: bool) -> Iterator[str]:
     own = {argument.name: argument for argument in op.schema.arguments}
+    outs = [argument for argument in op.schema.arguments if argument.is_out and argument.type.kind == "Tensor"]
+    is_reduction = len(outs) == 1 and "self" in own and own["self"].type.kind == "Tensor"
     for name in (argument.name for argument in functional.schema.arguments):
         if name not in own:
             out = next(argument.name for argument in op.schema.arguments if argument.is_write)
             yield _OPTIONS_OF_OUT.get(name, "::std::nullopt").format(out)
         elif at_autograd_key and own[name].is_write and own[name].type.kind == "Tensor":
             yield f"{name}.clone()"  # the backward pass may need the value that is about to be overwritten
+        elif name == "dtype" and shape(own[name].type) == "ScalarType?" and is_reduction:
+            yield _DTYPE_OF_OUT.format(outs[0].name)
         else:
             yield name
 
 
-def _copy_back(value: str, target: Argument, at_autograd_key: bool) -> list[str]:
-    if target.is_out:
-        copy = "at::_copy_from_and_resize({0}, {1});"
+def _check_target(op: OpFacts, value: str, target: Argument) -> Iterator[str]:
+    if shape(target.type) == "Tensor[]":
+        yield f'TORCH_CHECK({value}.size() == {target.name}.size(), "{target.name} has the wrong number of tensors");'
+        inputs = []
     else:
-        copy = "{1}.copy_({0});" if at_autograd_key else "at::_copy_from({0}, {1});"  # only copy_ has a gradient
+        inputs = [each.name for each in op.schema.arguments if each.type.kind == "Tensor" and not each.is_write]
+    is_out = "true" if target.is_out else "false"
+    yield _for_each(value, target, f"check_target({{0}}, {{1}}, {is_out}, {{{{{', '.join(inputs)}}}}});")
+
+
+def _copy_back(value: str, target: Argument, at_autograd_key: bool) -> str:
+    if target.is_out:
+        return _for_each(value, target, "at::_copy_from_and_resize({0}, {1});")
+    # Only copy_ has a gradient.
+    return _for_each(value, target, "{1}.copy_({0});" if at_autograd_key else "at::_copy_from({0}, {1});")
+
+
+def _for_each(value: str, target: Argument, statement: str) -> str:
+    """A statement about a result and its target, or about each pair of members if they are lists."""
     if shape(target.type) != "Tensor[]":
-        return [copy.format(value, target.name)]
-    return [
-        f'TORCH_CHECK({value}.size() == {target.name}.size(), "{target.name} has the wrong number of tensors");',
-        f"for (size_t i = 0; i < {target.name}.size(); ++i) " + copy.format(f"{value}[i]", f"{target.name}[i]"),
-    ]
+        return statement.format(value, target.name)
+    return f"for (size_t i = 0; i < {target.name}.size(); ++i) " + statement.format(f"{value}[i]", f"{target.name}[i]")
 
 
 def _placed_tensors(op: OpFacts) -> list[str]:
     """The arguments that say on which device a call runs: the outs, and then the positional ones."""
     tensors = [argument for argument in op.schema.arguments if holds_tensors(argument.type)]
     return [each.name for each in tensors if each.is_out] + [each.name for each in tensors if not each.kwarg_only]
+
+
+def _projects_device_check(op: OpFacts, namespace: str) -> Iterator[str]:
+    """A kernel that got a CPU tensor would take its address for one of the device's.
+
+    An op that has only a composite kernel, such as `type_as`, may mix devices, and so may a custom op.
+    """
+    tensors = [argument for argument in op.schema.arguments if holds_tensors(argument.type)]
+    is_alone = len(tensors) == 1 and tensors[0].type.kind != "List"
+    computes = "CPU" in op.keys or "CUDA" in op.keys or "overrideable" in op.name
+    for argument in tensors if computes and not is_alone else ():
+        arguments = f'"{op.name}", "{argument.name}", {parameter_name(argument)}, {str(argument.is_write).lower()}'
+        yield f"::{namespace}::check_device({arguments});"
 
 
 def _device_check(op: OpFacts) -> Iterator[str]:

@@ -153,6 +153,30 @@ def fill(out: Tensor) -> None:
         [f(ones(1, device="meta")).shape[0] for f in (ops.NS.cube, ops.NS.triple)],
         ops.NS.fill(z := zeros(1)), z.tolist()][1:]""",
     ),
+    "shared_memory": (
+        """
+BUF = np.zeros(3); TAIL = BUF[1:]; COLUMNS = np.arange(6.0).reshape(2, 3).T; SAME = [BUF]
+WHOLE = arange(6.0).view(2, 3); COLUMN = WHOLE[:, 1]; WRAPPED = from_numpy(BUF)
+define NS::f(Tensor x) -> float[]
+impl NS::f CPU:
+    first = TAIL[0]
+    BUF[1] += 9
+    WHOLE.add_(1)
+    found = [first, TAIL[0], SAME[0][1], WRAPPED[1], *COLUMN.tolist(), *COLUMN.stride(), *COLUMNS.strides, *COLUMNS[2]]
+    return [float(each) for each in found]
+""",
+        "ops.NS.f(ones(1))",
+    ),
+    "overlapping_twin": (
+        """
+define NS::both_(Tensor(a!) x, Tensor(b!) y) -> ()
+impl NS::both_ CPU:
+    x += 1
+    y *= 10
+functional NS::both NS::both_
+""",
+        "(r := ops.NS.both((x := ones(3))[:2], x[1:]))[0].tolist(), r[1].tolist(), x.tolist()",
+    ),
     "functional": (
         """
 define NS::scale_(Tensor(a!) x, float k=2.0) -> int
@@ -235,6 +259,50 @@ def test_a_backends_kernels_serve_a_real_device(torch, tmp_path):
         "print((x.relu() - x).tolist(), x.tolist(), x.sum().device.type)",
     )
     assert shown == ["", "[10.0, 10.0] [2.0, 24.0] toy"]
+
+
+def run_with_module(tmp_path, script, program):
+    start(f"{script}\nexport {tmp_path / 'mine.py'}")
+    return play(f"import runpy\nmodule = runpy.run_path({str(tmp_path / 'mine.py')!r})\n{program}")[0]
+
+
+TWICE = """
+define twice(Tensor x) -> Tensor
+impl twice CPU lambda x: x * 2
+impl twice Meta lambda x: x.new_empty(x.shape)
+impl twice Autograd lambda x: redispatch(x)
+"""
+
+
+def test_redispatch_works_under_torch_compile(torch, tmp_path):
+    program = "print(torch.compile(lambda x: torch.ops.user.twice(x), backend='eager')(ones(2)).tolist())"
+    assert run_with_module(tmp_path, TWICE, program) == "[2.0, 2.0]"
+
+
+def test_redispatch_works_under_a_trace(torch, tmp_path):
+    assert "[2.0, 2.0]" in run_with_module(tmp_path, TWICE, "trace print(torch.ops.user.twice(ones(2)).tolist())")
+
+
+def test_redispatch_at_a_backend_key_reaches_pytorchs_kernel(torch, tmp_path):
+    script = "impl atan2 CPU lambda self, other: redispatch(self * 0, other) + 5"
+    assert run_with_module(tmp_path, script, "print(ones(1).atan2(ones(1)).tolist())") == "[5.0]"
+
+
+@pytest.mark.parametrize(
+    ("program", "shown"),
+    [
+        ("b = torch.nn.BatchNorm1d(1).to('toy')\n_ = b(x[:, None] * 9)\nprint(b.running_mean.item() > 0.8)", "True"),
+        ("x.long().add_(1.5)", "can't be cast"),
+        ("x[:1].add_(x)", "doesn't match the broadcast shape"),
+        ("x[1:].add_(x[:-1])", "overlap"),
+        ("x + ones(3)", "same device"),
+        ("x.atan2(ones(3))", "same device"),
+        ("print(torch.atan2(x * 0, x, out=empty(0, device='toy')).tolist())", "[0.0, 0.0, 0.0]"),
+    ],
+)
+def test_a_modules_device_kernels_lose_no_write_and_no_check(torch, tmp_path, program, shown):
+    script = "backend toy\nfallback toy cpu\nimpl add.Tensor toy lambda self, other, alpha: self + alpha * other"
+    assert shown in run_with_module(tmp_path, script, f"backend toy\nx = ones(3, device='toy')\n{program}")
 
 
 @pytest.mark.parametrize(

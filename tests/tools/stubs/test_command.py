@@ -10,7 +10,7 @@ HEADER = "PrivateUse1NativeFunctions.h"
 
 
 def contents(folder):
-    return {file.name: file.read_text() for file in folder.iterdir()}
+    return {file.relative_to(folder): file.read_text() for file in folder.rglob("*") if file.is_file()}
 
 
 def body_of(tmp_path, op, key="PrivateUse1"):
@@ -36,6 +36,7 @@ def test_the_groups_that_torchgen_cannot_derive(tmp_path):
     assert run_stubs(tmp_path, supported=["_foreach_abs", "rrelu_with_noise_functional"]) == 0
     assert "at::_copy_from(computed[i], self[i]);" in body_of(tmp_path, "_foreach_abs_")
     assert body_of(tmp_path, "rrelu_with_noise").splitlines()[1:] == [
+        "  check_target(::std::get<1>(computed), noise, false, {self});",
         "  at::_copy_from(::std::get<1>(computed), noise);",
         "  return ::std::get<0>(computed);",
     ]

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opshell.core import keys
 from opshell.core.errors import CommandError
 from opshell.core.kernel_source import AttachedKernel, Via
+from opshell.core.op_names import op_name
 from opshell.core.wording import count
-from opshell.shell.workspace.lookup import is_defined
 from opshell.tools.backend_yaml.wording import op_list
-from opshell.tools.export.module import ExportedKernel, ExportedOp, write_module
+from opshell.tools.export.module import ExportedKernel, ExportedOp, Prototypes, write_module
 
 if TYPE_CHECKING:
-    from opshell.shell.workspace.state import Workspace
+    from opshell.engines.protocol import Engine, Kernel
+
+
+class SessionCode(NamedTuple):
+    """What a session knows of its kernels besides what the engine does."""
+
+    engine_names: Mapping[str, Any]  # the names that it started with
+    namespace: dict[str, Any]
+    kernels: Mapping[str, Sequence[tuple[str, Kernel]]]  # by op, each `impl` with its key, the oldest first
+
+
+class ForProject(NamedTuple):
+    """How the module differs when it is a project's prototype.py."""
+
+    prototypes: Prototypes
+    served: Collection[tuple[str, str]]  # by op and key, the kernels that the project's C++ has in their place
 
 
 class SessionModule(NamedTuple):
@@ -24,13 +39,18 @@ class SessionModule(NamedTuple):
     warnings: list[str]
 
 
-def session_module(workspace: Workspace) -> SessionModule:
+class NothingToExport(CommandError):
+    pass
+
+
+def session_module(engine: Engine, code: SessionCode, project: ForProject | None = None) -> SessionModule:
     """What plugins added is written too, unless it needs opshell. Then the user's own work goes without it."""
-    engine = workspace.engine
     ops = engine.own_ops()
-    registrations = [found for found in engine.own_kernels() if _has_its_op(workspace, found.op)]
+    registrations = [found for found in engine.own_kernels() if _has_its_op(engine, found.op)]
+    if project:
+        registrations = [found for found in registrations if (found.op, found.key) not in project.served]
     try:
-        return _module_of(workspace, ops, registrations)
+        return _module_of(engine, code, ops, registrations, project)
     except CommandError:
         plugins_ops = {op for op in ops if engine.describe(op).source.origin == "plugin"}
         users_ops = [op for op in ops if op not in plugins_ops]
@@ -38,47 +58,49 @@ def session_module(workspace: Workspace) -> SessionModule:
         if len(users) == len(registrations):
             raise
     if not users_ops and not any(found.source.is_authored for found in users):
-        raise CommandError(
+        raise NothingToExport(
             "the session has only a plugin's kernels, and they need opshell",
             hint="`export FILE.yaml` lists a backend's ops, and `save FILE.ops` keeps a session as it is",
         )
-    module = _module_of(workspace, users_ops, users)
+    module = _module_of(engine, code, users_ops, users, project)
     left_out = [found.op or f"the {found.key} fallback" for found in registrations if found not in users]
     warning = f"what plugins added needs opshell, and is left out: {op_list(sorted(set(left_out)), limit=5)}"
     return module._replace(warnings=[*module.warnings, warning])
 
 
-def _module_of(workspace: Workspace, names: Sequence[str], registrations: Sequence[AttachedKernel]) -> SessionModule:
-    engine = workspace.engine
+def _module_of(
+    engine: Engine,
+    code: SessionCode,
+    names: Sequence[str],
+    registrations: Sequence[AttachedKernel],
+    project: ForProject | None,
+) -> SessionModule:
     ops = [ExportedOp(engine.schema(op), engine.describe(op).tags) for op in names]
     serving = {(found.op, found.key): found for found in registrations}
-    exported = (_exported(workspace, found, serving) for found in serving.values())
+    exported = (_exported(engine, code, found, serving) for found in serving.values())
     kernels = [kernel for kernel in exported if kernel]
     if not ops and not kernels:
-        raise CommandError(
+        raise NothingToExport(
             "the session has no ops or kernels of its own to export", hint="`define` and `impl` make them"
         )
-    module = write_module(ops, kernels, workspace.engine_names, workspace.namespace)
+    module = write_module(ops, kernels, code.engine_names, code.namespace, project.prototypes if project else None)
     summary = f"{count(len(ops), 'op')} and {count(len(kernels), 'kernel')}"
-    return SessionModule(
-        module.text, summary, [*module.warnings, *_cautions(workspace, list(serving.values()), kernels)]
-    )
+    cautions = _cautions(engine, list(serving.values()), kernels) if project is None else []
+    return SessionModule(module.text, summary, [*module.warnings, *cautions])
 
 
-def _has_its_op(workspace: Workspace, op: str) -> bool:
+def _has_its_op(engine: Engine, op: str) -> bool:
     """A Library may register a kernel before its op is defined, and never define it."""
-    return not op or is_defined(workspace, op)
+    return not op or op in engine.overloads(op_name(op).packet)
 
 
 def _exported(
-    workspace: Workspace, found: AttachedKernel, serving: dict[tuple[str, str], AttachedKernel]
+    engine: Engine, code: SessionCode, found: AttachedKernel, serving: dict[tuple[str, str], AttachedKernel]
 ) -> ExportedKernel | None:
     source = found.code
-    kernel = ExportedKernel(
-        workspace.engine.schema(found.op) if found.op else None, found.key, "tensors", source.function
-    )
+    kernel = ExportedKernel(engine.schema(found.op) if found.op else None, found.key, "tensors", source.function)
     if source.origin == "derived":
-        facts = workspace.catalogue.get(found.op)
+        facts = engine.catalogue.get(found.op)
         provider = serving.get((facts.functional or "", found.key)) if facts and keys.has_memory(found.key) else None
         # From an out= kernel, PyTorch derives the rest of a structured group by itself.
         is_wanted = provider is not None and provider.source.is_authored
@@ -99,7 +121,7 @@ def _exported(
         return kernel._replace(kind="fake" if via.api == "register_fake" else "custom_op")
     if source.function is None:
         return kernel._replace(kind="cpu fallback")
-    history = reversed(workspace.kernels.get(found.op, ()))
+    history = reversed(code.kernels.get(found.op, ()))
     attached = next((each for key, each in history if key == found.key and each.source is source), None)
     if attached is None or kernel.schema is None:
         return kernel
@@ -119,15 +141,17 @@ def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], At
     return kernel._replace(kind="through twin", other_op=twins[-1]) if twins else None
 
 
-def _cautions(workspace: Workspace, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
+def _cautions(engine: Engine, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
     cautions = []
     if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
         cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")
-    own = set(workspace.engine.own_ops())
-    foreign = sorted(op for op in {each.op for each in kernels} - own if op and op not in workspace.catalogue)
+    own = set(engine.own_ops())
+    foreign = sorted(op for op in {each.op for each in kernels} - own if op and op not in engine.catalogue)
     if foreign:
         cautions.append(f"the module does not define {op_list(foreign)}: import what does before it")
     devices = sorted({each.key for each in kernels if each.key.startswith("PrivateUse")})
     if devices:
-        cautions.append(f"the module has kernels for {', '.join(devices)}, but does not make the device itself")
+        cautions.append(
+            f"the module has kernels for {', '.join(devices)}, but does not make the device; `export --project` does"
+        )
     return cautions

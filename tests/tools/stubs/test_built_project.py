@@ -1,0 +1,145 @@
+"""One project, taken from a session to a fresh venv with pip. It is built once, which takes most of a minute."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from support.shell import start
+
+from opshell.cli import main
+
+pytestmark = pytest.mark.xdist_group("built_project")
+
+HERE = Path(__file__).parent
+SCENARIOS = re.findall(r"@scenario\ndef (\w+)", (HERE / "on_device.py").read_text())
+# kernels.cpp stays as the export wrote it, so the first bodies of these come from unwritten_kernels.cpp.
+LATER = """
+  - add.Tensor
+  - abs
+  - cat
+  - sum.dim_IntList
+  - masked_fill.Scalar
+  - index.Tensor
+  - _foreach_mul.Scalar
+  - native_batch_norm
+  - linear
+  - type_as
+  - empty.memory_format
+  - _copy_from
+  - _to_copy
+  - clone
+  - view
+  - expand
+  - _scaled_dot_product_fused_attention_overrideable
+symint: [empty.memory_format, expand]
+autograd: [max_pool2d, silu]
+"""
+CPP_KERNELS = {"log2": "self.log().div(0.6931471805599453)", "log10": "self.log()"}  # the second is wrong
+
+
+def run(*command, cwd, **environment):
+    return subprocess.run(
+        list(map(str, command)), cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+def printed(*command, cwd, **environment):
+    done = run(*command, cwd=cwd, **environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(torch, tmp_path_factory):
+    if not os.environ.get("CI") and not (shutil.which("g++") and shutil.which("make")):
+        pytest.skip("needs g++ and make")
+    if torch.__version__ < "2.13":
+        pytest.skip("a project builds on PyTorch 2.13 and later")
+    return tmp_path_factory.mktemp("built")
+
+
+@pytest.fixture(scope="module")
+def python(folder):
+    """That of a venv which sees this one's packages, but not opshell. Installing torch again would take minutes."""
+    venv.create(folder / "venv", symlinks=True)
+    (folder / "packages").mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if "opshell" not in package.name:
+            (folder / "packages" / package.name).symlink_to(package)
+    (site,) = folder.glob("venv/lib/*/site-packages")
+    (site / "packages.pth").write_text(str(folder / "packages"))
+    return folder / "venv" / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def project(folder, python):
+    first = folder / "toy"
+    start(f"{(HERE / 'session.ops').read_text()}\nexport --project {first}\nexport {folder / 'exported.py'}")
+    (first / "toy.yaml").write_text((first / "toy.yaml").read_text().rstrip() + LATER)
+    assert main(["stubs", "-s", str(first / "toy.yaml"), "-o", str(first), "--project"]) == 0
+    kernels = (first / "kernels.cpp").read_text()
+    for op, body in CPP_KERNELS.items():
+        kernels = re.sub(rf"return .*at::_ops::{op}>.*", f"return {body};", kernels)
+    (first / "kernels.cpp").write_text(kernels)
+    moved = first.rename(folder / "moved here")
+    pip = [python, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--no-deps"]
+    printed(*pip, moved, cwd=folder, PYTHONPATH="", MAX_JOBS=os.environ.get("MAX_JOBS", "2"))
+    yield moved
+    shutil.rmtree(moved / "build")  # hundreds of megabytes
+
+
+@pytest.fixture(scope="module")
+def outcomes(folder, python, project):
+    assert "No module named" in run(python, "-c", "import opshell", cwd=folder, PYTHONPATH="").stderr
+    return json.loads(printed(python, HERE / "on_device.py", cwd=folder, PYTHONPATH=""))
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_installed_package(outcomes, name):
+    assert outcomes[name] is None, outcomes[name]
+
+
+def test_make_and_the_loader_need_no_installing_and_take_an_exported_module_on_top(folder, project):
+    printed("make", f"PYTHON={sys.executable}", cwd=project)
+    program = f"""
+import runpy, warnings
+from loader import device
+import torch
+warnings.simplefilter("error")
+hundred = torch.full([1], 100.0, device=device)
+print(hundred.log10().round().item())
+module = runpy.run_path({str(folder / "on_top.py")!r})
+print(hundred.log10().item(), torch.ops.user.axpy(hundred, hundred).item())
+"""
+    start(f"""backend toy
+fallback toy cpu
+impl log10 toy np.log10
+define axpy(Tensor x, Tensor y, *, float alpha=1.0) -> Tensor
+impl axpy toy lambda x, y, alpha: x - y
+export {folder / "on_top.py"}""")
+    assert printed(sys.executable, "-c", program, cwd=project).split() == ["5.0", "2.0", "0.0"]
+
+
+def test_a_library_built_for_another_pytorch_is_not_loaded(project, tmp_path):
+    shutil.copytree(project / "torch_toy", tmp_path / "torch_toy")
+    (tmp_path / "libtorch_toy.so").touch()
+    (tmp_path / "libtorch_toy.so.torch").write_text("2.1.0")
+    assert "built with PyTorch 2.1.0" in run(sys.executable, "-c", "import torch_toy", cwd=tmp_path).stderr
+
+
+def test_the_export_of_the_loaded_backend_lists_its_kernels(folder, project):
+    script = f"import loader\nexport --backend toy {folder / 'loaded.yaml'}"
+    printed(sys.executable, "-c", f"import opshell; opshell.Session(torch=True).run({script!r})", cwd=project)
+    supported, autograd = (folder / "loaded.yaml").read_text().split("autograd:")
+    assert {"add.Tensor", "mm", "linear", "empty_strided"} <= set(supported.split())
+    assert {"max_pool2d", "silu"} <= set(autograd.split())
+    custom = (folder / "loaded.custom_ops.yaml").read_text()
+    assert "user::axpy" in custom
+    assert "prototype" not in custom
