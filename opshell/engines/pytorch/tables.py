@@ -15,7 +15,7 @@ from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT, build_table, ca
 from opshell.core.records import OpDescription, Registration, Source, Table
 from opshell.core.schema import Schema, parse_schema
 from opshell.core.suggest import did_you_mean, nearest_ops
-from opshell.engines.pytorch import private, provenance, registry
+from opshell.engines.pytorch import compat, private, provenance, registry
 from opshell.engines.pytorch.private import kernel_objects
 
 _KERNEL = re.compile(r"(?P<key>\w+)(\[alias\])?( \(inactive\))?: (?P<place>.*) :: .*\[ (?P<flags>[a-z ]*)\]")
@@ -64,11 +64,11 @@ def _parsed(printed: str) -> Schema:
 def table(op: str) -> Table:
     fallbacks.cache_clear()  # an extension may have brought one from C++
     registered = registrations(op)
-    built = build_table(op, str(schema(op)), registered, fallbacks())
+    built = build_table(op, str(schema(op)), registered, fallbacks(), compat.KEYS)
     stale = [key for key in built.entries if is_stale(op, key, registered)]
     if not stale:
         return built
-    before = build_table(op, built.schema, _before_explicit_changed(registered), fallbacks()).entries
+    before = build_table(op, built.schema, _before_explicit_changed(registered), fallbacks(), compat.KEYS).entries
     return built._replace(entries={key: before[key] if key in stale else entry for key, entry in built.entries.items()})
 
 
@@ -89,7 +89,7 @@ def serving(op: str, key: str) -> tuple[str | None, Source | None]:
         registered = _before_explicit_changed(registered)
     newest = {registration.key: registration for registration in reversed(registered)}
     fallback = next((fallback for fallback in fallbacks() if fallback.key == key), None)
-    served_from = next(candidates(key, newest, fallback is not None), None)
+    served_from = next(candidates(key, newest, fallback is not None, compat.KEYS), None)
     winner = fallback if served_from == "fallback" else newest.get(served_from or "")
     return served_from, winner.source if winner else None
 

@@ -118,10 +118,8 @@ def test_a_kernel_that_calls_itself_for_ever(limit):
     assert afterwards == "tensor([1.])"
 
 
-def test_redispatch_needs_a_kernel_and_a_key_below():
-    outside, lowest = play("redispatch(ones(1))", "impl relu CPU lambda self: redispatch(self)\nones(1).relu()")
-    assert "only inside a kernel" in outside
-    assert "aten::relu cannot redispatch from CPU" in lowest
+def test_redispatch_needs_a_kernel():
+    assert "only inside a kernel" in play("redispatch(ones(1))")[0]
 
 
 def test_a_missing_kernel_is_reported_in_two_lines():

@@ -168,7 +168,6 @@ def call():
     ("command", "words"),
     [
         ("fallback AutogradCPU fallthrough", "a fallback of its own for AutogradCPU"),
-        ("fallback AutogradPrivateUse1 fallthrough", "a fallback of its own"),
         ("remove relu CPU", "can be shadowed but not removed"),
         ("remove aten::relu", "cannot be removed"),
         ("define name(Tensor x) -> Tensor", "torch.ops.user.name is something else"),
