@@ -35,3 +35,20 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext opshell` calls."""
+    from opshell.integrations.ipython import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from opshell.integrations.ipython import unload
+
+    unload(shell)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from opshell.core.views import TraceView
 from opshell.render import json_text, plain
 
 
@@ -25,3 +26,11 @@ class Result:
 
     def __repr__(self) -> str:
         return plain(self._record)
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows of a trace. Every other result is shown as its text."""
+        if not isinstance(self._kept, TraceView):
+            return None
+        from opshell.render.html import trace_html
+
+        return trace_html(self._kept)
