@@ -56,7 +56,9 @@ class TensorSpec:
         return cls(values.dtype.name, values.shape, geometry(values.shape, "contiguous")[0], kept=values)
 
     def _replace(self, **changes: Any) -> TensorSpec:
-        return dataclasses.replace(self, **changes)
+        other = object.__new__(TensorSpec)  # several times faster than `dataclasses.replace`
+        vars(other).update({name: getattr(self, name) for name in self.__match_args__}, **changes)
+        return other
 
     @cached_property
     def values(self) -> Array:

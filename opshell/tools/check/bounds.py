@@ -10,7 +10,7 @@ import numpy as np
 from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS
 from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.outcomes import Outcome
-from opshell.tools.check.samples import largest_size
+from opshell.tools.check.samples import largest_size, operands
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import element, is_inexact
 from opshell.tools.check.trial import Trial, differing
@@ -19,19 +19,40 @@ _MOST_MARKED = 1 << 16  # elements; of larger calls, only the real ones run a se
 _MADE_UP = "; the call is made up, so if the op is not meant for it, refuse it with a check of the arguments"
 
 
-def memory_faults(trial: Trial, target: Target) -> Iterator[Verdict]:
-    if not trial.accepted_by(target) or target.mode == "training":
+def writes(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """Writes that are too many, and writes that are missing."""
+    if not trial.accepted_by(target):
         return
-    outcome, runner = trial.on(target), trial.runner
-    is_marked = trial.given or largest_size(trial.sample) <= _MOST_MARKED
-    is_marked = is_marked and trial.subject.has_own_kernel(target.backend.key) and not runner.quick
-    marked = trial.on(target, marks=NAN_MARKS) if is_marked else outcome
-    faults = list(_writes_outside(trial, target, {**marked.strays, **outcome.strays}))
-    if is_marked and not faults and marked.error is None and (differing(outcome, marked) or _holds_marks(marked)):
-        faults += _reads_outside(trial, target) or _uninitialised(trial, target)
+    marked = trial.on(target, marks=NAN_MARKS) if _is_marked(trial, target) else trial.on(target)
+    faults = list(_writes_outside(trial, target, {**marked.strays, **trial.on(target).strays}))
+    if not faults and _is_suspect(trial, target):
+        faults += _uninitialised(trial, target)
     yield from faults
     if not faults:
         yield Tested()
+
+
+def reads(trial: Trial, target: Target) -> Iterator[Verdict]:
+    if trial.accepted_by(target) and _is_suspect(trial, target):
+        yield from _reads_outside(trial, target)
+
+
+def _is_marked(trial: Trial, target: Target) -> bool:
+    """Whether the call is worth a second run, in marked memory."""
+    if trial.runner.quick or not trial.subject.has_own_kernel(target.backend.key):
+        return False
+    if trial.kind == "hard":  # of unusual values, only zeros and NaN choose other paths through a kernel
+        return any(
+            not (each.values == each.values).all() or not each.values.any() for each in operands(trial.sample).values()
+        )
+    return trial.given or largest_size(trial.sample) <= _MOST_MARKED
+
+
+def _is_suspect(trial: Trial, target: Target) -> bool:
+    if not _is_marked(trial, target):
+        return False
+    marked = trial.on(target, marks=NAN_MARKS)
+    return marked.error is None and bool(differing(trial.on(target), marked) or _holds_marks(marked))
 
 
 def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Iterator[Fault]:
@@ -53,7 +74,11 @@ def _reads_outside(trial: Trial, target: Target) -> list[Fault]:
         f"{min(labels)} depends on the memory around them"
     )
     hint = "read by the tensor's own shape, strides and offset, and mask the last block"
-    return [_by_validity(trial, target, Fault("out-of-bounds", "read", message, hint, target.backend.key))]
+    return [
+        _by_validity(
+            trial, target, Fault("out-of-bounds", f"read {trial.cause.topic}", message, hint, target.backend.key)
+        )
+    ]
 
 
 def _uninitialised(trial: Trial, target: Target) -> list[Fault]:

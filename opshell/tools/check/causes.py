@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from opshell.core.tensor_spec import TensorSpec
+from opshell.core import trees
+from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.tensor_access import Array
-from opshell.tools.check.samples import Sample, is_index, operands
+from opshell.tools.check.samples import Sample, is_index, largest_size, operands
 from opshell.tools.check.tolerance import largest
 
 _LAYOUT_WORDS = {"offset": "at an offset in its storage", "irregular": "not contiguous"}
@@ -27,13 +29,15 @@ def circumstance(sample: Sample) -> str:
     return next((f" when {cause.text}" for cause in _in_memory(operands(sample))), "")
 
 
-def cause_of(sample: Sample, base: Sample) -> Cause:
+def cause_of(sample: Sample, base: Sample, *, is_shrunk: bool = True) -> Cause:
     """`base` is the sample that it is a variation of."""
     tensors, before = operands(sample), operands(base)
+    sizes = _in_sizes(tensors) if is_shrunk or largest_size(sample) > largest_size(base) else ()
     by_topic: dict[str, str] = {}
-    for found in (_in_memory(tensors), _in_sizes(tensors), _in_values(tensors, before), _in_dtypes(tensors, before)):
-        for topic, text in found:
-            by_topic.setdefault(topic, text)
+    for topic, text in itertools.chain(
+        _in_memory(tensors), sizes, _in_values(tensors, before), _in_dtypes(tensors, before), _in_options(sample, base)
+    ):
+        by_topic.setdefault(topic, text)
     return Cause(next(iter(by_topic), ""), " when " + " and ".join(by_topic.values()) if by_topic else "")
 
 
@@ -52,6 +56,16 @@ def _in_memory(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
             )
         elif tensor.layout != "contiguous":
             yield Cause("layout", f"{label} is {_LAYOUT_WORDS.get(tensor.layout, tensor.layout)}")
+
+
+def _in_options(sample: Sample, base: Sample) -> Iterator[Cause]:
+    sizes = {size for tensor in operands(base).values() for size in tensor.shape}
+    resized = [each.shape for each in operands(sample).values()] != [each.shape for each in operands(base).values()]
+    for name, value in sample.items():
+        old = base.get(name, "the default")
+        follows_a_size = resized and any(type(each) is int and each in sizes for each in trees.leaves(old))
+        if not trees.leaves(value, TensorSpec) and repr(value) != repr(old) and not follows_a_size:
+            yield Cause("option", f"{name} is {value if isinstance(value, Constant) else repr(value)}")
 
 
 def _in_sizes(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:

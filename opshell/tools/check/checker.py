@@ -40,7 +40,7 @@ _HARD: tuple[Family, ...] = (
     *(hard_inputs.other_indices, hard_inputs.hard_options),
 )
 _SIZES: tuple[Family, ...] = (sizes.powers_of_two, sizes.all_large)
-_SEARCH_SECONDS = 3.0
+_SEARCH_SECONDS = 2.0
 _MOST_VARIED = 4  # of an op's real calls
 _MOST_CRASHES = 4  # in one step
 _MOST_HANGS = 2
@@ -102,7 +102,7 @@ class _Checker:
         runner.quick, runner.opinfo = self.request.quick, self.request.opinfo
         runner.found = {problem.code for problem in state.findings.problems.values()}
         runner.remark = lambda text: state.findings.notes.setdefault(text)
-        runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), CORE_CHECKS[:4])
+        runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), CORE_CHECKS[:5])
         self.given = [sample_of(call) for call in self.request.samples]
 
     def run(self) -> None:
@@ -164,6 +164,9 @@ class _Checker:
 
     def _vary(self, family: Family, start: Callable[[], Trial], base: Trial, judge: Target) -> None:
         self._start_from(base)
+        if family in (*_HARD, *_SIZES) and self.state.findings.is_plainly_wrong:
+            self.runner.remark("harder calls were left out, because it is wrong on ordinary ones")
+            return
         if family in (*_ORDINARY, *_HARD, *_SIZES) and largest_size(start().sample) > LARGE:
             self.runner.remark("only its layouts were varied, because it takes no smaller call")
             return
@@ -250,10 +253,16 @@ class _Checker:
         subject, state, failures = self.subject, self.state, []
         state.deadline = state.deadline or time.monotonic() + _SEARCH_SECONDS
         self.watch.save(state)
+        start = time.process_time()
+
+        def has_time() -> bool:
+            """CPU time gives the same answer on a busy machine. It starts anew after a crash, so then the clock counts."""
+            return time.monotonic() < state.deadline if state.crashes else time.process_time() < start + _SEARCH_SECONDS
+
         for judge in self._judges()[: 1 if subject.is_aten and not subject.against else None]:
             try:
                 state.bases = [
-                    (each.sample, judge) for each in Search(state.deadline, self._suits).samples(self.runner, judge)
+                    (each.sample, judge) for each in Search(has_time, self._suits).samples(self.runner, judge)
                 ]
                 return
             except NoSample as failure:

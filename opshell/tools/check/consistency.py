@@ -47,7 +47,9 @@ def across_sizes(trial: Trial, target: Target) -> Iterator[Verdict]:
             text = f"{found[0]}, which it gives for the same values in a small call"
             message = f"{kernel} treats slices alike in small calls, but not{trial.cause.text}: {text}"
             yield Fault("wrong-result", "size", message, _SIZE_HINT, target.key, found[1], severity)
-    elif all(each.values.itemsize >= 4 for each in tensors) and slicing.holds_for(few, ([2, 0, 1], [0, 2, 1])):
+    elif all(each.is_float and each.values.itemsize >= 4 for each in tensors) and slicing.holds_for(
+        few, ([2, 0, 1], [0, 2, 1])
+    ):
         found = slicing.mismatch(trial, np.arange(size), random.permutation(size))
         if found and not trial.unsteady(target, reseeding=True):
             text = f"with the slices shuffled, {found[0]}"
@@ -66,11 +68,12 @@ class _Slicing:
 
     def holds_for(self, few: Trial, choices: tuple[list[int], ...]) -> bool:
         sample, size, target = self._trial.sample, self._size, self._target
-        others = [few.with_sample(_taken(sample, size, np.array(choice))) for choice in choices]
-        return all(
-            other.accepted_by(target) and self._compared(few, other, np.array(choice)) is None
-            for other, choice in zip(others, choices, strict=True)
-        )
+        places = [(each.dtype, _axes(each.shape, size)) for each in operands(sample).values()]
+        key, notes = ("slicing", target, repr((places, choices, id(few.runner.base)))), few.runner.notes
+        if key not in notes:
+            others = ((few.with_sample(_taken(sample, size, np.array(each))), np.array(each)) for each in choices)
+            notes[key] = all(one.accepted_by(target) and self._compared(few, one, each) is None for one, each in others)
+        return bool(notes[key])
 
     def mismatch(self, source: Trial, taken: Array, choice: Array) -> tuple[str, Sample] | None:
         other = source.with_sample(_taken(self._trial.sample, self._size, taken[choice]))

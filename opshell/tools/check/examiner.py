@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from opshell.tools.check import aspect_checks, bounds, consistency, declarations, repeatability, results
 from opshell.tools.check.aspects import Check, Detail, Skipped, Tested, Verdict
+from opshell.tools.check.causes import cause_of
 from opshell.tools.check.findings import Findings
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import error_text
@@ -22,8 +23,9 @@ _JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
 CORE_CHECKS = (
     Check("schema", declarations.mutations, EVERY_KIND),
     Check("schema", declarations.aliases, EVERY_KIND),
-    Check("memory", bounds.memory_faults, EVERY_KIND),
+    Check("memory", bounds.writes, EVERY_KIND),
     Check("values", results.wrong_results, _JUDGED),
+    Check("memory", bounds.reads, EVERY_KIND),
     Check("values", consistency.across_sizes, ("base", "values", "size")),
     Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
     Check("values", repeatability.random_numbers, ("base", "option"), shrinks=False),
@@ -35,7 +37,7 @@ CHECKS = (*CORE_CHECKS, *aspect_checks.CHECKS)
 
 LARGE = 1 << 20  # elements; only the core checks run on a larger sample
 _MOST_SHRINKS = 2  # for each code, target and kind of trial
-_REMEMBERED = 4096  # elements
+_REMEMBERED = 512  # elements
 
 
 class Examiner:
@@ -74,7 +76,7 @@ class Examiner:
                     if errors and check.aspect in ("values", "memory"):
                         break  # its other aspects would only say the same again
         if size <= _REMEMBERED and accepting and not any(trial.on(each).strays for each in accepting):
-            self.runner.history.append(trial.sample)
+            self.runner.history.append((trial.sample, {each: trial.on(each) for each in accepting}))
         tested = [each for each in self.targets if subject.has_own_kernel(each.backend.key)] or self.targets
         return is_sound and (all(each in accepting for each in tested) or None)
 
@@ -152,7 +154,7 @@ class Examiner:
         if not isinstance(crash, Crash):
             return False
         is_valid = trial.is_known_valid(target)
-        message = f"{kernel} {crash}{trial.cause.text}"
+        message = f"{kernel} {crash}{cause_of(trial.sample, self.runner.base or trial.sample, is_shrunk=False).text}"
         hint = "the call is valid, so mend the kernel"
         if not is_valid:
             hint = "the call is made up; if the op is not meant for it, refuse it with a check of the arguments"
@@ -182,4 +184,4 @@ class Examiner:
 def _is_same(again: Fault, fault: Fault) -> bool:
     """A wrong result is about its cause, which becomes plain as the call shrinks."""
     is_alike = again.code == fault.code and again.severity == fault.severity
-    return is_alike and (again.about == fault.about or fault.code == "wrong-result")
+    return is_alike and (again.about == fault.about or fault.code == "wrong-result" or fault.about.startswith("read"))

@@ -38,12 +38,22 @@ class Findings:
         identity = _identity(subject, fault, target)
         alike = {key[2]: each for key, each in self.problems.items() if key[:2] == identity[:2]}
         errors = [about for about, each in alike.items() if each.severity == "error"]
+        if fault.code == "out-of-bounds" and fault.about.startswith("read"):
+            is_known = ("wrong-result", identity[1], fault.about.removeprefix("read ")) in self.problems
+            reads = [each for about, each in alike.items() if about.startswith("read")]
+            return not is_known and all(each.severity != "error" and fault.severity == "error" for each in reads)
         if fault.code == "wrong-result":
             # A kernel that is wrong on a plain call is wrong on the unusual ones for the same reason.
             others = [self.problems.get((code, identity[1], "")) for code in ("call-order", "uninitialised")]
             if "" in errors or len(errors) >= _MOST_CAUSES or any(each and each.severity == "error" for each in others):
                 return False
         return fault.about not in alike or (fault.severity == "error" and fault.about not in errors)
+
+    @property
+    def is_plainly_wrong(self) -> bool:
+        """Whether a kernel is wrong on an ordinary call, so that harder ones would show nothing new."""
+        found = ((key, each) for key, each in self.problems.items() if each.severity == "error")
+        return any(code == "wrong-result" and not about for (code, _, about), _ in found)
 
     def add(self, subject: Subject, fault: Fault, sample: Sample | None, target: Target, callee: str) -> None:
         """It replaces an earlier finding of the same fault."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dis
 import traceback
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Mapping, Sequence
+from types import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opshell.core.errors import OpshellError
-from opshell.core.tensor_spec import Shape
+from opshell.core.tensor_spec import Shape, TensorSpec
+from opshell.engines.stored_calls import elements_in
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.isolation import Crash
 
@@ -70,6 +71,32 @@ class Outcome(NamedTuple):
 
 class Raised(Exception):
     """An exception in another process, as its text."""
+
+
+def changes_to(
+    before: Seen, old: bytes, after: Seen, new: bytes, spec: TensorSpec, sharing: Sequence[TensorSpec]
+) -> tuple[str, str]:
+    """What a call changed of an argument, and where it wrote outside all the tensors that share that storage."""
+    for part in ("shape", "strides", "offset", "dtype"):
+        if getattr(before, part) != getattr(after, part):
+            return part, ""
+    if new == old:
+        return "storage" if before.addresses != after.addresses else "", ""
+    if before.addresses != after.addresses:
+        return "values", ""
+    differs = (np.frombuffer(new, np.uint8) != np.frombuffer(old, np.uint8)).view(np.uint8)
+
+    def bytes_of(tensor: TensorSpec) -> Array:
+        return elements_in(differs, tensor)[..., None].view(np.uint8)
+
+    change = "values" if bytes_of(spec).any() else ""
+    for each in sharing:
+        bytes_of(each)[...] = 0
+    if not differs.any():
+        return change, ""
+    first = int(differs.argmax()) // before.dtype.itemsize - spec.offset
+    inside = "past the end of" if first >= spec.span else "between the elements of"
+    return change, "before the start of" if first < 0 else inside
 
 
 def is_refusal(error: Exception) -> bool:

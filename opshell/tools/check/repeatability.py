@@ -183,14 +183,15 @@ def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
     if not _is_tested(trial, target) or not runner.history or ("order", target) in runner.notes:
         return
     runner.notes["order", target] = True
-    samples = [each for each in runner.history if runner.run(each, target).error is None]
+    calls = [(sample, outcomes[target]) for sample, outcomes in runner.history if target in outcomes]
+    samples = [sample for sample, _ in calls]
     backwards = runner.afresh(samples[::-1], target)
     if backwards is None:
         yield Skipped("there is no second process in which to try another order of calls")
         return
-    for position, (sample, there) in enumerate(zip(samples[::-1], backwards, strict=True)):
+    for position, ((sample, here), there) in enumerate(zip(calls[::-1], backwards, strict=True)):
         again = trial.with_sample(sample)
-        if _how(again, target, again.on(target), there) and not again.unsteady(target, reseeding=False):
+        if _how(again, target, here, there) and not again.unsteady(target, reseeding=False):
             others = samples[: len(samples) - position - 1], samples[::-1][:position]
             if fault := next(filter(None, (_order_fault(again, target, each) for each in others)), None):
                 yield fault
@@ -201,7 +202,7 @@ def explained_by_order(trial: Trial, target: Target) -> Fault | None:
     """For a call with a wrong result: the fault, if the same call alone in a new process gives another one."""
     if trial.runner.quick or not trial.accepted_by(target) or largest_size(trial.sample) > 1 << 16:
         return None
-    earlier = [each for each in trial.runner.history if fingerprint(each) != fingerprint(trial.sample)]
+    earlier = [each for each, _ in trial.runner.history if fingerprint(each) != fingerprint(trial.sample)]
     return None if trial.unsteady(target, reseeding=False) else _order_fault(trial, target, earlier, trial.on(target))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from opshell.core import trees
 from opshell.core.tensor_spec import TensorSpec
-from opshell.engines.stored_calls import GAP, Padding, elements_in, make_arguments, split_arguments
+from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arguments
 from opshell.engines.tensor_access import TensorAccess
 from opshell.tools.check.against import arguments_for
 from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocations
@@ -23,10 +23,11 @@ from opshell.tools.check.isolation import Server, Watch
 from opshell.tools.check.outcomes import NOTHING as NOTHING
 from opshell.tools.check.outcomes import Outcome as Outcome
 from opshell.tools.check.outcomes import Seen as Seen
+from opshell.tools.check.outcomes import changes_to
 from opshell.tools.check.outcomes import error_text as error_text
 from opshell.tools.check.outcomes import is_refusal as is_refusal
 from opshell.tools.check.samples import Sample, fingerprint, labelled, largest_size, name_in, operands
-from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target
+from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target, is_own
 
 # Seconds of CPU time. A kernel's first call may compile it, and the others are judged by the slowest so far.
 _FIRST_CALL_LIMIT, _CALL_LIMIT, _ASPECT_LIMIT = 20, 3, 120
@@ -46,11 +47,12 @@ class Runner:
         self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out
         self.base: Sample | None = None  # the one that is being varied
         self.base_is_given = False
-        self.history: list[Sample] = []  # the small samples that this process has examined, in order
+        self.history: list[tuple[Sample, dict[Target, Outcome]]] = []  # the small calls of this process, in order
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))
         self._slowest: dict[Target, float] = {}
         self._role = ""
+        self._deferring: dict[str, bool] = {}
         self._stock: Server | None = None
 
     def for_op(self, op: str) -> Runner:
@@ -122,10 +124,18 @@ class Runner:
         if isinstance(result, tuple):  # torch.return_types
             result = tuple(result)
         results = dict(trees.labelled("result", result)) if self.subject.schema.returns else {}
-        if target.backend != CPU:
+        if target.backend != CPU and self._may_defer(target.backend.key):
             for tensor in trees.leaves([arguments, results], self.access.tensor_type):
                 settle(tensor)
         return results
+
+    def _may_defer(self, key: str) -> bool:
+        """A backend can put off its work only if it has a copy kernel of its own, in which to catch up."""
+        if key not in self._deferring:
+            tables = (self.subject.engine.table(op) for op in ("aten::_copy_from", "aten::copy_", "aten::_to_copy"))
+            entries = (table.entries[key] for table in tables)
+            self._deferring[key] = any(each.served_from == key and is_own(each.source) for each in entries)
+        return self._deferring[key]
 
     def seed(self, seed: int, target: Target) -> None:
         self.access.seed(seed, target.backend.name)
@@ -176,8 +186,9 @@ class Runner:
         for label, tensor in tensors.items():
             spec = specs[label]
             sharing = [each for each in specs.values() if spec.storage is not None and each.storage == spec.storage]
-            change, stray = self._change(*before.pop(label), tensor, spec, sharing or [spec])
-            after[label] = self._see(tensor, label in written or bool(change))
+            now = self._see(tensor, False)
+            change, stray = changes_to(*before.pop(label), now, self.access.memory(tensor), spec, sharing or [spec])
+            after[label] = self._see(tensor, True) if change or label in written else now
             changes[label], strays[label] = change, stray
         seen = results | {label: self._see(tensor, True) for label, tensor in returned.items()}
         changes, strays = ({label: what for label, what in each.items() if what} for each in (changes, strays))
@@ -195,40 +206,6 @@ class Runner:
             range(start, start + tensor.untyped_storage().nbytes() if start else 0),
             self.access.values(tensor) if with_values and spec.device != "meta" else None,
         )
-
-    def _change(
-        self, before: Seen, memory: bytes, tensor: Any, spec: TensorSpec, sharing: Sequence[TensorSpec]
-    ) -> tuple[str, str]:
-        """What the call changed of the tensor, and where it wrote outside all the tensors of that storage."""
-        after = self._see(tensor, False)
-        for part in ("shape", "strides", "offset", "dtype"):
-            if getattr(before, part) != getattr(after, part):
-                return part, ""
-        now = self.access.memory(tensor)
-        if now == memory:
-            return "storage" if before.addresses != after.addresses else "", ""
-        if len(now) != len(memory) or before.addresses != after.addresses:
-            return "values", ""
-        differs = np.frombuffer(now, np.uint8) != np.frombuffer(memory, np.uint8)
-        change = "values" if _bytes_of(differs, spec).any() else ""
-        for each in sharing:
-            _bytes_of(differs, each)[...] = False
-        if not differs.any():
-            return change, ""
-        first = int(differs.argmax()) // before.dtype.itemsize - spec.offset
-        return (
-            change,
-            "before the start of"
-            if first < 0
-            else "past the end of"
-            if first >= spec.span
-            else "between the elements of",
-        )
-
-
-def _bytes_of(flags: Any, spec: TensorSpec) -> Any:
-    """The flags of a tensor's own bytes, among those of its storage."""
-    return elements_in(flags.view(np.uint8), spec)[..., None].view(np.uint8)
 
 
 def run_each(watch: Watch, op: str, samples: list[Sample], target: Target, seed: int = 0) -> list[Outcome]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -87,7 +86,7 @@ class NoSample(Exception):
 
 
 class Search(NamedTuple):
-    deadline: float  # of time.monotonic
+    has_time: Callable[[], bool]
     suits: Callable[[Trial, Target], bool] = lambda trial, judge: True  # whether the op's other kernels take it too
 
     def samples(self, runner: Runner, judge: Target) -> list[Trial]:
@@ -112,7 +111,7 @@ class Search(NamedTuple):
         samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
         trials = (Trial(runner, sample, "base").fitted(judge) for sample in samples)
         first = next(trials)
-        in_time = itertools.chain([first], itertools.takewhile(lambda _: time.monotonic() < self.deadline, trials))
+        in_time = itertools.chain([first], itertools.takewhile(lambda _: self.has_time(), trials))
         accepted = (trial for trial in in_time if trial.is_valid_for(judge))
         found = next(accepted, None)
         if found is None:

@@ -49,7 +49,7 @@ def shrunk(subject: Subject, sample: Sample, shows_fault: Callable[[Sample], boo
 def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     """The boldest steps come first. None makes a tensor empty or takes its last dimension."""
     tensors = operands(sample)
-    if largest_size(sample) > 256:
+    if largest_size(sample) > 128:
         yield from _smaller(sample, lambda size: (2, size // 8, size // 2))
     yield plain(sample)
     yield changed(sample, lambda each: each._replace(device=""))
@@ -75,7 +75,7 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     yield from _smaller(sample, lambda size: (1, 2, size // 2, size // 2 + 1, *([size - 1] if size < 40 else [])))
     yield reshaped(sample, lambda shape: (min(shape[0], 1), *shape[1:]) if shape else ())
     yield reshaped(sample, lambda shape: (*shape[:-1], _one_less(shape[-1])) if shape else ())
-    if largest_size(sample) > 256:  # equal values need no file
+    if largest_size(sample) > 128:  # equal values need no file
         yield with_floats(sample, np.ones_like)
 
 

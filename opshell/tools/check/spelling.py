@@ -20,7 +20,7 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.causes import circumstance as circumstance
 from opshell.tools.check.samples import Sample, operands
 
-_MOST_ELEMENTS = 256  # the values of a larger tensor go into a file
+_MOST_ELEMENTS = 128  # the values of a larger tensor go into a file
 _MOST_SAVED_BYTES = 512 << 20  # beyond it, the oldest files are removed
 _ROOM = 8  # elements after a tensor, to show a write past its end
 _IMPLIED_DTYPES = ("float32", "int64", "bool", "complex64")
