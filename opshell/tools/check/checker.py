@@ -256,7 +256,7 @@ class _Checker:
         start = time.process_time()
 
         def has_time() -> bool:
-            """CPU time gives the same answer on a busy machine. It starts anew after a crash, so then the clock counts."""
+            """CPU time is the same on a busy machine. It starts anew after a crash, so then the clock counts."""
             return time.monotonic() < state.deadline if state.crashes else time.process_time() < start + _SEARCH_SECONDS
 
         for judge in self._judges()[: 1 if subject.is_aten and not subject.against else None]:

@@ -187,6 +187,9 @@ class Server:
             raise content[1]
         return content
 
+    def close(self) -> None:
+        self._child.close()
+
 
 def _serve_calls(watch: Watch) -> None:
     while watch.parent is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import traceback
 from collections.abc import Mapping, Sequence
-from types import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
