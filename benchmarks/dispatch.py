@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from benchmarks.timing import Ratio, best_times
+from benchmarks.timing import ROUNDS, Ratio, best_times
 from opshell import Session
 from opshell.engines.recorder import Recorder
 
@@ -35,6 +35,22 @@ def measure() -> list[Ratio]:
             for _ in range(TRACED_CALLS):
                 y + y
 
+    weights = [names["randn"](64, 64, requires_grad=True) for _ in range(12)]
+    batch = names["randn"](16, 64)
+
+    def step() -> None:
+        hidden = batch
+        for weight in weights:
+            hidden = hidden + (hidden @ weight.t()).softmax(-1).tanh() * 0.5
+        hidden.mean().backward()
+
+    def reported_seconds() -> float:
+        recorder = Recorder()
+        with engine.tracing(recorder):
+            step()
+        return sum(hop.total_ns for hop in recorder.finish().hops) / 1e9
+
+    truth = min(reported_seconds() for _ in range(ROUNDS)), *best_times(step)
     calling = best_times(lambda: ours(x), lambda: theirs(y))
     adding = best_times(lambda: x + x, lambda: y + y)
     recording = best_times(lambda: leaf + leaf, lambda: torch_leaf + torch_leaf)
@@ -44,4 +60,5 @@ def measure() -> list[Ratio]:
         Ratio("`x + x`, 8 elements", "PyTorch", *adding, bar=2, goal=1),
         Ratio("`x + x`, recording a gradient", "PyTorch", *recording),
         Ratio("tracing an op, embedded", "DebugMode", *tracing, bar=0.2, goal=0.05),
+        Ratio("the time that an embedded trace reports", "the plain step", *truth, bar=1.2, goal=1),
     ]

@@ -14,7 +14,7 @@ from benchmarks.timing import Ratio
 
 MODEL = "distilbert/distilgpt2"
 TEXT = "The dispatcher looks at the keys of a call's tensors, and takes the kernel of the highest one."
-ROUNDS = 7
+ROUNDS = 11
 
 
 def measure() -> list[Ratio]:
@@ -60,5 +60,5 @@ def measure() -> list[Ratio]:
         plain_times.append(plain_time)
         traced_times.append(traced_time)
     return [
-        Ratio("distilgpt2 forward and backward, traced", "the same, plain", min(traced_times), min(plain_times), 1.5)
+        Ratio("distilgpt2 forward and backward, traced", "the same, plain", min(traced_times), min(plain_times), 1.1)
     ]

@@ -16,6 +16,9 @@ _CALLS_REMEMBERED = 200_000
 class Locations(dict[tuple[str | None, Literal["forward", "backward"], Line | None], Location]):
     """One record for each module, phase and line, which all the hops from there share."""
 
+    def __init__(self) -> None:
+        self._backward: dict[int, Location] = {}  # by the forward record's id
+
     def __missing__(self, key: tuple[str | None, Literal["forward", "backward"], Line | None]) -> Location:
         module, phase, line = key
         place = Place(*line, text=linecache.getline(*line).strip()) if line else None
@@ -23,7 +26,12 @@ class Locations(dict[tuple[str | None, Literal["forward", "backward"], Line | No
         return location
 
     def as_backward(self, forward: Location) -> Location:
-        return self[forward.module, "backward", forward.place[:2] if forward.place else None]
+        """`forward` must be one of these records."""
+        location = self._backward.get(id(forward))
+        if location is None:
+            line = forward.place[:2] if forward.place else None
+            location = self._backward[id(forward)] = self[forward.module, "backward", line]
+        return location
 
 
 class ForwardCalls:

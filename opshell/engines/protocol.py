@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from opshell.core.kernel_source import AttachedKernel, KernelSource
-from opshell.core.records import Call, OpDescription, Table, TableEntry
+from opshell.core.records import OpDescription, Table, TableEntry
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
@@ -125,9 +125,6 @@ class Engine(Protocol):
         note: Callable[[str], None] | None = None,
     ) -> AbstractContextManager[None]:
         """Hand calls to the handler. The module `intercept` describes the handler and, in `Interest`, the options."""
-
-    def watching_calls(self) -> AbstractContextManager[list[Call]]:
-        """Note each outermost call before its kernel is looked up. Only the last one need be kept."""
 
     def tensor_access(self) -> TensorAccess:
         """What `check` needs to experiment with kernels."""

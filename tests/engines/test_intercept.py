@@ -4,21 +4,22 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support.real_hops import keys_taken, outermost, walk
+from support.real_hops import choose_hook, keys_taken, outermost, walk
 
 from opshell.core.catalogue import bundled
 from opshell.engines.embedded.engine import EmbeddedEngine
 from opshell.engines.recorder import Recorder
 
 
-@pytest.fixture(params=["embedded", "pytorch"])
-def rig(request):
+@pytest.fixture(params=["embedded", "native", "python"])
+def rig(request, monkeypatch):
     """An engine, its tensors, and a library for an op `watched::f` that negates."""
     if request.param == "embedded":
         engine = EmbeddedEngine(bundled())
         names = SimpleNamespace(**engine.names())
     else:
         torch = request.getfixturevalue("torch")
+        choose_hook(request.param, monkeypatch)
         from opshell.engines.pytorch import tracing as engine
 
         names = SimpleNamespace(Library=torch.library.Library, tensor=torch.tensor, ops=torch.ops)

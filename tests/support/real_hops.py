@@ -1,13 +1,25 @@
 """Tracing the real dispatcher from a test."""
 
+import os
+import shutil
+
+import pytest
+
 from opshell.engines.recorder import Recorder
+
+
+def choose_hook(name, monkeypatch):
+    if name == "native" and not os.environ.get("CI") and not shutil.which(os.environ.get("CXX", "c++").split()[0]):
+        pytest.skip("the native hook needs a C++ compiler")
+    monkeypatch.setenv("OPSHELL_HOOK", name)
+    return name
 
 
 def traced(call, **settings):
     """The call's result and its trace."""
     from opshell.engines.pytorch.tracing import tracing
 
-    recorder = Recorder(**settings)
+    recorder = Recorder(**{"hook": os.environ.get("OPSHELL_HOOK"), **settings})
     with tracing(recorder):
         result = call()
     return result, recorder.finish()

@@ -11,7 +11,7 @@ from opshell.core.catalogue import Catalogue
 from opshell.core.errors import CommandError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
 from opshell.core.precedence import build_table
-from opshell.core.records import Call, OpDescription, Registration, Table
+from opshell.core.records import OpDescription, Registration, Table
 from opshell.core.schema import Schema
 from opshell.engines.embedded.built_ins import new_runtime
 from opshell.engines.embedded.dispatch import operator
@@ -23,7 +23,7 @@ from opshell.engines.embedded.names import session_names
 from opshell.engines.embedded.tensor.array_kernels import array_kernel
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.tensor import Tensor
-from opshell.engines.intercept import Handler, InterceptedCall, Interest
+from opshell.engines.intercept import Handler, Interest
 from opshell.engines.protocol import Backend, Kernel, Undo
 
 if TYPE_CHECKING:
@@ -168,17 +168,6 @@ class EmbeddedEngine:
         from opshell.engines.embedded.watcher import Watcher
 
         return self.runtime.observed_by(Watcher(handler, Interest(**interest)))
-
-    @contextlib.contextmanager
-    def watching_calls(self) -> Iterator[list[Call]]:
-        calls: list[Call] = []
-
-        def note_and_run(call: InterceptedCall) -> Any:
-            calls[:] = [call.key_set()]
-            return call.run()
-
-        with self.intercept(note_and_run):
-            yield calls
 
     def tensor_access(self) -> TensorAccess:
         from opshell.engines.embedded.tensor_access import EmbeddedTensorAccess

@@ -10,7 +10,7 @@ from opshell.core import keys as key_table
 from opshell.core.errors import CommandError, OpRuntimeError, UnsupportedError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
 from opshell.core.op_names import FALLBACK
-from opshell.core.records import Call, OpDescription, Table
+from opshell.core.records import OpDescription, Table
 from opshell.core.schema import Schema
 from opshell.engines.protocol import Backend, Kernel, Undo
 from opshell.engines.pytorch import calls, device, kernels, libraries, missing, printing, private, registry, tables
@@ -230,11 +230,6 @@ class PyTorchEngine:
         from opshell.engines.pytorch.tracing import intercept
 
         return intercept(handler, **interest)
-
-    def watching_calls(self) -> AbstractContextManager[list[Call]]:
-        from opshell.engines.pytorch.tracing import watching_calls
-
-        return watching_calls()
 
     def tensor_access(self) -> TensorAccess:
         from opshell.engines.pytorch.tensor_access import PyTorchTensorAccess

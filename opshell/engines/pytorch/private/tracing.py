@@ -20,7 +20,6 @@ next_node_number = need("_C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
 backward_pass_id = need("_C._current_graph_task_id")
 running_node = need("_C._current_autograd_node")
-AccumulateGrad = need("_C._functions.AccumulateGrad")
 MODULE_CALL = getattr(need("nn.Module._wrapped_call_impl"), "__code__", None)  # what runs when a module is called
 fallthrough = torch.library.fallthrough_kernel
 _dump_dangling = need("_C._dispatch_find_dangling_impls")
@@ -38,7 +37,8 @@ HANDLER_CACHE = (OpOverload, "_dispatch_cache")
 COMPILER_STATE = need_place("_guards._TLS")
 RUN_BACKWARD = need_place("autograd._engine_run_backward")
 LIBRARY_RESET = need_place("_C._DispatchModule.reset")
-LIBRARY_ADDITIONS = [need_place(f"_C._DispatchModule.{name}") for name in ("define", "impl")]
+LIBRARY_DEFINE = need_place("_C._DispatchModule.define")
+LIBRARY_IMPL = need_place("_C._DispatchModule.impl")
 LIBRARY_FALLBACK = need_place("_C._DispatchModule.fallback")
 JIT_TRACERS = [
     need_place(f"_C.{name}")

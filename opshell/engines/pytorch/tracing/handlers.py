@@ -22,6 +22,8 @@ class _Depth(threading.local):
 
 
 class Watcher:
+    is_native = False
+
     def __init__(self, handler: Handler, interest: Interest) -> None:
         self.depth = _Depth()
         self.interest = interest

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.exemptions import python_hook_exemptions
-from opshell.engines.pytorch.tracing.hooks import Hooks
+from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, Hooks
 from opshell.engines.pytorch.tracing.key_sharing import shared_key
 from opshell.engines.pytorch.tracing.layers import Layer, lent_layers, note
 from opshell.engines.pytorch.tracing.patches import SharedPatches, wrapped_by
@@ -33,6 +33,7 @@ class _PythonHook:
         self._hooks = Hooks(self.router.hook)
         self._fallthroughs = Hooks(lambda op: private.fallthrough)
         self._pauses = 0
+        self.shadowed: dict[str, Hook] = {}  # by op, the way on to a native trace that was there first
         self._patches = SharedPatches(self._make_patches)
 
     @property
@@ -73,7 +74,7 @@ class _PythonHook:
             if self._pauses or not self.is_installed:
                 return False
             if op not in self._hooks.ops:  # PyTorch is about to call it, so it cannot be a fallthrough
-                self._hooks.add([op])
+                self._hook([op])
             return True
 
     def _add(self, ops: list[str]) -> None:
@@ -81,8 +82,15 @@ class _PythonHook:
         hooked, passed = self._hooks.ops, self._fallthroughs.ops
         ops = [op for op in ops if op not in hooked and op not in passed]
         needed = {op for layer in layers for op in ops if layer.needs_hook(op)}
-        self._hooks.add(op for op in ops if op in needed)
+        self._hook([op for op in ops if op in needed])
         self._fallthroughs.add(op for op in ops if op not in needed)
+
+    def _hook(self, ops: list[str]) -> None:
+        if any(layer.is_native for layers in lent_layers for layer in layers):
+            for op in ops:
+                with suppress(RuntimeError):  # it has kernels and no schema
+                    self.shadowed[op] = private.computed_kernel(op, HOOK_KEY).call_boxed
+        self._hooks.add(ops)
 
     def _make_patches(self) -> Iterator[AbstractContextManager[object]]:
         stop = ExitStack()
@@ -91,10 +99,10 @@ class _PythonHook:
         tables.fallbacks.cache_clear()
         tables.fallbacks()  # it registers an op for a moment, which is cheaper before the patches
         shared_key.hooks = self
-        for place in private.LIBRARY_ADDITIONS:
-            yield wrapped_by(*place, self._change_kernels)
-        for owner, name in (private.LIBRARY_FALLBACK, *_EXTENSION_LOADS):
-            yield wrapped_by(owner, name, self._change_fallbacks_too)
+        yield wrapped_by(*private.LIBRARY_IMPL, self._change_kernels)
+        yield wrapped_by(*private.LIBRARY_FALLBACK, self._change_fallbacks_too)
+        for owner, name in (private.LIBRARY_DEFINE, *_EXTENSION_LOADS):
+            yield wrapped_by(owner, name, self._change_ops_too)
         yield wrapped_by(*private.LIBRARY_RESET, self._reset_library)
         yield from python_hook_exemptions()
 
@@ -108,6 +116,7 @@ class _PythonHook:
             shared_key.retired_hooks = self._hooks.references() or shared_key.retired_hooks
         self._hooks.remove_all()
         self._fallthroughs.remove_all()
+        self.shadowed.clear()
         self.router.forget_kernels()
 
     def _change_kernels(self, change: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -121,6 +130,14 @@ class _PythonHook:
             return self._change_kernels(change, *args, **kwargs)
         finally:
             tables.fallbacks.cache_clear()
+
+    def _change_ops_too(self, change: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A new op is adopted at its first call, unless a native trace would get that call first."""
+        result = self._change_fallbacks_too(change, *args, **kwargs)
+        with shared_key.lock:
+            if self.shadowed:
+                self._add(private.all_op_names())
+        return result
 
     def _reset_library(self, reset: Callable[[Any], None], library: Any) -> None:
         self._change_fallbacks_too(reset, library)

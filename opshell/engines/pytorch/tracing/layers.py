@@ -19,6 +19,8 @@ Step = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 class Layer(Protocol):
     """A trace or a handler."""
 
+    is_native: bool
+
     def needs_hook(self, op: str) -> bool: ...
 
     def sees(self, op: str) -> bool: ...

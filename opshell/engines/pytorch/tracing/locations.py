@@ -25,6 +25,7 @@ PYTORCH_IMPORT = Location("an import")
 _USER, _LIBRARY, _IMPORTER = range(3)
 _IMPORTING: Line = ("", 0)
 _MAX_MODELS = 64
+_ACCUMULATE_GRAD = (2**64 - 1, -1)  # the number of every such node, without a sign and with one
 _kinds: dict[str, int] = {}
 
 
@@ -47,7 +48,7 @@ class _Model:
     def add_stranger(self, module: torch.nn.Module) -> None:
         self._strangers[id(module)] = module
 
-    def owner(self, parameter: torch.Tensor) -> str | None:
+    def owner(self, parameter: object) -> str | None:
         if self._owners is None:
             named = root.named_parameters() if (root := self.root()) is not None else ()
             self._owners = {id(parameter): name.rpartition(".")[0] for name, parameter in named}
@@ -108,21 +109,26 @@ class Locator:
             passes.remove(this)
             lent_layers.remove(layers)
 
-    def _locate_backward(self, node: Any) -> Location:
+    def locate_node(self, number: int) -> Location:
+        """For a call that computes the gradients of the running autograd node, which has this number."""
         thread = self._thread
+        backward_pass = thread.backward_pass or (self._passes[-1] if self._passes else None)
+        calls, line = backward_pass or (thread.forward_calls, _read_stack()[0])
+        if number in _ACCUMULATE_GRAD:  # no call has made it, and it runs just after the user of its parameter
+            module = self._owner(getattr(private.running_node(), "variable", None))
+            is_user = module is not None and module == thread.last_node.module
+            return thread.last_node if is_user else self._locations[module, "backward", line]
+        forward = calls.find(number)
+        location = self._locations.as_backward(forward) if forward else self._locations[None, "backward", line]
+        thread.last_node = location
+        return location
+
+    def _locate_backward(self, node: Any) -> Location:
         if torch.is_grad_enabled():  # a checkpoint runs its modules once more
             line, modules = _read_stack()
             if modules:
                 return self._locations[self._earlier_path(modules[0]), "backward", line]
-        backward_pass = thread.backward_pass or (self._passes[-1] if self._passes else None)
-        calls, line = backward_pass or (thread.forward_calls, _read_stack()[0])
-        if type(node) is private.AccumulateGrad:  # no call has made it, and it runs just after its parameter's user
-            module = self._owner(node.variable)
-            is_user = module is not None and module == thread.last_node.module
-            return thread.last_node if is_user else self._locations[module, "backward", line]
-        forward = calls.find(private.node_number(node))
-        thread.last_node = self._locations.as_backward(forward) if forward else self._locations[None, "backward", line]
-        return thread.last_node
+        return self.locate_node(private.node_number(node))
 
     def _path(self, modules: list[torch.nn.Module]) -> str | None:
         """`modules` are the running ones, the innermost first. One that is no part of the model has its caller's."""
@@ -150,7 +156,7 @@ class Locator:
     def _earlier_path(self, module: torch.nn.Module) -> str | None:
         return _longest(model.path(module) for model in tuple(self._models.values()))
 
-    def _owner(self, parameter: torch.Tensor) -> str | None:
+    def _owner(self, parameter: object) -> str | None:
         return _longest(model.owner(parameter) for model in tuple(self._models.values()))
 
 

@@ -9,7 +9,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from opshell.core.op_names import op_name
-from opshell.core.precedence import EXPLICIT, IMPLICIT
+from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Site
 from opshell.engines.pytorch import compat, private, tables
 from opshell.engines.pytorch.tracing import notes
@@ -159,9 +159,9 @@ def _hide_own_frames(error: BaseException) -> None:
 
 
 def _kernel(site: Site) -> Hook:
-    """Python can ask for a table's entry only as PyTorch would compute it now, which is not always what it holds."""
-    is_doubtful = _may_be_stale(site)
-    if not is_doubtful:
+    """Python can have only the kernel that PyTorch would choose now. See Note [Stale autograd entries] in `tables`."""
+    is_stale = tables.is_stale(site.op, site.key, tables.registrations(site.op))
+    if not is_stale:
         with contextlib.suppress(RuntimeError):  # nothing serves the key, which the dispatcher is to say in its words
             kernel: Hook = private.computed_kernel(site.op, private.KEYS[site.key]).call_boxed
             return kernel
@@ -169,18 +169,11 @@ def _kernel(site: Site) -> Hook:
     handle = private.find_op(name.packet, name.overload)
 
     def redispatch(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_doubtful and private.has_kernel(site.op, private.KEYS[EXPLICIT]):
-            note(notes.TWO_COMPOSITES.format(site.op))
+        if is_stale and site.served_from != IMPLICIT:  # a composite would not redispatch
+            note(notes.STALE_ENTRY.format(site.op))
         return handle.redispatch_boxed(keys.remove(HOOK_KEY), *args, **kwargs)
 
     return redispatch
-
-
-def _may_be_stale(site: Site) -> bool:
-    """PyTorch does not refresh an op's autograd entries when an explicit composite kernel comes or goes."""
-    if not site.key.startswith("Autograd") or not private.has_kernel(site.op, private.KEYS[IMPLICIT]):
-        return False
-    return site.served_from == IMPLICIT or private.has_kernel(site.op, private.KEYS[EXPLICIT])
 
 
 private.hide_from_compiler(Router().hook(""))

@@ -11,7 +11,7 @@ from opshell.engines.pytorch.private import has_torch_function, torch
 from opshell.engines.pytorch.tracing.hooks import unobserved
 from opshell.engines.recorder import Recorder
 
-_MAX_ITEMS = 6
+MAX_ITEMS = 6
 _MAX_TEXT = 40
 _MAX_LABELS = 4096
 _PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
@@ -20,16 +20,16 @@ _KEPT_AS_IS = frozenset(
 )
 
 
-class _Label(str):
+class Label(str):
     """A finished summary, as opposed to a string argument."""
 
     __slots__ = ()
 
 
-class _TensorLabels(dict[tuple[Any, Any, Any], _Label]):
+class _TensorLabels(dict[tuple[Any, Any, Any], Label]):
     """Summaries by dtype, shape and device. A model has few, so a million hops share them."""
 
-    def __missing__(self, traits: tuple[Any, Any, Any]) -> _Label:
+    def __missing__(self, traits: tuple[Any, Any, Any]) -> Label:
         if len(self) >= _MAX_LABELS:
             self.clear()
         label = self[traits] = _tensor_label(*traits)
@@ -60,7 +60,7 @@ def take_snapshot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, .
 def describe_snapshot(snapshot: tuple[Any, ...]) -> tuple[str, ...]:
     texts: list[str] = []
     for value in snapshot:
-        if type(value) is _Label:
+        if type(value) is Label:
             texts.append(value)
         elif type(value) is dict:
             texts += [f"{name}={_describe(item)}" for name, item in value.items()]
@@ -95,20 +95,24 @@ def summarize(value: Any) -> str:
     return _describe(_keep(value))
 
 
+def shortened(first_items: tuple[Any, ...], length: int) -> tuple[Any, ...]:
+    return (*first_items, Label(f"… {length} in all"))
+
+
 def _keep(value: Any) -> Any:
     kind = type(value)
     if kind in _KEPT_AS_IS:
         return value
     if kind is list or kind is tuple:
-        if len(value) > _MAX_ITEMS:
-            return (*take_snapshot(tuple(value[: _MAX_ITEMS - 1]), {}), _Label(f"… {len(value)} in all"))
+        if len(value) > MAX_ITEMS:
+            return shortened(take_snapshot(tuple(value[: MAX_ITEMS - 1]), {}), len(value))
         return tuple(value) if _KEPT_AS_IS.issuperset(map(type, value)) else take_snapshot(tuple(value), {})
     if issubclass(kind, torch.Tensor):
         return _look_closely(value)
-    return _Label(kind.__name__)
+    return Label(kind.__name__)
 
 
-def _look_closely(tensor: Any) -> _Label:
+def _look_closely(tensor: Any) -> Label:
     """Reading even a dtype is a call that `__torch_function__` would see."""
     with private.DisableTorchFunction(), private.DisablePythonDispatcher():
         try:
@@ -118,14 +122,14 @@ def _look_closely(tensor: Any) -> _Label:
         return _tensor_label(tensor.dtype, shape, tensor.device)
 
 
-def _tensor_label(dtype: Any, shape: Any, device: Any) -> _Label:
+def _tensor_label(dtype: Any, shape: Any, device: Any) -> Label:
     place = str(device) if device.index else device.type
-    return _Label(tensor_summary(str(dtype).removeprefix("torch."), shape, place))
+    return Label(tensor_summary(str(dtype).removeprefix("torch."), shape, place))
 
 
 def _describe(value: Any) -> str:
     kind = type(value)
-    if kind is int or kind is _Label:
+    if kind is int or kind is Label:
         return str(value)
     if kind is tuple:
         return f"[{', '.join(map(_describe, value))}]"

@@ -19,6 +19,8 @@ from opshell.engines.recorder import Recorder
 
 
 class Tracer:
+    is_native = False
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder: Recorder | None = recorder
         self._probes: dict[Site, Probe] = {}

@@ -9,6 +9,8 @@ from support.real_hops import traced
 
 OPS_IN_THE_SLICE = 150
 
+pytestmark = pytest.mark.usefixtures("hook")
+
 
 def bits(torch, value):
     from torch.utils._pytree import tree_leaves
@@ -75,6 +77,44 @@ def test_numbers_keep_their_value_and_their_part_in_promotion(torch):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_jit_trace_records_the_same_graph(torch):
+def test_jit_trace_records_the_same_graph(torch, hook):
     module, trace = traced(lambda: torch.jit.trace(lambda t: t * t.size(0) + 1, torch.ones(2)))
-    assert module(torch.ones(3)).tolist() == [4, 4, 4] and "torch.jit.trace" in trace.notes[0]
+    assert module(torch.ones(3)).tolist() == [4, 4, 4]
+    assert any("torch.jit.trace" in note for note in trace.notes) == (hook == "python")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_forward_mode_tangent_keeps_its_dtype(torch, hook):
+    from torch.autograd import forward_ad
+
+    def tangents():
+        with forward_ad.dual_level():
+            x = forward_ad.make_dual(torch.ones(2), torch.ones(2)).sum()
+            results = (x * 0.5, x / 3, 2 - x, x**2, 2**x, x.half() + 1, torch.where(x > 0, x, 0.5), x.clone().mul_(0.1))
+            return [
+                forward_ad.unpack_dual(result).tangent for result in (*results, x.sqrt(), x.acos(), x.std(correction=0))
+            ]
+
+    results, trace = traced(tangents)
+    assert bits(torch, results) == bits(torch, tangents())
+    assert any("forward-mode" in note for note in trace.notes) == (hook == "python")
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_an_entry_that_pytorch_has_not_refreshed_serves_under_a_trace_too(torch, removed):
+    def call():
+        result = torch.ops.stale_entry.f(torch.zeros(1, requires_grad=True))
+        return result.item(), type(result.grad_fn).__name__
+
+    with torch.library._scoped_library("stale_entry", "FRAGMENT") as library:
+        library.define("f(Tensor x) -> Tensor")
+        if removed:
+            with torch.library._scoped_library("stale_entry", "IMPL") as other:
+                other.impl("f", lambda x: x + 100, "CompositeExplicitAutograd")
+                library.impl("f", lambda x: x + 1, "CompositeImplicitAutograd")
+        else:
+            library.impl("f", lambda x: x + 1, "CompositeImplicitAutograd")
+            library.impl("f", lambda x: x + 100, "CompositeExplicitAutograd")
+        result, trace = traced(call)
+        assert result == call()
+    assert trace.hops[1].site.served_from == ("fallback" if removed else "CompositeImplicitAutograd")

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.real_hops import keys_taken, traced, walk
 
+pytestmark = pytest.mark.usefixtures("hook")
+
 
 def installed(torch):
     """Everything that a trace changes."""
@@ -51,7 +53,7 @@ def test_ctrl_c_while_the_hooks_go_in_leaves_none(torch, monkeypatch):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            traced(pytest.fail)
+            traced(pytest.fail, hook="python")
         assert installed(torch) == before and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, handler)

@@ -8,6 +8,8 @@ from support.real_hops import keys_taken, outermost, traced, walk
 
 from opshell.engines.recorder import Recorder
 
+pytestmark = pytest.mark.usefixtures("hook")
+
 
 def test_each_hop_has_its_true_key_set(torch):
     x = torch.ones(2)
@@ -96,13 +98,13 @@ def test_a_wrapper_subclass_takes_the_python_key(torch):
     assert keys_taken(trace, "aten::add.Tensor")[-3:] == ["Python", "CPU", "CPU"]
 
 
-def test_a_subclass_can_be_constructed(torch):
+def test_a_subclass_can_be_constructed(torch, hook):
     class Mine(torch.Tensor):
         pass
 
     result, trace = traced(lambda: Mine([1.0, 2.0]) * 2)
     assert type(result) is Mine and result.tolist() == [2, 4]
-    assert any("subclass" in note for note in trace.notes)
+    assert any("subclass" in note for note in trace.notes) == (hook == "python")
     assert Mine([3.0]).tolist() == [3]
 
 
@@ -123,18 +125,19 @@ def test_vmap_is_traced_whole(torch):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("transform", ["grad", "jacrev", "jacfwd", "hessian"])
-def test_derivative_transforms_keep_their_results_and_say_what_is_left_out(torch, transform):
+def test_derivative_transforms_keep_their_results_and_say_what_is_left_out(torch, hook, transform):
     derivative = getattr(torch.func, transform)(lambda t: (t.sin() * 2 / 3 + 1).sum())
     x = torch.arange(3.0)
     result, trace = traced(lambda: derivative(x))
     assert torch.equal(result, derivative(x))
     assert "CPU" in keys_taken(trace, "aten::sin")
-    assert any("torch.func.grad" in note for note in trace.notes)
+    assert any("torch.func.grad" in note for note in trace.notes) == (hook == "python")
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_compilers_calls_are_folded_away(torch):
     x = torch.arange(3.0, requires_grad=True)
+    torch.compiler.reset()
     compiled = torch.compile(lambda t: t.sin() * 2, backend="aot_eager")
 
     def step():
@@ -206,14 +209,13 @@ def test_pytorch_keeps_nothing_of_a_finished_trace(torch):
     assert reference() is None
 
 
-def test_why_gets_the_last_outermost_call(torch):
-    from opshell.engines.pytorch.tracing import watching_calls
+def test_a_calls_key_set_is_taken_apart_for_why(torch):
+    from opshell.engines.pytorch.tracing import intercept
 
-    with watching_calls() as calls:
-        torch.stack([torch.ones(2), torch.ones(2)])
-    (call,) = calls
+    calls = []
+    with intercept(lambda call: calls.append(call.key_set()) or call.run()):
+        torch.stack([torch.ones(2, device="meta")] * 2)
+    ones, call = calls
     assert (call.op, [argument.name for argument in call.arguments]) == ("aten::stack", ["tensors[0]", "tensors[1]"])
     assert call.included == ("ADInplaceOrView", "BackendSelect") and "AutocastCPU" in call.excluded
-    with watching_calls() as calls:
-        torch.ones(2, device="meta")
-    assert calls[-1].selected_backend == "Meta"
+    assert ones.selected_backend == "Meta"
