@@ -50,11 +50,12 @@ Handler = Callable[[InterceptedCall], Any]
 
 
 class Interest(NamedTuple):
-    """The hops that a handler gets. The two tests are asked once for each op and key, and their answers are kept."""
+    """The hops that a handler gets. The answers of the three tests are kept until a kernel changes."""
 
     every_hop: bool = False  # otherwise only the hops that are not inside another one which the handler got
     ops: Callable[[str], bool] | None = None  # takes an op's full name
     keys: Callable[[str], bool] | None = None  # takes the key whose kernel is about to run
+    sites: Callable[[Site], bool] | None = None  # takes all that is known of the hop, such as the source of its kernel
     # To say where a backward call's forward call was, an engine must see the ops that `ops` refuses too. Without this
     # they run at full speed, and `location` gives such a backward call no module and the line of `backward()`.
     locate: bool = True
@@ -64,4 +65,5 @@ class Interest(NamedTuple):
         return self.ops is None or self.ops(op)
 
     def covers(self, site: Site) -> bool:
-        return self.covers_op(site.op) and (self.keys is None or self.keys(site.key))
+        is_wanted = self.covers_op(site.op) and (self.keys is None or self.keys(site.key))
+        return is_wanted and (self.sites is None or self.sites(site))

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from opshell.core.kernel_source import AttachedKernel, KernelSource
-from opshell.core.records import OpDescription, Table, TableEntry
+from opshell.core.records import OpDescription, Site, Table, TableEntry
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
@@ -121,6 +121,7 @@ class Engine(Protocol):
         every_hop: bool = False,
         ops: Callable[[str], bool] | None = None,
         keys: Callable[[str], bool] | None = None,
+        sites: Callable[[Site], bool] | None = None,
         locate: bool = True,
         note: Callable[[str], None] | None = None,
     ) -> AbstractContextManager[None]:

@@ -60,6 +60,20 @@ def test_a_chosen_op_is_found_inside_others(rig, locate):
     assert seen == ["aten::neg"]
 
 
+def test_refused_ops_run_as_they_would(rig):
+    x = rig.tensor([[1.0]])
+    with rig.engine.intercept(pytest.fail, ops="watched::f".__eq__, locate=False):
+        result = (x + 1).t()[0].double()
+    assert result.tolist() == [2]
+
+
+def test_hops_can_be_chosen_by_their_kernel(rig):
+    x, seen = rig.tensor([1.0]), []
+    with rig.engine.intercept(noting(seen), every_hop=True, sites=lambda site: "Explicit" in site.served_from):
+        rig.f(x)
+    assert seen == ["watched::f"]
+
+
 def test_an_unwatched_run_hides_the_hops_inside(rig):
     x, seen = rig.tensor([1.0]), []
 

@@ -22,15 +22,14 @@ from opshell.engines.pytorch.tracing.handlers import Watcher
 from opshell.engines.pytorch.tracing.installation import python_hook
 from opshell.engines.pytorch.tracing.native.build import NoNativeHookError, native_library
 from opshell.engines.pytorch.tracing.native.tracer import NativeTracer
-from opshell.engines.pytorch.tracing.outermost import intercepting
 from opshell.engines.pytorch.tracing.tracer import Tracer
 from opshell.engines.recorder import Recorder
 
 
 @contextmanager
-def tracing(recorder: Recorder, make_calls: Any = None) -> Iterator[None]:
+def tracing(recorder: Recorder) -> Iterator[None]:
     """Report every hop to the recorder."""
-    library = "" if make_calls else _choose_hook(recorder)
+    library = _choose_hook(recorder)
     with rare_full_collections() if recorder.max_hops else nullcontext():
         if not isinstance(library, str):
             with closing(NativeTracer(library, recorder)) as native, stacked(native):
@@ -41,8 +40,7 @@ def tracing(recorder: Recorder, make_calls: Any = None) -> Iterator[None]:
             recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns = costs.inside_ns, costs.outside_ns
             if library:
                 recorder.note(notes.INFLATED.format(f"{max(round(costs.left_ns / 1000), 1)} µs", library))
-            with intercepting(make_calls(recorder)) if make_calls else nullcontext():
-                yield
+            yield
 
 
 def _choose_hook(recorder: Recorder) -> PyDLL | str:

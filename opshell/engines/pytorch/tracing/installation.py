@@ -82,6 +82,8 @@ class _PythonHook:
         hooked, passed = self._hooks.ops, self._fallthroughs.ops
         ops = [op for op in ops if op not in hooked and op not in passed]
         needed = {op for layer in layers for op in ops if layer.needs_hook(op)}
+        # A BackendSelect kernel adds the thread's keys anew, and PyTorch refuses to redispatch to a fallthrough.
+        needed.update(op for op in ops if op not in needed and private.has_kernel(op, private.KEYS["BackendSelect"]))
         self._hook([op for op in ops if op in needed])
         self._fallthroughs.add(op for op in ops if op not in needed)
 

@@ -152,10 +152,12 @@ def _without_hook_key(step: Step, keys: Any, args: tuple[Any, ...], kwargs: dict
 
 
 def _hide_own_frames(error: BaseException) -> None:
-    entry = error.__traceback__
+    first = entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
         entry = entry.tb_next
     error.__traceback__ = entry
+    if first is not None and first is not entry:
+        first.tb_next = entry  # a bare `raise` of Python 3.10 goes on with the old traceback
 
 
 def _kernel(site: Site) -> Hook:

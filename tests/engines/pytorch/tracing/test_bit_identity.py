@@ -44,8 +44,9 @@ def value_and_gradients(torch, info, sample):
 def test_a_slice_of_opinfo_samples(torch):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    # The first two differ from run to run without a trace too, and the last needs a GPU.
-    steady = [info for info in op_db if not any(word in info.name for word in ("empty", "lstsq", "jiterator"))]
+    # The first two differ from run to run without a trace too, the third needs a GPU, and the last cannot be cloned.
+    left_out = ("empty", "lstsq", "jiterator", "as_strided")
+    steady = [info for info in op_db if not any(word in info.name for word in left_out)]
     chooser, cases = random.Random(0), []
     for info in chooser.sample(steady, OPS_IN_THE_SLICE):
         dtypes = (torch.float32, torch.bfloat16, torch.complex64, torch.int64)

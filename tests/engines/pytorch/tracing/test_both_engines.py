@@ -46,7 +46,7 @@ def traces(*options):
     return [own_hops(json.loads(line)["hops"]) for line in done.stdout.splitlines()]
 
 
-def test_the_hops_are_the_same(torch):
+def test_the_hops_are_the_same(numpy_device):
     real = traces("--torch")
     assert len(real) == 5 and all(real)
     assert traces() == real

@@ -14,6 +14,7 @@ from ctypes import c_char_p, c_int, c_int64, c_ulong, c_void_p, py_object
 from pathlib import Path
 
 from opshell.core.errors import UnsupportedError
+from opshell.core.files import cache_folder
 from opshell.engines.pytorch import compat
 from opshell.engines.pytorch.private import TORCH_FOLDER, torch
 
@@ -58,8 +59,7 @@ def _find_or_build(notice: Callable[[str], None], retry: bool) -> ctypes.PyDLL:
         raise NoNativeHookError("the native hook needs Linux or macOS")
     import fcntl
 
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(cache, "opshell", "hook", f"{torch.__version__}-{_fingerprint()}")
+    folder = Path(cache_folder(), "hook", f"{torch.__version__}-{_fingerprint()}")
     library = folder / "hook.so"
     if (loaded := _try_to_load(library)) is not None:
         return loaded

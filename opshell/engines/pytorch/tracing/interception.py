@@ -1,3 +1,0 @@
-"""See `outermost`."""
-
-from opshell.engines.pytorch.tracing.outermost import intercepting as intercepting
