@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 import opshell.render.trace  # noqa: F401 (or else the trace would import every drawing to find this one)
 from opshell.cli.parser import Parser
 from opshell.core.errors import CommandError, OpshellError, UsageError
+from opshell.core.views import LastHops, TraceView
 from opshell.engines.recorder import MAX_HOPS
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
@@ -18,7 +20,7 @@ from opshell.tools.trace.running import Files, TraceOptions, Tracer, redrawn
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
-    from opshell.core.views import TraceView
+    from opshell.core.records import Hop
 
 
 def _parser() -> Parser:
@@ -77,18 +79,23 @@ def _record(
     from opshell.api.process import process_engine
     from opshell.cli.program import Program
     from opshell.cli.torch_import import once_torch_is_imported
+    from opshell.engines.signals import reporting_fatal_signals
 
     @contextmanager
     def tracing() -> Iterator[None]:
         with process_engine() as engine, tracer.watching(engine):
             yield
 
+    def report(signal: str, running: list[Hop]) -> None:
+        out.error(LastHops(signal, running))
+        sys.stderr.flush()
+
     program = Program(words)
     if options.load:
         options._replace(torch=True).session()
     with out.progress("tracing, hops") as advance:
         tracer = Tracer(flags, advance, out.notice, keep_hops=keep_hops)
-        with once_torch_is_imported(tracing):
+        with reporting_fatal_signals(tracer.recorder, report), once_torch_is_imported(tracing):
             status = program.run()
             gc.freeze()  # looking for garbage among all that the program made takes longer than drawing its trace
     return tracer.finish(program.name), status

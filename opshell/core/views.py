@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opshell.core.records import Problem, Table, Trace
+from opshell.core.records import Hop, Problem, Table, Trace
 
 
 class TableView(NamedTuple):
@@ -42,6 +42,13 @@ class TraceView(NamedTuple):
     @property
     def selection(self) -> Selection:
         return Selection(self.op, self.module, self.depth)
+
+
+class LastHops(NamedTuple):
+    """What a program was doing when a signal killed it."""
+
+    signal: str
+    running: Sequence[Hop]  # an outermost hop for each thread, with at most one child at each level
 
 
 class TraceComparison(NamedTuple):

@@ -51,6 +51,11 @@ def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[
     old_name, new_name = comparison.names
     times = f"{old_name} took {duration(before)}, {new_name} took {duration(after)}"
     yield from wrap([(f"hops: {found}" if found else "the same hops", "title"), (f"; {times}", "dim")], width, 2)
+    yield from conclusion(comparison, width)
+
+
+def conclusion(comparison: TraceComparison, width: int | None) -> Iterator[Line]:
+    """Where the values part, and what was not compared."""
     for line in _values(comparison):
         yield from wrap(line, width, 4)
     for note in comparison.notes:

@@ -15,6 +15,7 @@ from opshell.render.lines import Line, text_of
 if TYPE_CHECKING:
     from opshell.core.errors import OpshellError
     from opshell.core.output import ErrorReport
+    from opshell.core.views import LastHops
 
 _LINES_A_WRITE = 500
 _ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*Xv@>########.")
@@ -35,8 +36,8 @@ class Streams:
         elif self.pages and _terminal_width(sys.stdout):
             from opshell.render.pager import page
 
-            for text in page(record, _texts(sys.stdout, record)):
-                _write(sys.stdout, text)
+            width = _terminal_width(sys.stdout)
+            _write_lines(sys.stdout, page(record, width, _text_form(width)), width)
         else:
             _show(sys.stdout, record)
 
@@ -55,7 +56,7 @@ class Streams:
 
         _report(Caution(text, hint))
 
-    def error(self, report: ErrorReport | OpshellError) -> None:
+    def error(self, report: ErrorReport | OpshellError | LastHops) -> None:
         _report(report)
 
     def read_line(self, prompt: str, *, plain: bool = False) -> str | None:
@@ -88,18 +89,22 @@ def _report(record: object) -> None:
 
 
 def _show(stream: TextIO | None, record: object) -> None:
-    for text in _texts(stream, record):
-        _write(stream, text)
-
-
-def _texts(stream: TextIO | None, record: object) -> Iterator[str]:
     width = _terminal_width(stream)
-    lines = draw(record, width)
-    as_text = _plain
-    if width is not None and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
-        from opshell.render.styled import as_ansi as as_text
+    _write_lines(stream, draw(record, width), width)
+
+
+def _write_lines(stream: TextIO | None, lines: Iterator[Line], width: int | None) -> None:
+    as_text = _text_form(width)
     while batch := list(islice(lines, _LINES_A_WRITE)):
-        yield as_text(batch)
+        _write(stream, as_text(batch))
+
+
+def _text_form(width: int | None) -> Callable[[Iterable[Line]], str]:
+    if width is None or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return _plain
+    from opshell.render.styled import as_ansi
+
+    return as_ansi
 
 
 def _plain(lines: Iterable[Line]) -> str:

@@ -8,10 +8,21 @@ from itertools import chain, islice
 from opshell.core.errors import Place
 from opshell.core.hop_table import HopTable, table_of
 from opshell.core.records import Culprit, Trace
-from opshell.core.views import TraceView
+from opshell.core.views import LastHops, TraceView
 from opshell.render import drawing
-from opshell.render.hops import Row, arguments_cell, call_line, caller_cell, failure, note_lines, values_lines, walk
-from opshell.render.lines import Line, clip, count, wrap
+from opshell.render.hops import (
+    Row,
+    arguments_cell,
+    call_line,
+    caller_cell,
+    failure,
+    note_lines,
+    values_lines,
+    walk,
+    where_cell,
+)
+from opshell.render.lines import Line, clip, count, joined, wrap
+from opshell.render.sources import source_line
 from opshell.render.times import duration
 from opshell.render.trace_layout import Layout, empty_layout, heading, lay_out, node_line
 from opshell.render.trace_totals import module_totals, op_totals
@@ -20,6 +31,7 @@ from opshell.tools.trace.showing import shown
 from opshell.tools.trace.totals import by_module
 
 _ROWS_MEASURED = 5_000
+_DEEPEST_RUNNING = 16
 
 
 @drawing(TraceView)
@@ -117,3 +129,21 @@ def _culprit(title: str, culprit: Culprit, width: int | None) -> Iterator[Line]:
         yield clip([("  at ", "dim"), *caller_cell(place)], width)
     if culprit.arguments:
         yield from wrap([("  given ", "dim"), (", ".join(culprit.arguments), "argument")], width, 8)
+
+
+@drawing(LastHops)
+def draw_last_hops(last: LastHops, width: int | None) -> Iterator[Line]:
+    when = "in these hops, the innermost last" if last.running else "outside all hops"
+    yield [("error", "error"), (f": the program was killed by {last.signal} {when}", "")]
+    for root in last.running:
+        thread = [(f"thread {root.thread}", "mark")] if root.thread else []
+        if where := joined(
+            [thread, where_cell(root.module, root.phase), caller_cell(root.caller) if root.caller else []]
+        ):
+            yield [("  ", ""), *where]
+        hops, depth = [root], 0
+        while hops:
+            site, call = hops[0].site, f"({', '.join(hops[0].arguments)})"
+            name = [("  " * min(depth + 2, _DEEPEST_RUNNING), ""), (site.op, "op"), (call, "argument")]
+            yield joined([name, [(site.key, "key")], source_line(site.source)])
+            hops, depth = list(hops[0].children[-1:]), depth + 1

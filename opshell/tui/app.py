@@ -89,7 +89,11 @@ class WorkbenchApp(App[None]):
     @property
     def is_busy(self) -> bool:
         is_waiting = self.mailbox.question is self.bench.console.question is not None and not self.mailbox.entries
-        return self._keyboard.is_busy or (not is_waiting and (bool(self._jobs) or self._overview_is_due))
+        return self._keyboard.is_busy or (not is_waiting and (bool(self._jobs) or self._needs_overview))
+
+    @property
+    def _needs_overview(self) -> bool:
+        return self._overview_is_due and not self.bench.shows_only_trace
 
     def get_default_screen(self) -> Screen[None]:
         return self.bench
@@ -249,7 +253,7 @@ class WorkbenchApp(App[None]):
         """The session's thread never touches the screen. It leaves output and results, and they are fetched here."""
         if not self.bench.is_running:
             return
-        if self._overview_is_due and not self._jobs:
+        if self._needs_overview and not self._jobs:
             self._overview_is_due = False
             self._submit(
                 partial(overview, self.session.workspace, self._overview), self._show_overview, interruptible=False

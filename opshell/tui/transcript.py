@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
-from opshell.core.records import Trace
 from opshell.core.views import TraceView
 from opshell.render import draw
 from opshell.render.lines import Line, wrap
@@ -28,13 +27,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 class _Ending(NamedTuple):
     """The last lines of a trace. The Trace pane has the rest, and the console need not keep the hops alive."""
 
-    view: TraceView
-    trace: Trace
-
-    @classmethod
-    def of(cls, view: TraceView) -> _Ending:
-        trace = shown(view)._replace(hops=())
-        return cls(view._replace(trace=trace), trace)
+    lines: list[Line]
 
 
 class _Block(NamedTuple):
@@ -60,7 +53,9 @@ class Transcript(Lines, can_focus=False):
                 if isinstance(item, Typed):
                     self.take_back(item.prompt)
                 self._open_line = ""
-                self._entries.append(self._drawn(_Ending.of(item) if isinstance(item, TraceView) else item))
+                self._entries.append(
+                    self._drawn(_Ending(list(ending(item, shown(item), None))) if isinstance(item, TraceView) else item)
+                )
         self._show()
 
     def take_back(self, prompt: str) -> None:
@@ -120,6 +115,6 @@ def _draw(item: object, width: int) -> Iterator[Line]:
         for number, line in enumerate(highlight(item.text)):
             yield from wrap([("... ", "guide") if number else (item.prompt, "command"), *line], width, 4)
     elif isinstance(item, _Ending):
-        yield from ending(item.view, item.trace, width)
+        yield from (piece for line in item.lines for piece in wrap(line, width, 4))
     else:
         yield from draw(item, width)

@@ -97,6 +97,10 @@ class Workbench(Screen[None]):
         self.query_one(Footer).set_class(columns < _MEDIUM_COLUMNS, "short")
         self._show_tabs()
 
+    @property
+    def shows_only_trace(self) -> bool:
+        return self._zoomed and self._current == "trace"
+
     def _show_tabs(self) -> None:
         labels: dict[str, Line] = {
             name: [(key, "dim"), (f" {name.title()}", "" if self.panes[name].display else "dim")]

@@ -347,3 +347,33 @@ async def test_without_a_backend_ops_are_marked_for_the_cpu():
 def test_without_a_terminal_it_says_so():
     result = subprocess.run([sys.executable, "-m", "opshell", "tui"], capture_output=True, text=True)
     assert (result.returncode, result.stderr.split("\n")[0]) == (2, "error: the workbench needs a terminal")
+
+
+@piloted
+async def test_the_editor_completes(script):
+    async with workbench(script) as user:
+        await user.press("f5", *" + np.maxim", "tab")
+        assert user.bench.editor.code.text.endswith(" + np.maximum")
+        await user.press(*" + np.arc", "tab", "down", "enter")
+        assert user.bench.editor.code.text.endswith(" + np.arccosh")
+
+
+@piloted
+async def test_enter_on_a_finding_of_verify_opens_its_kernel(script):
+    async with workbench(script) as user:
+        await user.run("impl neg toy lambda self: self\nverify x.relu().neg()")
+        await user.press("f2", *"add", "f6")
+        assert "error[wrong-result]" in user.screen_text
+        await user.press("enter")
+        assert user.bench.editor.has_focus_within
+        assert user.bench.editor.code.text == "impl neg toy lambda self: self"
+
+
+@piloted
+async def test_the_export_key_keeps_hand_edits(script, tmp_path):
+    async with workbench(script) as user:
+        await user.press("f6", "x")
+        with (tmp_path / "toy.yaml").open("a") as file:
+            file.write("# by hand\n")
+        await user.press("x")
+        assert any("# by hand" in path.read_text() for path in tmp_path.glob("toy.yaml*"))

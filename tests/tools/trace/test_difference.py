@@ -1,0 +1,42 @@
+import json
+
+import pytest
+from support.traces import hop, stats, trace_of
+
+from opshell.core.views import TraceComparison
+from opshell.render import json_text, plain
+
+
+def run(text):
+    """`mm=2` is a call of mm whose result is 2."""
+    calls = [word.split("=") for word in text.split()]
+    return trace_of(*(hop(op, stats=stats(float(value)) if value else (None,)) for op, value in calls))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "op"),
+    [
+        ("mm=1 relu=2 sum=3", "mm=1 relu=2 sum=3", None),
+        ("mm=1 relu=2 sum=3", "mm=1 relu=7 sum=8", "relu"),
+        ("mm=1 relu=2 sum=3", "mm=1 gelu=7 sum=8", "gelu"),
+        ("mm=1 relu=2 sum=3", "mm=1 mul=6 relu=7 sum=8", "mul"),
+        ("mm=1 relu=2 sum=3", "mm=1 t=9 detach=1 relu=2 sum=8", "sum"),
+        ("mm=1 relu=2 sum=3", "mm=1 _to_copy=1 relu=2 sum=3", None),
+        ("addmm=2 relu=2 sum=3", "mm=1 add=2 relu=2 sum=3", None),
+        ("mm=1 relu=2 sum=3", "mm=1 relu=2", "sum"),
+        ("empty= mm=1", "empty= mm=1", None),
+    ],
+)
+def test_the_first_difference(before, after, op):
+    found = json.loads(json_text(TraceComparison(run(before), run(after))))["first_difference"]
+    assert found == (op and {"op": f"aten::{op}", "module": None, "phase": "forward"})
+
+
+def test_without_values_on_one_side_nothing_is_claimed():
+    comparison = TraceComparison(run("mm=1"), trace_of(hop("mm")))
+    assert "first_difference" not in json.loads(json_text(comparison))
+    assert plain(comparison).endswith("values are not compared: after was recorded without --values")
+
+
+def test_values_that_could_not_be_read_are_not_called_the_same():
+    assert plain(TraceComparison(run("mm="), run("mm="))).endswith("no values could be compared")
