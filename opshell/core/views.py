@@ -37,6 +37,7 @@ class TraceView(NamedTuple):
     by_module: bool = False  # the summary has a row for each module
     values: bool = False  # show the statistics of each result
     recorded: Selection = Selection()  # the filters that applied while recording: no other hops exist
+    file: str = ""  # that it was read from
     foreign: bool = False  # another process or engine made it, so the session's tables say nothing about it
 
     @property

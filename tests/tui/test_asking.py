@@ -29,14 +29,13 @@ async def test_ctrl_d_and_ctrl_c_end_a_question():
         assert user.transcript.endswith("interrupted")
 
 
-@piloted
-async def test_a_breakpoint_in_a_kernel_opens_pdb():
-    async with workbench() as user:
-        await user.run("define f(Tensor x) -> Tensor\nimpl f CPU:\n    breakpoint()\n    return x + 1")
-        await user.run("f(ones(2))")
-        await user.run("p x.shape")
-        await user.run("c")
-        assert user.transcript.endswith("(Pdb) p x.shape\n(2,)\n(Pdb) c\ntensor([2., 2.])")
+def test_a_breakpoint_in_a_kernel_opens_pdb():
+    with Terminal("tui") as terminal:
+        terminal.send("define f(Tensor x) -> Tensor\rimpl f CPU:\rbreakpoint()\rreturn x + 1\r\rf(ones(2))\r")
+        terminal.wait_for("(Pdb) the running code waits")
+        terminal.send("p x.shape * 2\rc\r")
+        terminal.wait_for("tensor([2., 2.])")
+        assert "│ (2, 2)" in terminal.text
 
 
 def test_a_kernel_is_mended_at_a_conditional_break(tmp_path):

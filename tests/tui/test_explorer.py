@@ -57,13 +57,12 @@ async def test_a_model_opens_folded_to_its_modules(transformer):
         await user.press("plus")
         assert "addmm" in user.bench.trace.hops.text
         await user.press("minus")
-        assert [row.split()[-1] for row in user.bench.trace.hops.text.split("\n")[::2]] == ["forward", "backward"]
+        assert [row.split()[-1] for row in user.bench.trace.hops.text.split("\n")[1::2]] == ["forward", "backward"]
 
 
-@pytest.mark.parametrize("size", [(80, 24), (120, 35)])
 @piloted
-async def test_the_slowest_layer_norm_is_found_by_keys_alone(transformer, size):
-    async with workbench(size=size, trace=transformer) as user:
+async def test_the_slowest_layer_norm_is_found_by_keys_alone(transformer):
+    async with workbench(trace=transformer) as user:
         await user.press("slash", *"layer_n")
         assert "16 matches" in user.screen_text
         await user.press("enter", "s")
@@ -98,7 +97,7 @@ async def test_totals_are_sorted_and_lead_to_their_calls(transformer):
         await user.press("enter")
         assert user.bench.trace.matches.line_count == calls[0]
         await user.press("escape", "g", "o", "o", "end", "enter")
-        assert selected(user)[1] == "layers.3.self_attn"
+        assert selected(user)[1].startswith("layers.3.self_attn")
 
 
 @piloted

@@ -84,8 +84,7 @@ def load(path: str) -> TraceView:
         if not stream.eof:
             raise UsageError(f"cannot read {path}: the file is cut short", hint="copy it again, or save it again")
         with no_collections():
-            view = _view(content)
-        return view._replace(call=view.call or os.path.basename(path))
+            return _view(content)._replace(file=path)
     except (zlib.error, ValueError, TypeError, LookupError, OverflowError, RecursionError):
         raise UsageError(f"cannot read {path}: the file is damaged", hint="copy it again, or save it again") from None
 

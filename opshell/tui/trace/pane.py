@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from itertools import islice
 from typing import ClassVar
 
@@ -175,7 +176,8 @@ class TracePane(Pane):
             remarks += [self.totals.remark] * (self._shown is self.totals) + ["marked"] * (view is self._marked)
             remarks += [count(view.trace.count, "hop"), f"{view.number} of {kept[-1].number}" if kept else ""]
             remarks += [str(view.selection if any(view.selection) else view.recorded), *view.trace.notes[:1]]
-            self.set_title(" ".join(view.call.split()), " · ".join(filter(None, remarks)))
+            subject = [os.path.basename(view.file), " ".join(view.call.split())]
+            self.set_title(" · ".join(filter(None, subject)), " · ".join(filter(None, remarks)))
 
     def on_view_changed(self) -> None:
         self.show_details()

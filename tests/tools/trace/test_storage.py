@@ -27,7 +27,7 @@ def test_all_of_a_trace_comes_back(tmp_path):
     )
     view = TraceView(trace, call="f(x)", values=True, recorded=Selection("f", "a*", 2))
     storage.save(view, str(tmp_path / "a.trace"))
-    assert storage.load(str(tmp_path / "a.trace")) == view
+    assert storage.load(str(tmp_path / "a.trace"))._replace(file="") == view
 
 
 def test_a_trace_without_hops_comes_back(tmp_path):
