@@ -1,9 +1,11 @@
-"""Make the README's picture of the workbench: `python scripts/screenshot.py` writes docs/images/tui.svg."""
+"""Make the README's picture of the workbench: `python scripts/screenshot.py` writes docs/images/tui.svg.
+
+It shows a training step of distilgpt2, so it needs PyTorch and transformers, and downloads the model.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import re
 import tempfile
@@ -18,27 +20,17 @@ from opshell.tui.output import Mailbox
 from opshell.tui.runner import Runner
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "tui.svg"
-SIZE = (200, 52)
-STEPS = 5  # to the hop of add.Tensor at the backend
+SIZE = (180, 48)
 FONTS = "Menlo, Consolas, DejaVu Sans Mono"
 
 SCRIPT = """\
-backend toy
-fallback toy cpu
-impl relu toy lambda self: np.maximum(self, 0)
-impl add.Tensor toy:
-    return self + alpha * other
-define dense(Tensor x, Tensor w, Tensor b) -> Tensor
-impl dense CompositeImplicitAutograd lambda x, w, b: (x.mm(w) + b).relu()
-x, w, b = (randn(*shape, device="toy") for shape in [(64, 96), (96, 96), (96,)])
-for _ in range(20): dense(x, w, b).tanh()
+from transformers import AutoModelForCausalLM
+model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+tokens = torch.arange(64).reshape(2, 32)
+model(tokens, labels=tokens).loss.backward()
 """
-TYPED = (
-    "trace dense(x, w, b).tanh()",
-    "impl tanh toy np.tanh",
-    "trace dense(x, w, b).tanh()",
-    "compare",
-)
+TYPED = "trace model(tokens, labels=tokens).loss.backward()"
+KEYS = ("f4", "slash", *"c_fc addmm", "enter", "s", "enter", "escape", "right", "down")  # to the slowest of those calls
 
 
 async def settle(app: WorkbenchApp, pilot: Pilot[None]) -> None:
@@ -49,17 +41,16 @@ async def settle(app: WorkbenchApp, pilot: Pilot[None]) -> None:
 
 async def take_picture() -> str:
     runner = Runner()
-    app = WorkbenchApp(runner.submit(Session).result(), runner, Mailbox(), "toy.ops")
+    app = WorkbenchApp(runner.submit(lambda: Session(torch=True)).result(), runner, Mailbox(), "model.ops")
     async with app.run_test(size=SIZE) as pilot:
         await settle(app, pilot)
         await pilot.press("ctrl+l")
-        for text in TYPED:
-            app.bench.console.input.set_text(text)
-            await pilot.press("enter")
-            await settle(app, pilot)
-        await pilot.press("f6", "f4", "home", *"n" * STEPS)
+        app.bench.console.input.set_text(TYPED)
+        await pilot.press("enter")
         await settle(app, pilot)
-        return app.export_screenshot(title="opshell tui")
+        await pilot.press(*KEYS)
+        await settle(app, pilot)
+        return app.export_screenshot(title="opshell --torch tui")
 
 
 def self_contained(svg: str) -> str:
@@ -69,11 +60,13 @@ def self_contained(svg: str) -> str:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
         os.environ["XDG_STATE_HOME"] = folder
         os.environ.pop("NO_COLOR", None)
-        Path("toy.ops").write_text(SCRIPT)
+        Path("model.ops").write_text(SCRIPT)
         svg = asyncio.run(take_picture())
+        os.chdir(PICTURE.parent)
     write_atomically(PICTURE, self_contained(svg))
 
 
