@@ -14,6 +14,7 @@ from opshell.tools.trace.folding import CallsNode, CycleNode, HopNode, LoopNode,
 
 WIDEST_NAME = 56
 _WIDEST_LIST = 48
+_UNNAMED = ("lambda", "block")  # the labels of kernels that have only a place
 LEAST_FOR_ORIGIN = len("built-in")
 
 
@@ -85,7 +86,11 @@ def nonfinite_mark(has_nan: bool, has_inf: bool) -> Line:
 
 
 def origin_cell(site: Site, short: bool) -> Line:
-    origin = brief_origin(site.key, site.served_from, site.source, short=short)
+    source = site.source
+    origin = brief_origin(site.key, site.served_from, source, short=short)
+    is_named = source and source.label not in _UNNAMED and source.label.replace(".", "_").isidentifier()
+    if source and is_named and source.file and (source.is_authored or source.origin == "extension"):
+        origin = [(source.label, origin[0][1]), (" at ", "dim"), *origin]
     return [*origin, (" inferred", "mark")] if site.inferred else origin
 
 
@@ -146,6 +151,8 @@ def caller_cell(caller: Place) -> Line:
 def where_cell(module: str | None, phase: str) -> Line:
     """`blocks.2.mlp, in the backward`, or nothing for a forward call outside all modules."""
     name = [] if module is None else [(module, "module") if module else ("the outermost module", "")]
+    if module and module[0].isdecimal():
+        name.insert(0, ("module ", ""))
     return joined([name, [("the backward", "phase")] if phase == "backward" else []], (", in ", ""))
 
 

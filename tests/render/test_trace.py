@@ -7,7 +7,7 @@ from support.traces import hop, trace_of
 
 from opshell.core.errors import Place
 from opshell.core.records import Source
-from opshell.core.views import TraceComparison, TraceView
+from opshell.core.views import LastHops, TraceComparison, TraceView
 from opshell.render import json_text, plain
 from opshell.render.lines import text_width
 from opshell.render.times import duration, mask_times
@@ -71,6 +71,20 @@ def test_an_extensions_kernel_is_not_called_pytorchs():
     sources = [Source("pytorch", "build/aten/src/ATen/RegisterCPU_0.cpp", 18), Source("extension", "kernels.cpp", 18)]
     drawn = rows(trace_of(*(hop("relu", source=source) for source in sources)))
     assert drawn == ["aten::relu CPU PyTorch f32[2]", "aten::relu CPU kernels.cpp:18 f32[2]"]
+
+
+def test_a_users_kernel_is_named_with_its_function_and_line():
+    assert rows(trace_of(hop("relu", source=MINE._replace(label="my_relu")))) == ["aten::relu CPU my_relu at work.ops:3 f32[2]"]
+
+
+def test_the_hops_that_a_signal_ended_are_named():
+    root = layered("user::f", caller=Place("a.py", 7, text="f(x)"), module="head", phase="backward")
+    assert plain(LastHops("SIGSEGV", [root])).split("\n") == [
+        "error: the program was killed by SIGSEGV in these hops, the innermost last",
+        "  head, in the backward  a.py:7  f(x)",
+        "    user::f(f32[2])  AutogradCPU  built-in",
+        "      user::f(f32[2])  CPU  lambda at work.ops:3",
+    ]
 
 
 def test_repeats_fold_and_add_up():

@@ -125,15 +125,14 @@ class Files:
         self._chrome = options.chrome and _checked(options.chrome, options.force, is_chrome_trace)
         if self._save and self._save == self._chrome:
             raise CommandError("--save and --chrome name the same file")
-        self._folder = os.getcwd() + os.sep
 
     def write(self, view: TraceView, notice: Callable[[str], None]) -> None:
         if self._save:
             storage.save(view, self._save)
-            notice(f"wrote {self._save.removeprefix(self._folder)}, which `opshell trace` and `opshell tui` open")
+            notice(f"wrote {_as_named(self._save)}, which `opshell trace` and `opshell tui` open")
         if self._chrome:
             write_atomically(self._chrome, chrome_trace(shown(view)))
-            notice(f"wrote {self._chrome.removeprefix(self._folder)}, which ui.perfetto.dev opens")
+            notice(f"wrote {_as_named(self._chrome)}, which ui.perfetto.dev opens")
 
 
 def _checked(name: str, force: bool, is_ours: Callable[[str], bool]) -> str:
@@ -142,5 +141,9 @@ def _checked(name: str, force: bool, is_ours: Callable[[str], bool]) -> str:
     path = output_path(name)
     if not os.path.isdir(os.path.dirname(path)):
         raise CommandError(f"cannot write {name}: there is no such folder")
-    check_replaceable(path, force=force, is_ours=is_ours)
+    check_replaceable(_as_named(path), force=force, is_ours=is_ours)
     return path
+
+
+def _as_named(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)
