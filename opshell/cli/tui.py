@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,9 @@ from opshell.render.streams import Streams
 from opshell.tools.trace import storage
 
 if TYPE_CHECKING:
+    from opshell.core.output import Output
     from opshell.core.views import TraceView
+    from opshell.shell.session import Session
 
 
 def main(argv: list[str], options: Options) -> int:
@@ -36,7 +38,17 @@ def require_terminal() -> None:
         raise UsageError("the workbench needs a terminal", hint=hint)
 
 
-def explore(trace: TraceView | None, options: Options, script: str | None = None) -> int:
+def go_on(replayed: Callable[[Output], Session], options: Options) -> int:
+    """Where a new process enters after `restart`."""
+    return explore(None, options, replayed=replayed)
+
+
+def explore(
+    trace: TraceView | None,
+    options: Options,
+    script: str | None = None,
+    replayed: Callable[[Output], Session] | None = None,
+) -> int:
     from opshell.tui.terminal import Terminal
 
     require_terminal()
@@ -55,10 +67,16 @@ def explore(trace: TraceView | None, options: Options, script: str | None = None
 
     runner, mailbox = Runner(), Mailbox(terminal.read_more)
     mailbox.whole_terminal = whole_terminal
-    session = runner.submit(options.session).result()
+    session = runner.submit(lambda: replayed(mailbox) if replayed else options.session()).result()
+    session.workspace.owns_process = True
     with terminal.reserved():
         app = WorkbenchApp(session, runner, mailbox, script, trace)
         app.run()
+    if app.restart is not None:
+        from opshell.cli.restarting import restart
+
+        app.keep_drafts()
+        restart(session, options, app.restart, then_prompt=True, face=__name__)
     if app.close_journal():
         Streams().notice("the session was not saved, so the next start will offer it back")
     return app.return_code or 0

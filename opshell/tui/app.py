@@ -26,6 +26,7 @@ from opshell.shell.session.recovery import Abandoned, Journal
 from opshell.shell.session.reports import report
 from opshell.shell.session.restoring import recoverable, restore
 from opshell.shell.session.splitter import command_name
+from opshell.shell.workspace.state import Restart
 from opshell.tools.trace import storage
 from opshell.tools.trace.history import keep, next_number
 from opshell.tui.help import HelpScreen
@@ -71,7 +72,9 @@ class WorkbenchApp(App[None]):
         self.bench = Workbench(session, exploring=trace is not None)
         self._first_trace = trace
         self._file = file
-        self._journal = Journal()
+        self._journal = session.journal or Journal()
+        self.restart: Restart | None = None  # what the `restart` command asked for, once the screen has gone
+        self._is_restarted = session.journal is not None
         self._abandoned: list[Abandoned] = []
         self._overview = Overview()
         self._overview_is_due = False  # it waits a moment, since one command is often followed by another
@@ -106,7 +109,8 @@ class WorkbenchApp(App[None]):
         self.session.output = self.mailbox
         self.mailbox.notice("Type commands or Python here. `help` lists the commands, and F1 the keys.")
         self._abandoned = recoverable(self.session)
-        self.session.journal = self._journal
+        if not self._is_restarted:
+            self.session.journal = self._journal
         self._run(self._start, undisturbed=_UNDISTURBED_SECONDS_AT_START)
 
     def on_ready(self) -> None:
@@ -127,7 +131,7 @@ class WorkbenchApp(App[None]):
                 self.mailbox.notice(f"running {self._file}")
                 self.session.run_file(self._file)
         finally:
-            self._given_at_start = len(self.session.workspace.history)
+            self._given_at_start = 0 if self._is_restarted else len(self.session.workspace.history)
             if self._abandoned:
                 self.mailbox.record(self._abandoned[0])
                 self.mailbox.notice("F8 restores it.")
@@ -167,13 +171,16 @@ class WorkbenchApp(App[None]):
         self.runner.stop()
         self._undo_on_exit.close()
 
-    def close_journal(self) -> bool:
-        """After the screen has gone. Says whether there is unsaved work, which the journal then keeps."""
+    def keep_drafts(self) -> None:
         for draft in self.bench.editor.drafts():
             self.bench.console.remember(draft)
+
+    def close_journal(self) -> bool:
+        """After the screen has gone. Says whether there is unsaved work, which the journal then keeps."""
+        self.keep_drafts()
         unsaved = False
         for entry in self.session.workspace.history[self._given_at_start :]:
-            command = command_name(entry.text.partition("\n")[0])
+            command = command_name(entry.text.partition("\n")[0], self.session.namespace)
             unsaved = command != "save" and (unsaved or command is None or COMMANDS.get(command) in GROUPS["Change"])
         self._journal.close(keep=unsaved)
         return unsaved
@@ -228,6 +235,8 @@ class WorkbenchApp(App[None]):
             return work()
         except KeyboardInterrupt:
             self.mailbox.notice("interrupted")
+        except Restart as request:
+            self.restart = request
         except SystemExit:
             self.mailbox.notice("the code asked to exit; Ctrl-Q quits the workbench")
         except BaseException as error:
@@ -253,6 +262,8 @@ class WorkbenchApp(App[None]):
         """The session's thread never touches the screen. It leaves output and results, and they are fetched here."""
         if not self.bench.is_running:
             return
+        if self.restart is not None:
+            self.exit()
         if self._needs_overview and not self._jobs:
             self._overview_is_due = False
             self._submit(

@@ -74,7 +74,9 @@ def test_an_extensions_kernel_is_not_called_pytorchs():
 
 
 def test_a_users_kernel_is_named_with_its_function_and_line():
-    assert rows(trace_of(hop("relu", source=MINE._replace(label="my_relu")))) == ["aten::relu CPU my_relu at work.ops:3 f32[2]"]
+    assert rows(trace_of(hop("relu", source=MINE._replace(label="my_relu")))) == [
+        "aten::relu CPU my_relu at work.ops:3 f32[2]"
+    ]
 
 
 def test_the_hops_that_a_signal_ended_are_named():

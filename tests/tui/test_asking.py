@@ -57,3 +57,22 @@ def test_a_crash_leaves_a_usable_terminal():
     assert modes & termios.ICANON
     assert not terminal.screen.cursor.hidden
     assert "in string_at" in terminal.text
+
+
+def test_a_shell_command_an_editor_and_a_restart(tmp_path):
+    (tmp_path / "a.ops").write_text("define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x * 3\n")
+    (tmp_path / "editor").write_text(
+        '#!/bin/sh\ntest -t 0 && test -t 1 && echo factor? && read n\nfor last; do :; done\nsed -i "s/3/$n/" "$last"\n'
+    )
+    (tmp_path / "editor").chmod(0o755)
+    with Terminal("tui", cwd=tmp_path, EDITOR=str(tmp_path / "editor"), VISUAL="") as terminal:
+        terminal.send("!cat; ls\r")
+        terminal.wait_for("│ editor")
+        terminal.send("load a.ops\redit f CPU\r")
+        terminal.wait_for("factor?")
+        terminal.send("5\r")
+        terminal.wait_for(">>> edit f CPU")
+        terminal.send("restart\r")
+        terminal.wait_for("restarted on the embedded engine")
+        terminal.send("f(ones(1))\r")
+        terminal.wait_for("tensor([5.])")

@@ -1,6 +1,6 @@
 """A trace as a short tree: grouped by phase and module, with like calls, like modules, loops and cycles standing once.
 
-Two hops are alike when they took the same kernels all the way down and agree in having NaN or infinity in their
+Two hops are alike when they took the same kernels all the way down and have as many NaNs and infinities in their
 results, whatever their arguments and times. Nothing here recurses over hops, and a node's children are worked out only
 when they are asked for.
 """
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _FEWEST_TURNS = 3  # of a cycle
 _FEWEST_GATHERED = 2
 _OPS_NAMED = 20
-_TOKEN_BYTES = 16
+_TOKEN_BYTES = 24
 
 
 class Node:
@@ -278,12 +278,12 @@ class Tree:
 
     @cached_property
     def _tokens(self) -> bytes:
-        """Four numbers for each hop. Two ranges of rows are alike exactly when these bytes are equal."""
+        """Six numbers for each hop. Two ranges of rows are alike exactly when these bytes are equal."""
         import numpy as np
 
         table, roots = self.table, self.table.roots
-        tokens = np.zeros((len(table), 4), np.int32)
-        kernel, size, context, outcome = tokens.T
+        tokens = np.zeros((len(table), _TOKEN_BYTES // 4), np.int32)
+        kernel, size, context, outcome, nans, infinities = tokens.T
         kernel[:] = numbered(map(kernel_of, table.sites), table.site)[0]
         size[:] = table.end - np.arange(len(table))
         places, known = numbered((location.place for location in table.locations), table.location[roots])
@@ -291,11 +291,13 @@ class Tree:
         where = (modules * len(known) + places) * len(table.threads) + table.thread[roots]
         context[roots] = np.unique(where, return_inverse=True)[1]
         errors = [text for text, _ in table.errors.values()]
-        outcome[list(table.errors)] = 4 + 4 * numbered(errors, np.arange(len(errors)))[0]
-        outcome[self.nonfinite["nan"]] |= 1
-        outcome[self.nonfinite["inf"]] |= 2
+        outcome[list(table.errors)] = 1 + numbered(errors, np.arange(len(errors)))[0]
+        values = table.values.columns
+        np.add.at(nans, values["row"], values["nan"])
+        np.add.at(infinities, values["row"], values["inf"])
+        outcome[self.nonfinite["nan"][:1]] = -1  # the hop that makes the first NaN is not like those that pass it on
         if self._apart is not None:
-            outcome[self._apart] = -1
+            outcome[self._apart] = -2
         return tokens.tobytes()
 
 

@@ -47,6 +47,15 @@ def test_a_block_that_differs_in_nan_or_infinity_is_not_folded_away(value, mark)
     ]
 
 
+def test_the_hop_that_makes_a_nan_is_not_folded_with_those_that_pass_it_on():
+    assert outline(*[hop("sqrt", stats=stats(np.nan))] * 4) == ["sqrt NaN", "sqrt ×3 NaN"]
+
+
+def test_one_more_infinity_than_a_mask_has_is_not_folded_away():
+    masked, overflowed = hop("add", stats=stats(-np.inf, 1)), hop("add", stats=stats(-np.inf, np.inf))
+    assert outline(masked, masked, overflowed, masked) == ["add ×2 inf", "add inf", "add inf"]
+
+
 def test_modules_of_other_names_stay_apart():
     assert outline(*(hop("mm", module=name) for name in "qkv"))[1::2] == ["├ q", "├ k", "└ v"]
 
