@@ -17,6 +17,9 @@ from opshell.shell.workspace.lookup import has_bare_name, is_defined, is_own_op
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
 
+# For each key. To carry every shadowed kernel to each new schema would take ever longer.
+KEPT_KERNELS = 10
+
 
 def run(workspace: Workspace, invocation: Invocation) -> None:
     schema = _parse(invocation.required_code)
@@ -70,7 +73,7 @@ def _replace(workspace: Workspace, schema: Schema, source: KernelSource) -> None
         workspace.count_as_change()
         workspace.notice(f"redefined {op} as it was; its kernels stay")
         return
-    oldest_first = engine.describe(op).registrations[::-1]
+    oldest_first = _newest_of_each_key(engine.describe(op).registrations)[::-1]
     registering.remove_op(workspace, op)
     registering.define(workspace, schema, source)
     kept, dropped = [], []
@@ -87,6 +90,13 @@ def _replace(workspace: Workspace, schema: Schema, source: KernelSource) -> None
             f"dropped the kernels of {op} at {_keys(dropped)}, which were written for the old schema",
             "attach new ones with `impl`; `undo` brings the old definition back",
         )
+
+
+def _newest_of_each_key(registrations: Sequence[Registration]) -> list[Registration]:
+    by_key: dict[str, list[Registration]] = {}
+    for registration in registrations:
+        by_key.setdefault(registration.key, []).append(registration)
+    return [registration for stack in by_key.values() for registration in stack[:KEPT_KERNELS]]
 
 
 def _refitted(workspace: Workspace, registration: Registration, schema: Schema) -> Kernel | None:

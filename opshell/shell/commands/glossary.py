@@ -117,7 +117,7 @@ def key_purpose(key: str) -> str:
 
 def key_explanation(key: str) -> str:
     purpose, details = _entry(key)
-    text = f"The layer for this: {purpose}. {details}" if purpose else details
+    text = f"Its purpose: {purpose}. {details}" if purpose else details
     return text.strip() or f"The {key} backend. Its kernels compute the results of calls on that device's tensors."
 
 

@@ -69,7 +69,7 @@ def load_script_or_plugin(workspace: Workspace, path: str) -> None:
 
     workspace.on_undo(undo)
     is_script = path.lower().endswith(".ops")
-    with loading(workspace, real_path, text):
+    with loading(workspace, real_path):
         if is_script:
             _run_script(workspace, path, text)
         else:
@@ -172,6 +172,8 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
             )
         _bind_module(workspace, name)
     workspace.notice(f"loaded {what}{summary}")
+    if not registers and "torch" in vars(module):
+        workspace.knows_of_embedded = False  # its ops went to PyTorch, which is worth saying again
 
 
 def _module_name(workspace: Workspace, path: str) -> str:

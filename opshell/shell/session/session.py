@@ -16,7 +16,7 @@ from opshell.core.files import read_text
 from opshell.core.frames import outside_caller
 from opshell.core.wording import count
 from opshell.render.line_ends import watching_line_ends
-from opshell.shell.session import statements
+from opshell.shell.session import statements, torch_advice
 from opshell.shell.session.bookkeeping import recording, watching_files
 from opshell.shell.session.splitter import Statement, each_statement, normalize, pasted_output
 from opshell.shell.workspace.history import HistoryEntry, quoted
@@ -234,6 +234,7 @@ class Session:
         with self._running(Statement(entry.text, 1), path) as remember:
             exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
             remember(entry)
+        torch_advice.mention_once(self.workspace, text)
 
     @contextmanager
     def _running(self, statement: Statement, file: str) -> Iterator[Callable[[HistoryEntry], None]]:

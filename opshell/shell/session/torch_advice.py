@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from opshell.core.errors import CommandError, OpshellError
+from opshell.core.errors import CommandError, NoKernelError, OpshellError
 from opshell.shell.workspace.code_reading import named_in, reached_from
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ def refuse_if_used(workspace: Workspace, call: str) -> None:
 
 
 def explain_error(workspace: Workspace, statement: Statement, error: Exception) -> None:
-    is_call = statement.command in (None, "trace", "why", "bench", "check", "keys", "table", "show")
-    if is_call and getattr(error, "message", "") != NOT_PYTORCH and uses_torch(workspace, statement.text):
+    is_call = statement.command in (None, "trace", "why", "bench", "check", "keys", "verify", "record")
+    has_own_cause = isinstance(error, NoKernelError) or getattr(error, "message", "") == NOT_PYTORCH
+    if is_call and not has_own_cause and uses_torch(workspace, statement.text):
         if isinstance(error, OpshellError):
             error.hint = f"{NOT_PYTORCH}; {how_to_switch(workspace)}"
         elif "Tensor" in str(error):
@@ -48,7 +49,7 @@ def explain_error(workspace: Workspace, statement: Statement, error: Exception) 
 
 
 def mention_once(workspace: Workspace, text: str) -> None:
-    """After a statement that may have imported PyTorch."""
+    """After code that may have imported PyTorch."""
     if not workspace.knows_of_embedded and re.search(r"\b(?:import|load)\b", text) and _imported_torch(workspace):
         workspace.knows_of_embedded = True
         workspace.warn(NOT_PYTORCH, how_to_switch(workspace))

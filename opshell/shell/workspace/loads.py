@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 
 
 class Load:
-    def __init__(self, text: str | None) -> None:
-        self.text = text
+    def __init__(self) -> None:
         self.replaced: dict[str, object] = {}  # the old value of each name that it changed or deleted
         self.bound: dict[str, object] = {}  # the new value of each name that it bound
         self.attachments: list[Attachment] = []  # the kernels that its commands attached
@@ -24,9 +23,9 @@ class Load:
 
 
 @contextmanager
-def loading(workspace: Workspace, what: str, text: str | None = None) -> Iterator[None]:
+def loading(workspace: Workspace, what: str) -> Iterator[None]:
     """Let what the loaded Python does be undone too: the names that it binds, and what it registers by `Library`."""
-    namespace, load = workspace.namespace, Load(text)
+    namespace, load = workspace.namespace, Load()
     load.replaced = dict(namespace)
     loads = workspace.loads.setdefault(what, [])
 
@@ -78,7 +77,7 @@ def _merge(workspace: Workspace, first: Load, second: Load, third: Load) -> None
     for attachment in second.attachments:
         attachment.outlasts_undo = True
     first.attachments += second.attachments
-    if first.text == second.text:
-        Change("", first.library_undos).take_back()
-        first.library_undos += second.library_undos
-        second.library_undos.clear()
+    # The second load has registered the same again, or else the file was edited and its libraries destroyed.
+    Change("", first.library_undos).take_back()
+    first.library_undos += second.library_undos
+    second.library_undos.clear()

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from opshell.core import keys
 from opshell.core.errors import CommandError, UnknownOpError
 from opshell.core.op_names import op_name
+from opshell.core.records import Registration
 from opshell.core.suggest import did_you_mean, nearest, nearest_ops
 from opshell.core.wording import bare_name, short_name
 from opshell.shell.workspace.code_reading import look_up
 
 if TYPE_CHECKING:
-    from opshell.core.records import Registration
     from opshell.engines.protocol import Backend, Engine
     from opshell.shell.workspace.state import Workspace
 
@@ -70,6 +70,9 @@ def newest_kernel(workspace: Workspace, op: str | None, key: str) -> Registratio
     """The kernel on top at exactly this key, if the op exists and has one."""
     if op is None or not is_defined(workspace, op):
         return None
+    code = workspace.engine.kernel_code(op, key)
+    if code is not None and code.function is not None:  # without listing every kernel that it shadows
+        return Registration(op, key, code.record)
     return next((found for found in workspace.engine.describe(op).registrations if found.key == key), None)
 
 

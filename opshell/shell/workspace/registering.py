@@ -129,11 +129,9 @@ def implement(
     if "Undefined" in keys:
         raise CommandError("Undefined takes no kernel", hint="CompositeExplicitAutograd serves calls without a key")
     for key in dict.fromkeys(keys):
-        registrations = workspace.engine.describe(op).registrations
-        composite_keys = _autograd_keys_from_composite(workspace, op, registrations)
+        previous, composite_keys = _present_state(workspace, op, key)
         kernel = Kernel(function, "arrays" if has_memory(key) and not tensors else "tensors", source)
         derived = attach(workspace, op, key, kernel)
-        previous = next((registration for registration in registrations if registration.key == key), None)
         workspace.notice(_attached_notice(op, key, source, previous, derived))
         if composite_keys:
             _warn_of_lost_autograd(workspace, op, key, composite_keys)
@@ -172,12 +170,21 @@ def _fitted(function: Callable[..., Any], schema: Schema) -> Callable[..., Any]:
         ) from None
 
 
-def _attached_notice(op: str, key: str, source: KernelSource, previous: Registration | None, derived: list[str]) -> str:
+def _attached_notice(op: str, key: str, source: KernelSource, previous: Source | None, derived: list[str]) -> str:
     what = "fallthrough" if source.function is None else "kernel"
     text = f"attached a {what} to {op} at {key}"
     if previous is not None:
-        text = f"replaced the kernel of {op} at {key} ({describe_source(previous.source)})"
+        text = f"replaced the kernel of {op} at {key} ({describe_source(previous)})"
     return f"{text}; it also serves {' and '.join(map(short_name, derived))}" if derived else text
+
+
+def _present_state(workspace: Workspace, op: str, key: str) -> tuple[Source | None, list[str]]:
+    """The newest kernel at this key, and the autograd keys that a first one there could take from a composite."""
+    if (newest := workspace.engine.kernel_code(op, key)) is not None:
+        return newest.record, []  # `describe` lists every shadowed kernel, which would make many `impl`s quadratic
+    registrations = workspace.engine.describe(op).registrations
+    previous = next((registration.source for registration in registrations if registration.key == key), None)
+    return previous, _autograd_keys_from_composite(workspace, op, registrations)
 
 
 def _autograd_keys_from_composite(workspace: Workspace, op: str, registrations: Sequence[Registration]) -> list[str]:
