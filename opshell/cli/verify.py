@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
+from opshell.cli.ranks import LocalRanks
 from opshell.cli.watching import ending_of, run_watched, subject_of
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
@@ -26,9 +27,11 @@ def main(argv: list[str], options: Options) -> int:
     parser.add_flags(COMMANDS["verify"])
     arguments = parser.parse_with_program(argv, required=True)
     target = samples_target(arguments.save, force=arguments.force) if arguments.save else ""
+    ranks = LocalRanks()
     verifier, _, status = run_watched(arguments.program, options, _verifier)
     report = verifier.report(subject_of(arguments.program), ending=ending_of(status), save_to=target)
     Streams().record(report, json=arguments.json)
+    ranks.finish(wait=not status and not report.ok)
     return status or int(not report.ok)
 
 

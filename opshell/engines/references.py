@@ -60,5 +60,8 @@ class References(Protocol):
     def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
         """What computes the op on the CPU. If `pinned`, it stays the present kernel whatever is registered later."""
 
-    def waiter(self) -> Callable[[], None] | None:
-        """A function that returns once the devices have finished their work; None if they never work ahead."""
+    def composite_kernel(self, op: str, key: str) -> Reference:
+        """The kernel at this alias key, although a CPU kernel that cannot be uncovered hides it."""
+
+    def synchronize(self) -> None:
+        """Return once an asynchronous device has finished its work."""

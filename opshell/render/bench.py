@@ -1,12 +1,15 @@
-"""The time of a call, and how it splits into dispatch and kernel."""
+"""The time of a call: split into dispatch and kernel, beside a reference, or on each recorded shape."""
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Iterator
 
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, count
+from opshell.render.lines import Line, columns, count, wrap
 from opshell.render.times import BAR_CELLS, duration, time_bar, time_cell
+from opshell.tools.bench.report import Against, ComparedBench, SampledBench
 from opshell.tools.results import Bench, Timing
 
 
@@ -37,6 +40,87 @@ def _split(timing: Timing, label_width: int) -> Iterator[Line]:
 
 
 @json_form(Bench)
-def bench_json(bench: Bench) -> object:
+def bench_json(bench: Bench) -> dict[str, object]:
     timings = [timing._asdict() for timing in bench.timings]
     return {"call": bench.call, **timings[bench.subject], "timings": timings}
+
+
+@drawing(ComparedBench)
+def draw_compared(compared: ComparedBench, width: int | None) -> Iterator[Line]:
+    [timing], (theirs, error) = compared.bench.timings, compared.against
+    yield from draw_bench(compared.bench._replace(timings=(timing, theirs)), width)
+    speedup = _speedup(timing.median_ns, theirs.median_ns)
+    yield [("speed-up ", ""), (f"{speedup:.2f}×", "mark"), (", largest error ", ""), _error_cell(error)[0]]
+
+
+@json_form(ComparedBench)
+def compared_json(compared: ComparedBench) -> object:
+    return bench_json(compared.bench) | _against_json(compared.bench.timings[0], compared.against)
+
+
+@drawing(SampledBench)
+def draw_sampled(bench: SampledBench, width: int | None) -> Iterator[Line]:
+    name = next((row.against.timing.label for row in bench.rows if row.against), "")
+    has_overloads = len({row.op for row in bench.rows}) > 1
+
+    def cells(calls: int, ns: float, against_ns: float | None, error: float | None, last: Line) -> list[Line]:
+        theirs = [[time_cell(against_ns)], [(f"{_speedup(ns, against_ns):.2f}×", "mark")]] if against_ns else [[], []]
+        compared = [*theirs, [] if error is None else _error_cell(error)] if name else []
+        return [[(f"{calls:,}", "")], [time_cell(ns)], *compared, last]
+
+    headings = ["calls", bench.device, *([name, "speed-up", "error"] if name else []), "arguments"]
+    rows: list[list[Line]] = [[[(heading, "dim")] for heading in headings]]
+    for op, arguments, calls, timing, against in bench.rows:
+        last = [(f"{op}  " * has_overloads, "op"), (", ".join(arguments), "")]
+        theirs = (against.timing.median_ns, against.max_error) if against else (None, None)
+        rows.append(cells(calls, timing.median_ns, *theirs, last))
+    total = [("in all, weighted by calls", "title")]
+    rows.append(cells(bench.calls, bench.total_ns, bench.against_total_ns, bench.max_error, total))
+    yield from columns(rows, right=range(len(headings) - 1), width=width, indent=2)
+    for note in bench.notes:
+        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+
+
+@json_form(SampledBench)
+def sampled_json(bench: SampledBench) -> object:
+    """The times at the top are those of an average call."""
+    rows = [
+        {"op": row.op, "arguments": list(row.arguments), "calls": row.calls}
+        | {field: getattr(row.timing, field) for field in ("median_ns", "best_ns", "spread_ns")}
+        | _against_json(row.timing, row.against)
+        for row in bench.rows
+    ]
+    theirs = bench.against_total_ns
+    return {
+        "call": bench.subject,
+        "device": bench.device,
+        "calls": bench.calls,
+        "median_ns": bench.total_ns / max(bench.calls, 1),
+        "total_ns": bench.total_ns,
+        "against_ns": theirs and theirs / max(bench.calls, 1),
+        "against_total_ns": theirs,
+        "speedup": theirs and _speedup(bench.total_ns, theirs),
+        "max_error": _error_json(bench.max_error),
+        "rows": rows,
+        "notes": list(bench.notes),
+    }
+
+
+def _against_json(timing: Timing, against: Against | None) -> dict[str, object]:
+    if against is None:
+        return {"against_ns": None, "speedup": None, "max_error": None}
+    theirs = against.timing.median_ns
+    return {"against_ns": theirs, "speedup": _speedup(timing.median_ns, theirs), "max_error": _error_json(against[1])}
+
+
+def _speedup(ns: float, against_ns: float) -> float:
+    return against_ns / max(ns, 1)
+
+
+def _error_cell(error: float) -> Line:
+    return [(f"{error:.2g}", "")] if math.isfinite(error) else [("NaN or shape", "error")]
+
+
+def _error_json(error: float | None) -> float | None:
+    """JSON has no infinity, and null would pass for no error."""
+    return None if error is None else min(error, sys.float_info.max)

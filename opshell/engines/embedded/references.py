@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,5 +65,8 @@ class EmbeddedReferences:
 
         return reference
 
-    def waiter(self) -> Callable[[], None] | None:
-        return None
+    def composite_kernel(self, op: str, key: str) -> Reference:
+        raise UnsupportedError("the embedded engine uncovers a kernel in place")
+
+    def synchronize(self) -> None:
+        """Every kernel has finished when it returns."""

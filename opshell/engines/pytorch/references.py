@@ -61,7 +61,7 @@ class PyTorchReferences:
             return np.empty(0, np.uint8)
         if stop > storage.nbytes() or not storage.data_ptr():
             raise UnsupportedError("it has a tensor whose elements are not in its storage")
-        if storage.device == memory.CPU or storage.device == memory.device:
+        if storage.device in (memory.CPU, memory.device):
             return memory.bytes_of(storage)[start:stop]
         with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
             return memory.bytes_of((storage if stop - start == storage.nbytes() else storage[start:stop]).cpu())
@@ -95,6 +95,14 @@ class PyTorchReferences:
             kernel = private.computed_kernel(op, private.DispatchKey.CPU).call_boxed
         else:
             kernel = private.dispatcher_handle(private.overload(op)).redispatch_boxed
+        return self._by_name(op, kernel)
+
+    def composite_kernel(self, op: str, key: str) -> Reference:
+        kernel = private.kernel_at(private.overload(op), private.KEYS[key])
+        return self._by_name(op, lambda keys, /, *args, **kwargs: kernel(*args, **kwargs))
+
+    def _by_name(self, op: str, kernel: Callable[..., Any]) -> Reference:
+        """The kernel takes a key set first."""
         positional = [argument.name for argument in tables.schema(op).arguments if not argument.kwarg_only]
 
         def reference(arguments: dict[str, Any]) -> Any:
@@ -108,8 +116,9 @@ class PyTorchReferences:
 
         return reference
 
-    def waiter(self) -> Callable[[], None] | None:
+    def synchronize(self) -> None:
         device = torch.accelerator.current_accelerator()
         module = None if device is None else getattr(torch, device.type, None)
-        is_in_use = getattr(module, "is_initialized", lambda: True)() and getattr(module, "is_available", bool)()
-        return getattr(module, "synchronize", torch.accelerator.synchronize) if is_in_use else None
+        # Waiting for a device that the program has not used would start it up.
+        if getattr(module, "is_initialized", lambda: True)() and getattr(module, "is_available", bool)():
+            getattr(module, "synchronize", torch.accelerator.synchronize)()

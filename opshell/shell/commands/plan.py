@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from opshell.core.errors import CommandError
-from opshell.shell.commands.bench import silenced
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.state import Workspace
+from opshell.tools.bench.timing import silenced
 from opshell.tools.results import PlanReport, PlanRow
 
 if TYPE_CHECKING:

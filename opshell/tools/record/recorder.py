@@ -15,7 +15,7 @@ from opshell.core.errors import OpshellError
 from opshell.core.keys import BACKENDS
 from opshell.core.op_names import op_name
 from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT
-from opshell.core.records import Site
+from opshell.core.records import Site, Source
 from opshell.core.tensor_spec import StoredCall, TensorSpec, numpy_dtype
 from opshell.core.trees import map_leaves
 from opshell.engines.intercept import InterceptedCall
@@ -80,7 +80,12 @@ class CallRecorder:
     @contextmanager
     def watching(self) -> Iterator[CallRecorder]:
         calls = self._engine.intercept(
-            self._handle, every_hop=True, ops=self._is_wanted, keys=_KEYS.__contains__, locate=False, note=self._note
+            self._handle,
+            every_hop=True,
+            ops=self._is_wanted,
+            keys=_KEYS.__contains__,
+            locate=bool(self._globs),
+            note=self._note,
         )
         with self._replay.watching(), calls:
             yield self
@@ -101,14 +106,17 @@ class CallRecorder:
         return not self._globs or any(matches(op, glob) for glob in self._globs)
 
     def _role(self, site: Site) -> _Role:
-        keys, source = (site.key, *site.keys), site.source
+        keys = (site.key, *site.keys)
         is_call = not any(key.startswith(_REWRITING) and key != "PythonDispatcher" for key in keys)
         if is_call and any(part in key for key in keys for part in _NOT_DENSE):
             self._note("left out: calls with sparse, quantized or nested tensors, which have keys of their own")
             return _Role(False, not self._globs, False)
-        is_stock = source is not None and (source.origin in ("pytorch", "builtin") or source.label == "cpu fallback")
-        computes = site.served_from != IMPLICIT if site.key == "CPU" else site.served_from in (site.key, "fallback")
-        is_opaque = is_call and is_stock and computes and site.key in BACKENDS and not self._globs
+        backend = next((key for key in keys if key in BACKENDS), None)
+        is_opaque = is_call and not self._globs and backend is not None and _is_stock(site.source)
+        if is_opaque and backend is not None:
+            entry = site if site.key == backend else self._engine.table(site.op).entries[backend]
+            is_leaf = entry.served_from in (backend, "fallback") or (backend == "CPU" and entry.served_from != IMPLICIT)
+            is_opaque = is_leaf and _is_stock(entry.source)
         return _Role(is_call, is_opaque, site.key.startswith("Autograd"))
 
     def _handle(self, call: InterceptedCall) -> Any:
@@ -154,17 +162,22 @@ class CallRecorder:
             if kind is None and len(variants) >= MAX_VARIANTS:
                 return max(variants.values(), key=lambda kind: kind.count)
         try:
-            coarse = _without_sizes(take_call(self._access, op, arguments, None))
-            if self._kinds_of_op.get(op, 0) >= MAX_KINDS and coarse in self._without_sizes:
-                self._note(f"{op} had over {MAX_KINDS:,} kinds of call, so later sizes count as earlier ones")
-                return self._without_sizes[coarse]
+            if self._kinds_of_op.get(op, 0) >= MAX_KINDS:
+                return self._kind_without_sizes(op, arguments, is_differentiable)
             kind = _Kind(self._taken(op, arguments, is_differentiable))
         except OpshellError as error:
             self._note(f"left out: {error.message}")
             return None
-        self._variants.setdefault(signature, {})[tuple(details)] = self._without_sizes[coarse] = kind
+        self._variants.setdefault(signature, {})[tuple(details)] = kind
         self._kinds_of_op[op] = self._kinds_of_op.get(op, 0) + 1
         return kind
+
+    def _kind_without_sizes(self, op: str, arguments: dict[str, Any], is_differentiable: bool) -> _Kind:
+        self._note(f"{op} had over {MAX_KINDS:,} kinds of call; later ones that differ only in size count as one")
+        signature = is_differentiable, _without_sizes(take_call(self._access, op, arguments, None))
+        if signature not in self._without_sizes:
+            self._without_sizes[signature] = _Kind(self._taken(op, arguments, is_differentiable))
+        return self._without_sizes[signature]
 
     def _signature(
         self, values: Iterable[Any], is_differentiable: bool, details: list[Hashable], storages: list[int]
@@ -214,6 +227,10 @@ def matches(op: str, glob: str) -> bool:
     """A glob may leave out the namespace and the overload."""
     name = op_name(op)
     return any(fnmatchcase(text, glob) for text in (op, name.packet, name.unqualified, name.name))
+
+
+def _is_stock(source: Source | None) -> bool:
+    return source is not None and (source.origin in ("pytorch", "builtin") or source.label == "cpu fallback")
 
 
 def _without_sizes(call: StoredCall) -> Hashable:

@@ -17,7 +17,7 @@ from opshell.engines.stored_calls import make_arguments, take_call
 from opshell.engines.tensor_access import Array, TensorAccess
 from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, precision_of, same_bits, widened
 from opshell.tools.verify import leeway
-from opshell.tools.verify.copies import Copies, tensors_in
+from opshell.tools.verify.copies import Copies, same_bytes, tensors_in
 from opshell.tools.verify.pairing import Pair
 
 _MASK = -1e4  # values from here down only mask others out, and say nothing of a result's scale
@@ -36,13 +36,15 @@ class Incomparable(Exception):
 
 
 class Repetition:
-    """Make it before the kernel runs, and ask for its `difference` afterwards."""
+    """Make it before the kernel runs, and ask for its `difference` afterwards. If `blank`, no values are copied."""
 
     def __init__(
         self, pair: Pair, references: References, access: TensorAccess, arguments: dict[str, Any], blank: bool = False
     ) -> None:
         self._pair, self._references, self._access = pair, references, access
-        self.copies = Copies(references, arguments, pair.written, whole=pair.reads_storage, blank=blank)
+        self.copies = Copies(
+            references, arguments, pair.written, arguments if blank else pair.outs, whole=pair.reads_storage
+        )
 
     @cached_property
     def stored(self) -> StoredCall:
@@ -81,7 +83,7 @@ class Repetition:
             return False
         return True
 
-    def difference(self, result: Any, uncovering: Callable[[], AbstractContextManager[object]]) -> Difference | None:
+    def difference(self, result: Any, uncovering: Callable[[], AbstractContextManager[bool]]) -> Difference | None:
         """`uncovering` takes replaced CPU kernels away, since the reference may have called a faulty one."""
         arguments = self.copies.arguments
         try:
@@ -89,15 +91,31 @@ class Repetition:
         except Exception as error:
             return self._against_wider_reference(result, error)
         suspects = list(self.copies.suspects())
+        if self._is_identical(result, expected, suspects):
+            return None
         mine = self._outputs(result, self.copies.originals, suspects)
-        first = self._outputs(expected, arguments, suspects)
-        if self._first_difference(mine, first) is None:
-            return self._aliasing(mine, first)
-        with uncovering():
-            second, third = (self._run(self.copies.again(), suspects) for _ in range(2))
-            if self._first_difference(second, third) is not None:
+        theirs = self._outputs(expected, arguments, suspects)
+        if self._first_difference(mine, theirs, quickly=True) is None:
+            return self._aliasing(mine, theirs)
+        with uncovering() as is_uncovered:
+            right = self._run(self.copies.again(), suspects) if is_uncovered else theirs
+            again = right if self._pair.is_aten else self._run(self.copies.again(), suspects)
+            if again is not right and self._first_difference(again, right, quickly=True):
                 raise Incomparable("its reference gives other results each time: it is random, or keeps state")
-            return self._first_difference(mine, second)
+            return self._first_difference(mine, right) or self._aliasing(mine, theirs)
+
+    def _is_identical(self, result: Any, expected: Any, suspects: list[str]) -> bool:
+        """The usual case, settled quickly: the one result has the same bits, and no other argument has changed."""
+        references, copies = self._references, self.copies
+        if type(result) is not type(expected) or not isinstance(result, references.tensor_type):
+            return False
+        if any(copies.tensors[label] is not result for label in suspects):
+            return False
+        mine, theirs = references.view(result), references.view(expected)
+        owners = copies.owner_of(mine.storage, among_copies=False), copies.owner_of(theirs.storage, among_copies=True)
+        if mine[1:4] != theirs[1:4] or mine[5:] != theirs[5:] or owners[0] != owners[1]:
+            return False
+        return same_bytes(*(references.read(view.storage, *view.byte_range) for view in (mine, theirs)))
 
     def _against_wider_reference(self, result: Any, error: Exception) -> Difference | None:
         """The CPU lacks some kernels in half precision."""
@@ -150,8 +168,9 @@ class Repetition:
         return outputs
 
     def _first_difference(
-        self, mine: dict[str, Any], theirs: dict[str, Any], any_float: bool = False
+        self, mine: dict[str, Any], theirs: dict[str, Any], *, any_float: bool = False, quickly: bool = False
     ) -> Difference | None:
+        """What is found `quickly` may yet turn out to be rounding."""
         kind = self._references.tensor_type
         if mine.keys() != theirs.keys():
             counts = (sum(label.startswith("result") for label in outputs) for outputs in (mine, theirs))
@@ -159,7 +178,8 @@ class Repetition:
         for label, expected in theirs.items():
             found = mine[label]
             if isinstance(expected, kind) and isinstance(found, kind):
-                if difference := self._tensor_difference(label, self._values(found), self._values(expected), any_float):
+                values = self._values(found), self._values(expected)
+                if difference := self._tensor_difference(label, *values, any_float, quickly):
                     return difference
             elif not (expected is None and self._pair.is_aten) and not _same_plain(found, expected):
                 shown = ("a tensor" if isinstance(value, kind) else repr(value) for value in (found, expected))
@@ -170,7 +190,9 @@ class Repetition:
         values = self._references.values(tensor)
         return leeway.in_order(self._pair.op, self.copies.originals, values) if "topk" in self._pair.op else values
 
-    def _tensor_difference(self, label: str, found: Array, expected: Array, any_float: bool) -> Difference | None:
+    def _tensor_difference(
+        self, label: str, found: Array, expected: Array, any_float: bool, quickly: bool
+    ) -> Difference | None:
         is_argument = label in self.copies.tensors
         if is_argument and not self.copies.is_written(label):
             return _mutation(label, found, expected)
@@ -183,6 +205,8 @@ class Repetition:
                 return Difference("wrong-result", f"{label} has the dtype {found.dtype}, not {expected.dtype}")
         if _is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(found, expected):
             return None
+        if quickly:
+            return Difference("wrong-result", f"{label} is not close")
         mismatch = self._comparison.mismatch(label, found, expected)
         return mismatch and _described(label, mismatch, "after the call, " * is_argument)
 
@@ -255,14 +279,13 @@ def _absolute_tolerance(result: np.dtype[Any], inputs: frozenset[np.dtype[Any]])
 
 def _is_close(found: Array, expected: Array, inputs: frozenset[np.dtype[Any]]) -> bool:
     """A quick test that settles most calls. It is stricter than `Comparison`, which has the last word."""
-    if same_bits(found, expected):
-        return True
     share = _absolute_tolerance(expected.dtype, inputs)
     if share is None or not expected.size:
-        return False
+        return same_bits(found, expected)
     with np.errstate(all="ignore"):
         if expected.itemsize < 4 or found.itemsize < 4:
             found, expected = found.astype(np.float32), expected.astype(np.float32)
         error, low = found - expected, expected.min()
         allowed = share * max(expected.max(), -low if low > _MASK else 0)
-        return bool(max(error.max(), -error.min()) <= allowed < math.inf)
+        is_close = max(error.max(), -error.min()) <= allowed < math.inf
+    return bool(is_close) or same_bits(found, expected)

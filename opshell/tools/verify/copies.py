@@ -16,6 +16,7 @@ from opshell.engines.tensor_access import Array
 _ALIGNMENT = 64
 # Up to this size a second copy is cheap. It shows what a reference writes although its schema does not say so.
 _SMALL_BYTES = 64 << 10
+_FEW_BYTES = 16 << 10  # these compare faster as `bytes` than in numpy
 
 
 @dataclass
@@ -26,22 +27,23 @@ class _Region:
     start: int
     stop: int
     is_written: bool = False
+    is_read: bool = False
     views: dict[int, View] = field(default_factory=dict)  # by the id of the tensor
     copy: Any = None  # the storage that the reference gets
     before: Array | None = None  # the bytes before any kernel ran, if the reference may change `copy`
 
 
 class Copies:
-    """`arguments` are for the reference. With `whole`, storages are copied in full; with `blank`, no values are."""
+    """`arguments` are for the reference. With `whole`, storages are copied in full. The op reads no `unread` tensor."""
 
     def __init__(
         self,
         references: References,
         originals: dict[str, Any],
-        written: Collection[str] = (),
+        written: Collection[str],
+        unread: Collection[str],
         *,
-        whole: bool = False,
-        blank: bool = False,
+        whole: bool,
     ) -> None:
         self._references, self.originals = references, originals
         self.tensors = dict(tensors_in(references, originals))  # by label, the originals
@@ -55,13 +57,15 @@ class Copies:
                 region = self._regions[id(view.storage)] = _Region(view.storage, start - start % _ALIGNMENT, stop)
             else:
                 region.start, region.stop = min(region.start, start - start % _ALIGNMENT), max(region.stop, stop)
-            region.is_written |= label.partition("[")[0] in written
+            name = label.partition("[")[0]
+            region.is_written |= name in written
+            region.is_read |= name not in unread
             region.views[id(tensor)] = view
             self._region_of[label] = region
         for region in self._regions.values():
             size = region.stop - region.start
             region.copy = references.allocate(size)
-            if not blank:
+            if region.is_read:
                 data = references.read(region.storage, region.start, region.stop)
                 references.read(region.copy, 0, size)[...] = data
                 region.before = data.copy() if region.is_written or size <= _SMALL_BYTES else None
@@ -84,7 +88,7 @@ class Copies:
     def is_written(self, label: str) -> bool:
         """Whether the op may write to the argument's storage, or the reference has done so."""
         region = self._region_of[label]
-        return region.is_written or not _same(self._before(region), self._copied(region))
+        return region.is_written or not same_bytes(self._before(region), self._copied(region))
 
     def suspects(self) -> Iterator[str]:
         """After both kernels have run, the arguments that may differ from their copies."""
@@ -92,7 +96,7 @@ class Copies:
             id(region)
             for region in self._regions.values()
             if region.is_written
-            or not _same(self._references.read(region.storage, region.start, region.stop), self._copied(region))
+            or not same_bytes(self._references.read(region.storage, region.start, region.stop), self._copied(region))
         }
         return (label for label, region in self._region_of.items() if id(region) in differing)
 
@@ -100,6 +104,8 @@ class Copies:
         return self._references.read(region.copy, 0, region.stop - region.start)
 
     def _before(self, region: _Region) -> Array:
+        if not region.is_read:
+            return np.zeros(region.stop - region.start, np.uint8)
         return self._copied(region) if region.before is None else region.before
 
     def _holding(self, data: Array) -> Any:
@@ -139,8 +145,9 @@ def _may_hold_tensors(value: Any) -> bool:
     return type(value) in (tuple, dict) or (type(value) is list and bool(value) and type(value[0]) is not int)
 
 
-def _same(first: Array, second: Array) -> bool:
-    if first.size <= _SMALL_BYTES:
+def same_bytes(first: Array, second: Array) -> bool:
+    """Of two flat arrays of bytes with the same length."""
+    if first.size <= _FEW_BYTES:
         return first.tobytes() == second.tobytes()
     words = first.size - first.size % 8
     is_head_same = np.array_equal(first[:words].view(np.uint64), second[:words].view(np.uint64))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opshell.core.errors import Place
 from opshell.core.keys import BACKENDS, has_memory
-from opshell.core.op_names import op_name
+from opshell.core.op_names import FALLBACK, op_name
 from opshell.core.precedence import ALIASES, EXPLICIT
 from opshell.core.records import Site, Source
 from opshell.core.schema import returns_view
 from opshell.engines.protocol import Engine
-from opshell.engines.references import Reference, References
+from opshell.engines.references import Reference
 from opshell.tools.verify import leeway
+from opshell.tools.verify.references import ReferenceFinder, Skip, is_built_in
 
 IS_THE_REFERENCE = "it ran the built-in kernel, which is the reference"
 IS_RANDOM = "its results are random"
@@ -29,14 +30,11 @@ class Pair(NamedTuple):
     place: Place | None  # of the kernel
     reference: Reference
     written: frozenset[str]  # the arguments that it may write to
+    outs: frozenset[str]  # those of them that it does not read
     is_aten: bool
     is_view: bool  # it makes a view, and reads no element
     reads_storage: bool  # it may look at memory outside its tensors
     random_switch: str  # an argument that makes a random op certain when it is 0 or False
-
-
-class Skip(NamedTuple):
-    why: str
 
 
 def may_compute(key: str) -> bool:
@@ -45,16 +43,19 @@ def may_compute(key: str) -> bool:
     return backend != "Meta" and (key in ALIASES[EXPLICIT] or (backend in BACKENDS and backend != "CPU"))
 
 
-def pair_for(engine: Engine, references: References, site: Site) -> Pair | Skip | None:
+def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip | None:
     """None for a hop that only passes the call on, or splits it into other calls."""
     op, key, source = site.op, site.key, site.source
     backend = key.removeprefix("Autograd")
+    served_from = site.served_from
+    if source and source.label == "hands over to the fallback" and (code := engine.kernel_code(FALLBACK, key)):
+        source, served_from = code.record, "fallback"
     if source is None:
         return None
-    is_stock = source.origin in ("pytorch", "builtin")
-    if backend != key and (site.served_from != key or is_stock or _borrows(source)):
+    is_stock = is_built_in(source)
+    if backend != key and (served_from != key or is_stock or _borrows(source)):
         return None
-    if source.origin == "derived" or (is_stock and site.served_from not in (key, "fallback")):
+    if source.origin == "derived" or (is_stock and served_from not in (key, "fallback")):
         return None
     if not engine.overloads(op_name(op).packet) or op_name(op).namespace in ("profiler", "prim", "prims"):
         return None
@@ -73,25 +74,26 @@ def pair_for(engine: Engine, references: References, site: Site) -> Pair | Skip 
         return None if key == "Undefined" else Skip(f"its kernel is at {key}, and only dense tensors are compared")
     if why := leeway.why_incomparable(schema, is_aten):
         return Skip(why)
-    found = reference_for(engine, references, op, backend, source)
+    found = finder.find(op, backend, source)
     if isinstance(found, Skip):
         # A composite that is the same everywhere has no reference, but the ops that it calls may have.
-        is_composite = (site.served_from or "").startswith("Composite")
+        is_composite = (served_from or "").startswith("Composite")
         return Skip("it has only a composite kernel, so only the ops that it calls count") if is_composite else found
     device = engine.find_backend(backend)
     name = "CPU" if backend == "CPU" else device.name if device else backend
-    kernel = f"the {name} kernel of {op}" if site.served_from == key else f"{op} on {name}"
+    kernel = f"the {name} kernel of {op}" if served_from == key else f"{op} on {name}"
     names = {argument.name for argument in schema.arguments}
     written = {argument.name for argument in schema.arguments if argument.is_write}
     is_view = is_aten and returns_view(schema) and not _is_implicit(engine, op)
     return Pair(
         op,
         key,
-        f"the {name} fallback for {op}" if site.served_from == "fallback" else kernel,
-        found[1],
+        f"the {name} fallback for {op}" if served_from == "fallback" else kernel,
+        found.name,
         Place(source.file, source.line) if source.file else None,
-        found[0],
+        found.reference,
         frozenset(written | (names & leeway.UNDECLARED_WRITES if is_aten else set())),
+        frozenset(argument.name for argument in schema.arguments if is_aten and argument.is_out),
         is_aten,
         is_view,
         is_view or "storage_offset" in names,
@@ -99,52 +101,12 @@ def pair_for(engine: Engine, references: References, site: Site) -> Pair | Skip 
     )
 
 
-def reference_for(
-    engine: Engine, references: References, op: str, backend: str, tested: Source | None
-) -> tuple[Reference, str] | Skip:
-    """The reference of the kernel that serves a backend's key, and its name."""
-    entry = engine.table(op).entries["CPU"]
-    is_replaced = entry.served_from == "CPU" and entry.source is not None and not _is_built_in(entry.source)
-    if backend == "CPU" or (is_replaced and op_name(op).namespace == "aten"):
-        if is_replaced and (uncovered := _uncovered(engine, references, op, entry.source)):
-            return uncovered
-        if backend == "CPU":
-            hides = any(found.op and _is_built_in(found.source) for found in entry.shadowed)
-            return Skip(
-                "its CPU kernel hides the built-in one, which opshell cannot uncover"
-                if hides
-                else "it has no reference: there is no composite or built-in kernel under its CPU kernel"
-            )
-    is_same = entry.source == tested and (entry.served_from or "").startswith("Composite")
-    reference = None if is_same else references.cpu_kernel(op)
-    if reference is None:
-        return Skip("it has no reference: there is no CPU or composite kernel")
-    is_composite = (entry.served_from or "").startswith("Composite") and op_name(op).namespace != "aten"
-    return reference, "its composite kernel" if is_composite else "the CPU's"
-
-
-def _uncovered(engine: Engine, references: References, op: str, hiding: Source | None) -> tuple[Reference, str] | None:
-    with engine.tensor_access().without_own_kernels(op, "CPU"):
-        entry = engine.table(op).entries["CPU"]
-        is_composite = (entry.served_from or "").startswith("Composite")
-        if entry.served_from == "CPU" and entry.source == hiding:
-            return None
-        reference = references.cpu_kernel(op, pinned=True)
-    if reference is None or entry.source is None:
-        return None
-    return reference, "the built-in one" if _is_built_in(entry.source) or not is_composite else "its composite kernel"
-
-
-def _is_built_in(source: Source) -> bool:
-    return source.origin in ("pytorch", "builtin")
-
-
 def _borrows(source: Source) -> bool:
     """Whether it is opshell's own way to the CPU's kernel."""
-    return source.origin == "stand-in" or source.label in ("cpu fallback", "hands over to the fallback")
+    return source.origin == "stand-in" or source.label == "cpu fallback"
 
 
 def _is_implicit(engine: Engine, op: str) -> bool:
     """Such an op, as `reshape`, may return a view or a copy."""
-    facts: Any = engine.catalogue.get(op)
-    return facts is not None and bool(facts.is_composite_implicit)
+    facts = engine.catalogue.get(op)
+    return facts is not None and facts.is_composite_implicit

@@ -7,11 +7,12 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 from opshell.core.errors import OpshellError
+from opshell.core.op_names import op_name
 from opshell.core.records import Location, Site
 from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
@@ -23,7 +24,8 @@ from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples
 from opshell.tools.record.target import shown
 from opshell.tools.verify.comparing import Difference, Incomparable, Repetition
-from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, Skip, may_compute, pair_for
+from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, may_compute, pair_for
+from opshell.tools.verify.references import ReferenceFinder, Skip
 from opshell.tools.verify.report import NOTHING_COMPARED, Divergence, VerifyReport
 
 _HINTS = {
@@ -71,6 +73,7 @@ class Verifier:
         self._engine, self._settle = engine, settle or {}
         self._access = engine.tensor_access()
         self._references = self._access.references()
+        self._finder = ReferenceFinder(engine)
         self._pairs: dict[Site, Pair | None] = {}
         self._compared: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
@@ -81,11 +84,12 @@ class Verifier:
 
     @contextmanager
     def watching(self) -> Iterator[Verifier]:
-        with self._engine.intercept(self._handle, every_hop=True, keys=may_compute, note=self._notes.setdefault):
+        calls = self._engine.intercept(self._handle, every_hop=True, keys=may_compute, note=self._notes.setdefault)
+        with closing(self._finder), calls:
             yield self
 
     def _pair(self, site: Site) -> Pair | None:
-        found = pair_for(self._engine, self._references, site)
+        found = pair_for(self._engine, self._finder, site)
         if isinstance(found, Skip):
             self._skip(site.op, found.why)
         pair = self._pairs[site] = found if isinstance(found, Pair) else None
@@ -173,13 +177,15 @@ class Verifier:
             yield
 
     @contextmanager
-    def _uncovering(self) -> Iterator[None]:
+    def _uncovering(self) -> Iterator[bool]:
+        """Take the replaced CPU kernels of ATen away for a while. Gives whether there are any."""
         attached = (kernel.op for kernel in self._engine.own_kernels() if kernel.key == "CPU")
         seen = (pair.op for pair in list(self._pairs.values()) if pair and pair.key == "CPU")
         with ExitStack() as stack:
-            for op in {op for op in (*attached, *seen) if op.startswith("aten::")}:
+            replaced = {op for op in (*attached, *seen) if op_name(op).namespace == "aten"}
+            for op in replaced:
                 stack.enter_context(self._access.without_own_kernels(op, "CPU"))
-            yield
+            yield bool(replaced)
 
     def save(self, path: str, subject: str = "") -> str:
         """Keep each faulty op's first and worst call. Gives a line that says what was done."""

@@ -1,0 +1,167 @@
+"""A kernel beside a reference: on one call, or on each recorded shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opshell.core.errors import CommandError
+from opshell.core.tensor_spec import StoredCall
+from opshell.core.trees import leaves
+from opshell.engines.protocol import Backend
+from opshell.engines.stored_calls import make_arguments, split_arguments
+from opshell.engines.tensor_access import Array, TensorAccess
+from opshell.tools.bench.report import Against, Row, SampledBench
+from opshell.tools.bench.timing import Stopwatch, silenced
+from opshell.tools.check.against import arguments_for
+from opshell.tools.check.running import error_text, keeping_random_state
+from opshell.tools.record.describing import argument_summaries
+from opshell.tools.verify.references import ReferenceFinder, Skip
+
+_ALL_ROWS_SECONDS = 4.0
+_ROW_SECONDS = (0.01, 0.3)  # the least and the most, for each side
+
+
+class Rival(NamedTuple):
+    """What a kernel is compared with. Without a function, it is the op's own reference, as `verify` chooses it."""
+
+    name: str = "reference"
+    function: Callable[..., Any] | None = None
+
+
+def against_function(
+    stopwatch: Stopwatch, call: Callable[[], Any], rival: Callable[[], Any], name: str, arguments: object
+) -> Against:
+    """Both are bound to the same `arguments`, which they may write to."""
+    access = stopwatch.engine.tensor_access()
+    tensors = leaves(arguments, access.tensor_type)
+
+    def outputs(function: Callable[[], Any]) -> list[Array]:
+        with ExitStack() as restoring, silenced(), keeping_random_state(access):
+            for tensor in tensors:
+                restoring.callback(access.preserve(tensor))
+            result = function()
+            stopwatch.wait()
+            return _arrays(access, result) or _arrays(access, tensors)
+
+    error = _max_error(outputs(call), outputs(rival))
+    return Against(stopwatch.measure(rival, name), error)
+
+
+def on_samples(
+    stopwatch: Stopwatch,
+    subject: str,
+    calls: Sequence[StoredCall],
+    backend: Backend,
+    rival: Rival | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> SampledBench:
+    """Without a rival, an op that has a reference is compared with that."""
+    rows, notes = [], dict[str, None]()
+    seconds = min(max(_ALL_ROWS_SECONDS / 2 / len(calls), _ROW_SECONDS[0]), _ROW_SECONDS[1])
+    failure: Exception | None = None
+    with keeping_random_state(stopwatch.engine.tensor_access()), silenced():
+        for done, call in enumerate(calls, 1):
+            try:
+                rows.append(_Contest(stopwatch, call, backend, seconds, notes).row(rival))
+            except Exception as error:
+                failure = failure or error
+                notes[f"left out ({', '.join(argument_summaries(call))}), which raises {error_text(error)}"] = None
+            if progress:
+                progress(done)
+    if not rows and failure:
+        raise failure
+    if rival and not any(row.against for row in rows):
+        raise CommandError(next(iter(notes)))
+    rows.sort(key=lambda row: -row.timing.median_ns * row.calls)
+    return SampledBench(subject, backend.name, tuple(rows), tuple(notes))
+
+
+class _Contest(NamedTuple):
+    """One stored call. Each side gets tensors of its own."""
+
+    stopwatch: Stopwatch
+    call: StoredCall
+    backend: Backend
+    seconds: float
+    notes: dict[str, None]
+
+    def row(self, rival: Rival | None) -> Row:
+        engine, op = self.stopwatch.engine, self.call.op
+        arguments = self._arguments(self.backend.name)
+        args, kwargs = split_arguments(engine.schema(op), arguments)
+        kernel = partial(engine.handle(op), *args, **kwargs)
+        found = self._outputs(kernel, arguments)
+        timing = self.stopwatch.measure(kernel, seconds=self.seconds)
+        return Row(op, argument_summaries(self.call), self.call.count, timing, self._against(rival, found))
+
+    def _against(self, rival: Rival | None, found: list[Array]) -> Against | None:
+        engine, op, key = self.stopwatch.engine, self.call.op, self.backend.key
+        name, function = rival or Rival()
+        is_given = function is not None
+        if function is None:
+            tested = engine.table(op).entries[key].source
+            reference = ReferenceFinder(engine).find(op, key, tested)
+            if not isinstance(reference, Skip) and reference.is_remote:
+                reference = Skip("its built-in kernel was covered where opshell could not see it")
+            if isinstance(reference, Skip):
+                self.notes[f"{op} is timed alone, as {reference.why}; name a function with --against"] = None
+                return None
+            function = reference.reference
+        # A function runs beside the kernel if it can. It may use numpy, or ops that the device lacks.
+        devices = dict.fromkeys([self.backend.name, "cpu"] if is_given else ["cpu"])
+        for device in devices:
+            arguments = self._arguments(device)
+            args, kwargs = arguments_for(function, engine.schema(op), arguments) if is_given else ([arguments], {})
+            bound = partial(function, *args, **kwargs)
+            try:
+                error = _max_error(found, self._outputs(bound, arguments))
+            except Exception as failure:
+                if device == "cpu":
+                    self.notes[
+                        f"{name} fails on ({', '.join(argument_summaries(self.call))}): {error_text(failure)}"
+                    ] = None
+                continue
+            if device != self.backend.name:
+                self.notes[f"{name} ran on the CPU"] = None
+            return Against(self.stopwatch.measure(bound, name, seconds=self.seconds), error)
+        return None
+
+    def _arguments(self, device: str) -> dict[str, Any]:
+        access = self.stopwatch.engine.tensor_access()
+        return make_arguments(access, self.call.arguments, device, home=self.call.device)
+
+    def _outputs(self, function: Callable[[], Any], arguments: dict[str, Any]) -> list[Array]:
+        """The results, or if there are none, the arguments that the op writes to."""
+        engine, result = self.stopwatch.engine, function()
+        self.stopwatch.wait()
+        written = [arguments.get(each.name) for each in engine.schema(self.call.op).arguments if each.is_write]
+        return _arrays(engine.tensor_access(), result) or _arrays(engine.tensor_access(), written)
+
+
+def _arrays(access: TensorAccess, result: Any) -> list[Array]:
+    found = leaves(list(result) if isinstance(result, tuple) else result)
+    return [
+        access.values(each) if isinstance(each, access.tensor_type) else np.array(each)
+        for each in found
+        if isinstance(each, access.tensor_type | np.ndarray | np.generic | int | float | complex)
+    ]
+
+
+def _max_error(found: Sequence[Array], expected: Sequence[Array]) -> float:
+    """A reference may give only the first of an op's results."""
+    worst = 0.0 if found and expected else math.inf
+    for mine, theirs in zip(found, expected, strict=False):
+        if mine.shape != theirs.shape:
+            return math.inf
+        wide = np.complex128 if "c" in (mine.dtype.kind, theirs.dtype.kind) else np.float64
+        mine, theirs = mine.astype(wide), theirs.astype(wide)
+        with np.errstate(all="ignore"):
+            errors = np.where((mine == theirs) | (np.isnan(mine) & np.isnan(theirs)), 0, np.abs(mine - theirs))
+        worst = max(worst, float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0)))
+    return worst

@@ -1,0 +1,86 @@
+"""The time of one call, and how it splits into dispatch and kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import statistics
+import timeit
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any
+
+from opshell.core.precedence import ALIASES, EXPLICIT
+from opshell.core.records import Total
+from opshell.engines.protocol import Engine
+from opshell.engines.recorder import Recorder
+from opshell.tools.results import Timing
+
+_FEWEST_BATCHES, _MOST_BATCHES = 3, 21
+_TRACED_BATCHES, _MOST_TRACED_CALLS = 3, 200
+
+
+class _Discard(io.TextIOBase):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def silenced() -> contextlib.AbstractContextManager[object]:
+    """Drop what repeated calls print."""
+    return contextlib.redirect_stdout(_Discard())
+
+
+class Stopwatch:
+    """`settle` has functions that make a device which defers its work catch up."""
+
+    def __init__(self, engine: Engine, settle: Iterable[Callable[[], None]] = ()) -> None:
+        self.engine, self._settle = engine, tuple(settle)
+
+    def wait(self) -> None:
+        """Return once every device has done what it was asked to."""
+        for settle in self._settle:
+            settle()
+        self.engine.tensor_access().references().synchronize()
+
+    def measure(
+        self, call: Callable[[], Any], label: str = "", *, seconds: float = 1.0, blank: Callable[[], Any] | None = None
+    ) -> Timing:
+        """Time a call that has run once already, for about `seconds`. `blank` has its overhead, and does nothing."""
+        overhead_ns = min(timeit.repeat(blank, number=200, repeat=5)) / 200 * 1e9 if blank else 0.0
+        with silenced():
+            calls, least = 1, max(seconds / 100, 0.002)
+            while (elapsed := self._batch(call, calls)) < least:  # this warms it up too
+                calls *= 4 if elapsed < least / 8 else 2
+            batches = max(_FEWEST_BATCHES, min(_MOST_BATCHES, int(seconds / elapsed)))
+            times_ns = [max(self._batch(call, calls) / calls * 1e9 - overhead_ns, 0.0) for _ in range(batches)]
+        return Timing(label, statistics.median(times_ns), min(times_ns), statistics.stdev(times_ns), batches, calls)
+
+    def _batch(self, call: Callable[[], Any], calls: int) -> float:
+        """An asynchronous device returns before it has computed, so the clock stops only once it has."""
+        self.wait()
+        elapsed = timeit.timeit(call, number=calls)
+        started = perf_counter()
+        self.wait()
+        return elapsed + perf_counter() - started
+
+    def with_split(self, call: Callable[[], Any], timing: Timing) -> Timing:
+        """Kernel time is the self time of the hops that compute. All the rest of the call counts as dispatch."""
+        calls = min(timing.calls, _MOST_TRACED_CALLS)
+        traces = []
+        for _ in range(_TRACED_BATCHES if timing.calls > 1 else 1):
+            recorder = Recorder(max_hops=0, sync=True)
+            with silenced(), self.engine.tracing(recorder):
+                timeit.timeit(call, number=calls)
+            traces.append(recorder.finish())
+        trace = min(traces, key=lambda trace: sum(total.self_ns for total in trace.totals))
+        if not trace.count:
+            return timing
+        traced_ns = sum(total.self_ns for total in trace.totals) / calls
+        computing_ns = sum(total.self_ns for total in trace.totals if _computes(total)) / calls
+        # Where tracing slowed the hops down, their shares still hold.
+        kernel_ns = computing_ns * min(timing.median_ns / traced_ns, 1) if traced_ns else 0.0
+        return timing._replace(dispatch_ns=timing.median_ns - kernel_ns, kernel_ns=kernel_ns, hops=trace.count // calls)
+
+
+def _computes(total: Total) -> bool:
+    return total.key in ALIASES[EXPLICIT] or (total.served_from or "").startswith("Composite")

@@ -1,0 +1,130 @@
+"""Unchanged programs: the command line, the Python API, torchrun and the pytest plugin."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support.shell import opshell
+
+from opshell.tools.record.file import read_samples
+
+KERNELS = """
+import os, torch
+aten = torch.library.Library("aten", "IMPL")
+if os.environ.get("RANK") != "0":
+    aten.impl("softplus", lambda x, *_: x.clamp(min=0), "CPU")
+aten.impl("neg_", lambda x: x.mul_(-1), "CPU")
+ext = torch.library.Library("ext", "DEF")
+ext.define("twice(Tensor x) -> Tensor")
+ext.impl("twice", lambda x: x * 2, "CompositeExplicitAutograd")
+ext.impl("twice", lambda x: x + x, "CPU")
+ext.impl("twice", torch.library.fallthrough_kernel, "Autograd")
+"""
+MODEL = """
+import kernels, torch
+model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Softplus())
+def step():
+    return torch.ops.ext.twice(model(torch.ones(4, 2)).detach().neg_())
+"""
+API = """
+import json, model, opshell
+with opshell.record("ext::*") as samples, opshell.verify() as v:
+    model.step()
+samples.save("api.samples")
+print(json.dumps([v.ok, v.problems[0].op, v.problems[0].module, v.to_json()["ops"], samples.to_json()["ops"]]))
+"""
+RANKS = """
+import os, torch, torch.distributed as dist, model
+dist.init_process_group("gloo")
+wrapped = torch.nn.parallel.DistributedDataParallel(model.model)
+wrapped(torch.ones(2 + dist.get_rank(), 2)).sum().backward()
+model.step()
+dist.destroy_process_group()
+"""
+SUITE = """
+import pytest, torch
+lib = torch.library.Library("suite", "DEF")
+for name, kernel in (("sound", lambda x, rows: x[rows] * 2), ("faulty", lambda x, rows: x.mul_(2)[rows])):
+    lib.define(name + "(Tensor x, Tensor rows) -> Tensor")
+    lib.impl(name, kernel, "CPU")
+    lib.impl(name, torch.library.fallthrough_kernel, "Autograd")
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("name", ["sound", "faulty"])
+def test_it(name, size):
+    assert getattr(torch.ops.suite, name)(torch.ones(size) + 0, torch.tensor([1])).item() == 2
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(torch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    files = {"kernels": KERNELS, "model": MODEL, "api": API, "ranks": RANKS, "test_suite": SUITE}
+    for name, text in (files | {"main": "import model\nprint(model.step().shape)"}).items():
+        (folder / f"{name}.py").write_text(text)
+    return folder
+
+
+def python(folder, *arguments, **variables):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+
+
+def with_plugin(folder, *arguments):
+    plugins = ("-p", "opshell.integrations.pytest_plugin", "-p", "xdist", "-p", "no:cacheprovider")
+    return python(folder, "-m", "pytest", *plugins, *arguments, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+
+
+def test_a_program_that_replaces_a_cpu_kernel_itself(folder):
+    done = opshell("verify", "--json", "--save", "bad.samples", "main.py", cwd=folder)
+    own, document = done.stdout.splitlines()
+    report = json.loads(document)
+    [problem] = report["problems"]
+    assert (done.returncode, own) == (1, "torch.Size([4, 3])")
+    assert (problem["op"], problem["module"], problem["line"]) == ("aten::softplus", "1", 5)
+    assert report["ops"] == {"aten::softplus": 1, "aten::neg_": 1, "ext::twice": 1}
+    assert [call.op for call in read_samples(folder / "bad.samples").calls] == ["aten::softplus"]
+
+
+def test_the_api_on_kernels_that_were_registered_before_opshell_was_imported(folder):
+    done = python(folder, "api.py")
+    compared, recorded = {"aten::softplus": 1, "aten::neg_": 1, "ext::twice": 1}, {"distinct": 1, "calls": 1}
+    assert json.loads(done.stdout or "0") == [False, "aten::softplus", "1", compared, {"ext::twice": recorded}], (
+        done.stderr
+    )
+    assert len(read_samples(folder / "api.samples").calls) == 1
+
+
+def test_each_rank_writes_its_own_file_and_report(folder):
+    launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0")
+    launch += ("--local-addr=127.0.0.1", "-m", "opshell")
+    recorded = python(folder, *launch, "record", "-o", "{rank}.samples", "ranks.py", GLOO_SOCKET_IFNAME="lo")
+    assert recorded.returncode == 0, recorded.stderr
+    for rank in (0, 1):
+        linear = next(call for call in read_samples(folder / f"{rank}.samples").calls if call.op == "aten::linear")
+        assert linear.arguments["input"].shape == (2 + rank, 2)
+    verified = python(folder, *launch, "verify", "ranks.py", GLOO_SOCKET_IFNAME="lo")
+    assert "ranks.py, rank 0: no differences" in verified.stdout
+    assert "ranks.py, rank 1: 1 faulty op, first aten::softplus" in verified.stdout
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_pytest_checks_the_ops_on_the_suites_own_calls(folder, workers):
+    done = with_plugin(folder, "-n", workers, "--opshell-check=suite::*", "test_suite.py")
+    assert done.returncode == 1 and "4 passed" in done.stdout, done.stdout + done.stderr
+    [finding] = [line for line in done.stdout.splitlines() if line.startswith("error")]
+    assert finding.startswith("error[undeclared-mutation]") and "suite::faulty" in finding
+
+
+def test_pytest_passes_on_sound_ops(folder):
+    done = with_plugin(folder, "--opshell-check=suite::sound", "test_suite.py")
+    assert done.returncode == 0 and "opshell check" in done.stdout, done.stdout
+
+
+def test_the_plugin_imports_next_to_nothing_without_its_option(tmp_path):
+    heavy = "[name for name in sys.modules if name.startswith(('numpy', 'torch', 'opshell.engines', 'opshell.tools'))]"
+    (tmp_path / "test_light.py").write_text(f"import sys\ndef test_it():\n    assert {heavy} == []")
+    assert with_plugin(tmp_path, "test_light.py").returncode == 0
