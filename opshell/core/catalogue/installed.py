@@ -14,7 +14,7 @@ from importlib.util import find_spec
 
 from opshell.core.catalogue.table import Catalogue, bundled
 from opshell.core.errors import OpshellError
-from opshell.core.files import write_atomically
+from opshell.core.files import cache_folder, write_atomically
 from opshell.core.version import VERSION
 
 _CACHE_FORMAT = 1
@@ -57,7 +57,7 @@ def installed() -> Catalogue | None:
 
 
 def _cached(path: str, source: str) -> Catalogue:
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opshell")
+    folder = cache_folder()
     cache_path = os.path.join(folder, f"aten-{source}-{bundled().checksum}-{VERSION}-{_CACHE_FORMAT}.tsv")
     with contextlib.suppress(OSError, UnicodeError), open(cache_path, encoding="utf-8") as file:
         heading, _, body = file.read().partition("\n")

@@ -109,6 +109,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "set_.source_Storage_storage_offset": _set_storage,
     "set_.source_Tensor": _set_tensor,
     "record_stream": lambda tensor, stream: None,  # no kernel outlasts its call, so memory is never freed too early
+    # Where this is true, nn.TransformerEncoder evaluates on nested tensors, which the device lacks.
+    "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
     **{name: _viewing(name) for name in _VIEWS},
     **{name: _on_cpu(name) for name in _ON_CPU},
 }

@@ -154,8 +154,5 @@ class BackendYaml(NamedTuple):
         return value.text if value and value.kind == "scalar" and value.type != "null" else None
 
 
-Entry = ListedOp
-
-
 def is_true(value: Node | None) -> bool:
     return value is not None and value.type == "bool" and value.text.lower() in ("true", "yes", "on")

@@ -56,3 +56,12 @@ def test_another_pytorch_does_not_get_the_old_cache(opshell, tmp_path):
     opshell("lint", "my.yaml")
     install(tmp_path / "site", OLD, "2.99.0+cpu")
     assert "unknown op `brand_new`" in opshell("lint", "my.yaml").stdout
+
+
+def test_the_embedded_engine_keeps_its_ops_and_loads_those_of_the_installed_version(opshell):
+    script = (
+        "load my.yaml\nimpl brand_new xla lambda self: self + 1\nops.aten.brand_new(ones(1).neg().to('xla')).item()"
+    )
+    result = opshell("-c", script)
+    assert result.stdout == "0.0\n", result.stderr
+    assert "unknown ops, which were left out: `qr`" in result.stderr

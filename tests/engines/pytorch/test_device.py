@@ -220,3 +220,16 @@ def test_beside_cuda_a_backend_that_makes_no_device_gets_no_warning():
 def test_a_reduced_loss_does_not_warn_of_resizing(loss):
     calls = [f"torch.nn.functional.{loss}(x, x * 2, reduction={each!r})" for each in ("mean", "sum", "none")]
     assert mismatches(SERVED + "import warnings\nwarnings.simplefilter('error')", calls) == {}
+
+
+def test_an_encoder_evaluates_with_a_padding_mask():
+    script = """
+layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+encoder, data, mask = torch.nn.TransformerEncoder(layer, 1).eval(), randn(1, 3, 8), tensor([[False, False, True]])
+with no_grad():
+    expected = encoder(data, src_key_padding_mask=mask)
+    found = encoder.toy()(data.toy(), src_key_padding_mask=mask.toy()).cpu()
+
+torch.allclose(found[:, :2], expected[:, :2], atol=1e-5)
+"""
+    assert after(SERVED, script) == ["True"]

@@ -42,6 +42,7 @@ def set_up_device(name: str, module: Any) -> None:
     """Name PrivateUse1, and give it a device guard, hooks and `torch.NAME`. PyTorch allows it once a process."""
     require_device_support()
     module._is_in_bad_fork = lambda: False
+    module._initialized = True  # or activation checkpointing does not restore the device's random state
     _set_up_device(name, module)
 
 

@@ -166,3 +166,17 @@ def test_there_is_one_device():
 def test_compiling_works_with_the_replaced_entry_points():
     script = "torch.compile(lambda t: t.to(float64) * 2, backend='eager', fullgraph=True)(ones(1)).item()"
     assert shows(script) == "2.0"
+
+
+@pytest.mark.parametrize("seeding", ["torch.manual_seed", "torch.toy.manual_seed"])
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpointed_dropout_drops_the_same_elements_again(seeding, reentrant):
+    script = f"""
+from torch.utils.checkpoint import checkpoint
+_ = {seeding}(0)
+data = ones(64, device="toy", requires_grad=True)
+output = checkpoint(F.dropout, data, use_reentrant={reentrant})
+output.sum().backward()
+data.grad.equal(output)
+"""
+    assert shows(script) == "True"
