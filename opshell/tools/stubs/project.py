@@ -28,7 +28,6 @@ MEMORY_AND_VIEW_OPS = (
     *("set_", "set_.source_Tensor", "set_.source_Storage", "set_.source_Storage_storage_offset", "is_set_to"),
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
 )
-# PyTorch has a kernel for these that only raises, so they reach the fallback only if it is registered for them.
 _CONVOLUTIONS = ("convolution_overrideable", "convolution_backward_overrideable")
 _FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 # What a project serves although the yaml does not list it. In the first release, runtime.cpp defined all of them.
@@ -106,9 +105,9 @@ def _values(plan: Plan) -> dict[str, str]:
 
 
 def _support_file(plan: Plan, listed: Collection[str]) -> str:
-    overrideable = [f"aten::{name}" for name in _CONVOLUTIONS] + [f"{_FUSED_ATTENTION}_backward"] * (
-        _FUSED_ATTENTION in listed
-    )
+    # PyTorch's own kernel for these refuses the device, so they reach the fallback only if it is registered for them.
+    refused = [f"aten::{name}" for name in (*_CONVOLUTIONS, "mode.values")]
+    refused += [f"{_FUSED_ATTENTION}_backward"] if _FUSED_ATTENTION in listed else []
     with_gradients = {op.name for op in plan.autograd.ops}
     # For a few, such as `linear`, PyTorch has a formula too. It calls a backward op that the CPU does not have.
     composites = [
@@ -120,7 +119,7 @@ def _support_file(plan: Plan, listed: Collection[str]) -> str:
     boxed = "torch::CppFunction::makeFromBoxedFunction<&{}>()".format
     blocks = [
         *_definitions(plan.custom_ops),
-        *library_blocks(plan.backend.key, {op: boxed("cpu_fallback") for op in overrideable if op not in listed}),
+        *library_blocks(plan.backend.key, {op: boxed("cpu_fallback") for op in refused if op not in listed}),
         *library_blocks(plan.autograd.key, dict.fromkeys(composites, boxed("composite_for_gradients"))),
     ]
     chooses = plan.backend.key == "PrivateUse1" and (_FUSED_ATTENTION in listed or "aten::_fused_sdp_choice" in listed)

@@ -81,7 +81,7 @@ def python(folder):
 @pytest.fixture(scope="module")
 def project(folder, python):
     first = folder / "toy"
-    start(f"{(HERE / 'session.ops').read_text()}\nexport --project {first}\nexport {folder / 'exported.py'}")
+    start(f"{(HERE / 'session.ops').read_text()}\nexport --project {first}")
     (first / "toy.yaml").write_text((first / "toy.yaml").read_text().rstrip() + LATER)
     assert main(["stubs", "-s", str(first / "toy.yaml"), "-o", str(first), "--project"]) == 0
     kernels = (first / "kernels.cpp").read_text()
@@ -90,7 +90,7 @@ def project(folder, python):
     (first / "kernels.cpp").write_text(kernels)
     moved = first.rename(folder / "moved here")
     pip = [python, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--no-deps"]
-    printed(*pip, moved, cwd=folder, PYTHONPATH="", MAX_JOBS=os.environ.get("MAX_JOBS", "2"))
+    printed(*pip, moved, cwd=folder, PYTHONPATH="", MAX_JOBS=os.environ.get("MAX_JOBS", "2"), CXXFLAGS="-O0")
     yield moved
     shutil.rmtree(moved / "build")  # hundreds of megabytes
 
@@ -107,7 +107,7 @@ def test_the_installed_package(outcomes, name):
 
 
 def test_make_and_the_loader_need_no_installing_and_take_an_exported_module_on_top(folder, project):
-    printed("make", f"PYTHON={sys.executable}", cwd=project)
+    printed("make", f"PYTHON={sys.executable}", "CXXFLAGS=-O0", cwd=project)
     program = f"""
 import runpy, warnings
 from loader import device
