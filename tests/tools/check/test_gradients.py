@@ -1,0 +1,160 @@
+"""The `gradient` aspect finds each kind of wrong gradient, and passes the right ones at their awkward points."""
+
+import json
+
+import pytest
+from support.checked_ops import BINARY, UNARY, op, script_of
+from support.shell import Collected, start
+
+from opshell.render import json_text
+
+SQUARE, DOUBLE = "lambda x: x * x", "lambda x: x + x"
+MATRIX = "NAME(tensor([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]]))"
+SYMMETRIC = "tensor([[2.0, 0.5, 0.25], [0.5, 3.0, 1.0], [0.25, 1.0, 4.0]])"
+ONLY_HALF = "assert x.dtype == np.float16; return x * x"
+
+
+def checked(case):
+    """The findings about gradients by code and severity, and the report of the op."""
+    script, what = script_of("f", case)
+    session = start()
+    session.run(script)
+    session.output = output = Collected()
+    session.interact(f"check --json {what}")
+    report = json.loads(json_text(output.records[-1]))
+    found = [each for each in report["problems"] if any(word in each["code"] for word in ("grad", "backward"))]
+    return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
+
+
+def with_ctx(forward, save, backward):
+    setup = f"lambda ctx, inputs, output: setattr(ctx, 'kept', {save})"
+    return op(UNARY, forward, f'register_autograd("user::NAME", lambda ctx, g: {backward}, setup_context={setup})')
+
+
+WRONG, WRITES = ("wrong-gradient", "error"), ("backward-mutation", "error")
+FAULTY = {
+    "strides_of_the_incoming_gradient": (
+        op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if g.is_contiguous() else 1)", check=MATRIX),
+        WRONG,
+        "when the incoming gradient is transposed",
+    ),
+    "incoming_gradient_of_a_sum": (
+        op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if any(g.stride()) or g.numel() < 2 else 1)", check=MATRIX),
+        WRONG,
+        "as after .sum()",
+    ),
+    "writes_its_argument": (
+        op(UNARY, DOUBLE, backward="lambda g, x: (x.detach().numpy().fill(0), 2 * g)[1]"),
+        WRITES,
+        "writes to its argument x",
+    ),
+    "writes_the_incoming_gradient": (op(UNARY, DOUBLE, backward="lambda g, x: g.mul_(2)"), WRITES, "incoming gradient"),
+    "writes_what_was_saved": (
+        with_ctx(SQUARE, "2 * inputs[0].detach()", "ctx.kept.mul_(g).clone()"),
+        WRITES,
+        "what the forward saved",
+    ),
+    "only_in_16_bits": (
+        op(UNARY, SQUARE, backward="lambda g, x: g * x * (3 if x.dtype == float16 else 2)"),
+        WRONG,
+        "in float16",
+    ),
+    "of_an_op_that_takes_only_16_bits": (
+        op(UNARY, ONLY_HALF, backward="lambda g, x: 4 * g * x", check=MATRIX[:-1] + ".half())"),
+        WRONG,
+        "finite differences",
+    ),
+    "one_element_of_many": (
+        op(
+            UNARY,
+            DOUBLE,
+            backward="lambda g, x: 2 * g * (arange(g.numel()) != 700).reshape(g.shape)",
+            check="NAME(arange(1000).float())",
+        ),
+        WRONG,
+        "x[700]",
+    ),
+    "second_derivative": (
+        op(UNARY, SQUARE, backward="lambda g, x: g * (x + x.detach())"),
+        WRONG,
+        "has the second derivative",
+    ),
+    "no_second_derivative": (
+        with_ctx(SQUARE, "2 * inputs[0].detach()", "g * ctx.kept"),
+        ("missing-double-backward", "warning"),
+        "silently 0",
+    ),
+    "complex_without_the_conjugate": (
+        op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x", check="NAME(tensor([1 + 2j, -0.5j]))"),
+        WRONG,
+        "finite differences",
+    ),
+    "division_by_a_zero_that_cancels": (
+        op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x * x / x", check="NAME(tensor([0.0, 1.0]))"),
+        ("wrong-gradient", "warning"),
+        "gives nan",
+    ),
+    "transposed_at_a_symmetric_sample": (
+        op(UNARY, DOUBLE, backward="lambda g, x: 2 * g.t() if g.shape == (2, 2) else 2 * g", check="NAME(ones(2, 2))"),
+        WRONG,
+        "finite differences",
+    ),
+}
+
+SOUND = {
+    "takes_only_16_bits": op(UNARY, ONLY_HALF, backward="lambda g, x: 2 * g * x", check=MATRIX[:-1] + ".half())"),
+    "complex": op(UNARY, "lambda x: x * 3", backward="lambda g, x: 3 * g", check="NAME(tensor([1 + 2j, -0.5j]))"),
+    "reads_one_triangle": op(
+        UNARY,
+        "assert x.ndim == 2 and x.shape[0] == x.shape[1]; return np.tril(x) + np.tril(x, -1).T",
+        backward="lambda g, x: (g + g.t()) / 2",
+    ),
+    "counts_on_a_symmetric_argument": op(
+        BINARY,
+        "assert x.ndim == 2 and y.ndim == 1; return y @ x @ y",
+        backward="lambda g, x, y: (g * y[:, None] * y, 2 * g * (x * y).sum(1))",
+        check=f"NAME({SYMMETRIC}, tensor([1.0, -2.0, 0.5]))",
+    ),
+    "median_of_ties": op(
+        UNARY,
+        "assert x.shape == (3,); return np.median(x)",
+        backward="lambda g, x: g * (arange(3) == int(np.argsort(x.detach().float().numpy())[1]))",
+        check="NAME(ones(3))",
+    ),
+    "the_same_tensor_twice": op(
+        BINARY, "lambda x, y: x * y", backward="lambda g, x, y: (g * y, g * x)", check="NAME(*[ones(2)] * 2)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_finds(name):
+    case, finding, words = FAULTY[name]
+    found, report = checked(case)
+    assert words in found.get(finding, ""), found
+    assert report["aspects"]["gradient"] == ("passed" if finding[0] == "missing-double-backward" else "failed")
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_passes(name):
+    found, report = checked(SOUND[name])
+    assert [message for (_, severity), message in found.items() if severity == "error"] == []
+    assert report["aspects"]["gradient"] == "passed"
+
+
+def test_a_straight_through_gradient_is_not_judged():
+    found, report = checked(op(UNARY, "lambda x: np.round(x * 4) / 4", backward="lambda g, x: g", check=MATRIX))
+    assert found == {}
+    assert "step functions" in report["skipped"]["gradient"]
+
+
+def test_the_engines_own_derivative_is_not_judged():
+    found, report = checked(("", "aten.abs(zeros(2))"))
+    assert found == {}
+    assert report["skipped"]["gradient"] == "its derivative is PyTorch's own"
+
+
+def test_a_device_gradient_is_held_against_the_cpus():
+    script = "impl cos toy lambda self: np.sin(self)\nimpl sin toy lambda self: np.sin(self)"
+    found, _ = checked((script, 'aten.sin(ones(2, device="toy", requires_grad=True))'))
+    assert "differs from the CPU's" in found[WRONG]
