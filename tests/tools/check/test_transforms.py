@@ -157,7 +157,9 @@ def test_finds(reports, name):
     *_, finding, words = CASES[name]
     code, severity, aspect, status = finding.split()
     problems = reports[name]["problems"]
-    assert any((each["code"], each["severity"]) == (code, severity) and words in each["message"] for each in problems), problems
+    assert any(
+        (each["code"], each["severity"]) == (code, severity) and words in each["message"] for each in problems
+    ), problems
     assert {each["code"] for each in problems if each["severity"] == "error"} <= {code}
     assert reports[name]["ops"][0]["aspects"][aspect] == status
 
