@@ -11,8 +11,8 @@ from opshell.tools.check.opinfo_table import DTYPES, Cell, OpInfoRow
 from opshell.tools.check.report import OpReport
 
 _LEGEND = (
-    "A number is how many OpInfo samples passed. ✗3 means that 3 failed, 5/8 that the kernel refused 3 of 8, and - that "
-    "there is no sample. `errors` counts the invalid calls that raised an error, as they must."
+    "A number is how many OpInfo samples passed. ✗3 means that 3 failed, 5/8 that the kernel refused 3 of 8, and - "
+    "that there is no sample. `errors` counts the invalid calls that raised an error, as they must."
 )
 
 

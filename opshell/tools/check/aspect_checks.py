@@ -10,8 +10,9 @@ from opshell.tools.check.transforms.autocast import autocast
 from opshell.tools.check.transforms.compiling import compiled, load_compiler
 from opshell.tools.check.transforms.fake import fake, symbolic_sizes
 from opshell.tools.check.transforms.vmap import vmap
+from opshell.tools.check.trial import Kind
 
-_SHAPES = ("base", "layout", "broadcast", "shape", "option", "size", "mixed", "index")
+_SHAPES: tuple[Kind, ...] = ("base", "layout", "broadcast", "shape", "option", "size", "mixed", "index")
 
 CHECKS: tuple[Check, ...] = (
     Check("gradient", backward_writes, ("base", "layout", "dtype"), needs_backward=True),

@@ -90,8 +90,8 @@ def in_16_bits(trial: Trial, target: Target) -> Iterator[Verdict]:
     # Gradients of one sign add up to a large sum, which shows an accumulator that is too narrow.
     for change in (dict, all_ones) if backward.works else ():
         near = trial.with_sample(jittered(trial.sample))
-        if (fault := _too_far(trial, target, change)) and near.accepted_by(target) and _too_far(near, target, change):
-            yield fault
+        if (far := _too_far(trial, target, change)) and near.accepted_by(target) and _too_far(near, target, change):
+            yield far
             return
 
 

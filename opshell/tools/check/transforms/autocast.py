@@ -128,7 +128,8 @@ class _Autocasting:
                 "a rule casts the floating point arguments that the op only reads, and calls the op with autocast off"
             )
             return Fault("wrong-autocast", "", fact, hint, self.key, call.sample, call=shown)
-        hint = f'it has no autocast rule; give it one: torch.library.register_autocast("{self.subject.op}", "{device}", float32)'
+        rule = f'torch.library.register_autocast("{self.subject.op}", "{device}", float32)'
+        hint = f"it has no autocast rule; give it one: {rule}"
         if self.subject.schema.is_mutable:  # that rule would write to a copy
             hint = "it has no autocast rule; cast the arguments that it only reads, in the kernel or before the call"
         return Fault("missing-autocast", "", fact, hint, "", call.sample, "warning", shown)

@@ -109,10 +109,11 @@ def _backward(
         cause = ", because it reads the values of a tensor" if transforms.needs_data(error) else ""
         fault = _failure(call, f"torch.compile cannot trace the backward of {op}{cause}", error)
         yield fault._replace(key=key, sample=sample)
-    elif difference := gradient_difference(call, found.gradients, expected.gradients):
-        if not call.unsteady(target, reseeding=True):
-            message = f"the backward of {op} gives other gradients under torch.compile than in eager mode: {difference}"
-            yield Fault("compile-mismatch", "backward", message, _TRACING_HINT, key, sample)
+        return
+    difference = gradient_difference(call, found.gradients, expected.gradients)
+    if difference and not call.unsteady(target, reseeding=True):
+        message = f"the backward of {op} gives other gradients under torch.compile than in eager mode: {difference}"
+        yield Fault("compile-mismatch", "backward", message, _TRACING_HINT, key, sample)
 
 
 def _failure(trial: Trial, what: str, error: Exception) -> Fault:

@@ -50,7 +50,7 @@ def fake(trial: Trial, target: Target) -> Iterator[Verdict]:
     except Exception as error:
         yield from _failure(trial, error)
         return
-    faults = list(_mismatches(trial, target, prediction))
+    faults: list[Verdict] = list(_mismatches(trial, target, prediction))
     yield from faults or [Tested()]
 
 
@@ -164,7 +164,8 @@ def _failure(trial: Trial, error: Exception) -> Iterator[Verdict]:
         yield fault._replace(severity="warning") if isinstance(error, NotImplementedError) else fault
     elif not transforms.needs_data(error) and (trial.kind == "layout" or not is_refusal(error)):
         # The real kernel may take a variation only by accident, so there the fake kernel may decline it on purpose.
-        if not trial.runner.found & {"meta-mismatch", "missing-fake"} and trial.kind not in ("mixed", "index"):
+        is_said = trial.runner.found & {"meta-mismatch", "missing-fake"}
+        if not is_said and trial.kind not in ("mixed", "index"):
             yield fault._replace(about="fails on a variation", severity="warning")
 
 

@@ -19,7 +19,7 @@ from opshell.tools.check.variations import sizes_in
 
 _KEY = "FuncTorchBatched"
 _MOST_TENSORS = 4  # that are batched one at a time
-_HINT = "the rule gets each tensor's batch dimension in in_dims, which may be any dimension or None, and returns the result's"
+_HINT = "in_dims holds each tensor's batch dimension, which may be any dimension or None; return the result's too"
 
 # The batch dimension of each tensor that has one, by label.
 Dims = Mapping[str, int]
