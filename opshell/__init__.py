@@ -8,9 +8,26 @@ from opshell.core.errors import OpshellError
 from opshell.core.version import VERSION
 
 if TYPE_CHECKING:
+    from opshell.api.checking import CheckError, check
+    from opshell.api.lookups import table, why
+    from opshell.api.recording import load_samples, record
+    from opshell.api.tracing import load_trace, trace
+    from opshell.api.verifying import verify
     from opshell.shell.session import Session
 
-__all__ = ["OpshellError", "Session"]
+__all__ = [
+    "CheckError",
+    "OpshellError",
+    "Session",
+    "check",
+    "load_samples",
+    "load_trace",
+    "record",
+    "table",
+    "trace",
+    "verify",
+    "why",
+]
 __version__ = VERSION
 
 

@@ -23,6 +23,10 @@ class OpName(NamedTuple):
         """`name.overload`"""
         return f"{self.name}.{self.overload}" if self.overload else self.name
 
+    def with_suffix(self, suffix: str) -> OpName:
+        """The same overload of a related op: `add_.Tensor` for `add.Tensor` and `_`."""
+        return self._replace(name=self.name + suffix)
+
     def __str__(self) -> str:
         return f"{self.packet}.{self.overload}" if self.overload else self.packet
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from opshell.core.op_names import op_name
+
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
@@ -9,7 +11,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 def bare_name(op: str) -> str:
     """An op's name without its namespace and overload."""
-    return op.rpartition("::")[2].partition(".")[0]
+    return op_name(op).name
 
 
 def short_name(op: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from opshell.core.op_names import op_name
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
 from opshell.render.op import description_rows, schema_line
@@ -48,7 +49,7 @@ def sheet_rows(sheet: OpSheet, short: bool) -> Iterator[list[Line]]:
         yield [[("in PyTorch", "dim")], key_list(sheet.pytorch_keys)]
     for title, ops in (("group", sheet.group), ("overloads", sheet.overloads)):
         if ops:
-            yield [[(title, "dim")], [(", ".join(op.rpartition("::")[2] for op in ops), "")]]
+            yield [[(title, "dim")], [(", ".join(op_name(op).unqualified for op in ops), "")]]
 
 
 @json_form(Shown)

@@ -28,7 +28,8 @@ def state():
     found |= {f"op {op}": 1 for op in torch._C._dispatch_get_all_op_names() if "opshell" in op}
     found |= {f"handle {op}": id(op._op) for op in (torch.ops.aten.relu.default, torch.ops.aten.div.Tensor)}
     found["keys"] = repr((torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()))
-    found["hooks"] = [len(value) for name, value in vars(torch.nn.modules.module).items() if name.startswith("_global") and isinstance(value, dict)]
+    hooks = [value for name, value in vars(torch.nn.modules.module).items() if name.startswith("_global")]
+    found["hooks"] = [len(value) for value in hooks if isinstance(value, dict)]
     found["random"] = hash(torch.get_rng_state().numpy().tobytes())
     found["threads"] = torch.get_num_threads(), torch.autograd.is_multithreading_enabled()
     return found
@@ -43,7 +44,8 @@ def in_block(manager):
 
 def in_session():
     with opshell.Session(torch=True) as session:
-        session.run("define g(Tensor x) -> Tensor\\nimpl div.Tensor Autograd lambda self, other: redispatch(self, other)")
+        session.run("define g(Tensor x) -> Tensor")
+        session.run("impl div.Tensor Autograd lambda self, other: redispatch(self, other)")
         session.run("_ = ones(1) / 2")
     return opshell.table("mine::f")
 

@@ -23,7 +23,8 @@ for name, cell in json.load(sys.stdin).items():
 print(json.dumps(outcomes))
 """
 CELLS = {
-    "setup": "%load_ext opshell\nimport torch\nx = torch.ones(2, requires_grad=True)\nopener = torch._C._dispatch_library\n"
+    "setup": "%load_ext opshell\nimport torch\nx = torch.ones(2, requires_grad=True)\n"
+    "opener = torch._C._dispatch_library\n"
     "@torch.library.custom_op('nb::first', mutates_args=())\n"
     "def first(x: torch.Tensor, note: str = '') -> torch.Tensor:\n    x.detach().zero_()\n    return x + 1\n",
     "trace": "%trace {'a': x.relu()}",

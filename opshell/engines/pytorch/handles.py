@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from opshell.core.errors import OpRuntimeError
+from opshell.core.op_names import op_name
 from opshell.engines.pytorch import private
 
 _packets: dict[str, list[Any]] = {}  # by `ns::name`: the armed ones, which `torch.ops` may have dropped meanwhile
@@ -19,7 +20,7 @@ _disarmed: list[Any] = []
 
 def remember(op: str) -> list[Any]:
     """The packets of an op's name. Call it before `torch.ops` drops one, or that one could never be disarmed."""
-    name = op.partition(".")[0]
+    name = op_name(op).packet
     packets = _packets.setdefault(name, [])
     current = private.cached_packet(name)
     if current is not None and not any(current is packet for packet in packets):
@@ -43,8 +44,7 @@ class Handles:
 
     def __init__(self, op: str) -> None:
         self.op = op
-        self.name, _, overload_name = op.partition(".")
-        self.overload_name = overload_name or "default"
+        self.name, self.overload_name = op_name(op).packet, op_name(op).overload or "default"
         self._overloads: list[Any] = []
         self._packets: list[Any] = []
         self._kernels: WeakSet[_KeptKernel] = WeakSet()

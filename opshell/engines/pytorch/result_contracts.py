@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from opshell.core.op_names import op_name
 from opshell.engines.pytorch import memory, private
 from opshell.engines.pytorch.private import torch
 
@@ -102,7 +103,7 @@ _CONTRACTS: dict[str, Contract] = {
 
 def contract_of(op: str, key: str) -> Contract | None:
     """None on Meta and on the numpy device, whose memory C++ reaches only through a copy to the CPU."""
-    namespace, _, name = op.partition("::")
+    namespace, name = op_name(op).namespace, op_name(op).unqualified
     is_elsewhere = key.endswith(("Meta", "PrivateUse1")) and name != "_to_copy"
     if namespace != "aten" or is_elsewhere:
         return None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.aten.rules import Aten, composite
 from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.promotion import result_type
@@ -14,7 +15,7 @@ from opshell.engines.embedded.tensor.tensor import Tensor
 
 def call(aten: Aten, name: str, *values: Any) -> Any:
     """Call an overload by its name, with all of its arguments by position, keyword-only ones too."""
-    base, _, overload = name.partition(".")
+    _, base, overload = op_name(name)
     return getattr(getattr(aten, base), overload or "default").dispatch(list(values))
 
 

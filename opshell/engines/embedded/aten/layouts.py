@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.tensor.array_kernels import as_arrays, map_tensors, tensors_in
 from opshell.engines.embedded.tensor.dtypes import Array, channels_last
 from opshell.engines.embedded.tensor.geometry import Shape, contiguous_strides, strides_in_order
@@ -31,7 +32,7 @@ def with_contiguous_results(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def follows_channels(name: str) -> bool:
-    return name.partition("::")[2].partition(".")[0] in _FOR_IMAGES.split()
+    return op_name(name).name in _FOR_IMAGES.split()
 
 
 def image_strides(shape: Shape, images: Sequence[Any]) -> Shape:

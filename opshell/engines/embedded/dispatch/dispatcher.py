@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from opshell.core import keys as key_bits
 from opshell.core.errors import NoKernelError, OpRuntimeError, OpTypeError, UnknownOpError
 from opshell.core.kernel_source import KernelSource
+from opshell.core.op_names import op_name
 from opshell.core.precedence import EXPLICIT
 from opshell.core.schema import Schema
 from opshell.core.wording import bare_name, short_name
@@ -265,7 +266,7 @@ class Dispatcher:
 
     def _forget_packet(self, operator: Operator) -> None:
         self.packet(operator.schema.name)._forget()
-        vars(getattr(self.ops, operator.namespace)).pop(operator.schema.name.partition("::")[2], None)
+        vars(getattr(self.ops, operator.namespace)).pop(op_name(operator.full_name).name, None)
 
 
 def _tell(method: Callable[[Operator], None], operator: Operator) -> None:

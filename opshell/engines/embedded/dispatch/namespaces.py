@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import OpRuntimeError, UnknownOpError
+from opshell.core.op_names import op_name
 
 if TYPE_CHECKING:
     from opshell.engines.embedded.dispatch.dispatcher import Dispatcher
@@ -25,7 +26,7 @@ class Ops:
         return namespace
 
     def __dir__(self) -> list[str]:
-        return sorted({name.partition("::")[0] for name in self._dispatcher.op_names()})
+        return sorted({op_name(name).namespace for name in self._dispatcher.op_names()})
 
     def __repr__(self) -> str:
         return "<ops>"
@@ -46,7 +47,7 @@ class Namespace:
 
     def __dir__(self) -> list[str]:
         names = (name for name in self.__dispatcher.op_names() if name.startswith(self.__prefix))
-        return sorted({name.removeprefix(self.__prefix).partition(".")[0] for name in names})
+        return sorted({op_name(name).name for name in names})
 
     def __iter__(self) -> Iterator[str]:
         return iter(dir(self))
@@ -64,11 +65,11 @@ class Packet:
     def __init__(self, dispatcher: Dispatcher, name: str) -> None:
         self._dispatcher = dispatcher
         self._qualified_op_name = name
-        self.__name__ = name.partition("::")[2]
+        self.__name__ = op_name(name).name
         self._forget()
 
     def overloads(self) -> list[str]:
-        return [name.partition(".")[2] or "default" for name in self._dispatcher.overloads(self._qualified_op_name)]
+        return [op_name(name).overload or "default" for name in self._dispatcher.overloads(self._qualified_op_name)]
 
     def _forget(self) -> None:
         """Drop what was looked up, because an overload came or went."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from opshell.core import keys as key_bits
 from opshell.core.errors import OpRuntimeError
 from opshell.core.kernel_source import KernelSource
+from opshell.core.op_names import op_name
 from opshell.core.precedence import candidates
 from opshell.core.schema import Schema
 from opshell.engines.embedded.dispatch.keyset import DispatchKey, DispatchKeySet, bits_in, parse_key
@@ -88,19 +89,19 @@ class Operator:
 
     @property
     def namespace(self) -> str:
-        return self.full_name.partition("::")[0]
+        return op_name(self.full_name).namespace
 
     @property
     def __name__(self) -> str:
-        return f"{self.schema.name.partition('::')[2]}.{self.schema.overload_name or 'default'}"
+        return f"{self._opname}.{self._overloadname}"
 
     @property
     def _opname(self) -> str:
-        return self.__name__.partition(".")[0]
+        return op_name(self.full_name).name
 
     @property
     def _overloadname(self) -> str:
-        return self.__name__.partition(".")[2]
+        return self.schema.overload_name or "default"
 
     @property
     def overloadpacket(self) -> Packet:

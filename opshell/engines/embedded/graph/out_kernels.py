@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.aten.reducing import Dims, axes_of, count_of, reduced_shape
 from opshell.engines.embedded.graph.layouts import Layout
 from opshell.engines.embedded.tensor.dtypes import Array, NumpyType
@@ -91,8 +92,7 @@ def _comparison(function: np.ufunc, out: Operand, self: Operand, other: Any) -> 
 
 
 def _with_in_place(name: str) -> tuple[str, str]:
-    base, dot, overload = name.partition(".")
-    return name, f"{base}_{dot}{overload}"
+    return name, str(op_name(name).with_suffix("_"))
 
 
 _NAMED_ALIKE = "exp expm1 log log2 log10 log1p sqrt square reciprocal sin cos tan sinh cosh tanh floor ceil trunc"

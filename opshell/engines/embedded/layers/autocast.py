@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from opshell.core.errors import OpRuntimeError, OpValueError
 from opshell.core.keys import BITS, NEEDS_GRAD, walk
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.dispatch.operator import Operator, Route, excluding
 from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.tensor import dtypes
@@ -83,7 +84,7 @@ def autocast(
 
 def autocast_kernel(op: Operator, keys: int) -> Route:
     runtime, key = runtime_of(op), walk(keys)[0]
-    name = op.schema.name.partition("::")[2]
+    name = op_name(op.full_name).name
     widest = name in (_WIDEST_ON_CPU if key == "AutocastCPU" else _WIDEST_ELSEWHERE).split()
     lowers = name in _LOWER.split()
 

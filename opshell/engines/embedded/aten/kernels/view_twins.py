@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.aten.composing import call
 from opshell.engines.embedded.aten.rules import Aten, composite, kernel
 from opshell.engines.embedded.tensor.array_kernels import map_tensors
@@ -23,12 +24,7 @@ _VIEWS = (
 )
 
 
-def _copy_name(view: str) -> str:
-    name, dot, overload = view.partition(".")
-    return f"{name}_copy{dot}{overload}"
-
-
-COPIED_VIEWS = {_copy_name(view): view for view in _VIEWS}
+COPIED_VIEWS = {str(op_name(view).with_suffix("_copy")): view for view in _VIEWS}
 
 
 def _copying(name: str, view: str) -> None:
@@ -50,7 +46,7 @@ def _fill_part(part: Tensor, source: Tensor) -> None:
 
 
 def _scatter_and_backward(view: str) -> None:
-    name = view.partition(".")[0]
+    name = op_name(view).name
 
     @composite(f"{name}_scatter")
     def scatter(aten: Aten, self: Tensor, source: Tensor, *where: Any) -> Any:

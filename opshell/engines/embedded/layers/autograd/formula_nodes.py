@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from opshell.core.op_names import op_name
 from opshell.engines.embedded.aten.formulas import Formula
 from opshell.engines.embedded.dispatch.operator import Operator
 from opshell.engines.embedded.layers.autograd.saved import SavingNode
@@ -71,12 +72,12 @@ class Plan:
 
 
 def _label(op: Operator) -> str:
-    name = op.full_name.partition("::")[2]
-    if name in _OTHER_LABELS:
-        return _OTHER_LABELS[name]
-    base, dot, overload = name.partition(".")
-    number = _NODE_NUMBERS.get(name, _NODE_NUMBERS.get(base.removesuffix("_") + dot + overload, 0))
-    return f"{base.title().replace('_', '')}Backward{number}"
+    name = op_name(op.full_name)
+    if name.unqualified in _OTHER_LABELS:
+        return _OTHER_LABELS[name.unqualified]
+    functional = name._replace(name=name.name.removesuffix("_"))
+    number = _NODE_NUMBERS.get(name.unqualified, _NODE_NUMBERS.get(functional.unqualified, 0))
+    return f"{name.name.title().replace('_', '')}Backward{number}"
 
 
 def _fetch(name: str, places: dict[str, int]) -> Fetch:
