@@ -21,19 +21,22 @@ def device_of(key: str) -> str | None:
 
 def dispatched_device(sections: Sequence[Section], backend: str | None) -> str | None:
     """The device that most entries name. A file that was copied from PyTorch's own may keep a stray key of another."""
-    entries = (entry for section in sections for entry in section.entries)
+    entries = [entry for section in sections for entry in section.entries]
     votes = Counter(device for entry in entries for device in dict.fromkeys(map(device_of, entry.dispatch)) if device)
     if backend in votes or (votes and backend in rules.DEVICE_KEYS and backend != "PrivateUse1"):
         return backend
     # Every structured op may have a Meta kernel beside the backend's, and a prototype a CPU kernel.
-    return max(votes, key=lambda device: (device != "Meta", votes[device], device != "CPU"), default=None)
+    device = max(votes, key=lambda device: (device != "Meta", votes[device], device != "CPU"), default=None)
+    # In the other forms an entry without `dispatch:` has a kernel too, so a few keys do not outvote the rest.
+    unkeyed = [entry for each in sections if not each.is_native_form for entry in each.entries if not entry.dispatch]
+    is_stray = device in rules.DEVICE_KEYS and device != "PrivateUse1" and len(unkeyed) > votes[device]
+    return None if is_stray else device
 
 
 def for_device(section: Section, device: str) -> Section:
     """The section with only this device's keys, and with the entries marked that give it no kernel."""
     own = {entry.op for entry in section.entries if device in entry.dispatch}
-    # In native_functions.yaml, which is a bare list of schemas, an op without the device's key has no kernel for it.
-    is_native_form = section.key is None and section.spells_out_schemas
+    is_native_form = section.is_native_form  # there, an op without the device's key has no kernel for it
 
     def restricted(entry: ListedOp) -> ListedOp:
         keys = tuple(key for key in entry.dispatch if device_of(key) in (device, None))

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
 
 NAME_KEYS = ("func", "op", "schema")  # under which an entry with options names its op
-_EXCLUSION_LISTS = ("blacklist", "blocklist", "denylist", "exclude", "excluded", "skip", "unsupported")
+EXCLUSION_LISTS = (
+    *("blacklist", "blocklist", "denylist", "exclude", "excluded", "skip", "unsupported"),
+    *("fallback", "cpu_fallback", "tocpu"),
+)
 
 Role = Literal[
     "supported",  # kernels at the backend's key: `supported`, `full_codegen`, `aten`, or a bare list
@@ -74,11 +77,16 @@ class Section(NamedTuple):
     @property
     def is_exclusion(self) -> bool:
         """Whether its name says that it lists ops which the backend does not have."""
-        return self.name in _EXCLUSION_LISTS
+        return self.name in EXCLUSION_LISTS
 
     @property
     def spells_out_schemas(self) -> bool:
         return 2 * sum(bool(entry.schema) for entry in self.entries) > len(self.entries)
+
+    @property
+    def is_native_form(self) -> bool:
+        """Whether it is a bare list of schemas, as native_functions.yaml is."""
+        return self.key is None and self.spells_out_schemas
 
 
 class BackendYaml(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from opshell.core.files import TextFile, read_text
 from opshell.tools.backend_yaml import versions
 from opshell.tools.backend_yaml.dispatch_keys import dispatched_device, for_device
-from opshell.tools.backend_yaml.model import NAME_KEYS, BackendYaml, ListedOp, Role, Section, is_true
+from opshell.tools.backend_yaml.model import EXCLUSION_LISTS, NAME_KEYS, BackendYaml, ListedOp, Role, Section, is_true
 from opshell.tools.backend_yaml.torchgen_rules import SETTINGS
 from opshell.tools.backend_yaml.tree import Lines, Node, YamlError, parse_tree
 
@@ -42,7 +42,7 @@ def parse_backend_yaml(source: TextFile, path: str, catalogue: Catalogue | None 
         hint = "it should hold keys such as `backend:` and `supported:`"
         raise YamlError("syntax", "this is plain text, not a backend yaml", lines.place_of(tree.root), hint)
     target = versions.target_of(tree.root, catalogue.version if catalogue else "")
-    sections = [_for_version(section, target) for section in _sections(tree.root, lines)]
+    sections = [_for_version(section, target) for section in _sections(tree.root, lines, catalogue)]
     backend = tree.root.get("backend")
     if device := dispatched_device(sections, backend.text if backend else None):
         sections = [for_device(section, device) for section in sections]
@@ -76,7 +76,7 @@ def _with_custom_symints(sections: list[Section]) -> tuple[Section, ...]:
     )
 
 
-def _sections(root: Node, lines: Lines) -> Iterator[Section]:
+def _sections(root: Node, lines: Lines, catalogue: Catalogue | None) -> Iterator[Section]:
     if root.kind == "list":
         yield _section("", "supported", "aten", None, root, lines)
         return
@@ -88,7 +88,7 @@ def _sections(root: Node, lines: Lines) -> Iterator[Section]:
         elif role:
             yield _section(key.text, role, "aten", key, value, lines)
         elif value.kind == "list" and key.text not in (*SETTINGS, "non_native", versions.ALL):
-            if _defines_ops(key.text, value):
+            if _defines_ops(key.text, value, catalogue):
                 yield _section(key.text, "custom", key.text.removesuffix("_autograd"), key, value, lines)
             else:
                 yield _section(key.text, "other", "aten", key, value, lines)
@@ -99,9 +99,18 @@ def is_by_namespace(value: Node) -> bool:
     return value.kind == "map" and any(ops.kind == "list" for _, ops in value.pairs())
 
 
-def _defines_ops(key: str, ops: Node) -> bool:
-    funcs = map(_naming, ops.children)
-    return key.startswith("custom") or any("(" in func.text and "->" in func.text for func in funcs)
+def _defines_ops(key: str, ops: Node, catalogue: Catalogue | None) -> bool:
+    """Whether the key is a namespace. A list of ATen's own schemas, such as `tocpu:`, defines nothing."""
+    if key.startswith("custom") or key in EXCLUSION_LISTS:
+        return key not in EXCLUSION_LISTS
+    schemas = [func.text.strip() for func in map(_naming, ops.children) if "(" in func.text and "->" in func.text]
+    return 2 * sum(not _is_atens(schema, catalogue) for schema in schemas) >= max(len(schemas), 1)
+
+
+def _is_atens(schema: str, catalogue: Catalogue | None) -> bool:
+    name, bracket, rest = schema.partition("(")
+    facts = catalogue.get(_full_name(name, "aten")) if catalogue else None
+    return facts is not None and facts.schema_text.endswith(bracket + rest)
 
 
 def _naming(item: Node) -> Node:

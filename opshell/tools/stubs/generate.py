@@ -70,7 +70,7 @@ def plan_for(
 
 
 def _check_vendors_file(doc: BackendYaml, catalogue: Catalogue, request: Request) -> list[Caution]:
-    from opshell.tools.backend_yaml.understanding import require_understood
+    from opshell.tools.backend_yaml.understanding import left_out, require_understood
 
     require_understood(doc, catalogue)
     key = request.backend or doc.backend
@@ -83,7 +83,8 @@ def _check_vendors_file(doc: BackendYaml, catalogue: Catalogue, request: Request
     listed = dict.fromkeys(claim.op for claim, entry in claims_in(doc) if entry.is_aten)
     unknown: Sequence[str] = [op for op in listed if not rules.is_native(op, catalogue)]
     text = f"this PyTorch does not have {len(unknown)} of the listed ops, which are left out: {op_list(unknown)}"
-    return [Caution(text, f"`opshell lint {doc.path}` names them all")] if unknown else []
+    cautions = [Caution(text, f"`opshell lint {doc.path}` names them all")] if unknown else []
+    return [*map(Caution, left_out(doc, catalogue)), *cautions]
 
 
 def _require_device(plan: Plan, doc: BackendYaml, request: Request) -> None:

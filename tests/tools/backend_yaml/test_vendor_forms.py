@@ -162,6 +162,9 @@ def test_symint_may_name_a_custom_op():
         ("backend: XLA\nsupported: {abs: a, neg: b}\n", "`supported` is not a list"),
         ("backend: XLA\nkernels: [abs, neg]\n", "`kernels` is an unknown key"),
         ("backend: XLA\nops: {abs: {impl: a}}\n", "`ops` is an unknown key"),
+        ("supported: [abs]\nkernels: [mm, neg]\n", "2 of the 3 items .* `kernels` is an unknown key"),
+        ("supported: [abs]\nkernels: [{name: mm}, {name: neg}]\n", "2 of the 3 items .* `kernels` is an unknown key"),
+        ("supported: [abs]\nops: {mm: a, neg: b}\n", "2 of the 3 items .* `ops` is an unknown key"),
         ("official:\n  - func: abs\n    op_api: v1.11\n", "no entry .* is for v2.13"),
         ("name: ci\n", "no backend yaml"),
     ],
@@ -188,3 +191,18 @@ def test_a_backend_without_ops_is_understood():
 def test_ops_under_an_unknown_key_are_mentioned():
     [note] = left_out(read("supported: [abs]\nextra: [neg, relu]\n"), bundled())
     assert "2 ops under the unknown key `extra`" in note
+
+
+@pytest.mark.parametrize("key", ["unsupported", "tocpu", "quant"])
+def test_atens_schemas_under_another_key_define_no_custom_ops(key):
+    doc = read(f"official: [abs]\n{key}:\n  - func: sin(Tensor self) -> Tensor\n")
+    assert (ops(doc), doc.custom) == (["abs"], [])
+
+
+def test_one_dispatch_key_among_plain_entries_does_not_choose_the_backend():
+    doc = read(OP_ENTRIES + "- op: mm.out\n  dispatch:\n    CPU: mm_out\n")
+    assert (doc.device, ops(doc)) == (None, ["add.out", "relu.out", "mm.out"])
+
+
+def test_a_helper_is_mentioned_in_a_file_that_names_no_backend():
+    assert left_out(read(SCHEMA_ENTRIES), bundled()) == ["vendor.yaml names helper without a kernel for the backend"]
