@@ -6,7 +6,7 @@ import numpy as np
 
 from opshell import Session
 from opshell.core.trees import leaves, outline
-from opshell.engines.embedded.graph.layouts import stand_in
+from opshell.engines.embedded.graph.layouts import scratch_copy
 
 
 class Shell:
@@ -41,7 +41,7 @@ def copies_of(tensors):
     """Copies that share memory with each other as the originals do."""
     firsts, copies = {}, {}
     for tensor in tensors:
-        first = firsts.setdefault(tensor.untyped_storage(), stand_in(tensor))
+        first = firsts.setdefault(tensor.untyped_storage(), scratch_copy(tensor))
         copies.setdefault(id(tensor), first._view(*tensor._placement()))
     return [copies[id(tensor)] for tensor in tensors]
 
