@@ -68,7 +68,7 @@ class TensorSpec:
         import numpy as np
 
         low, high, mean, std = self.spread or Spread(-4, 4, 0, 1)
-        random = np.random.default_rng([self.size, self.offset, *np.frombuffer(np.float64([mean, std]), np.uint32)])
+        random = np.random.default_rng([self.size, self.offset, *np.array([mean, std], float).view(np.uint32)])
         parts = np.asarray(random.standard_normal((2 if "complex" in self.dtype else 1, *self.own_shape), np.float32))
         if self.is_float or len(parts) == 2:
             parts = np.clip(parts * std + mean, low, high)

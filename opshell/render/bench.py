@@ -72,8 +72,8 @@ def draw_sampled(bench: SampledBench, width: int | None) -> Iterator[Line]:
     rows: list[list[Line]] = [[[(heading, "dim")] for heading in headings]]
     for op, arguments, calls, timing, against in bench.rows:
         last = [(f"{op}  " * has_overloads, "op"), (", ".join(arguments), "")]
-        theirs = (against.timing.median_ns, against.max_error) if against else (None, None)
-        rows.append(cells(calls, timing.median_ns, *theirs, last))
+        against_ns, error = (against.timing.median_ns, against.max_error) if against else (None, None)
+        rows.append(cells(calls, timing.median_ns, against_ns, error, last))
     total = [("in all, weighted by calls", "title")]
     rows.append(cells(bench.calls, bench.total_ns, bench.against_total_ns, bench.max_error, total))
     yield from columns(rows, right=range(len(headings) - 1), width=width, indent=2)

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from opshell.core.call_json import call_from_json, call_to_json
 from opshell.core.catalogue import bundled
 from opshell.engines.embedded.engine import EmbeddedEngine
 from opshell.engines.stored_calls import make_arguments, small_or_integer, take_call
+from opshell.tools.record.call_json import call_from_json, call_to_json
 
 
 @pytest.fixture(params=["embedded", "pytorch"])

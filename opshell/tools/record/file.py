@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from opshell.core.call_json import call_from_json, call_to_json
 from opshell.core.errors import OpshellError, UsageError
 from opshell.core.files import write_atomically
 from opshell.engines.tensor_access import Array
+from opshell.tools.record.call_json import call_from_json, call_to_json
 from opshell.tools.record.samples import Samples, Use
 from opshell.tools.record.target import MANIFEST
 

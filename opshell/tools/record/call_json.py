@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core.tensor_spec import Constant, Spread, StoredCall, TensorSpec, numpy_dtype
-
-Array = np.ndarray[Any, Any]
+from opshell.engines.tensor_access import Array
 
 _FLAGS = ("requires_grad", "conj", "neg")
 _CONSTANTS = ("dtype", "device", "layout", "memory_format")
