@@ -7,14 +7,16 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from opshell.core.errors import OpshellError
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
+    from opshell.core.output import Output
     from opshell.shell.session import Session
     from opshell.shell.workspace.state import Restart
 
@@ -25,11 +27,11 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from opshell.cli.restarting im
 def restart(session: Session, options: Options, request: Restart, *, then_prompt: bool, face: str = "") -> NoReturn:
     """The journal stays until the replay has ended, so a new process that fails loses nothing.
 
-    `face` names a module whose `go_on(session, options)` takes the replayed session, in place of the prompt.
+    `face` names a module whose `go_on(replayed, options)` takes the place of the prompt. It calls `replayed(output)`
+    on the thread that is to run the session.
     """
-    from opshell.shell.workspace.history import replayable
+    from opshell.shell.session.handover import hand_over
     from opshell.shell.workspace.modules import drop_bytecode
-    from opshell.shell.workspace.user_imports import working_directory
 
     workspace, journal = session.workspace, session.journal
     if lost := sum(entry.lost for entry in workspace.history):
@@ -39,10 +41,8 @@ def restart(session: Session, options: Options, request: Restart, *, then_prompt
     state = {
         "torch": request.torch,
         "native_functions": options.native_functions,
-        "steps": replayable(workspace.history),
-        "folder": working_directory(),
+        "session": hand_over(session),
         "script": request.script,
-        "script_file": workspace.namespace.get("__file__"),
         "argv": request.argv,
         "then_prompt": then_prompt,
         "face": face,
@@ -69,35 +69,16 @@ def resume() -> int:
 
 def _resume(path: str) -> int:
     from opshell.cli.options import Options
-    from opshell.cli.shell import as_main_module, run_session
-    from opshell.shell.session.recovery import Journal
-    from opshell.shell.session.replaying import replay
-    from opshell.shell.workspace.history import Replayable
+    from opshell.cli.shell import run_session
 
     with open(path, encoding="utf-8") as stream:
         state = json.load(stream)
     os.unlink(path)
     options = Options(torch=state["torch"], native_functions=state["native_functions"])
-    session = options.session()
     sys.argv = state["argv"]
-    if state["script_file"]:
-        session.namespace["__file__"] = state["script_file"]
-    if state["journal"]:
-        session.journal = Journal()
-    with as_main_module(session):
-        outcome = replay(session, [Replayable(*step) for step in state["steps"]])
-    if os.path.isdir(state["folder"]):
-        os.chdir(state["folder"])
-    said = f"restarted on the {'PyTorch' if options.torch else 'embedded'} engine, and replayed {outcome}"
-    if outcome.failed and not state["then_prompt"]:
-        raise OpshellError(said)
-    session.output.notice(said)
-    if state["journal"] and os.path.exists(state["journal"]):
-        if outcome.failed:
-            session.output.notice("`history` lists those that failed")
-        os.unlink(state["journal"])
     if state["face"]:
-        return int(import_module(state["face"]).go_on(session, options))
+        return int(import_module(state["face"]).go_on(partial(_replayed, state, options), options))
+    session = _replayed(state, options)
 
     def rest_of_script() -> None:
         if state["script"]:
@@ -106,3 +87,24 @@ def _resume(path: str) -> int:
                 session.run(text, file)
 
     return run_session(session, options, rest_of_script, then_prompt=state["then_prompt"], greet=not state["journal"])
+
+
+def _replayed(state: dict[str, Any], options: Options, output: Output | None = None) -> Session:
+    from opshell.cli.shell import as_main_module
+    from opshell.shell.session.handover import take_over
+    from opshell.shell.session.recovery import Journal
+
+    session = options.session()
+    session.output = output or session.output
+    if state["journal"]:
+        session.journal = Journal()
+    with as_main_module(session):
+        outcome = take_over(session, state["session"])
+    said = f"restarted on the {'PyTorch' if options.torch else 'embedded'} engine, and replayed {outcome}"
+    if outcome.failed and not state["then_prompt"]:
+        raise OpshellError(said)
+    session.output.notice(said + "; `history` marks those that failed" * bool(outcome.failed))
+    if state["journal"]:
+        with suppress(OSError):
+            os.unlink(state["journal"])
+    return session

@@ -9,12 +9,14 @@ from opshell.shell.commands.declarations import (
     debugging,
     looking,
     running,
+    sessions,
     tracing,
     writing,
 )
 
 GROUPS: dict[str, tuple[Command, ...]] = {
     "Change": changing.COMMANDS,
+    "Files and history": sessions.COMMANDS,
     "Look up": looking.COMMANDS,
     "Trace and debug": (*tracing.COMMANDS, *debugging.COMMANDS),
     "Test and measure": (*checking.COMMANDS, *running.COMMANDS),

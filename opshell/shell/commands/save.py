@@ -13,7 +13,7 @@ from opshell.core.files import SIGNATURE, TextFile
 from opshell.core.overwriting import check_replaceable
 from opshell.core.records import Source
 from opshell.core.version import VERSION
-from opshell.core.wording import count
+from opshell.core.wording import bare_name, count
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.commands.overwriting import write_file
 from opshell.shell.workspace.history import HistoryEntry, first_line, quoted
@@ -72,6 +72,14 @@ def _obstacles(workspace: Workspace, path: str) -> Iterator[tuple[str, str]]:
             f"{shown_path(file)} has changed since it was loaded, so the script may fail or build another session",
             "take the statements that the file now covers out of the script",
         )
+    for number, entry in enumerate(history):
+        for op in sorted(entry.redefined):
+            mention = re.compile(rf"\b{re.escape(bare_name(op))}\b")
+            if earlier := next((each for each in history[:number] if each.replayed and mention.search(each.text)), None):
+                yield (
+                    f"`{first_line(earlier.text)}` ran before a reload changed the schema of {op}, and may fail now",
+                    "mend or delete that statement in the script",
+                )
     unbound: dict[str, str] = {}  # each name that only a statement which is not replayed has bound, with that statement
     for entry in history:
         if not entry.replayed:

@@ -53,7 +53,7 @@ def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
         with contextlib.suppress(OSError):
             os.chdir(step.folder)
         with _quietly(session), _refusing_outside_effects(session), session.executing_with(partial(_execute, skipped)):
-            failed += not session.interact(step.text)
+            failed += not session.interact("\n" * (step.line - 1) + step.text, step.file or None)
     for text in skipped:
         session.output.warning(f"not repeated, since it runs a program or changes a file: {first_line(text)}")
     if working_directory() != start:

@@ -18,6 +18,7 @@ from opshell.core.output import ErrorReport, Frame
 from opshell.core.suggest import did_you_mean, nearest
 from opshell.engines.embedded.dispatch.kernels import HOP
 from opshell.shell.commands.registry import COMMANDS, OWN_LINE
+from opshell.shell.workspace.snippets import source_line
 from opshell.shell.workspace.user_imports import OWN_PACKAGES
 
 # As `torch.relu(x)`, `x.sum(dim=0)` and `x.size(0)` fail on an array.
@@ -49,7 +50,7 @@ def user_frames(error: BaseException) -> list[Frame]:
     for frame, line in traceback.walk_tb(error.__traceback__):
         if _is_shown(frame):
             file, function = frame.f_code.co_filename, frame.f_code.co_name
-            place = Place(file, line, text=linecache.getline(file, line or 0).rstrip())
+            place = Place(file, line, text=source_line(error, file, line or 0))
             frames.append(Frame(place, "" if function == "<module>" else function))
     return frames
 

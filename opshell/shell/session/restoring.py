@@ -32,9 +32,8 @@ def restore(session: Session, journal: Abandoned) -> bool:
     """The old journal goes only once the new one has its statements."""
     from opshell.shell.session.replaying import replay
 
-    outcome = replay(
-        session, [Replayable(*step) for step in zip_longest(journal.statements, journal.folders, fillvalue="")]
-    )
+    steps = zip_longest(journal.statements, journal.folders, fillvalue="")
+    outcome = replay(session, [Replayable(text, folder) for text, folder in steps])
     if outcome.failed:
         session.output.warning(f"restored {outcome}", f"all of them are still in {journal.path}")
     else:

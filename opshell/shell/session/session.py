@@ -39,6 +39,12 @@ def next_input_number() -> int:
     return _inputs_so_far + 1
 
 
+def continue_input_numbers(number: int) -> None:
+    """Let the next input have this number, as in the process before a `restart`."""
+    global _inputs_so_far
+    _inputs_so_far = number - 1
+
+
 def _take_input_number() -> int:
     global _inputs_so_far
     _inputs_so_far += 1
@@ -126,7 +132,7 @@ class Session:
             try:
                 with self._running(statement, file) as remember:
                     result, entry = self._execute(workspace, statement, file)
-                    remember(entry)
+                    remember(entry._replace(place=Place(file, statement.line)))
             except Restart as request:
                 done = statement.line + statement.text.count("\n")
                 rest = "\n" * done + "\n".join(script.split("\n")[done:])  # its lines keep their numbers
@@ -156,7 +162,7 @@ class Session:
         finally:
             self._execute = usual
 
-    def interact(self, text: str) -> bool:
+    def interact(self, text: str, name: str | None = None) -> bool:
         """Run what somebody typed. An error is reported rather than raised; says whether all went well.
 
         In the middle of a statement, as at a breakpoint, it is a statement of its own: it lasts even if the other one
@@ -165,7 +171,7 @@ class Session:
         is_pause = self._depth and (self.workspace.origin != "plugin" or self.workspace.temporary_names)
         try:
             with self._pausing() if is_pause else nullcontext():
-                self.run(text)
+                self.run(text, name)
         except KeyboardInterrupt:
             self.output.notice("interrupted")
         except (SystemExit, Restart):

@@ -18,6 +18,7 @@ from opshell.shell.workspace import snippets
 from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.user_files import script_text
+from opshell.tools.session_records import Reloaded
 
 if TYPE_CHECKING:
     from opshell.shell.commands.invocation import Invocation
@@ -130,6 +131,9 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
             workspace.output.record(record, json=invocation.has("--json"))
         if isinstance(result, Failed):
             raise result.error
+    if isinstance(record, Reloaded):
+        redefined = (change.op for change in record.changes if not change.key and change.change != "added")
+        entry = entry._replace(redefined=frozenset(redefined))
     return record, entry
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from opshell.core.errors import CommandError, NoKernelError, OpshellError
+from opshell.core.errors import CommandError, NoKernelError, OpshellError, UnknownOpError
 from opshell.shell.workspace.code_reading import named_in, reached_from
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ def refuse_if_used(workspace: Workspace, call: str) -> None:
 
 
 def explain_error(workspace: Workspace, statement: Statement, error: Exception) -> None:
+    if isinstance(error, UnknownOpError) and _pytorch_has_op(workspace, statement.text):
+        error.hint = f"PyTorch has it, but {NOT_PYTORCH}; {how_to_switch(workspace)}"
+        return
     is_call = statement.command in (None, "trace", "why", "bench", "check", "keys", "verify", "record")
     has_own_cause = isinstance(error, NoKernelError) or getattr(error, "message", "") == NOT_PYTORCH
     if is_call and not has_own_cause and uses_torch(workspace, statement.text):
@@ -46,6 +49,13 @@ def explain_error(workspace: Workspace, statement: Statement, error: Exception) 
             error.hint = f"{NOT_PYTORCH}; {how_to_switch(workspace)}"
         elif "Tensor" in str(error):
             workspace.warn(NOT_PYTORCH, how_to_switch(workspace))
+
+
+def _pytorch_has_op(workspace: Workspace, text: str) -> bool:
+    """Whether an embedded session's statement names an op that was registered with PyTorch."""
+    torch = None if workspace.is_on_pytorch else sys.modules.get("torch")
+    names = re.findall(r"(\w+)::(\w+)", text) + re.findall(r"\bops\.(\w+)\.(\w+)", text)
+    return torch is not None and any(hasattr(getattr(torch.ops, ns), name) for ns, name in names if ns != "aten")
 
 
 def mention_once(workspace: Workspace, text: str) -> None:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from opshell.core.errors import Place
+
 
 class HistoryEntry(NamedTuple):
     text: str
@@ -15,6 +17,8 @@ class HistoryEntry(NamedTuple):
     loaded_text: int = 0  # the hash of what that file held
     folder: str = ""  # the working directory in which it started
     bound: frozenset[str] = frozenset()  # the names that it bound, if it is not replayed
+    place: Place = Place()  # where it was typed; empty for one that opshell made up
+    redefined: frozenset[str] = frozenset()  # the ops whose schemas a `reload` changed or removed
 
     def replay_text(self, folder: str | None = None) -> str:
         """The statement as a script in that folder needs it. With no folder, it runs from anywhere."""
@@ -32,10 +36,16 @@ class HistoryEntry(NamedTuple):
 class Replayable(NamedTuple):
     text: str
     folder: str = ""
+    file: str = ""  # with `line`, where it was typed, if it is to keep that place
+    line: int = 1
 
 
 def replayable(history: Iterable[HistoryEntry]) -> list[Replayable]:
-    return [Replayable(entry.replay_text(), entry.folder) for entry in history if entry.replayed]
+    return [
+        Replayable(entry.replay_text(), entry.folder, entry.place.file, entry.place.line or 1)
+        for entry in history
+        if entry.replayed
+    ]
 
 
 def first_line(statement: str) -> str:

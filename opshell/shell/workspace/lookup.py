@@ -98,6 +98,15 @@ def _readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
         inner_name, _, inner_overload = overload.partition(".")
         yield f"{name}::{inner_name}", inner_overload
     yield from _python_readings(workspace, text)
+    if path == text:
+        yield from ((packet, overload) for packet in _only_extension_op(workspace.engine, name))
+
+
+def _only_extension_op(engine: Engine, name: str) -> set[str]:
+    """The `ns::name` of a compiled library's or an installed package's op of this name, unless there are several."""
+    named = (op for op in engine.op_names() if f"::{name}" in op and bare_name(op) == name)
+    packets = {op_name(op).packet for op in named if engine.describe(op).source.origin == "extension"}
+    return packets if len(packets) == 1 else set()
 
 
 def _python_readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from opshell.core.errors import CommandError
 from opshell.shell.workspace.lookup import is_op_handle
-from opshell.shell.workspace.snippets import remember_source
+from opshell.shell.workspace.snippets import keep_sources, remember_source
 from opshell.shell.workspace.user_files import UserFile, module_text
 
 if TYPE_CHECKING:
@@ -85,7 +85,11 @@ def reload_modules(workspace: Workspace, files: Mapping[str, UserFile]) -> None:
         _run_again(workspace, known, originals or None)
 
     workspace.on_undo(go_back)
-    _run_again(workspace, edited, originals)
+    try:
+        _run_again(workspace, edited, originals)
+    except BaseException as error:
+        keep_sources(error, [file.name for file in edited.values()])  # the old texts come back before it is reported
+        raise
     originals.clear()  # so that the old values can be freed
 
 

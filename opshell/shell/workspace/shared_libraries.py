@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
 import os
 import re
 import signal
@@ -14,7 +15,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 
 from opshell.core.errors import CommandError
 from opshell.shell.workspace.patching import calling_first
-from opshell.shell.workspace.user_imports import is_users_file
+from opshell.shell.workspace.user_imports import is_reserved, is_users_file
 
 SUFFIXES = (".so", ".dylib", ".dll", ".pyd")
 RESTART_HINT = "`restart` replays this session in a new process, which loads the new build"
@@ -56,23 +57,37 @@ class SharedLibraries:
             self._loading(os.path.realpath(name))
 
     def _importing(self, _: object, spec: ModuleSpec) -> None:
-        if spec.origin and is_users_file(spec.origin):
+        if spec.origin and not is_reserved(spec.name):
             self._loading(os.path.realpath(spec.origin))
 
     def _loading(self, path: str) -> None:
-        if path in self._builds or not is_users_file(path) or not os.path.isfile(path):
+        if path in self._builds or not os.path.isfile(path):
+            return
+        if not is_users_file(path):
+            if _links_to_pytorch(path):  # `pip install .` puts a new build in its place
+                self._builds[path] = _build_of(path)
             return
         if "torch" in sys.modules and (clash := _CLASH.search(_trial_load(path))):
             raise CommandError(
                 f"{os.path.basename(path)} defines {clash[1] or clash[2]}, which this process has already, "
                 "and loading it would abort the process",
-                hint="put the new build in the place of the old file, and then `restart`",
+                hint="`restart` loads the new build, once it has the old file's name or the session builds it again",
             )
         self._builds[path] = _build_of(path)
 
 
 def rebuilt_message(path: str) -> str:
     return f"{os.path.basename(path)} was rebuilt, but a process cannot load it twice: its old kernels still run"
+
+
+def _links_to_pytorch(path: str) -> bool:
+    if "torch" not in sys.modules:
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(b"torch_cpu.") >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _build_of(path: str) -> object:

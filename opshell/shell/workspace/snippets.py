@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
@@ -31,6 +31,16 @@ def remember_source(file: str, text: str) -> None:
     # Without a modification time, linecache never drops the entry or reads the file again.
     lines = [line + "\n" for line in text.split("\n")]
     linecache.cache[file] = (len(text), None, lines, file)
+
+
+def keep_sources(error: BaseException, files: Iterable[str]) -> None:
+    """Let the error's report quote these files as they are now."""
+    vars(error)["_opshell_sources"] = {file: linecache.getlines(file) for file in files}
+
+
+def source_line(error: BaseException, file: str, line: int) -> str:
+    lines = getattr(error, "_opshell_sources", {}).get(file)
+    return (linecache.getline(file, line) if lines is None else "".join(lines[line - 1 : line])).rstrip()
 
 
 def parse(snippet: Snippet) -> list[ast.stmt]:

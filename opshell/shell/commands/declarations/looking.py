@@ -1,6 +1,6 @@
 """Commands that look things up."""
 
-from opshell.shell.commands.declarations import CALL, JSON, OP, Command, Flag, Parameter, sessions
+from opshell.shell.commands.declarations import CALL, JSON, OP, Command, Flag, Parameter
 
 COMMANDS = (
     Command(
@@ -47,5 +47,4 @@ COMMANDS = (
         "explains a name too, and `NAME??` adds its source.",
         example="help trace",
     ),
-    *sessions.COMMANDS,
 )
