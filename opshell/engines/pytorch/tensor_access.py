@@ -122,7 +122,8 @@ class PyTorchTensorAccess:
         module: Any = getattr(torch, accelerator.type, None) if accelerator else None
         is_in_use = hasattr(module, "get_rng_state") and getattr(module, "is_initialized", lambda: True)()
         with contextlib.ExitStack() as restore:
-            for owner in (torch, module)[: 1 + bool(is_in_use)]:
+            # The CPU's state goes back first, or a device that shares its generator would get one of its own.
+            for owner in (module, torch) if is_in_use else (torch,):
                 restore.callback(owner.set_rng_state, owner.get_rng_state())
             yield
 

@@ -35,9 +35,11 @@ def arguments_for(
 def _ways(
     schema: Schema, complete: dict[str, Any], given: dict[str, Any], written: list[str]
 ) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    defaults = {each.name: repr(each.default_value) for each in schema.arguments if each.has_default_value()}
+    chosen = {name: value for name, value in given.items() if name not in defaults or repr(value) != defaults[name]}
     for left_out in ([], written, written[:1]):
         rest = schema._replace(arguments=tuple(each for each in schema.arguments if each.name not in left_out))
-        for arguments in (complete, given):
+        for arguments in (complete, given, chosen):
             kept = {each.name: arguments[each.name] for each in rest.arguments if each.name in arguments}
             yield split_arguments(rest, kept)
             if list(kept) == [each.name for each in rest.arguments[: len(kept)]]:
