@@ -60,5 +60,5 @@ def located(source: KernelSource, function: Callable[..., Any]) -> KernelSource:
         inner = function.func if isinstance(function, partial) else getattr(function, "__dict__", {}).get("__wrapped__")
         function = function if inner is None else inner
     source = source._replace(label=str(getattr(function, "__name__", type(function).__name__)).strip("<>"))
-    code = getattr(function, "__code__", None)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return source._replace(file=code.co_filename, line=code.co_firstlineno) if isinstance(code, CodeType) else source

@@ -27,6 +27,9 @@ library.impl("f", functools.partial(scaled, by=2), "XLA")
 def g(x: torch.Tensor) -> torch.Tensor: return x + 1
 @g.register_vmap
 def batched(info, dims, x): return x + 1, 0
+class Kernel:
+    def __call__(self, x): return x.clone()
+library.impl("f", Kernel(), "MPS")
 import opshell
 for op in (torch.ops.ext.f, g):
     entries = opshell.table(op).to_json()["entries"]
@@ -50,6 +53,7 @@ def test_a_table_names_the_users_functions(when, torch, tmp_path):
         (g["CPU"], "g", 17),
         (g["AutogradCPU"], "custom_op", 17),
         (g["FuncTorchBatched"], "batched", 19),
+        (f["MPS"], "Kernel", 22),
     ]
     for source, label, line in expected:
         assert source == {"origin": "user", "file": str(program), "line": line, "label": label}
