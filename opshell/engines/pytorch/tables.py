@@ -147,9 +147,11 @@ def _may_be_users(dumped: Registration) -> bool:
 def fallbacks() -> tuple[Registration, ...]:
     """The newest first within a key. PyTorch shows them only in the table of an op, so one is defined for a moment."""
     library = private.open_library("FRAGMENT", "opshell", "", private.HIDDEN_FILE, 0)
-    library.define("without_kernels() -> ()", "", ())
-    text = private.dump_table("opshell::without_kernels")
-    library.reset()
+    try:
+        library.define("without_kernels() -> ()", "", ())
+        text = private.dump_table("opshell::without_kernels")
+    finally:
+        library.reset()
     known = registry.attachments(FALLBACK)
     own = [attachment.registration for stack in known.values() for attachment in reversed(stack)]
     return (*own, *(dumped for dumped in _read(FALLBACK, _FALLBACK, text) if dumped.key not in known))

@@ -54,6 +54,7 @@ class Missing:
         self._refuse()
 
     __call__ = __iter__ = __getitem__ = __contains__ = __instancecheck__ = __mro_entries__ = _refuse
+    __enter__ = __exit__ = _refuse
 
 
 def need(path: str, feature: str = "this feature") -> Any:

@@ -75,5 +75,5 @@ def is_in_custom_function() -> bool:
 
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
-    if _set_code_strategy:
+    if _set_code_strategy and _Strategy and _skip:
         _set_code_strategy(function.__code__, _Strategy(_skip, _skip))
