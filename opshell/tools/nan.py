@@ -1,13 +1,15 @@
 """The first op that makes a NaN from inputs without one, and the infinity that led to it.
 
 The calls that are judged are the outermost ones that compute: a kernel at a backend key, and not the layers above it
-or the ops that it calls in turn, whose buffers may be half written.
+or the ops that it calls in turn, whose buffers may be half written. A custom kernel at another key may compute too, so
+it is blamed for a NaN that none of the calls inside it made.
 """
 
 from __future__ import annotations
 
 import cmath
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,18 +17,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opshell.core.op_names import op_name
 from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT
-from opshell.core.records import Culprit, FirstNaN
+from opshell.core.records import Culprit, FirstNaN, Site
 from opshell.core.schema import returns_view
 from opshell.core.trees import leaves
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
 from opshell.tools.live_arguments import summaries
-from opshell.tools.values import UnwrittenMemory, readable
+from opshell.tools.unwritten import is_marked, leaves_memory_unwritten, mark_nans
+from opshell.tools.values import readable
+
+_MOST_LATER_CALLS = 3
 
 
 class _Specials(NamedTuple):
     nan: bool = False
+    unwritten_nan: bool = False  # see Note [Marked NaNs]
     inf: bool = False
     positive_inf: bool = False
 
@@ -42,6 +49,7 @@ class _Infinity(NamedTuple):
 
 class _Thread(threading.local):
     computing = False
+    made = 0  # the calls that were blamed
 
 
 class NaNFinder:
@@ -52,72 +60,99 @@ class NaNFinder:
         self._engine, self._access = engine, engine.tensor_access()
         self._on_nan = on_nan
         self._thread = _Thread()
-        self._unwritten = UnwrittenMemory(engine)
         self._infinities: dict[int, _Infinity] = {}  # by a storage's address
         self._numbers = itertools.count()
         self._notes: dict[str, str] = {}
+        self._makers: set[tuple[object, ...]] = set()  # each an op, a phase and a line
 
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(self._notes.values())
 
     def __call__(self, call: InterceptedCall) -> Any:
-        site = call.site
-        is_done = self.first is not None and self._on_nan is None
-        if is_done or self._thread.computing or site.key not in ALIASES[EXPLICIT] or site.served_from == IMPLICIT:
+        site, thread = call.site, self._thread
+        computes = site.key in ALIASES[EXPLICIT] and site.served_from != IMPLICIT
+        if leaves_memory_unwritten(site.op):
+            return self._allocate(call) if computes else call.run()
+        if thread.computing or not (computes or _is_custom(site)):
             return call.run()
         schema, arguments = self._engine.schema(site.op), call.arguments
         given = [each for each in schema.arguments if each.name in arguments]
         written = leaves([arguments[each.name] for each in given if each.is_write])
+        if _ignores_self(site.op, arguments):
+            given = given[1:]
         read = leaves([arguments[each.name] for each in given if not each.is_write])
         updated = leaves([arguments[each.name] for each in given if each.is_write and not each.is_out])
-        before = [(leaf, self._specials(leaf)) for leaf in updated if not self._is_unwritten(leaf)]
-        self._thread.computing = True
-        try:
-            result = call.run()
-        finally:
-            self._thread.computing = False
-        outputs = {id(leaf): leaf for leaf in (*leaves(result), *written) if self._is_defined(site.op, leaf)}
-        if returns_view(schema):
+        before = [(leaf, self._specials(leaf)._replace(unwritten_nan=False)) for leaf in updated]
+        made_before, notes_before = thread.made, set(self._notes)
+        result = self._run(call, computes)
+        if returns_view(schema) or thread.made != made_before:
             return result
-        after = [(leaf, self._specials(leaf)) for leaf in outputs.values()]
-        has_nan, has_inf = any(found.nan for _, found in after), any(found.inf for _, found in after)
-        inputs = [*before, *((leaf, self._specials(leaf)) for leaf in read)] if has_nan or has_inf else []
+        outputs = {id(leaf): leaf for leaf in (*leaves(result), *written)}
+        after = [(leaf, self._specials(leaf, site.op)) for leaf in outputs.values()]
+        is_finite = not any(any(found) for _, found in after)
+        inputs = [] if is_finite else [*before, *((leaf, self._specials(leaf)) for leaf in read)]
         inherited = min(self._origins(call, inputs), default=None)
-        for leaf, found in after:
+        for leaf, found in after if computes else ():
             self._note_infinities(call, leaf, found, inherited, is_new=not schema.is_mutable)
-        if not has_nan:
+        if any(found.nan or found.unwritten_nan for _, found in inputs):
+            if any(found.nan or found.unwritten_nan for _, found in after):
+                self._note_given_nan(call, any(found.nan for _, found in inputs))
             return result
-        if any(found.nan for _, found in inputs):
-            self._note_given_nan(call)
+        if not any(found.nan for _, found in after):
             return result
-        made = FirstNaN(self._culprit(call), inherited.call if inherited else None)
+        if "given" not in notes_before:  # the calls inside it got their NaN from this kernel
+            self._notes.pop("given", None)
+        return self._blame(call, FirstNaN(self._culprit(call), inherited.call if inherited else None), result)
+
+    def _run(self, call: InterceptedCall, computes: bool) -> Any:
+        was_computing, self._thread.computing = self._thread.computing, computes
+        try:
+            return call.run()
+        finally:
+            self._thread.computing = was_computing
+
+    def _allocate(self, call: InterceptedCall) -> Any:
+        """Mark the NaNs of the new memory. What a resized tensor held before stays as it is."""
+        name = op_name(call.site.op).name
+        old: Any = call.arguments.get("self")
+        is_resized = name in ("resize_", "resize_as_") and self._has_values(old)
+        kept = old.untyped_storage().nbytes() // old.element_size() - old.storage_offset() if is_resized else 0
+        result = self._run(call, computes=True)
+        is_new = (is_resized or "empty" in name) and isinstance(result, self._access.tensor_type)
+        if is_new and self._access.is_in_host_memory(result.device.type) and self._has_values(result):
+            mark_nans(self._access.array(result), max(kept, 0))
+        return result
+
+    def _blame(self, call: InterceptedCall, made: FirstNaN, result: Any) -> Any:
+        """The first NaN may do no harm, as when `where` drops it, so the next few that differ are noted too."""
+        self._thread.made += 1
+        maker = (made.call.op, made.call.location.phase, made.call.location.place)
+        if self.first and maker not in self._makers and len(self._makers) <= _MOST_LATER_CALLS:
+            self._notes[f"later {maker}"] = f"later, {_named(call)} also made a NaN from inputs without one"
+        self._makers.add(maker)
         self.first = self.first or made
         return self._on_nan(call, made, result) if self._on_nan else result
-
-    def _is_unwritten(self, leaf: Any) -> bool:
-        return self._has_values(leaf) and leaf in self._unwritten
-
-    def _is_defined(self, op: str, leaf: Any) -> bool:
-        if self._has_values(leaf):
-            return self._unwritten.is_defined(op, leaf)
-        if isinstance(leaf, self._access.tensor_type) and not getattr(leaf, "is_meta", False):
-            self._notes.setdefault("unread", f"not searched for NaN: tensors that are not dense, such as one of {op}")
-        return isinstance(leaf, float | complex)
 
     def _has_values(self, leaf: Any) -> bool:
         return readable(self._access, leaf) is not None
 
-    def _specials(self, leaf: Any) -> _Specials:
+    def _specials(self, leaf: Any, made_by: str = "") -> _Specials:
         if isinstance(leaf, float | complex):
-            return _Specials(cmath.isnan(leaf), cmath.isinf(leaf), leaf.real == cmath.inf)
+            return _Specials(nan=cmath.isnan(leaf), inf=cmath.isinf(leaf), positive_inf=leaf.real == cmath.inf)
         array = readable(self._access, leaf)
+        is_tensor = isinstance(leaf, self._access.tensor_type)
+        if made_by and is_tensor and array is None and not getattr(leaf, "is_meta", False):
+            note = f"not searched for NaN: tensors that are not dense, such as one of {made_by}"
+            self._notes.setdefault("unread", note)
         if array is None or array.dtype.kind in "biu":
             return _Specials()
         with np.errstate(all="ignore"):
             if np.isfinite(array).all():
                 return _Specials()
-            return _Specials(bool(np.isnan(array).any()), bool(np.isinf(array).any()), bool((array == np.inf).any()))
+            marked = is_marked(array)
+            masks = (np.isnan(array) & ~marked, marked, np.isinf(array), array == np.inf)
+            return _Specials(*(bool(mask.any()) for mask in masks))
 
     def _origins(self, call: InterceptedCall, inputs: list[tuple[Any, _Specials]]) -> Iterator[_Infinity]:
         for leaf, found in inputs:
@@ -142,14 +177,31 @@ class NaNFinder:
         elif is_new:
             self._infinities.pop(address, None)
 
-    def _note_given_nan(self, call: InterceptedCall) -> None:
-        if self.first is None and "given" not in self._notes:
-            place = call.location().place
-            where = f" at {place}" if place else ""
-            self._notes["given"] = f"{call.site.op}{where} got a NaN that no traced op had made, and passed it on"
+    def _note_given_nan(self, call: InterceptedCall, is_unmarked: bool) -> None:
+        kind = "given" if is_unmarked else "unwritten"
+        if self.first is None and kind not in self._notes:
+            source = "that no traced op had made" if is_unmarked else "from memory that was never written"
+            self._notes[kind] = f"{_named(call)} got a NaN {source}, and passed it on"
 
     def _culprit(self, call: InterceptedCall) -> Culprit:
         return Culprit(call.site.op, call.location(), summaries(self._engine, call.site.op, call.arguments))
+
+
+def _is_custom(site: Site) -> bool:
+    is_authored = site.source is not None and site.source.is_authored
+    return site.served_from != "fallback" and (is_authored or op_name(site.op).namespace != "aten")
+
+
+def _ignores_self(op: str, arguments: dict[str, Any]) -> bool:
+    """`addmm` and its kin do with a `beta` of 0, and so are often given an `empty` tensor."""
+    name = op_name(op)
+    return name.namespace == "aten" and name.name.startswith(("add", "badd")) and arguments.get("beta") == 0
+
+
+def _named(call: InterceptedCall) -> str:
+    module, phase, place = call.location()
+    where = [f"in {module}"] * bool(module) + ["in the backward"] * (phase == "backward")
+    return " ".join([call.site.op, *where, *([f"at {os.path.basename(place.file)}:{place.line}"] if place else [])])
 
 
 @contextmanager

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from opshell.core.errors import OpshellError
-from opshell.core.op_names import op_name
 from opshell.core.records import Stats
-from opshell.core.schema import returns_view
 from opshell.engines.protocol import Engine
 from opshell.engines.tensor_access import Array, TensorAccess
+from opshell.tools.unwritten import UnwrittenMemory
 
-_CHUNK = 1 << 20  # elements at a time, so that a large result is never copied whole as float64
-_HASH_BYTES = 8
+_CHUNK = 1 << 15  # elements at a time: they stay in the cache, and a large result is never copied whole
+_HASH_DIGITS = 16
 
 
 def readable(access: TensorAccess, value: Any) -> Array | None:
@@ -29,42 +29,13 @@ def readable(access: TensorAccess, value: Any) -> Array | None:
         return None
 
 
-def leaves_memory_unwritten(op: str) -> bool:
-    """Whether the op's result holds whatever its memory held before."""
-    name = op_name(op)
-    words = name.name.split("_")
-    return name.namespace == "aten" and ("empty" in words or "resize" in words or name.name == "set_")
-
-
-class UnwrittenMemory:
-    """The storages that `empty` and its kin gave out, and that no op has filled since."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._access = engine, engine.tensor_access()
-        self._addresses: set[int] = set()
-
-    def __contains__(self, tensor: Any) -> bool:
-        return self._access.address(tensor) in self._addresses
-
-    def is_defined(self, op: str, result: Any) -> bool:
-        """Take note of an op's result, and say whether its values mean anything."""
-        address, schema = self._access.address(result), self._engine.schema(op)
-        if leaves_memory_unwritten(op):
-            self._addresses.add(address)
-            return False
-        if returns_view(schema):
-            return address not in self._addresses
-        if not schema.is_mutable or result.numel() * result.element_size() >= result.untyped_storage().nbytes():
-            self._addresses.discard(address)
-        return True
-
-
 class ValueStats:
     """What a recorder calls with each hop's results."""
 
     def __init__(self, engine: Engine) -> None:
         self._access = engine.tensor_access()
         self._unwritten = UnwrittenMemory(engine)
+        self._last: tuple[object, Stats | None] = (None, None)  # a large result's checksum, and its statistics
 
     def __call__(self, op: str, results: Sequence[Any]) -> tuple[Stats | None, ...]:
         return tuple(self._of_result(op, result) for result in results)
@@ -79,20 +50,36 @@ class ValueStats:
             for member, array in zip(members, arrays, strict=True)
             if array is not None and self._unwritten.is_defined(op, member)
         ]
-        return stats_of(known) if known and len(known) == len(arrays) else None
+        if not known or len(known) < len(arrays):
+            return None
+        return self._of_large(known[0]) if len(known) == 1 and known[0].size > _CHUNK else stats_of(known)
+
+    def _of_large(self, array: Array) -> Stats | None:
+        """Each hop of a call returns the same result. A checksum shows that in a fraction of the time."""
+        checksum = 0
+        for chunk in _chunks(array, "K"):
+            checksum = zlib.crc32(chunk.view(np.uint8).data, checksum)
+        key, last = (array.ctypes.data, array.dtype, array.shape, array.strides, checksum), self._last
+        self._last = last = last if last[0] == key else (key, stats_of([array]))
+        return last[1]
+
+
+def _chunks(array: Array, order: Literal["C", "K"]) -> Iterable[Array]:
+    if array.size <= _CHUNK:
+        return [array.ravel(order)]
+    pieces: Any = np.nditer(array, ("external_loop", "buffered"), order=order, buffersize=_CHUNK)
+    return map(np.ascontiguousarray, pieces)
 
 
 def stats_of(arrays: Sequence[Array]) -> Stats:
     """The hash covers dtypes, shapes and every bit, but no layout. A complex number counts by its size."""
-    digest = hashlib.blake2b(digest_size=_HASH_BYTES)
+    digest = hashlib.sha256()
     least, most, total, finite, nan, inf = np.inf, -np.inf, 0.0, 0, 0, 0
     size = sum(array.size for array in arrays)
     for array in arrays:
         digest.update(f"{array.dtype.name}{array.shape}".encode())
-        flat = np.ascontiguousarray(array).reshape(-1)
-        digest.update(flat.view(np.uint8).data)
-        for start in range(0, flat.size, _CHUNK):
-            chunk = flat[start : start + _CHUNK]
+        for chunk in _chunks(array, "C"):
+            digest.update(chunk.view(np.uint8).data)
             with np.errstate(all="ignore"):
                 wide = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64)
             is_finite = np.isfinite(wide)
@@ -104,5 +91,7 @@ def stats_of(arrays: Sequence[Array]) -> Stats:
                 least, most = min(least, float(wide.min())), max(most, float(wide.max()))
                 total, finite = total + float((wide / size).sum()), finite + wide.size  # a plain sum could overflow
     if not finite:
-        return Stats(None, None, None, nan, inf, digest.hexdigest())
-    return Stats(least, most, min(max(total * (size / finite), least), most), nan, inf, digest.hexdigest())
+        return Stats(None, None, None, nan, inf, digest.hexdigest()[:_HASH_DIGITS])
+    return Stats(
+        least, most, min(max(total * (size / finite), least), most), nan, inf, digest.hexdigest()[:_HASH_DIGITS]
+    )

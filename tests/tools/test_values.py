@@ -43,3 +43,13 @@ def test_memory_has_values_only_once_it_is_written():
         True,
         True,
     ]
+
+
+def test_a_large_result_is_read_anew_once_it_has_changed():
+    session = start("large = ones(300, 300).t()")
+    large, stats = session.namespace["large"], ValueStats(session.workspace.engine)
+    [before] = stats("aten::add_.Tensor", [large])
+    large[7, 9] = 5
+    [after] = stats("aten::add_.Tensor", [large])
+    assert (before.max, after.max) == (1, 5)
+    assert after == stats_of([np.ascontiguousarray(large.numpy())])
