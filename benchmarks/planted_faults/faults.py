@@ -239,7 +239,7 @@ def vector_store_passes_the_end(right, n, x, *args, **kwargs):
     return right(x, *args, **kwargs)
 
 
-@kind("kernel", UNARY, ("uninitialised", "uninitialized"), _powers(1, 2))
+@kind("kernel", UNARY, ("uninitialised",), _powers(1, 2))
 def odd_rows_are_left_unwritten(right, n, *args, **kwargs):
     computed = right(*args, **kwargs)
     if computed.dim() != 2 or len(computed) < n:
@@ -255,7 +255,7 @@ def result_is_a_kept_buffer(right, n, *args, **kwargs):
     return _remembered.setdefault((result.shape, result.dtype), result).copy_(result).detach()
 
 
-@kind("values", WITH_OPTIONS, ("stale-state", "wrong-result"))
+@kind("values", WITH_OPTIONS, ("call-order", "wrong-result"))
 def cache_key_lacks_an_option(right, n, x, *args):
     return right(x, *_remembered.setdefault((x.shape, x.dtype), args))
 

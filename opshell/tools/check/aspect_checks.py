@@ -1,7 +1,14 @@
 """The checks of gradients and of PyTorch's transforms, in the order in which they run."""
 
 from opshell.tools.check.aspects import Check
-from opshell.tools.check.gradient.comparing import backward_writes, in_16_bits, incoming_layouts, on_device
+from opshell.tools.check.gradient.comparing import (
+    after_another_call,
+    backward_writes,
+    in_16_bits,
+    incoming_layouts,
+    on_device,
+    together,
+)
 from opshell.tools.check.gradient.first_order import first_order, non_finite
 from opshell.tools.check.gradient.second_order import second_order
 from opshell.tools.check.opinfo import opinfo
@@ -17,6 +24,8 @@ _SHAPES: tuple[Kind, ...] = ("base", "layout", "broadcast", "shape", "option", "
 CHECKS: tuple[Check, ...] = (
     Check("gradient", backward_writes, ("base", "layout", "dtype"), needs_backward=True),
     Check("gradient", first_order, (*_SHAPES, "values"), needs_backward=True),
+    Check("gradient", together, ("base", "values", "option"), needs_backward=True),
+    Check("gradient", after_another_call, ("base",), needs_backward=True),
     Check("gradient", incoming_layouts, ("base", "layout"), needs_backward=True),
     Check("gradient", in_16_bits, ("base", "dtype", "size"), needs_backward=True),
     Check("gradient", non_finite, ("base", "ties", "hard"), needs_backward=True),

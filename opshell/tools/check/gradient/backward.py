@@ -100,7 +100,7 @@ class Graph:
 
     def backward(self, tensors: Mapping[str, Any], given: Mapping[str, Any], **options: bool) -> dict[str, Any]:
         """The gradients of the leaves that get one."""
-        self._runner.access.seed(0)
+        self._runner.access.seed(1)  # with the forward's seed, random numbers that are drawn again would be right
         for label, gradient in given.items():
             tensors[label].backward(gradient, retain_graph=True, **options)
         gradients = {label: leaf.grad for label, leaf in self.leaves.items() if leaf.grad is not None}
@@ -115,14 +115,25 @@ class Graph:
 
 
 def run_backward(
-    trial: Trial, target: Target, labels: Sequence[str], incoming: Incoming | None = None, *, watching: bool = False
+    trial: Trial,
+    target: Target,
+    labels: Sequence[str],
+    incoming: Incoming | None = None,
+    *,
+    watching: bool = False,
+    between: Trial | None = None,
 ) -> Backward:
-    """With `watching`, it also looks for writes, and runs a second time as under `retain_graph=True`."""
+    """With `watching`, it also looks for writes, and runs a second time as under `retain_graph=True`.
+
+    `between` is another call, which is made after the forward and before the backward.
+    """
     incoming, graph, written = made_up_incoming(trial, target) if incoming is None else incoming, None, ""
     with warnings.catch_warnings(record=True) as warned, trial.runner.names["enable_grad"]():
         warnings.simplefilter("always")
         try:
             graph = Graph(trial, target, labels)
+            if between is not None:
+                Graph(between, target, labels)
             given = graph.tensors_for(graph.results, incoming)
             watched = _watched(graph, given) if watching else {}
             before = {name: trial.runner.access.memory(tensor) for name, tensor in watched.items()}

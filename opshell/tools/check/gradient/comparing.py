@@ -13,8 +13,10 @@ from opshell.tools.check.gradient.backward import (
     Incoming,
     all_ones,
     backward_fault,
+    differentiable,
     gradient_difference,
     joint_backward,
+    requiring_grad,
     results_agree,
     run_backward,
     wanted,
@@ -31,6 +33,7 @@ from opshell.tools.check.trial import Trial
 
 _HALF_EPSILON = {"bfloat16": 2.0**-8, "float16": 2.0**-11}
 _LARGEST_HALF = 6e4
+_EXPLAINING = {"wrong-gradient", "backward-mutation"}  # after these findings, a further difference says nothing new
 
 
 def backward_writes(trial: Trial, target: Target) -> Iterator[Verdict]:
@@ -38,6 +41,47 @@ def backward_writes(trial: Trial, target: Target) -> Iterator[Verdict]:
         hint = "work on a copy: the program, other backward functions and a second backward still read that memory"
         fault = backward_fault(trial, target, backward.labels, f"writes to {backward.written}{{when}}", hint, "")
         yield fault._replace(code="backward-mutation")
+
+
+def together(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """Finite differences judge one argument at a time, and a backward may take another path for several."""
+    if not has_own_gradient(trial, target) or trial.runner.found & _EXPLAINING:
+        return
+    alone = {label: run_backward(trial, target, [label]) for label in differentiable(trial.sample)}
+    expected = {label: each.gradients[label] for label, each in alone.items() if label in each.gradients}
+    if len(expected) < 2 or not _is_steady(trial, target, alone[next(iter(expected))]):
+        return
+    joint, when = run_backward(trial, target, list(expected)), f"when {' and '.join(expected)} all require a gradient"
+    if joint.error is not None:
+        what = f"fails {when}: {error_text(joint.error)}"
+    elif difference := gradient_difference(trial, joint.gradients, expected):
+        what = f"gives other values {when} than when each does alone: {difference}"
+    else:
+        return
+    hint = "no gradient may depend on ctx.needs_input_grad, or on memory that another gradient is computed in"
+    fault = backward_fault(trial, target, list(expected), what, hint, "together")
+    yield fault._replace(severity="warning") if joint.error and is_refusal(joint.error) else fault
+
+
+def after_another_call(trial: Trial, target: Target) -> Iterator[Verdict]:
+    """In a model, the op runs again in the next layer before the first call's backward does."""
+    if not has_own_gradient(trial, target) or trial.runner.found & {*_EXPLAINING, "reused-result", "call-order"}:
+        return
+    first, other = joint_backward(trial, target), trial.with_sample(jittered(trial.sample, share=0.5))
+    if not first.works or not other.accepted_by(target):
+        return
+    later = run_backward(trial, target, first.labels, between=other)
+    difference = later.works and gradient_difference(trial, later.gradients, first.gradients)
+    if difference and _is_steady(trial, target, first):
+        what = f"gives other values if the op is called again before it: {difference}"
+        hint = "keep what the backward needs in ctx, and not in a global or in a buffer that the next call uses"
+        fault = backward_fault(trial, target, first.labels, what, hint, "another call")
+        yield fault._replace(call="[{call}, {other}]", other=requiring_grad(other.sample, first.labels))
+
+
+def _is_steady(trial: Trial, target: Target, first: Backward) -> bool:
+    again = run_backward(trial, target, first.labels)
+    return again.works and not gradient_difference(trial, again.gradients, first.gradients)
 
 
 def incoming_layouts(trial: Trial, target: Target) -> Iterator[Verdict]:

@@ -186,18 +186,26 @@ def _confirmed(
         hint += "; it is right only if the incoming one is all ones"
         hint += f", and that was {incoming}" if 0 < len(incoming) < 80 else ""
     fault = contradicted(shown, target, label, found, hint, is_none=label not in backward.gradients)
-    if trial.kind == "mixed":  # the op may be meant for real numbers only
-        hint += "; or refuse complex arguments"
-        fault = fault._replace(about="complex", hint=hint, severity="warning")
-    if trial.kind != "mixed" or "wrong-gradient" not in trial.runner.found:
+    if trial.kind != "mixed":
         yield fault
+    elif "wrong-gradient" not in trial.runner.found:
+        yield from _for_complex_only(trial, fault)
+
+
+def _for_complex_only(trial: Trial, fault: Fault) -> Iterator[Verdict]:
+    """Most kernels that are made of other ops take complex numbers by accident. Only a reference says otherwise."""
+    reference = trial.subject.reference
+    if trial.subject.against and reference and trial.accepted_by(reference):
+        yield fault._replace(about="complex", hint=f"{fault.hint}; or refuse complex arguments", severity="warning")
+    else:
+        trial.runner.remark("its gradient is wrong for complex numbers, which is a finding only on a complex sample")
 
 
 def contradicted(
     trial: Trial, target: Target, label: str, found: Contradiction, hint: str, *, is_none: bool = False
 ) -> Fault:
     given = "None" if is_none else number(found.claimed)
-    what = f"gives {given} for {element(label, found.position)}{{when}}, but finite differences give "
+    what = f"gives {given} for {element(label, found.position)}{trial.cause.text}, but finite differences give "
     fault = backward_fault(trial, target, [label], what + f"{found.expected + 0:.4g}", hint, name_in(label))
     return fault._replace(severity=severity_of_absence(trial, target, label)) if is_none else fault
 

@@ -17,7 +17,6 @@ from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.nearby import compact, resized
 from opshell.tools.check.running import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import operands
-from opshell.tools.check.spelling import circumstance
 from opshell.tools.check.subject import META, Fault, Subject, Target
 from opshell.tools.check.trial import Trial
 
@@ -27,6 +26,7 @@ _HINTS = {
     "dtype": "give both the same dtype, also for other inputs than float32",
     "strides": "make both contiguous (x.new_empty(shape), result.copy()), or both follow the input (empty_like)",
     "device": "make it on the device of an argument, as x.new_empty(shape) does",
+    "value": "the compiler uses it in place of the real one; if it depends on the data, use new_dynamic_size()",
     "memory": "return a new tensor, such as empty_like(x), where the real kernel does",
 }
 _DATA_HINT = "it gets no data; for a size that depends on the data, use torch.library.get_ctx().new_dynamic_size()"
@@ -50,8 +50,12 @@ def fake(trial: Trial, target: Target) -> Iterator[Verdict]:
     except Exception as error:
         yield from _failure(trial, error)
         return
-    faults: list[Verdict] = list(_mismatches(trial, target, prediction))
-    yield from faults or [Tested()]
+    faults = list(_mismatches(trial, target, prediction))
+    yield from faults
+    if not faults:
+        yield Tested()
+    elif all(fault.severity == "warning" for fault in faults):
+        yield Skipped("its fake kernel is wrong for inputs that the op may not be meant for")
 
 
 def symbolic_sizes(base: Trial, target: Target) -> Iterator[Verdict]:
@@ -143,7 +147,7 @@ def _missing(subject: Subject, fact: str, hint: str = "") -> Fault:
 
 def _failure(trial: Trial, error: Exception) -> Iterator[Verdict]:
     subject, transforms, text = trial.subject, _on_fake_tensors(trial), error_text(error)
-    message = f"the fake kernel of {subject.op} fails on a call that works{circumstance(trial.sample)}: {text}"
+    message = f"the fake kernel of {subject.op} fails on a call that works{trial.cause.text}: {text}"
     hint = "it gets every argument that the call gives, with tensors that have no data, and returns such tensors"
     fault = Fault("meta-mismatch", "fails", message, hint, "Meta")
     is_slip = "the Meta kernel of" in str(error) or (
@@ -176,7 +180,7 @@ def _mismatches(trial: Trial, target: Target, prediction: Prediction) -> Iterato
     for part, label, mine, theirs in _differences(trial, dict(prediction.result), dict(outputs), real):
         message = (
             f"the {'fake' if _on_fake_tensors(trial) else 'Meta'} kernel of {subject.op} gives {label} the {part} "
-            f"{mine}{circumstance(trial.sample)}, but {whose} gives {theirs}"
+            f"{mine}{trial.cause.text}, but {whose} gives {theirs}"
         )
         fault = Fault("meta-mismatch", part, message, _HINTS.get(part, _HINTS["shape"]), "Meta")
         # numpy widens bfloat16 at every turn, and integers for floats are a kind of input that few ops are meant for.
@@ -196,6 +200,8 @@ def _differences(
         if not isinstance(mine, FakeResult) or not isinstance(theirs, Seen):
             if isinstance(mine, FakeResult) != isinstance(theirs, Seen) and not trial.subject.is_aten:
                 yield "type", name, _type_name(mine), _type_name(theirs)
+            elif type(mine) in (int, bool) and mine != theirs:  # the compiler takes it for a constant
+                yield "value", name, mine, theirs
         elif not _fits(theirs.shape, mine.shape):
             yield "shape", name, _shape_text(mine.shape), list(theirs.shape)
         elif mine.dtype != theirs.dtype.name:
