@@ -1,4 +1,6 @@
 import re
+import shlex
+import shutil
 
 import pytest
 from support.shell import opshell
@@ -12,7 +14,18 @@ def links_of(page):
     return [target for target in re.findall(r"\]\(([^)\s]+)\)", page.read_text(encoding="utf-8")) if "//" not in target]
 
 
-def test_the_readmes_first_example_prints_what_it_lists(tmp_path):
+def console_runs():
+    blocks = re.findall(r"```console\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)
+    return [run.split("\n", 1) for block in blocks for run in block.split("$ opshell ")[1:]]
+
+
+@pytest.mark.parametrize(("arguments", "listing"), console_runs(), ids=[run[0].split()[0] for run in console_runs()])
+def test_a_command_in_the_readme_prints_what_it_lists(arguments, listing, torch, tmp_path):
+    shutil.copytree(DOCS.parent / "examples" / "pytorch", tmp_path, dirs_exist_ok=True)
+    assert_listed(opshell(*shlex.split(arguments), cwd=tmp_path), listing)
+
+
+def test_the_readmes_script_prints_what_it_lists(tmp_path):
     script, listing = re.findall(r"```(?:ops|text)\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)[:2]
     assert_listed(opshell("-c", script, cwd=tmp_path), re.sub(r"<input \d+>", "", listing))
 
