@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import opshell.render.trace  # noqa: F401 (or else the trace would import every drawing to find this one)
@@ -13,6 +14,8 @@ from opshell.cli.parser import Parser
 from opshell.core.errors import CommandError, OpshellError, UsageError
 from opshell.core.views import LastHops, TraceView
 from opshell.engines.recorder import MAX_HOPS
+from opshell.render import draw
+from opshell.render.lines import text_of
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
 from opshell.tools.trace import storage
@@ -79,23 +82,42 @@ def _record(
     from opshell.api.process import process_engine
     from opshell.cli.program import Program
     from opshell.cli.torch_import import once_torch_is_imported
-    from opshell.engines.signals import reporting_fatal_signals
+    from opshell.engines.signals import FatalSignals
 
     @contextmanager
     def tracing() -> Iterator[None]:
         with process_engine() as engine, tracer.watching(engine):
+            signals.add_deadline()
             yield
-
-    def report(signal: str, running: list[Hop]) -> None:
-        out.error(LastHops(signal, running))
-        sys.stderr.flush()
 
     program = Program(words)
     if options.load:
         options._replace(torch=True).session()
-    with out.progress("tracing, hops") as advance:
+    with out.progress("tracing, hops") as advance, _reporting_last_hops() as report:
         tracer = Tracer(flags, advance, out.notice, keep_hops=keep_hops)
-        with reporting_fatal_signals(tracer.recorder, report), once_torch_is_imported(tracing):
+        with FatalSignals(tracer.recorder, report) as signals, once_torch_is_imported(tracing):
             status = program.run()
             gc.freeze()  # looking for garbage among all that the program made takes longer than drawing its trace
     return tracer.finish(program.name), status
+
+
+@contextmanager
+def _reporting_last_hops() -> Iterator[Callable[[str, list[Hop]], None]]:
+    """The report goes to a copy of standard error: the signal may strike inside a stream, and pytest captures those."""
+    try:
+        errors = os.dup(2)
+    except OSError:  # it is closed
+        errors = os.open(os.devnull, os.O_WRONLY)
+
+    def report(signal: str, running: list[Hop]) -> None:
+        with suppress(Exception):
+            sys.stdout.flush()
+        if os.isatty(errors):
+            os.write(errors, b"\n")  # after the progress line
+        for line in draw(LastHops(signal, running)):
+            os.write(errors, f"{text_of(line)}\n".encode(errors="replace"))
+
+    try:
+        yield report
+    finally:
+        os.close(errors)

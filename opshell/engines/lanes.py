@@ -185,19 +185,31 @@ class Lanes:
     def running(self) -> list[Hop]:
         now, hops = perf_counter_ns(), []
         for lane in self._lanes:
-            frame = lane.top
-            chain: list[Frame] = []
+            frame, inner = lane.top, None
             while frame is not None:
-                copy = frame.copy()
-                copy[_CHILDREN], copy[_TOTAL] = chain, now - frame[_STARTED] - frame[_HIDDEN]
-                frame, chain = frame[_PARENT], [copy]
-            hops += _build([(chain, lane.thread)])
+                probe, location = frame[_PROBE], frame[_LOCATION] or _NOWHERE
+                arguments = probe.values.describe(frame[_SNAPSHOT] or ())
+                inner = running_hop(probe.site, arguments, now - frame[_STARTED], location, lane.thread, inner)
+                frame = frame[_PARENT]
+            hops += [inner] if inner else []
         return hops
+
+    def with_deadline(self, handler: int, seconds: int) -> int:
+        return handler
 
     def take_hops(self) -> list[Hop]:
         self._last_failure = (None, "")
         hops = _build([(lane.roots, lane.thread) for lane in self._lanes])
         return sorted(hops, key=lambda hop: hop.start_ns) if len(self._lanes) > 1 else hops
+
+
+def running_hop(
+    site: Site, arguments: tuple[str, ...], total_ns: int, location: Location, thread: str, inner: Hop | None
+) -> Hop:
+    """A hop that has not ended, around the one that runs inside it."""
+    children = () if inner is None else (inner._replace(caller=None),)
+    hop = Hop(site, arguments, 0, total_ns, total_ns - (inner.total_ns if inner else 0), children)
+    return hop._replace(caller=location.place, thread=thread, module=location.module, phase=location.phase)
 
 
 def error_summary(kind: str, message: str) -> str:

@@ -30,6 +30,9 @@ class Recording(Protocol):
 
     def running(self) -> list[Hop]: ...
 
+    def with_deadline(self, handler: int, seconds: int) -> int:
+        """The address of a C signal handler that sets an alarm and then calls this one, or else this one's."""
+
     def totals(self) -> Iterable[Total]:
         """An op and key may have several rows."""
 

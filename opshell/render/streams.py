@@ -15,7 +15,6 @@ from opshell.render.lines import Line, text_of
 if TYPE_CHECKING:
     from opshell.core.errors import OpshellError
     from opshell.core.output import ErrorReport
-    from opshell.core.views import LastHops
 
 _LINES_A_WRITE = 500
 _ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*Xv@>########.")
@@ -56,7 +55,7 @@ class Streams:
 
         _report(Caution(text, hint))
 
-    def error(self, report: ErrorReport | OpshellError | LastHops) -> None:
+    def error(self, report: ErrorReport | OpshellError) -> None:
         _report(report)
 
     def read_line(self, prompt: str, *, plain: bool = False) -> str | None:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from opshell.core.errors import Place
 from opshell.core.hop_table import HopTable, table_of
-from opshell.core.records import Culprit, Trace
+from opshell.core.records import Culprit, Hop, Trace
 from opshell.core.views import LastHops, TraceView
 from opshell.render import drawing
 from opshell.render.hops import (
@@ -31,7 +31,7 @@ from opshell.tools.trace.showing import shown
 from opshell.tools.trace.totals import by_module
 
 _ROWS_MEASURED = 5_000
-_DEEPEST_RUNNING = 16
+_RUNNING_AT_EACH_END = 12
 
 
 @drawing(TraceView)
@@ -141,9 +141,18 @@ def draw_last_hops(last: LastHops, width: int | None) -> Iterator[Line]:
             [thread, where_cell(root.module, root.phase), caller_cell(root.caller) if root.caller else []]
         ):
             yield [("  ", ""), *where]
-        hops, depth = [root], 0
-        while hops:
-            site, call = hops[0].site, f"({', '.join(hops[0].arguments)})"
-            name = [("  " * min(depth + 2, _DEEPEST_RUNNING), ""), (site.op, "op"), (call, "argument")]
-            yield joined([name, [(site.key, "key")], source_line(site.source)])
-            hops, depth = list(hops[0].children[-1:]), depth + 1
+        left_out = sum(1 for _ in _innermost_hops(root)) - 2 * _RUNNING_AT_EACH_END  # of a runaway recursion
+        for depth, hop in enumerate(_innermost_hops(root)):
+            indent = ("  " * (2 + min(depth, _RUNNING_AT_EACH_END)), "")
+            if not 0 <= depth - _RUNNING_AT_EACH_END < left_out:
+                name = [indent, (hop.site.op, "op"), (f"({', '.join(hop.arguments)})", "argument")]
+                yield joined([name, [(hop.site.key, "key")], source_line(hop.site.source)])
+            elif depth == _RUNNING_AT_EACH_END:
+                yield [indent, (f"… {left_out:,} more", "dim")]
+
+
+def _innermost_hops(hop: Hop) -> Iterator[Hop]:
+    yield hop
+    while hop.children:
+        hop = hop.children[-1]
+        yield hop

@@ -8,8 +8,12 @@ import pytest
 from opshell.engines.recorder import Recorder
 
 
+def can_compile():
+    return bool(os.environ.get("CI") or shutil.which(os.environ.get("CXX", "c++").split()[0]))
+
+
 def choose_hook(name, monkeypatch):
-    if name == "native" and not os.environ.get("CI") and not shutil.which(os.environ.get("CXX", "c++").split()[0]):
+    if name == "native" and not can_compile():
         pytest.skip("the native hook needs a C++ compiler")
     monkeypatch.setenv("OPSHELL_HOOK", name)
     return name

@@ -29,6 +29,7 @@ _FUNCTIONS = {  # each with its result and its arguments
     "passed_filters": (c_int64, c_void_p),
     "stop": (None, c_void_p),
     "running": (None, c_void_p),
+    "with_deadline": (c_void_p, c_void_p, c_int),
     "dtype_name": (c_char_p, c_int),
     "device_name": (c_char_p, c_int),
 }

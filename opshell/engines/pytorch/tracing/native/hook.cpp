@@ -21,6 +21,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "deadline.h"
 #include "lane.h"
 
 namespace opshell {
@@ -311,30 +312,32 @@ void opshell_stop(Trace* trace) {
   }
 }
 
-// Tells Python of the running hops, the innermost first. It is called as the process dies, maybe by a thread that
-// holds its own lane's lock, and so waits for none.
+// Tells Python of the running hops, the innermost first. It is called as the process dies, maybe with a damaged heap
+// and by a thread that holds its own lane's lock. So it allocates nothing, and waits for a lock only briefly.
 void opshell_running(Trace* trace) {
-  for (Lane* lane : trace->all_lanes()) {
-    std::vector<std::pair<Row, Words>> running;
-    std::unique_lock guard(lane->lock, std::try_to_lock);
+  for (auto& lane : trace->lanes) {
+    std::unique_lock guard(lane->lock, std::defer_lock);
+    for (int tries = 0; tries < 100 && !guard.try_lock(); tries++) usleep(1000);
     for (Frame* frame = lane->top; frame; frame = frame->parent) {
-      running.emplace_back(Trace::row_of(*frame), lane->arguments_of(*frame).vec());
-      running.back().first.total_ns = now() - frame->start_ns;
+      auto words = lane->arguments_of(*frame);
+      trace->python.ask("add_running", lane->number, number_of(frame->site), number_of(frame->location),
+                        now() - frame->start_ns, words.data(), words.size() * sizeof(int64_t));
     }
-    if (guard) guard.unlock();
-    for (auto& [row, words] : running)
-      trace->python.ask("add_running", lane->number, row.site, row.location, row.total_ns, words.data(),
-                        words.size() * sizeof(int64_t));
   }
 }
 
+deadline::Handler opshell_with_deadline(deadline::Handler report, unsigned seconds) {
+  deadline::report = report, deadline::seconds = seconds;
+  return deadline::on_signal;
+}
+
+static std::string name;  // the GIL guards it
+
 const char* opshell_dtype_name(int dtype) {
-  static thread_local std::string name;
   return (name = c10::getDtypeNames(static_cast<c10::ScalarType>(dtype)).first).c_str();
 }
 
 const char* opshell_device_name(int device) {
-  static thread_local std::string name;
   return (name = c10::DeviceTypeName(static_cast<c10::DeviceType>(device), /*lower_case=*/true)).c_str();
 }
 }

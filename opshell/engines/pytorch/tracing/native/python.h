@@ -4,7 +4,6 @@
 #include <c10/core/impl/PythonDispatcherTLS.h>
 
 #include <cstdint>
-#include <string>
 
 extern "C" {
 int PyGILState_Ensure();
@@ -39,15 +38,15 @@ struct PythonObject {
   // strike here. The question is then asked again, and the exception is raised when the program is back in Python.
   template <class... Numbers>
   int64_t ask(const char* method, Numbers... numbers) const {
-    static const std::string format = "(" + std::string(sizeof...(numbers), 'L') + ")";
+    const char format[] = {'(', (void(numbers), 'L')..., ')', 0};
     c10::impl::DisablePythonDispatcher untraced;
     int gil = PyGILState_Ensure();
     PythonError kernels_error, interruption;
     kernels_error.fetch();
-    void* answer = PyObject_CallMethod(object, method, format.c_str(), (long long)numbers...);
+    void* answer = PyObject_CallMethod(object, method, format, (long long)numbers...);
     if (!answer) {
       interruption.fetch();
-      answer = PyObject_CallMethod(object, method, format.c_str(), (long long)numbers...);
+      answer = PyObject_CallMethod(object, method, format, (long long)numbers...);
     }
     int64_t number = answer ? PyLong_AsLongLong(answer) : NO_ANSWER;
     Py_DecRef(answer);

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from opshell.core.hop_table import HopTable
 from opshell.core.records import Hop, Location, Site, Total
-from opshell.engines.lanes import error_summary
+from opshell.engines.lanes import error_summary, running_hop
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.tracing.devices import device_wait
 from opshell.engines.pytorch.tracing.factories import hides_next_hop
@@ -121,6 +121,8 @@ class NativeRecording:
             number = self._site_numbers.setdefault(site, len(self._site_numbers))
             self._schemas[op : op + 1], self._sites[number : number + 1] = [kernel.schema], [site]
             self._waits[number] = wait
+        if self._recorder.describes_running:
+            self._reader.parameters(op)  # reading a schema calls malloc, which may fail after a crash
         return op << _OP_SHIFT | number << _NUMBER_SHIFT | flags
 
     def add_error(self, kind: int, message: int) -> int:
@@ -143,11 +145,9 @@ class NativeRecording:
         return 0
 
     def add_running(self, thread: int, site: int, location: int, total_ns: int, address: int, size: int) -> int:
-        module, phase, place = self._locations[location]
         arguments, inner = self._reader.describe(ctypes.string_at(address, size)), self._running.get(thread)
-        children = () if inner is None else (inner._replace(caller=None),)
-        hop = Hop(self._sites[site], arguments, 0, total_ns, total_ns - (inner.total_ns if inner else 0), children)
-        self._running[thread] = hop._replace(caller=place, thread=self._threads[thread], module=module, phase=phase)
+        where = self._locations[location], self._threads[thread]
+        self._running[thread] = running_hop(self._sites[site], arguments, total_ns, *where, inner)
         return 0
 
     # What the recorder asks
@@ -164,6 +164,9 @@ class NativeRecording:
         self._running = {}
         self.library.opshell_running(self.trace)
         return list(self._running.values())
+
+    def with_deadline(self, handler: int, seconds: int) -> int:
+        return int(self.library.opshell_with_deadline(handler, seconds))
 
     def totals(self) -> Iterator[Total]:
         for data in self._parts[_SUMS].values():
@@ -225,3 +228,6 @@ def _summary(cpp_type: str, message: str) -> str:
         return error_summary(match["kind"], (match["message"] or "").replace("<EMPTY MESSAGE>", ""))
     match = _CPP_ERROR.fullmatch(cpp_type)
     return error_summary(match["kind"].replace("LinAlg", "_LinAlg") if match else "RuntimeError", message)
+
+
+private.hide_from_compiler(_no_answer, *(getattr(NativeRecording, name) for name in _QUESTIONS))

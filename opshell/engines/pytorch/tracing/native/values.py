@@ -30,7 +30,7 @@ class Reader:
         self._dtype_name = functools.cache(lambda number: library.opshell_dtype_name(number).decode())
         self._device_type = functools.cache(lambda number: library.opshell_device_name(number).decode())
         self._tensor = functools.cache(self._tensor_label)
-        self._parameters = functools.cache(self._read_parameters)
+        self.parameters = functools.cache(self._read_parameters)
 
     def describe(self, data: bytes) -> tuple[str, ...]:
         words = iter(memoryview(data).cast("q"))
@@ -64,7 +64,7 @@ class Reader:
     def _as_called(self, op: int, values: list[Any]) -> tuple[Any, ...]:
         """As PyTorch would pass them to Python: without the defaults at the end, and the keyword-only ones by name."""
         positional, named, given = [], {}, 0
-        for (name, kwarg_only, kind, default), value in zip(self._parameters(op), values, strict=False):
+        for (name, kwarg_only, kind, default), value in zip(self.parameters(op), values, strict=False):
             is_default = type(value) is type(default) and value == default
             if type(value) is int and kind == "ScalarType":
                 value = Label(self._dtype_name(value))
