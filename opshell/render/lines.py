@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -41,6 +42,7 @@ def text_width(text: str) -> int:
     return len(text) if text.isascii() or max(text) < "\u0300" else sum(map(_character_width, text))
 
 
+@functools.cache
 def _character_width(character: str) -> int:
     import unicodedata
 

@@ -26,6 +26,7 @@ _dump_dangling = need("_C._dispatch_find_dangling_impls")
 _running_transforms = need("_C._functorch.get_interpreter_stack")
 _set_code_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
 _skip = need("_C._dynamo.eval_frame._FrameAction.SKIP")
+_as_usual = need("_C._dynamo.eval_frame._FrameAction.DEFAULT")
 _Strategy = need("_C._dynamo.eval_frame._FrameExecStrategy")
 _is_forward_grad_enabled = need("_C._is_fwd_grad_enabled")
 _forward_ad = need("autograd.forward_ad")
@@ -73,7 +74,8 @@ def is_in_custom_function() -> bool:
     return not _is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
-def hide_from_compiler(function: Callable[..., Any]) -> None:
-    """Keep `torch.compile` from compiling this function and what it calls, without importing the compiler."""
-    if _set_code_strategy and _Strategy and _skip:
-        _set_code_strategy(function.__code__, _Strategy(_skip, _skip))
+def hide_from_compiler(*functions: Callable[..., Any], with_callees: bool = True) -> None:
+    """Between the graphs of a compiled function, `torch.compile` takes up every Python function that starts."""
+    for function in functions:
+        if _set_code_strategy and _Strategy and _skip and hasattr(function, "__code__"):
+            _set_code_strategy(function.__code__, _Strategy(_skip, _skip if with_callees else _as_usual))

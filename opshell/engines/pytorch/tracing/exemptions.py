@@ -37,3 +37,6 @@ def _exempt(place: tuple[Any, str], line: str, when: Callable[[Any], bool]) -> A
 
 def _come_from_a_transform(outputs: Any) -> bool:
     return any(isinstance(output, torch.Tensor) and private.is_grad_wrapper(output) for output in outputs)
+
+
+private.hide_from_compiler(_come_from_a_transform, note)

@@ -126,6 +126,11 @@ def _set_handler_cache(op: Any, cache: dict[Any, Any]) -> None:
     vars(op)[_CACHE_NAME] = cache
 
 
+def _highest_key(highest: Callable[[Any], Any], keys: Any) -> Any:
+    """A kernel must hand the hook's key on with its key set, and must not take it for the key that it serves."""
+    return highest(keys if thread_state.asides else keys.remove(HOOK_KEY))
+
+
 class _CompilerWatch:
     """Takes the place of the thread-local state in which the compiler notes that it is at work."""
 
@@ -150,6 +155,7 @@ class _CompilerWatch:
 def _aside_patches() -> Iterator[AbstractContextManager[object]]:
     yield wrapped_by(private.EnablePythonDispatcher, "__enter__", _enter_python_dispatcher)
     yield wrapped_by(private.EnablePythonDispatcher, "__exit__", _exit_python_dispatcher)
+    yield wrapped_by(private.DispatchKeySet, "highestPriorityTypeId", _highest_key)
     yield replaced(*private.COMPILER_STATE, _CompilerWatch(getattr(*private.COMPILER_STATE)))
 
 

@@ -98,7 +98,7 @@ class Locator:
     def run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Around a backward pass, parts of which may run on a device's thread."""
         thread, passes, layers = self._thread, self._passes, current_layers()
-        outer, this = thread.backward_pass, _BackwardPass(thread.forward_calls, _read_stack()[0])
+        outer, this = thread.backward_pass, self._new_pass()
         try:
             thread.backward_pass = this
             passes.append(this)
@@ -108,6 +108,9 @@ class Locator:
             thread.backward_pass = outer
             passes.remove(this)
             lent_layers.remove(layers)
+
+    def _new_pass(self) -> _BackwardPass:
+        return _BackwardPass(self._thread.forward_calls, _read_stack()[0])
 
     def locate_node(self, number: int) -> Location:
         """For a call that computes the gradients of the running autograd node, which has this number."""
@@ -201,3 +204,4 @@ def _kind_of(file: str, frame: FrameType) -> int:
 
 
 locator = Locator()
+private.hide_from_compiler(Locator._new_pass, _Thread.__init__, current_layers)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from opshell.engines.pytorch import private
+
 _ABSENT = object()
 _lock = threading.RLock()
 
@@ -52,6 +54,7 @@ def wrapped_by(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractCo
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
+    private.hide_from_compiler(replacement, wrapper, with_callees=False)
     return replaced(owner, name, staticmethod(replacement) if name == "__new__" else replacement)
 
 

@@ -5,7 +5,7 @@ import math
 import random
 
 import pytest
-from support.real_hops import traced
+from support.real_hops import keys_taken, outermost, traced
 
 OPS_IN_THE_SLICE = 150
 
@@ -119,3 +119,40 @@ def test_an_entry_that_pytorch_has_not_refreshed_serves_under_a_trace_too(torch,
         result, trace = traced(call)
         assert result == call()
     assert trace.hops[1].site.served_from == ("fallback" if removed else "CompositeImplicitAutograd")
+
+
+def test_a_kernel_finds_its_own_key_highest_in_its_key_set(torch):
+    def layer(keys, x):
+        seen.append(keys.highestPriorityTypeId().name)
+        return torch.ops.own_key.f.default.redispatch(keys.remove(keys.highestPriorityTypeId()), x)
+
+    seen = []
+    with torch.library._scoped_library("own_key", "FRAGMENT") as library:
+        library.define("f(Tensor x) -> Tensor")
+        library.impl("f", torch.neg, "CPU")
+        library.impl("f", layer, "AutogradCPU", with_keyset=True)
+        _, trace = traced(lambda: torch.ops.own_key.f(torch.ones(1)))
+    assert (seen, keys_taken(trace, "own_key::f")) == (["AutogradCPU"], ["AutogradCPU", "CPU"])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_compiler_takes_up_the_same_frames(torch):
+    def step(x):
+        x.sin().sum().backward()  # it runs between two graphs
+        return x.grad.nonzero().tolist()
+
+    def frames_compiled():
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        torch.compile(step, backend="eager")(torch.ones(2, requires_grad=True))
+        return torch._dynamo.utils.counters["frames"]["total"]
+
+    assert traced(frames_compiled)[0] == frames_compiled()
+
+
+def test_a_function_that_was_compiled_before_the_trace_is_not_compiled_again(torch):
+    graphs, x = [], torch.ones(2)
+    compiled = torch.compile(lambda t: t.cos(), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    compiled(x)
+    _, trace = traced(lambda: compiled(x))
+    assert (len(graphs), outermost(trace)) == (1, ["aten::cos"])

@@ -16,6 +16,7 @@ def installed(torch):
     """Everything that a trace changes."""
     core = torch._C
     classes = (torch._ops.OpOverload, core._DispatchModule, core._EnablePythonDispatcher, core.ScriptModule)
+    classes += (core.DispatchKeySet,)
     return (
         core._dispatch_get_registrations_for_dispatch_key("PythonDispatcher"),
         repr(core._dispatch_tls_local_include_set()),
