@@ -255,9 +255,7 @@ class _Writer:
         redispatches = self._draft.reaches(function, "redispatch") and self._draft.uses_helper("redispatch")
         if kernel.python_names:
             function = f"{helper('_with_python_names')}({function}, {', '.join(map(literal, kernel.python_names))})"
-        if kernel.kind == "custom_op":
-            function = f"{helper('_counting_writes')}({handle}, {function})"
-        elif kernel.kind == "arrays":
+        if kernel.kind == "arrays":
             device = "" if kernel.key == "CPU" else f", {literal(keys.device_name(kernel.key))}"
             function = f"{helper('_on_arrays')}({handle}, {function}{device})"
         elif kernel.schema is None:

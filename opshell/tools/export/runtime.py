@@ -102,18 +102,21 @@ def _custom_op(op: str, function: _Kernel, *, schema: str, mutates_args: list[st
     handle = getattr(getattr(torch.ops, namespace), name).default
     key = torch._C._dispatch_key_for_device(device_types) if device_types else "CompositeExplicitAutograd"
     library = torch.library.Library(namespace, "IMPL")
-    _override(library, name, _counting_writes(handle, function), key)
+    _override(library, name, function, key)
+    if mutates_args:
+        _override(library, name, _counting_writes(handle), "ADInplaceOrView", with_keyset=True)
     if not handle._schema.returns:
         torch.library.register_fake(op, lambda *args, **kwargs: None, lib=library)
     return library
 
 
-def _counting_writes(op: Any, kernel: _Kernel) -> _Kernel:
+def _counting_writes(op: Any) -> _Kernel:
     """Tell autograd of the writes, as `custom_op` does, so that it notices a saved tensor that has changed."""
+    go_on = _below("ADInplaceOrView")
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         torch.autograd.graph.increment_version(leaves(_written(op, args, kwargs), torch.Tensor))
-        return kernel(*args, **kwargs)
+        return go_on(op, keys, *args, **kwargs)
 
     return run
 

@@ -427,7 +427,8 @@ def a_prototype_at_the_autograd_key_redispatches():
 @scenario
 def a_cpp_kernel_replaces_its_prototype():
     hundred = torch.tensor([100.0], device=TOY)
-    assert (round(hundred.log10().item(), 2), torch.ops.torch_toy_prototype.aten__log10(hundred).item()) == (4.61, 2)
+    results = hundred.log10(), torch.ops.torch_toy_prototype.aten__log10(hundred)
+    assert [round(result.item(), 2) for result in results] == [4.61, 2]
 
 
 def main(names):

@@ -116,7 +116,7 @@ warnings.simplefilter("error")
 hundred = torch.full([1], 100.0, device=device)
 print(hundred.log10().round().item())
 module = runpy.run_path({str(folder / "on_top.py")!r})
-print(hundred.log10().item(), torch.ops.user.axpy(hundred, hundred).item())
+print(hundred.log10().round().item(), torch.ops.user.axpy(hundred, hundred).item())
 """
     start(f"""backend toy
 fallback toy cpu

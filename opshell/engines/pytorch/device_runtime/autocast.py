@@ -59,6 +59,8 @@ _POLICIES: dict[str, Policy] = {
 }
 # The header lists these in another form or not at all. A project of `opshell stubs` treats them in the same way.
 _FURTHER_FLOAT32 = ("aten::norm.Scalar", "aten::norm.ScalarOpt_dim", "aten::binary_cross_entropy")
+# In inference, torch.nn's transformers call these two unless it is CUDA's autocast that is on.
+_FURTHER_LOWER_PRECISION = ("aten::_native_multi_head_attention", "aten::_transformer_encoder_layer_fwd")
 
 
 @functools.cache
@@ -69,6 +71,7 @@ def kernels() -> dict[str, Callable[..., Any]]:
     with open(_HEADER, encoding="utf-8") as file:
         header = file.read().replace("\\\n", " ")
     policies: dict[str, Policy] = dict.fromkeys(_FURTHER_FLOAT32, _float32)
+    policies |= dict.fromkeys(_FURTHER_LOWER_PRECISION, _lower_precision)
     for name, members in re.findall(r"#define AT_FORALL_(\w+)\(_\)(.*)", header):
         for base, overload in re.findall(r"\b_\((\w+)(?:, (\w+))?\)", members) if name in _POLICIES else ():
             policies[f"aten::{base}.{overload}".rstrip(".")] = _POLICIES[name]

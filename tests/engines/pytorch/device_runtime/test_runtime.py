@@ -180,3 +180,16 @@ output.sum().backward()
 data.grad.equal(output)
 """
     assert shows(script) == "True"
+
+
+def test_a_transformer_evaluates_under_autocast():
+    script = """
+layer, data = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), randn(2, 3, 8)
+with torch.no_grad():
+    expected = layer(data)
+    with torch.autocast("toy", dtype=bfloat16):
+        found = layer.toy()(data.toy())
+
+found.float().cpu().allclose(expected, atol=0.1)
+"""
+    assert shows(script) == "True"
