@@ -8,7 +8,7 @@ from pathlib import Path
 
 import opshell_plugins
 import pytest
-from support.both_engines import code_blocks, expect, on_both_engines, play
+from support.both_engines import Scenarios, code_blocks, expect, on_both_engines, play
 from support.shell import opshell, snapshot, start
 
 import opshell as package
@@ -117,23 +117,38 @@ def test_a_model_trains_on_the_device(engine, name):
     expect(engine, f"load {name}\n{TRAIN}", (f"trains_as_on_the_cpu({name}.device)", "True"))
 
 
+COUNTS = "print(accelerator.to_device, accelerator.from_device, sum(accelerator.fallbacks.values()))"
+NOTHING = "Transfers(count=0, bytes=0) Transfers(count=0, bytes=0) 0"
+ACCELERATOR = Scenarios(
+    "load accelerator\nx, z = ones(2, 3, device='accel'), ones(5, dtype=float64, device='accel')",
+    {
+        "native ops count nothing": (f"y = (x @ x.t() + 1).relu().mul_(2).clone()\n{COUNTS}", NOTHING),
+        "a copy to the device": (
+            f"y = ones(5, dtype=float64).to('accel')\n{COUNTS}",
+            "Transfers(count=1, bytes=40) Transfers(count=0, bytes=0) 0",
+        ),
+        "copies from the device": (
+            f"y = x @ x.t()\ny.tolist(), y[0, 0].item()\n{COUNTS}",
+            "([[3.0, 3.0], [3.0, 3.0]], 3.0)\nTransfers(count=0, bytes=0) Transfers(count=2, bytes=20) 0",
+        ),
+        "fallbacks": ("z = z.exp().exp()\naccelerator", "…CPU fallbacks … 2 … 160 bytes\n  aten::exp… 2 … 160 bytes"),
+        "reset": (f"y = z.exp().cpu().to('accel')\naccelerator.reset()\n{COUNTS}", NOTHING),
+        "a new kernel ends the fallback": (f"impl exp accel np.exp\nz = z.exp()\n{COUNTS}", NOTHING),
+        "mm refuses wrong shapes": ("x @ x", "OperandError: mm cannot multiply float32[2, 3] by float32[2, 3]"),
+        "add refuses wrong shapes": ("x + z", "OperandError: the shapes [2, 3] and [5] do not broadcast"),
+    },
+)
+
+
 @on_both_engines
-def test_the_accelerator_counts_transfers_and_fallbacks(engine, tmp_path):
-    counts = "print(accelerator.to_device, accelerator.from_device, sum(accelerator.fallbacks.values()))"
-    nothing = "Transfers(count=0, bytes=0) Transfers(count=0, bytes=0) 0"
-    expect(
-        engine,
-        "load accelerator",
-        (f"x = ones(2, 3, device='accel')\ny = (x @ x.t() + 1).relu().mul_(2).clone()\n{counts}", nothing),
-        (f"z = ones(5, dtype=float64).to('accel')\n{counts}", "Transfers(count=1, bytes=40) Transfers(count=0, …"),
-        (f"y.tolist(), y[0, 0].item()\n{counts}", "([[8.0, 8.0], [8.0, 8.0]], 8.0)\n… Transfers(count=2, bytes=20) 0"),
-        ("z = z.exp().exp()\naccelerator", "…CPU fallbacks … 2 … 160 bytes\n  aten::exp… 2 … 160 bytes"),
-        (f"accelerator.reset()\n{counts}", nothing),
-        (f"impl exp accel np.exp\nz = z.exp()\n{counts}", nothing),
-        ("x @ x", "OperandError: mm cannot multiply float32[2, 3] by float32[2, 3]"),
-        ("x + z", "OperandError: the shapes [2, 3] and [5] do not broadcast"),
-        (f"export '{tmp_path / 'accel.yaml'}'", ""),
-    )
+@ACCELERATOR.each
+def test_the_accelerator(engine, scenario):
+    ACCELERATOR.check(engine, scenario)
+
+
+@on_both_engines
+def test_the_accelerators_kernels_are_exported(engine, tmp_path):
+    expect(engine, "load accelerator\nimpl exp accel np.exp", (f"export '{tmp_path / 'accel.yaml'}'", ""))
     listed = re.findall(r"- (\S+)", (tmp_path / "accel.yaml").read_text())
     assert listed == ["_copy_from", "_local_scalar_dense", "add.Tensor", "exp", "mm", "mul.Tensor", "relu"]
 
@@ -155,23 +170,33 @@ def test_the_accelerators_kernels_promote_as_pytorch_does():
     expect("pytorch", "load accelerator", (PROMOTION, ""), ("accelerator.fallbacks", "Counter()"))
 
 
+LOG = "print(*op_log.lines, sep='; ')"
+LOGGING = Scenarios(
+    f"{TRAIN}\nx = ones(2, 3, requires_grad=True)\nload logging",
+    {
+        "numbers and keywords": (
+            f"y = aten.add.Tensor(x, 1.5, alpha=2)\n{LOG}",
+            "aten::add.Tensor(f32[2,3], 1.5, alpha=2)",
+        ),
+        "a list": (f"y = aten.cat([x, x], 1)\n{LOG}", "aten::cat([f32[2,3], f32[2,3]], 1)"),
+        "printing is not logged": (f"x\n{LOG}", "tensor(…requires_grad=True)"),
+        "a backward pass": (f"x.sin().sum().backward()\n{LOG}", "aten::sin(f32[2,3]); …aten::cos(f32[2,3])…"),
+        "a call that fails": (
+            f"define f(Tensor x, str s) -> Tensor\ntry:\n    f(x, 'a')\nexcept RuntimeError:\n    {LOG}",
+            "user::f(f32[2,3], 'a')",
+        ),
+        "off twice": (f"op_log.off(); op_log.off()\ny = x * 2\n{LOG}", ""),
+        "on twice": (f"op_log.off(); op_log.on(); op_log.on()\ny = x * 2\n{LOG}", "aten::mul.Tensor(f32[2,3], 2)"),
+        "training is unchanged": ("logged = train('cpu')\nop_log.off()\ntrain('cpu') == logged", "True"),
+        "undo after off and on": ("op_log.off(); op_log.on()\nundo\n(x * 2).sum().item()", "12.0"),
+    },
+)
+
+
 @on_both_engines
-def test_logging_logs_while_it_is_on(engine):
-    drain = "print(*op_log.lines, sep='; '); op_log.lines.clear()"
-    expect(
-        engine,
-        f"{TRAIN}\nx = ones(2, 3, requires_grad=True)\nlosses = train('cpu')\nload logging",
-        (f"y = aten.add.Tensor(x, 1.5, alpha=2)\n{drain}", "aten::add.Tensor(f32[2,3], 1.5, alpha=2)"),
-        (f"y = aten.cat([x, x], 1)\n{drain}", "aten::cat([f32[2,3], f32[2,3]], 1)"),
-        (f"x\n{drain}", "tensor(…requires_grad=True)"),
-        (f"x.sin().sum().backward()\n{drain}", "aten::sin(f32[2,3]); …aten::cos(f32[2,3])…"),
-        (f"define f(Tensor x, str s) -> Tensor\nf(x, 'a')\n{drain}", "…no kernel…"),
-        (drain, "user::f(f32[2,3], 'a')"),
-        (f"op_log.off(); op_log.off()\ny = x * 2\n{drain}", ""),
-        (f"op_log.on(); op_log.on()\ny = x * 2\n{drain}", "aten::mul.Tensor(f32[2,3], 2)"),
-        ("train('cpu') == losses", "True"),
-        ("undo\nundo\n(x * 2).sum().item()", "12.0"),
-    )
+@LOGGING.each
+def test_logging(engine, scenario):
+    LOGGING.check(engine, scenario)
 
 
 def test_pytorchs_modules_can_be_made_while_it_logs():

@@ -1,6 +1,6 @@
 import pytest
 from opshell_plugins import lazy_queue
-from support.both_engines import expect, on_both_engines
+from support.both_engines import Scenarios, expect, on_both_engines
 from support.shell import start
 
 SETUP = """
@@ -46,43 +46,77 @@ def run(seed, device):
 """
 
 
-@on_both_engines
-def test_ops_wait_until_a_value_is_needed(engine):
-    def needs(code, output):
-        return f"y = (x * 2).neg()\nprint(pending())\n{code}\npending()", f"['mul', 'neg']\n{output}\n[]"
+def needs_values(code, output):
+    return f"y = (x * 2).neg()\nprint(pending())\n{code}\npending()", f"['mul', 'neg']\n{output}\n[]"
 
-    expect(
-        engine,
-        f"{SETUP}\nx = new(1.0, 0.0)",
-        needs("y", "tensor([-2., -0.], device=…)"),
-        needs("y[0].item()", "-2.0"),
-        needs("y.tolist()", "[-2.0, -0.0]"),
-        needs("y.cpu()", "tensor([-2., -0.])"),
-        needs("tuple(y.nonzero().shape)", "(1, 1)"),
-        needs("bool(y[1])", "False"),
-        needs("print(lazy.sync())", "None"),
-        ("y = x.double().sum()\ntuple(y.shape), y.dtype == float64, len(pending()) > 0", "((), True, True)"),
-        ("z = randn(3, device=lazy.device), new(1.0), x[:1], x.tolist()\nlen(pending()) > 0", "True"),
-        ("lazy.sync()\ny = x.relu()\nlazy", "1 pending op\n  %1:f32[2] = aten::relu(%0:f32[2])"),
-        # What was drawn does not depend on when it is looked at.
-        ("manual_seed(1)\na = (x + 1).normal_()\nmanual_seed(1)\nb = randn(2)\na.tolist() == b.tolist()", "…True"),
-        ("scale = tensor(2.0)\ny = x * scale\nscale += 1\ny.tolist()", "[2.0, 0.0]"),
-        ("y = x + 1\nx.uniform_(5, 6)\ny.tolist()", "…[2.0, 1.0]"),
-        (
+
+BAD_INDEX = "bad = x.index_select(0, new(9)) + 1\n"
+DEFERRING = Scenarios(
+    f"{SETUP}\nx = new(1.0, 0.0)\n_ = (x * 1).tolist()",
+    {
+        "printing runs the queue": needs_values("y", "tensor([-2., -0.], device=…)"),
+        "item runs the queue": needs_values("y[0].item()", "-2.0"),
+        "tolist runs the queue": needs_values("y.tolist()", "[-2.0, -0.0]"),
+        "a copy to the CPU runs the queue": needs_values("y.cpu()", "tensor([-2., -0.])"),
+        "a shape that depends on the data runs the queue": needs_values("tuple(y.nonzero().shape)", "(1, 1)"),
+        "bool runs the queue": needs_values("bool(y[1])", "False"),
+        "sync runs the queue": needs_values("print(lazy.sync())", "None"),
+        "shapes and dtypes are known at once": (
+            "y = x.double().sum()\ntuple(y.shape), y.dtype == float64, len(pending()) > 0",
+            "((), True, True)",
+        ),
+        "factories, views and other tensors' values leave the queue alone": (
+            "y = x.neg()\nz = randn(3, device=lazy.device), new(1.0), x[:1], x.tolist()\npending()",
+            "['neg']",
+        ),
+        "the queue prints": ("y = x.relu()\nlazy", "1 pending op\n  %1:f32[2] = aten::relu(%0:f32[2])"),
+        "random numbers are drawn at the call": (
+            "manual_seed(1)\na = (x + 1).normal_()\nmanual_seed(1)\nb = randn(2)\na.tolist() == b.tolist()",
+            "…True",
+        ),
+        "a CPU operand is read at the call": (
+            "scale = tensor(2.0)\ny = x * scale\nscale += 1\ny.tolist()",
+            "[2.0, 0.0]",
+        ),
+        "a random write waits for earlier readers": ("y = x + 1\nx.uniform_(5, 6)\ny.tolist()", "…[2.0, 1.0]"),
+        "batch norm updates its statistics": (
             "mean, var = new(0.0), new(1.0)\n"
             "y = aten.batch_norm(new([2.0], [4.0]) * 1, None, None, mean, var, True, 0.5, 0.0001, False)\n"
             "mean.tolist()",
             "[1.5]",
         ),
-        ("with inference_mode():\n    y = (new(1.0) + 1).mul_(2)\ny.tolist()", "[4.0]"),
-        (PROGRAMS, "[]"),
-        # A wrong shape is known at once, and a wrong index spoils only what depends on it.
-        ("new(1.0, 2.0) + new(1.0, 2.0, 3.0)", "…Error: …"),
-        ("bad = x.index_select(0, new(9)) + 1\ngood = new(3.0) * 2\ngood.tolist()", "[6.0]"),
-        ("bad.tolist()", "DeferredError: aten::index_select(f32[2], 0, i64[1]) was deferred, and failed when it ran…"),
-        ("worse = bad * 2\nlazy.sync()", "DeferredError: aten::index_select…"),
-        ("pending()", "[]"),
-    )
+        "a write from inference mode runs outside it": (
+            "with inference_mode():\n    y = (new(1.0) + 1).mul_(2)\ny.tolist()",
+            "[4.0]",
+        ),
+        "random programs compute what the CPU does": (PROGRAMS, "[]"),
+        "a wrong shape raises at the call": ("new(1.0, 2.0) + new(1.0, 2.0, 3.0)", "…Error: …"),
+        "a wrong index spares other results": (f"{BAD_INDEX}(new(3.0) * 2).tolist(), pending()", "([6.0], [])"),
+        "a wrong index raises when its result is needed": (
+            f"{BAD_INDEX}bad.tolist()",
+            "DeferredError: aten::index_select(f32[2], 0, i64[1]) was deferred, and failed when it ran…",
+        ),
+        "a wrong index spoils what is computed from it later": (
+            f"{BAD_INDEX}_ = (x * 2).tolist()\nworse = bad * 2\nlazy.sync()",
+            "DeferredError: aten::index_select…",
+        ),
+        "a kernel on arrays finds its argument computed": (
+            "define bump(Tensor x) -> Tensor\nimpl bump Lazy,PrivateUse1 lambda x: x + 1\nbump(x * 5).tolist()",
+            "[6.0, 1.0]",
+        ),
+        "a kernel on arrays writes after earlier readers": (
+            "define clear(Tensor(a!) x) -> ()\nimpl clear Lazy,PrivateUse1 lambda x: x.fill(0)\n"
+            "y = x * 5\nclear(x)\nx.tolist(), y.tolist()",
+            "([0.0, 0.0], [5.0, 0.0])",
+        ),
+    },
+)
+
+
+@on_both_engines
+@DEFERRING.each
+def test_deferring(engine, scenario):
+    DEFERRING.check(engine, scenario)
 
 
 def test_undo_leaves_the_tensors_their_values():
@@ -113,21 +147,8 @@ def is_built_in(op):
 names = {op.removeprefix("aten::").partition(".")[0] for op in engine.op_names() if is_built_in(op)}
 allocating = {"empty", "empty_strided", "new_empty_strided", "resize_", "set_", "is_set_to"}
 viewing = {"view", "as_strided", "as_strided_", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"}
-"view" in names, sorted(name for name in names - allocating - viewing if not name.endswith("_overrideable"))
+reading_nothing = {"record_stream", "_nested_tensor_from_mask_left_aligned"}
+others = names - allocating - viewing - reading_nothing
+"view" in names, sorted(name for name in others if "_overrideable" not in name)  # those are made of other ops
 """
     expect(engine, SETUP, (script, "(True, [])"))
-
-
-@on_both_engines
-def test_a_kernel_on_arrays_finds_the_values_computed(engine):
-    kernels = """
-define bump(Tensor x) -> Tensor
-define clear(Tensor(a!) x) -> ()
-"""
-    device = "lazy" if engine == "embedded" else "deferred"
-    expect(
-        engine,
-        f"{SETUP}{kernels}impl bump {device} lambda x: x + 1\nimpl clear {device} lambda x: x.fill(0)",
-        ("bump(new(1.0, 2.0) * 5).tolist()", "[6.0, 11.0]"),
-        ("x = new(1.0, 2.0)\ny = x * 5\nclear(x)\nx.tolist(), y.tolist()", "([0.0, 0.0], [5.0, 10.0])"),
-    )

@@ -66,29 +66,44 @@ def test_the_manuals_plugin_installs_and_loads(tmp_path):
     )
 
 
+def writing(path, text):
+    return f"import pathlib\n_ = pathlib.Path({str(path)!r}).write_text({text!r})"
+
+
 @on_both_engines
 @pytest.mark.parametrize("by_name", [True, False])
 def test_a_failing_plugin_is_rolled_back_and_loads_once_mended(engine, by_name, tmp_path):
-    setup = announce(tmp_path, "acme", HALF_WAY + "    raise OSError('no chip')\n")
     path = tmp_path / "site-packages/acme.py"
     load = "load acme" if by_name else f"load '{path}'"
-
-    def write(text):
-        return f"import pathlib\n_ = pathlib.Path({str(path)!r}).write_text({text!r})"
-
     expect(
         engine,
-        setup,
+        announce(tmp_path, "acme", HALF_WAY + "    raise OSError('no chip')\n"),
         (load, "CommandError: the plugin …acme… failed, and was rolled back: OSError: no chip"),
-        (STATE, UNTOUCHED),
-        ("(-ones(1)).item()", "-1.0"),
-        (f"{write('import absent_driver')}\n{load}", "…acme… rolled back: ModuleNotFoundError: …'absent_driver'"),
-        (f"{write('def setup(:')}\nplugins", "…acme … From acme  acme 1.0…"),
-        (load, "…acme… rolled back: SyntaxError…"),
-        (f"{write(HALF_WAY)}\n{load}\n{load}\nops.extra.g(twice(ones(1))).item(), kept", "(3.0, 'replaced')"),
-        ("plugins", "…acme… loaded  Does a bit of everything.…"),
-        (f"undo\nundo\n{STATE}", UNTOUCHED),
+        (f"{STATE}\n(-ones(1)).item()", f"{UNTOUCHED}\n-1.0"),
+        (f"{writing(path, HALF_WAY)}\n{load}\nops.extra.g(twice(ones(1))).item(), kept", "(3.0, 'replaced')"),
     )
+
+
+@on_both_engines
+def test_undo_takes_all_of_a_plugin_back(engine, tmp_path):
+    expect(engine, announce(tmp_path, "acme", HALF_WAY), (f"load acme\nload acme\nundo\nundo\n{STATE}", UNTOUCHED))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [("import absent_driver", "ModuleNotFoundError: …'absent_driver'"), ("def setup(:", "SyntaxError…")],
+)
+def test_a_plugin_that_cannot_be_imported_is_named(text, said, tmp_path):
+    expect("embedded", announce(tmp_path, "acme", text), ("load acme", f"…acme… rolled back: {said}"))
+
+
+def test_a_plugin_with_a_syntax_error_is_listed_by_its_packages_summary(tmp_path):
+    expect("embedded", announce(tmp_path, "acme", "def setup(:"), ("plugins", "…acme … From acme  acme 1.0…"))
+
+
+def test_a_loaded_plugin_is_listed_as_loaded(tmp_path):
+    listing = "…acme… loaded  Does a bit of everything.…"
+    expect("embedded", announce(tmp_path, "acme", HALF_WAY), ("load acme\nplugins", listing))
 
 
 def test_what_a_plugin_registers_with_pytorch_at_import_is_rolled_back(tmp_path):

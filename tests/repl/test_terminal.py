@@ -113,6 +113,23 @@ def test_history_lasts_and_a_crashed_session_is_offered_back(repl, tmp_path):
         assert "Restore" not in third.text
 
 
+def test_restart_keeps_the_numbers_the_history_and_the_source_of_kernels(repl):
+    repl.run(f"{AXPY}1 / 0\rimpl axpy CPU lambda x, y, alpha: x.nope\r", "attached")
+    repl.run("restart\r", "replayed 2 commands")
+    assert repl.cursor_line == "[5] >>> "
+    repl.run("history\r", "[2] 1 / 0  # failed")
+    repl.run("axpy(ones(1), ones(1))\r", "<input 3>:1 in <lambda>\n1 | impl axpy CPU")
+    repl.send(CTRL_D)
+    repl.wait_for("the session had 1 unsaved kernel")
+
+
+def test_a_file_that_changes_on_disk_is_mentioned(repl, tmp_path):
+    (tmp_path / "helpers.py").write_text("N = 1")
+    repl.run("import helpers; helpers.N + 100\r", "101")
+    repl.run("!echo 'N = 2' > helpers.py\r", "helpers.py changed on disk")
+    repl.run("reload\rhelpers.N + 100\r", "102")
+
+
 def test_it_works_with_no_colour_and_nowhere_to_keep_state(tmp_path):
     (tmp_path / "file").touch()
     with Repl(NO_COLOR="1", XDG_STATE_HOME=str(tmp_path / "file" / "state")) as repl:

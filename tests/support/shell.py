@@ -60,6 +60,36 @@ def printed_by(session, steps):
     return outputs
 
 
+def printed_in_forks(session, steps):
+    """Like `printed_by`, but each step after the first runs in a fork, and so changes nothing for the next."""
+    outputs = printed_by(session, steps[:1])
+    for step in steps[1:]:
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            try:
+                with open(writer, "w", encoding="utf-8") as pipe:
+                    pipe.write(printed_by(session, [step])[0])
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader, encoding="utf-8") as pipe:
+            text = pipe.read()
+        status = os.waitpid(child, 0)[1]
+        outputs.append(f"the process died with status {status}" if status else text)
+    return outputs
+
+
+def shown_by(session, steps):
+    """Type each step at the prompt. Gives all that each showed: results, notices, warnings and errors."""
+    session.namespace["engine"] = session.workspace.engine
+    outputs = []
+    for step in steps:
+        with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
+            session.interact(step)
+        outputs.append(out.getvalue().strip())
+    return outputs
+
+
 def as_json(session, text):
     return json.loads(json_text(session.run(text)))
 

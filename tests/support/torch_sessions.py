@@ -15,10 +15,10 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["opshell.engines.pytorch.engine", "opshell.shell.session.session"])
 
 
-def play(*steps):
+def play(*steps, run=printed_by):
     """What each step prints in one new session."""
     receiver, sender = _context.Pipe(duplex=False)
-    process = _context.Process(target=_play, args=(steps, sender))
+    process = _context.Process(target=_play, args=(run, steps, sender))
     process.start()
     sender.close()
     try:
@@ -41,9 +41,9 @@ def after(setup, *steps):
     return outputs
 
 
-def _play(steps, sender):
+def _play(run, steps, sender):
     import torch
 
     torch.set_num_threads(1)
     warnings.filterwarnings("error", "(?s).*Overriding a previously registered kernel")
-    sender.send(printed_by(Session(torch=True), steps))
+    sender.send(run(Session(torch=True), steps))

@@ -45,7 +45,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
         load_script_or_plugin(workspace, path)
         workspace.notice(f"loaded {what}")
     elif not path and what in plugins.installed():
-        with loading(workspace, what):
+        with workspace.files.libraries.destroying_on_undo(workspace.on_undo), loading(workspace, what):
             plugins.load_named(workspace, what)
         workspace.notice(f"loaded {what}")
     else:

@@ -75,7 +75,9 @@ def _obstacles(workspace: Workspace, path: str) -> Iterator[tuple[str, str]]:
     for number, entry in enumerate(history):
         for op in sorted(entry.redefined):
             mention = re.compile(rf"\b{re.escape(bare_name(op))}\b")
-            if earlier := next((each for each in history[:number] if each.replayed and mention.search(each.text)), None):
+            if earlier := next(
+                (each for each in history[:number] if each.replayed and mention.search(each.text)), None
+            ):
                 yield (
                     f"`{first_line(earlier.text)}` ran before a reload changed the schema of {op}, and may fail now",
                     "mend or delete that statement in the script",

@@ -11,6 +11,7 @@ from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.session.statements import names_read
 from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.shared_libraries import RESTART_HINT, rebuilt_message
+from opshell.shell.workspace.state import Restart
 from opshell.shell.workspace.user_imports import working_directory
 from opshell.tools.session_records import PastStatement
 
@@ -27,14 +28,19 @@ def recording(
     """Afterwards `entries` holds the statement's entry, unless it failed."""
     folder = working_directory()
     before = dict(workspace.namespace) if statement.command is None else None
+    is_restart = False
     if journal is not None:
         journal.begin(statement.text)
     try:
         yield
+    except Restart:
+        is_restart = True
+        raise
     finally:
         if journal is not None:
             journal.end()
-        workspace.past_statements.append(PastStatement(Place(file, statement.line), statement.text, not entries))
+        failed = not (entries or is_restart)
+        workspace.past_statements.append(PastStatement(Place(file, statement.line), statement.text, failed))
         entry = entries[0] if entries else HistoryEntry(statement.text, replayed=False)
         if workspace.temporary_names and workspace.temporary_names & names_read(entry.text):
             entry = entry._replace(replayed=False)
@@ -53,7 +59,7 @@ def watching_files(workspace: Workspace, statement: Statement) -> Iterator[None]
     files, command = workspace.files, COMMANDS.get(statement.command or "")
     libraries = files.shared_libraries
     if statement.command not in ("restart", "reload", "load"):
-        watches_call = command is not None and any(parameter.name == "CALL" for parameter in command.parameters)
+        watches_call = command is not None and command.watches_call
         _warn(workspace, {*libraries.newly_rebuilt(), *(libraries.rebuilt() if watches_call else ())})
     try:
         with files.watching():

@@ -21,8 +21,6 @@ from opshell.shell.commands.registry import COMMANDS, OWN_LINE
 from opshell.shell.workspace.snippets import source_line
 from opshell.shell.workspace.user_imports import OWN_PACKAGES
 
-# As `torch.relu(x)`, `x.sum(dim=0)` and `x.size(0)` fail on an array.
-_ARRAY_MIX_UP = re.compile(r"numpy\.ndarray|keyword argument '(?:dim|keepdim)'|'int' object is not callable")
 _NO_DEVICE_HOOKS = (
     "a device written in Python cannot give PyTorch this hook: pin a tensor with `.pin_memory()`, and resize the "
     "tensor, not its storage; a project of `opshell stubs --project` has the hooks"
@@ -117,21 +115,27 @@ def _syntax_hint(error: SyntaxError) -> str:
 
 
 def _array_hint(error: BaseException) -> str:
-    """For a kernel that treats the numpy arrays that it gets as tensors."""
-    if isinstance(error, AttributeError):
-        is_mix_up = type(error.obj).__module__ == "numpy" and not isinstance(error.obj, type)
-    else:
-        is_mix_up = isinstance(error, TypeError) and bool(_ARRAY_MIX_UP.search(_message(error)))
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if is_mix_up else []
-    for caller, frame in itertools.pairwise(frames):
-        from_engine = caller.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_code.co_name != "<module>"
-        if (
-            from_engine
-            and _is_users(frame)
-            and any(type(value).__name__ == "ndarray" for value in frame.f_locals.values())
-        ):
-            return "a kernel at a backend key gets numpy arrays; `impl --tensors OP KEY …` gives it tensors"
+    """For a kernel that treats the numpy arrays that it gets as tensors, as in `x.size(0)` or `torch.relu(x)`."""
+    steps = list(traceback.walk_tb(error.__traceback__)) if isinstance(error, AttributeError | TypeError) else []
+    in_kernel = any(
+        caller.f_code.co_filename.startswith(PACKAGE_FOLDER)
+        and frame.f_code.co_name != "<module>"
+        and _arrays_of(frame)
+        for (caller, _), (frame, _) in itertools.pairwise(steps)
+    )
+    if not in_kernel:
+        return ""
+    frame, line = next(step for step in reversed(steps) if _is_users(step[0]))
+    text = linecache.getline(frame.f_code.co_filename, line)
+    if "ndarray" in _message(error) or any(re.search(rf"\b{name}\.", text) for name in _arrays_of(frame)):
+        return "a kernel at a backend key gets numpy arrays; `impl --tensors OP KEY …` gives it tensors"
     return ""
+
+
+def _arrays_of(frame: FrameType) -> list[str]:
+    """The variables of the user's frame that hold numpy arrays."""
+    variables = frame.f_locals if _is_users(frame) else {}
+    return [name for name, value in variables.items() if type(value).__name__ == "ndarray"]
 
 
 def _name_hint(error: BaseException) -> str:

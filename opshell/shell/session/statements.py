@@ -125,6 +125,8 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
         record = result.record if isinstance(result, Failed) else result
         if isinstance(record, TraceView) and invocation.code is not None and not record.trace.count:
             torch_advice.refuse_if_used(workspace, invocation.code.text)
+        elif invocation.code is not None and command.watches_call and not isinstance(result, (Failed, TraceView)):
+            torch_advice.warn_if_used(workspace, invocation.code.text)
         if record is not None:
             if invocation.has("--json"):
                 finish_line()

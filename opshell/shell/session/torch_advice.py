@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from opshell.core.errors import CommandError, NoKernelError, OpshellError, UnknownOpError
+from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.workspace.code_reading import named_in, reached_from
 
 if TYPE_CHECKING:
@@ -38,11 +39,17 @@ def refuse_if_used(workspace: Workspace, call: str) -> None:
         raise CommandError(NOT_PYTORCH, hint=how_to_switch(workspace))
 
 
+def warn_if_used(workspace: Workspace, call: str) -> None:
+    if uses_torch(workspace, call):
+        workspace.warn(NOT_PYTORCH, how_to_switch(workspace))
+
+
 def explain_error(workspace: Workspace, statement: Statement, error: Exception) -> None:
     if isinstance(error, UnknownOpError) and _pytorch_has_op(workspace, statement.text):
         error.hint = f"PyTorch has it, but {NOT_PYTORCH}; {how_to_switch(workspace)}"
         return
-    is_call = statement.command in (None, "trace", "why", "bench", "check", "keys", "verify", "record")
+    command = COMMANDS.get(statement.command or "")
+    is_call = statement.command in (None, "keys") or (command is not None and command.watches_call)
     has_own_cause = isinstance(error, NoKernelError) or getattr(error, "message", "") == NOT_PYTORCH
     if is_call and not has_own_cause and uses_torch(workspace, statement.text):
         if isinstance(error, OpshellError):

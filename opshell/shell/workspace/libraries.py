@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -50,11 +50,25 @@ class Libraries:
         found = [
             library for library, use in self._uses.items() if use.maker in files and (use.defines or not only_defining)
         ]
-        for library in reversed(found):
-            del self._uses[library]
-            if getattr(library, "m", True) is not None:  # PyTorch's was not destroyed yet, nor refused as it was made
-                _destroy(library)
+        self._destroy_all(found)
         return bool(found)
+
+    @contextmanager
+    def destroying_on_undo(self, on_undo: Callable[[Callable[[], None]], None]) -> Iterator[None]:
+        """Let `undo` destroy the libraries that the block makes. One that lives on would keep its namespace taken."""
+        before, made = list(self._uses), list[Any]()
+        on_undo(lambda: self._destroy_all(made))
+        try:
+            yield
+        finally:
+            made += [library for library in self._uses if library not in before]
+
+    def _destroy_all(self, libraries: list[Any]) -> None:
+        for library in reversed(libraries):
+            self._uses.pop(library, None)
+            # PyTorch's has no `m` once it is destroyed. Both engines set `kind` only after accepting the arguments.
+            if getattr(library, "m", True) is not None and hasattr(library, "kind"):
+                library._destroy()
 
     def _made(self, library: object, /, ns: str = "", kind: str = "", *_: object, **__: object) -> None:
         self._uses[library] = _Use(_running_file())
@@ -68,11 +82,6 @@ class Libraries:
     def _used(self, library: object, /, *_: object, **__: object) -> None:
         if library in self._uses:
             self._uses[library].files.add(_running_file())
-
-
-def _destroy(library: Any) -> None:
-    if hasattr(library, "kind"):  # both engines set it only once the arguments have been accepted
-        library._destroy()
 
 
 def _running_file() -> str:

@@ -37,6 +37,7 @@ def import_file(workspace: Workspace, path: str, name: str) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    sys.modules[name] = sys.modules.pop(name)  # as `import` does, so that it stands after the modules that it needs
     workspace.files.note_imports()
     workspace.files.by_path[os.path.realpath(path)] = file
     return module

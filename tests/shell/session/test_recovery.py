@@ -7,6 +7,7 @@ from support.shell import start
 
 from opshell.core.files import state_folder
 from opshell.shell.session.recovery import Journal, abandoned
+from opshell.shell.session.restoring import restore
 
 CRASH = """
 import resource
@@ -55,3 +56,26 @@ def test_a_journal_that_cannot_be_written_warns_once():
     session.journal = Journal()
     assert session.interact("x = 1") and session.interact("y = 2")
     assert len(session.output.warnings) == 1
+
+
+def test_recovery_repeats_no_shell_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("build.ops").write_text("!echo script >> log\nloaded = 1")
+    crashed = start()
+    crashed.journal = Journal()
+    crashed.run("!echo bang >> log\nimport os\nos.system('echo python >> log')\nload build.ops")
+    crashed.journal.close(keep=True)
+    session = start()
+    assert restore(session, *abandoned()) and session.namespace["loaded"] == 1
+    assert Path("log").read_text().split() == ["bang", "python", "script"] and len(session.output.warnings) == 2
+
+
+def test_the_journal_is_closed_before_it_is_deleted(monkeypatch):
+    """Windows deletes no file that is open."""
+    session, was_closed = start(), []
+    session.journal = Journal()
+    session.run("x = 1")
+    file = session.journal._file
+    monkeypatch.setattr(Path, "unlink", lambda path: was_closed.append(file.closed))
+    session.journal.close()
+    assert was_closed == [True]

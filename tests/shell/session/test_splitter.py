@@ -3,7 +3,9 @@ import random
 
 import pytest
 
+from opshell.core.errors import Place
 from opshell.shell.session.splitter import command_name, is_complete, normalize, pasted_output, split
+from opshell.shell.session.statements import parse_command
 
 
 def parts(text):
@@ -124,3 +126,20 @@ def test_complete(text):
 )
 def test_incomplete(text):
     assert not is_complete(text)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "path"),
+    [
+        (r"load C:\new\toy.yaml", "WHAT", r"C:\new\toy.yaml"),
+        (r'save "C:\My Ops\a.ops"', "FILE", r"C:\My Ops\a.ops"),
+        (r"export \\server\share\ops.py", "FILE", r"\\server\share\ops.py"),
+        (r"trace --chrome C:\temp\t.json f(x)", "--chrome", r"C:\temp\t.json"),
+        (r"load C:\Program(x86\a.ops", "WHAT", r"C:\Program(x86\a.ops"),
+        ("cd C:\\ops\\", "FOLDER", "C:\\ops\\"),
+        ("cd D:", "FOLDER", "D:"),
+    ],
+)
+def test_a_windows_path_is_one_word(line, name, path):
+    statement, _ = split(f"{line}\nx = 1")
+    assert parse_command(statement, Place(text=line)).word(name) == path

@@ -59,6 +59,10 @@ class Command(NamedTuple):
     yields: bool = False  # it is newer than the first release, so a variable of its name keeps the statement Python
 
     @property
+    def watches_call(self) -> bool:
+        return any(parameter.name == "CALL" for parameter in self.parameters)
+
+    @property
     def usage(self) -> str:
         return " ".join([self.name, *(f"[{flag}]" for flag in self.flags), *map(str, self.parameters)])
 
