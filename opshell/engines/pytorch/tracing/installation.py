@@ -14,7 +14,7 @@ from opshell.engines.pytorch.tracing.exemptions import python_hook_exemptions
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, Hooks
 from opshell.engines.pytorch.tracing.key_sharing import shared_key
 from opshell.engines.pytorch.tracing.layers import Layer, lent_layers, note
-from opshell.engines.pytorch.tracing.patches import SharedPatches, wrapped_by
+from opshell.engines.pytorch.tracing.patches import SharedPatches, call_from_outside, wrapped_by
 from opshell.engines.pytorch.tracing.routes import Router
 
 # C++ registers its kernels as it is loaded.
@@ -123,7 +123,7 @@ class _PythonHook:
 
     def _change_kernels(self, change: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return change(*args, **kwargs)
+            return call_from_outside(change, args, kwargs)
         finally:
             self.router.forget_kernels()
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import FunctionType
 from typing import Any
 
 from opshell.engines.pytorch import private
 
+OWN_FOLDER = os.path.dirname(__file__)
 _ABSENT = object()
 _lock = threading.RLock()
 
@@ -56,6 +60,16 @@ def wrapped_by(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractCo
 
     private.hide_from_compiler(replacement, wrapper, with_callees=False)
     return replaced(owner, name, staticmethod(replacement) if name == "__new__" else replacement)
+
+
+def call_from_outside(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call it as from the nearest line outside this package. A warning from C++ names the innermost Python line."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(OWN_FOLDER):
+        frame = frame.f_back
+    call = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    call = call.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno)
+    return FunctionType(call, frame.f_globals)(function, args, kwargs)
 
 
 class SharedPatches:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from time import perf_counter_ns
 from typing import Any
 
@@ -18,9 +17,9 @@ from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, run_untraced
 from opshell.engines.pytorch.tracing.layers import Layers, Step, current_layers, note, thread_state
 from opshell.engines.pytorch.tracing.locations import PYTORCH_IMPORT, locator
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, TensorSlots
+from opshell.engines.pytorch.tracing.patches import OWN_FOLDER
 
 _TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
-_OWN_FOLDER = os.path.dirname(__file__)
 
 
 class Route:
@@ -153,7 +152,7 @@ def _without_hook_key(step: Step, keys: Any, args: tuple[Any, ...], kwargs: dict
 
 def _hide_own_frames(error: BaseException) -> None:
     first = entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(OWN_FOLDER):
         entry = entry.tb_next
     error.__traceback__ = entry
     if first is not None and first is not entry:

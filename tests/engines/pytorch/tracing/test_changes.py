@@ -151,3 +151,19 @@ def test_a_capped_trace_says_so_and_counts_everything(torch):
     _, trace = traced(lambda: [x.neg() for _ in range(10)], max_hops=6)
     assert (len(list(walk(trace.hops))), sum(total.calls for total in trace.totals)) == (6, 20)
     assert "cap" in trace.notes[0]
+
+
+def test_a_registrations_warning_names_the_same_line_as_without_a_trace(torch):
+    def place_of_warning():
+        with torch.library._scoped_library("warned", "FRAGMENT") as library, pytest.warns(UserWarning) as caught:
+            library.define("f(Tensor x) -> Tensor")
+            library.impl("f", torch.neg, "CPU")
+            library.impl("f", torch.exp, "CPU", allow_override=True)
+        return caught[0].filename, caught[0].lineno
+
+    always = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        assert traced(place_of_warning)[0] == place_of_warning()
+    finally:
+        torch.set_warn_always(always)
