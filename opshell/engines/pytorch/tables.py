@@ -65,11 +65,9 @@ def table(op: str) -> Table:
     fallbacks.cache_clear()  # an extension may have brought one from C++
     registered = registrations(op)
     built = build_table(op, str(schema(op)), registered, fallbacks(), compat.KEYS)
-    stale = [key for key in built.entries if is_stale(op, key, registered)]
-    if not stale:
-        return built
-    before = build_table(op, built.schema, _before_explicit_changed(registered), fallbacks(), compat.KEYS).entries
-    return built._replace(entries={key: before[key] if key in stale else entry for key, entry in built.entries.items()})
+    stale = {key: _as_last_refreshed(op, key, registered) for key in built.entries if is_stale(op, key, registered)}
+    older = {then: build_table(op, built.schema, then, fallbacks(), compat.KEYS) for then in set(stale.values())}
+    return built._replace(entries={**built.entries, **{key: older[then].entries[key] for key, then in stale.items()}})
 
 
 def describe(op: str) -> OpDescription:
@@ -84,9 +82,9 @@ def describe(op: str) -> OpDescription:
 
 def serving(op: str, key: str) -> tuple[str | None, Source | None]:
     """One entry of the table, as where it is served from and the kernel's source."""
-    registered = registrations(op)
+    registered: Sequence[Registration] = registrations(op)
     if is_stale(op, key, registered):
-        registered = _before_explicit_changed(registered)
+        registered = _as_last_refreshed(op, key, registered)
     newest = {registration.key: registration for registration in reversed(registered)}
     fallback = next((fallback for fallback in fallbacks() if fallback.key == key), None)
     served_from = next(candidates(key, newest, fallback is not None, compat.KEYS), None)
@@ -95,20 +93,34 @@ def serving(op: str, key: str) -> tuple[str | None, Source | None]:
 
 
 # Note [Stale autograd entries]
-# An implicit composite serves the autograd keys only while the op has no explicit one. But when an explicit composite
-# comes or goes, PyTorch does not compute those entries again. Calls go on taking the old kernel, while PyTorch's own
-# dumps and `get_kernel` name the new one. A table shows the kernel that calls take.
+# An implicit composite serves an autograd key only while the op has no kernel for a backend below that key. But when an
+# explicit composite comes or goes, or a kernel for sparse, quantized or nested tensors, PyTorch does not compute the
+# entry again. Calls go on taking the old kernel, while PyTorch's own dumps and `get_kernel` name the new one. A table
+# shows the kernel that calls take.
 
 
 def is_stale(op: str, key: str, registered: Sequence[Registration]) -> bool:
     """See Note [Stale autograd entries]."""
     may_be = key in ALIASES["Autograd"] and any(each.key == IMPLICIT for each in registered)
+    if may_be and kernel_objects.is_empty(op, key):
+        return next(candidates(key, {each.key for each in registered}, False, compat.KEYS), None) == IMPLICIT
     return may_be and kernel_objects.is_stale(op, key)
 
 
-def _before_explicit_changed(registered: Sequence[Registration]) -> list[Registration]:
-    others = [each for each in registered if each.key != EXPLICIT]
-    return others if len(others) < len(registered) else [*others, registered[0]._replace(key=EXPLICIT)]
+def _as_last_refreshed(op: str, key: str, registered: Sequence[Registration]) -> tuple[Registration, ...]:
+    """Registrations for which PyTorch's rules give the kernel that calls at this stale key take."""
+    without_backends = [each for each in registered if each.key in ALIASES.keys() - {EXPLICIT}]
+    if kernel_objects.is_refused_as_ambiguous(op, key):
+        return (*without_backends, registered[0]._replace(key="SparseCPU"))
+    # It is the composite or the kernel after it. A key whose rules give one of the two tells which.
+    keys = {each.key for each in registered}
+    unused = (f"Autograd{name}" for name in ("CPU", "XLA", "Lazy") if keys.isdisjoint((name, f"Autograd{name}")))
+    witness = next(unused, key) if key == "AutogradOther" else key
+    witness_is_composite = next(candidates(witness, keys, False, compat.KEYS), None) == IMPLICIT
+    is_composite = kernel_objects.takes_kernel_of(op, key, witness) == witness_is_composite
+    if is_composite and not kernel_objects.is_empty(op, key):
+        return tuple(without_backends)
+    return tuple(each for each in without_backends if each.key != IMPLICIT)
 
 
 def registrations(op: str) -> list[Registration]:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opshell.core.op_names import op_name
-from opshell.core.precedence import ALIASES
+from opshell.core.precedence import ALIASES, IMPLICIT
 from opshell.engines.pytorch.private.dispatcher import KEYS, computed_kernel, find_op, open_library
 from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, SUPPORTED_VERSIONS, torch
 
@@ -30,6 +30,7 @@ class _Layout(NamedTuple):
     python_class: int  # the vtable of the C++ class that holds a Python kernel
     callable_at: int  # which word of that object points at the callable
     slots: dict[str, int]  # by autograd key, the word of an op's entry at which its kernel starts
+    ambiguous: int  # the function that PyTorch puts at AutogradOther to refuse a call
 
 
 def python_callable(op: str, key: str) -> Callable[..., Any] | None:
@@ -48,15 +49,35 @@ def python_callable(op: str, key: str) -> Callable[..., Any] | None:
 def is_stale(op: str, key: str) -> bool:
     """Whether calls at an autograd key take another kernel than the one that PyTorch's own rules give."""
     layout = _layout()
-    if layout is None or key not in layout.slots:
-        return False
-    entry, slot = _entry_of(op), layout.slots[key]
-    in_use = (_word(entry, slot), _word(entry, slot + 1))  # the functor, and the function that calls it
+    return layout is not None and key in layout.slots and not takes_kernel_of(op, key, key)
+
+
+def takes_kernel_of(op: str, stale_key: str, key: str) -> bool:
+    """Whether calls at the first key take the kernel that PyTorch's rules give for the second."""
+    in_use = _in_use(op, stale_key)
     try:
         kernel = computed_kernel(op, KEYS[key])
     except RuntimeError:
-        return bool(in_use[1])
-    return in_use != (_word(_object_of(kernel)), _word(_object_of(kernel), 1))
+        return not in_use[1]
+    return in_use == (_word(_object_of(kernel)), _word(_object_of(kernel), 1))
+
+
+def is_refused_as_ambiguous(op: str, stale_key: str) -> bool:
+    layout = _layout()
+    return layout is not None and _in_use(op, stale_key)[1] == layout.ambiguous
+
+
+def is_empty(op: str, key: str) -> bool:
+    """PyTorch does not say what its rules give for an autograd key that has no kernel, so that may be stale too."""
+    layout = _layout()
+    return layout is not None and key in layout.slots and not _in_use(op, key)[1]
+
+
+def _in_use(op: str, key: str) -> tuple[int, int]:
+    """The functor, and the function that calls it."""
+    layout, entry = _layout(), _entry_of(op)
+    assert layout is not None
+    return _word(entry, layout.slots[key]), _word(entry, layout.slots[key] + 1)
 
 
 def _word(address: int, index: int = 0) -> int:
@@ -89,13 +110,17 @@ def _layout() -> _Layout | None:
     library = open_library("FRAGMENT", op_name(_PROBE).namespace, "", HIDDEN_FILE, 0)
     try:
         library.define(f"{_PROBE}() -> ()", "", ())
+        for key in ("SparseCPU", IMPLICIT):
+            library.impl(_PROBE, KEYS[key], marker, False)
+        refusal = computed_kernel(_PROBE, KEYS["AutogradOther"])
+        ambiguous = _word(_object_of(refusal), 1)
         for key in keys:
             library.impl(_PROBE, KEYS[key], marker, False)
         kernels = [computed_kernel(_PROBE, KEYS[key]) for key in keys]
         holders = [_word(_object_of(kernel)) for kernel in kernels]
         entry = _entry_of(_PROBE)
         slots = {key: _find(entry, holder, _ENTRY_WORDS) for key, holder in zip(keys, holders, strict=True)}
-        return _Layout(_word(holders[0]), _find(holders[0], id(marker), _HOLDER_WORDS), slots)
+        return _Layout(_word(holders[0]), _find(holders[0], id(marker), _HOLDER_WORDS), slots, ambiguous)
     except LookupError:
         return None
     finally:

@@ -8,7 +8,6 @@ from time import perf_counter_ns
 from typing import Any
 
 from opshell.core.op_names import op_name
-from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Site
 from opshell.engines.pytorch import compat, private, tables
 from opshell.engines.pytorch.tracing import notes
@@ -170,7 +169,7 @@ def _kernel(site: Site) -> Hook:
     handle = private.find_op(name.packet, name.overload)
 
     def redispatch(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_stale and site.served_from != IMPLICIT:  # a composite would not redispatch
+        if is_stale and site.served_from in ("Autograd", "fallback"):  # no other kernel would redispatch
             note(notes.STALE_ENTRY.format(site.op))
         return handle.redispatch_boxed(keys.remove(HOOK_KEY), *args, **kwargs)
 

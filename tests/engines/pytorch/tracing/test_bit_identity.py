@@ -5,7 +5,7 @@ import math
 import random
 
 import pytest
-from support.real_hops import keys_taken, outermost, traced
+from support.real_hops import keys_taken, outermost, traced, walk
 
 OPS_IN_THE_SLICE = 150
 
@@ -156,3 +156,43 @@ def test_a_function_that_was_compiled_before_the_trace_is_not_compiled_again(tor
     compiled(x)
     _, trace = traced(lambda: compiled(x))
     assert (len(graphs), outermost(trace)) == (1, ["aten::cos"])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_after_any_order_of_registrations_the_trace_and_the_table_name_the_kernel_that_runs(torch):
+    from opshell.engines.pytorch import tables
+
+    composites = ["CompositeImplicitAutograd"] * 3 + ["CompositeExplicitAutograd"]
+    keys = [*composites, "Autograd", "CPU", "SparseCPU", "MkldnnCPU", "NestedTensorCPU"]
+    x, chooser = torch.ones(1), random.Random(0)
+    tensors = [x, x.to_sparse(), x.to_mkldnn(), torch.nested.nested_tensor([x])]
+
+    def key_that_served(tensor):
+        try:
+            return torch.ops.any_order.f(tensor)
+        except RuntimeError as error:
+            return "ambiguous" if "registered to both" in str(error) else None
+
+    with torch.library._scoped_library("any_order", "FRAGMENT") as library:
+        library.define("f(Tensor x) -> str")
+        kernels = {}
+
+        def work():
+            for key in chooser.choices(keys, k=200):
+                if key in kernels:
+                    kernels.pop(key)._destroy()
+                else:
+                    kernels[key] = torch.library.Library("any_order", "IMPL")
+                    kernels[key].impl("f", lambda x, key=key: key, key)
+                served.extend(map(key_that_served, tensors))
+                listed.extend([tables.table("any_order::f").entries] * len(tensors))
+            for kernel in kernels.values():
+                kernel._destroy()
+
+        served, listed = [], []
+        _, trace = traced(work)
+    for hop, key, entries in zip(trace.hops, served, listed, strict=True):
+        sites = [inner.site for inner in walk([hop])]
+        assert all(site.served_from == entries[site.key].served_from for site in sites)
+        is_cut_short = sites[-1].served_from == "fallback" and "not refreshed" in "".join(trace.notes)
+        assert sites[-1].served_from == key or is_cut_short
