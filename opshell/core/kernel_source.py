@@ -28,6 +28,7 @@ class KernelSource(NamedTuple):
     label: str = ""
     function: Callable[..., Any] | None = None  # the Python code as its author wrote it, if there is any
     via: Via | None = None
+    takes_arrays: bool = False  # the function computes on numpy arrays
 
     @property
     def record(self) -> Source:

@@ -10,7 +10,7 @@ import math
 import zlib
 from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from opshell.core import trees
 
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     Array = np.ndarray[Any, Any]
 
 Shape = tuple[int, ...]
-Layout = Literal["contiguous", "transposed", "channels-last", "strided", "offset", "expanded", "irregular"]
-REGULAR_LAYOUTS: tuple[Layout, ...] = ("contiguous", "transposed", "channels-last", "strided", "offset", "expanded")
-_LEAST_RANK = {"transposed": 2, "channels-last": 4, "strided": 1, "expanded": 1}
+# `sliced` has rows that are part of wider ones. `permuted` has its first two dimensions swapped.
+Layout = Literal[
+    "contiguous", "transposed", "channels-last", "strided", "offset", "expanded", "sliced", "permuted", "irregular"
+]
+REGULAR_LAYOUTS: tuple[Layout, ...] = get_args(Layout)[:-1]
+_LEAST_RANK = {"transposed": 2, "channels-last": 4, "strided": 1, "expanded": 1, "sliced": 2, "permuted": 3}
 
 
 class Spread(NamedTuple):
@@ -216,6 +219,10 @@ def geometry(shape: Shape, layout: Layout) -> tuple[Shape, int]:
             return dense, dense[0] if rank else 1
         case "expanded":
             return (0, *dense[1:]), 0
+        case "sliced":
+            return (*(2 * stride for stride in dense[:-1]), 1), 0
+        case "permuted":
+            return strides_in_order(shape, [1, 0, *range(2, rank)]), 0
     return dense, 0
 
 

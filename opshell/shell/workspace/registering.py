@@ -130,7 +130,8 @@ def implement(
         raise CommandError("Undefined takes no kernel", hint="CompositeExplicitAutograd serves calls without a key")
     for key in dict.fromkeys(keys):
         previous, composite_keys = _present_state(workspace, op, key)
-        kernel = Kernel(function, "arrays" if has_memory(key) and not tensors else "tensors", source)
+        takes_arrays = has_memory(key) and not tensors
+        kernel = Kernel(function, "arrays" if takes_arrays else "tensors", source._replace(takes_arrays=takes_arrays))
         derived = attach(workspace, op, key, kernel)
         workspace.notice(_attached_notice(op, key, source, previous, derived))
         if composite_keys:

@@ -19,7 +19,7 @@ from opshell.tools.check.subject import CPU, Subject, Target
 GUARD_BYTES = 2048  # after each tensor, in the same storage
 _FACTORIES = ("aten::empty.memory_format", "aten::empty_strided")
 _SOURCE = KernelSource("builtin", label="marks new memory")
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 
 # Gets the results by label. Says for each tensor that the kernel allocated and overran, where it wrote.
 Overruns = Callable[[dict[str, Any]], dict[str, str]]
@@ -90,6 +90,12 @@ def _marked_arrays(byte: int) -> Iterator[None]:
     finally:
         _mallopt()(_M_PERTURB, 0)
         vars(np).update(originals)
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc asks the system anew for each large tensor, which takes longer than most kernels do."""
+    _mallopt()(_M_MMAP_THRESHOLD, 16 << 20)
+    _mallopt()(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 @cache

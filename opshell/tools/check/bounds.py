@@ -39,7 +39,7 @@ def reads(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 def _is_marked(trial: Trial, target: Target) -> bool:
     """Whether the call is worth a second run, in marked memory."""
-    if trial.runner.quick or not trial.subject.has_own_kernel(target.backend.key):
+    if trial.runner.quick or trial.light or not trial.subject.has_own_kernel(target.backend.key):
         return False
     if trial.kind == "hard":  # of unusual values, only zeros and NaN choose other paths through a kernel
         return any(

@@ -14,14 +14,21 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.samples import Sample, is_index, largest_size, operands
 from opshell.tools.check.tolerance import largest
 
-_LAYOUT_WORDS = {"offset": "at an offset in its storage", "irregular": "not contiguous"}
+_LAYOUT_WORDS = {
+    "offset": "at an offset in its storage",
+    "sliced": "a slice of wider rows",
+    "permuted": "transposed in its first two dimensions",
+    "irregular": "not contiguous",
+}
 _USUAL_DTYPES = ("float32", "int64", "bool")
+_FEW = 128  # elements; more than that repeat in 16 bits in any case
 _LARGE = 8  # the sizes of made-up samples are below it
 
 
 class Cause(NamedTuple):
     topic: str  # faults with the same topic are reported once
     text: str  # the end of a sentence: " when x is transposed"
+    topics: frozenset[str] = frozenset()  # of all that is unusual
 
 
 def circumstance(sample: Sample) -> str:
@@ -34,11 +41,12 @@ def cause_of(sample: Sample, base: Sample, *, is_shrunk: bool = True) -> Cause:
     tensors, before = operands(sample), operands(base)
     sizes = _in_sizes(tensors) if is_shrunk or largest_size(sample) > largest_size(base) else ()
     by_topic: dict[str, str] = {}
-    for topic, text in itertools.chain(
+    for topic, text, _ in itertools.chain(
         _in_memory(tensors), sizes, _in_values(tensors, before), _in_dtypes(tensors, before), _in_options(sample, base)
     ):
         by_topic.setdefault(topic, text)
-    return Cause(next(iter(by_topic), ""), " when " + " and ".join(by_topic.values()) if by_topic else "")
+    text = " when " + " and ".join(by_topic.values()) if by_topic else ""
+    return Cause(next(iter(by_topic), ""), text, frozenset(by_topic))
 
 
 def _in_memory(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
@@ -94,6 +102,16 @@ def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
             yield Cause("magnitude", f"{label} holds {'large' if top > 1 else 'tiny'} values ({top:.3g})")
         elif (np.signbit(values) & (values == 0)).all():
             yield Cause("special", f"{label} holds negative zero")
+        elif not values.any() and old is not None and old.values.any():
+            yield Cause("values", f"{label} holds only zeros")
+        elif (
+            1 < tensor.size <= _FEW
+            and tensor.layout != "expanded"
+            and old is not None
+            and _repeats(values)
+            and not _repeats(old.values)
+        ):
+            yield Cause("values", f"{label} holds equal values")
 
 
 def _new_indices(values: Array, old: Array) -> Iterator[str]:
@@ -101,8 +119,12 @@ def _new_indices(values: Array, old: Array) -> Iterator[str]:
         yield "a negative number"
     elif (values == 0).any() and not (old == 0).any():
         yield "a zero"
-    elif np.unique(values).size < values.size and np.unique(old).size == old.size:
+    elif _repeats(values) and not _repeats(old):
         yield "a number twice"
+
+
+def _repeats(values: Array) -> bool:
+    return np.unique(values.astype(np.float64)).size < values.size
 
 
 def _in_dtypes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:

@@ -15,6 +15,7 @@ from opshell.core import trees
 from opshell.core.errors import NoKernelError
 from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check import hard_inputs, reach, sizes, variations
+from opshell.tools.check.allocations import keep_freed_memory
 from opshell.tools.check.aspects import Check
 from opshell.tools.check.examiner import CHECKS, CORE_CHECKS, LARGE, Examiner
 from opshell.tools.check.findings import Findings
@@ -70,6 +71,8 @@ class State:
 
 def check_op(watch: Watch, job: Job, state: State) -> State:
     watch.crashes = state.crashes
+    if watch.parent:
+        keep_freed_memory()
     try:
         if job.registrations is not None and job.registrations != registrations_of(watch, job.op):
             state.stage = "unforkable"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,6 +42,8 @@ _BY_KIND: dict[str, list[Any]] = {
     "Device": [DEVICE_UNDER_TEST],
     "Any": [2],
 }
+# Numbers that take the place of a tensor's elements, and so may be anything that those may be.
+DATA_SCALARS = frozenset({"other", "value", "fill_value", "s", "min", "max"})
 # ATen's options that leave results open, choose an implementation, or must agree with other arguments.
 _LEFT_ALONE = frozenset({"sorted", "half_to_float", "sparse", "sparse_grad", "self_is_result", "is_result", "implicit"})
 
@@ -112,13 +115,15 @@ def _other_integers(subject: Subject, name: str, value: Any) -> Iterator[tuple[i
     # What a custom op does with a count that does not fit its tensors is its own affair. A smaller one does fit.
     if isinstance(value, int):
         yield (value - 1 if value > 1 else value + 1), True
+    elif subject.has_reference:
+        yield 1, True
     yield from ((other, False) for other in (0, 1, 2))
 
 
 def _other_tensors(type_: Type, value: Any, sample: Sample) -> Iterator[Any]:
     model = next(iter(operands(sample).values()), None)
     if value is None and model is not None:
-        for shape in dict.fromkeys([model.shape, model.shape[-1:]]):
+        for shape in dict.fromkeys([model.shape, model.shape[-1:], model.shape[:1], model.shape[1:2]]):
             made = numbers.made_up(shape, model.values.dtype, seed=5)
             yield made if type_.kind == "Tensor" else [made]
     elif isinstance(value, list) and value and isinstance(value[-1], TensorSpec):
@@ -132,6 +137,8 @@ def harder_values(subject: Subject, argument: Argument, sample: Sample) -> Itera
     value = sample.get(argument.name, argument.default_value)
     if type_.kind in ("float", "Scalar") and (type(value) is not int or type_.kind == "Scalar"):
         yield from (0.0, 1.0, -1.5, 3, -2) if type_.kind == "Scalar" else (0.0, 1.0, -1.5, 30.0)
+        if argument.name in DATA_SCALARS:
+            yield from (math.inf, -math.inf, math.nan, -0.0)
         if isinstance(value, float) and value:
             yield value * (1 + 2**-8)  # a cache's key may round it
     elif type_.kind in _INTEGERS and not (subject.is_aten and argument.name in _LEFT_ALONE):

@@ -28,7 +28,7 @@ CORE_CHECKS = (
     Check("memory", bounds.reads, EVERY_KIND),
     Check("values", consistency.across_sizes, ("base", "values", "size")),
     Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
-    Check("values", repeatability.random_numbers, ("base", "option"), shrinks=False),
+    Check("values", repeatability.random_numbers, ("base", "option", "layout"), shrinks=False),
     Check("values", repeatability.wrong_distribution, ("size",), shrinks=False),
     Check("memory", repeatability.reused_memory, ("base",), shrinks=False),
     Check("values", repeatability.call_order, last=True, shrinks=False),
@@ -66,11 +66,12 @@ class Examiner:
             self.findings.devices |= dict.fromkeys(target.backend.name for target in accepting)
         size, key, is_sound = largest_size(trial.sample), fingerprint(trial.sample), True
         checks = [each for each in checks or self.checks if not each.last and trial.kind in each.kinds]
+        checks = [each for each in checks if each in CORE_CHECKS or not (trial.light or size > LARGE)]
         for target in self.targets:
             is_sound &= not self.report_crash(trial, target)
             self.is_damaged |= bool(trial.on(target).strays)
             for check in checks:
-                if check.aspect == "schema" or (target.mode != "training" and (size <= LARGE or check in CORE_CHECKS)):
+                if check.aspect == "schema" or target.mode != "training":
                     errors = self.run(check, trial, target, key)
                     is_sound &= not errors
                     if errors and check.aspect in ("values", "memory"):
@@ -145,7 +146,7 @@ class Examiner:
             return False
 
         if check.shrinks and fault.code not in ("crash", "unchecked"):
-            shrunk(subject, trial.sample, shows_fault)
+            shrunk(subject, trial.sample, shows_fault, self.runner.base)
         self.report(*shown, target)
 
     def report_crash(self, trial: Trial, target: Target) -> bool:

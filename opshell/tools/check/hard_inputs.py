@@ -11,7 +11,7 @@ import numpy as np
 from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.tensor_access import Array
 from opshell.tools.check import numbers
-from opshell.tools.check.choices import harder_values, other_values
+from opshell.tools.check.choices import DATA_SCALARS, harder_values, other_values
 from opshell.tools.check.resizing import reshaped, sizes_in
 from opshell.tools.check.samples import (
     Sample,
@@ -30,11 +30,12 @@ from opshell.tools.check.trial import Kind, Trial
 
 _MOST_TENSORS = 4  # that are varied one at a time
 _MOST_PAIRS = 48  # of options
+_EXACT_LIMITS = (2**24, 2**31, 2**53)  # up to which float32, int32 and float64 hold every integer
 
 Change = Callable[[Array], Array]
 
 
-def _at(position: int, value: float) -> Change:
+def with_element(position: int, value: float) -> Change:
     def change(values: Array) -> Array:
         result = values.copy()
         result.reshape(-1)[position : position + 1 or None] = value
@@ -67,7 +68,7 @@ def hard_values(small: Trial, judge: Target) -> Iterator[Trial]:
     yield small.varied("hard", with_floats(sample, lambda values: -np.abs(values) * 64 - 128, floats[:1]))
     for label in floats[:_MOST_TENSORS]:
         for value, position in itertools.product((np.nan, np.inf, -np.inf), (0, -1)):
-            yield small.varied("hard", with_floats(sample, _at(position, value), [label]))
+            yield small.varied("hard", with_floats(sample, with_element(position, value), [label]))
         yield small.varied("hard", with_floats(sample, lambda values: np.full_like(values, -np.inf), [label]))
         yield small.varied("hard", with_floats(sample, np.zeros_like, [label]))
         yield small.varied("hard", with_floats(sample, lambda values: np.full_like(values, -0.0), [label]))
@@ -77,19 +78,26 @@ def hard_values(small: Trial, judge: Target) -> Iterator[Trial]:
 
 def hard_options(small: Trial, judge: Target) -> Iterator[Trial]:
     subject, sample = small.subject, small.sample
-    kind: Kind = "hard" if subject.is_aten or subject.against else "extreme"
+    kind: Kind = "hard" if subject.has_reference else "extreme"
     flags = []
     for argument in subject.schema.arguments:
         name, type_ = argument.name, str(argument.type).rstrip("?")
         for value in harder_values(subject, argument, sample):
             is_judged = type(value) is float or isinstance(value, Constant)
-            yield small.varied("hard" if is_judged else "edge" if kind == "hard" else kind, sample | {name: value})
+            its_kind = "hard" if is_judged else "edge" if kind == "hard" else kind
+            yield small.varied(its_kind, sample | {name: value}, mild=not (is_judged or _is_specified(small)))
+        if name in DATA_SCALARS and type_ == "Scalar":
+            integers = made_up_as(sample, "int64", _labels(sample, lambda each: each.is_float))
+            yield from (small.varied("hard", integers | {name: start + 1}) for start in _EXACT_LIMITS)
+        if name == "end" and not operands(sample) and all(type(sample.get(each)) is int for each in ("start", "end")):
+            for start in _EXACT_LIMITS[:2]:
+                yield small.varied("hard", sample | {each: sample[each] + start for each in ("start", "end")})
         if type_ in ("float", "Scalar") and any(each.is_float for each in operands(sample).values()):
             tiny = with_floats(sample, _times(2.0**-24))
             yield from (small.varied("hard", tiny | {name: value}) for value in (2.0**-25, 2.0**-24))
             # A factor of zero may mean that a tensor is not read at all, as `beta` does.
             first = _labels(sample, lambda each: each.is_float)[:1]
-            yield small.varied("hard", with_floats(sample, _at(0, np.nan), first) | {name: 0.0}, mild=True)
+            yield small.varied("hard", with_floats(sample, with_element(0, np.nan), first) | {name: 0.0}, mild=True)
         if type_ == "ScalarType":
             dtypes = ("float16", "bfloat16", "int64", "bool")
             yield from (small.varied("mixed", sample | {name: Constant("dtype", each)}) for each in dtypes)
@@ -99,17 +107,24 @@ def hard_options(small: Trial, judge: Target) -> Iterator[Trial]:
     yield from (small.varied("edge", sample | dict(pair)) for pair in itertools.islice(pairs, _MOST_PAIRS))
 
 
+def _is_specified(small: Trial) -> bool:
+    """Whether the reference defines the op. A second kernel may take an unusual call by accident."""
+    return small.subject.is_aten or small.subject.against is not None
+
+
 def other_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
     sample, floats = small.sample, _labels(small.sample, lambda each: each.is_float)
     for dtype in ("int64", "int32", "int8", "uint8", "bool", "complex64") if floats else ("bool",):
-        yield small.varied("mixed", _as(sample, dtype, floats or None))
+        yield small.varied("mixed", made_up_as(sample, dtype, floats or None))
     for label in _only_read(small, floats)[:_MOST_TENSORS] if len(floats) > 1 else ():
         for dtype in ("float16", "float64", "int64", "bool"):
-            yield small.varied("mixed", _as(floats_as(sample, "float32"), dtype, [label]))
+            yield small.varied("mixed", made_up_as(floats_as(sample, "float32"), dtype, [label]))
     if len(floats) > 1:
-        yield small.varied("mixed", _as(floats_as(sample, "bfloat16"), "float32", floats[1:]))
+        yield small.varied("mixed", made_up_as(floats_as(sample, "bfloat16"), "float32", floats[1:]))
+    if outs := _outs(small):
+        yield small.varied("mixed", floats_as(sample, "float64", outs))
     yield from _large_integers(small, floats)
-    yield from _pending_bits(small, _as(sample, "complex64", floats))
+    yield from _pending_bits(small, made_up_as(sample, "complex64", floats))
     for label in _only_read(small, list(operands(sample)))[:_MOST_TENSORS] if len(operands(sample)) > 1 else ():
         if "pointwise" in small.subject.tags or not operands(sample)[label].shape:
             scalar = changed(
@@ -119,7 +134,7 @@ def other_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
             yield small.varied("mixed", floats_as(scalar, "float64", [label]))
 
 
-def _as(sample: Sample, dtype: str, only: list[str] | None) -> Sample:
+def made_up_as(sample: Sample, dtype: str, only: list[str] | None) -> Sample:
     seeds = itertools.count()
 
     def change(tensor: TensorSpec) -> TensorSpec:
@@ -131,14 +146,15 @@ def _as(sample: Sample, dtype: str, only: list[str] | None) -> Sample:
 
 
 def _large_integers(small: Trial, floats: list[str]) -> Iterator[Trial]:
-    """float32 holds integers exactly up to 2^24, and float64 up to 2^53."""
-    if not floats and not (small.subject.is_aten or small.subject.against or len(operands(small.sample)) == 1):
+    if not floats and not (small.subject.has_reference or len(operands(small.sample)) == 1):
         return  # they may be counts or indices
     labels = floats or _labels(small.sample, is_index)
-    for dtype, start in (("int32", 2**24), ("int64", 2**24), ("int64", 2**31), ("int64", 2**53)):
-        integers = _as(small.sample, dtype, labels)
+    may_be_counts = not floats and not _is_specified(small) and len(operands(small.sample)) > 1
+    for dtype, start in (("int32", 2**24), ("int32", 2**30), *(("int64", each) for each in _EXACT_LIMITS)):
+        integers = made_up_as(small.sample, dtype, labels)
         for only in (labels[:1], labels):
-            yield small.varied("hard", changed(integers, lambda each: each.holding(each.values + start), only))  # noqa: B023
+            large = changed(integers, lambda each: each.holding(each.values + start), only)  # noqa: B023
+            yield small.varied("hard", large, mild=may_be_counts)
 
 
 def _pending_bits(small: Trial, complex_sample: Sample) -> Iterator[Trial]:
@@ -155,24 +171,33 @@ def _pending_bits(small: Trial, complex_sample: Sample) -> Iterator[Trial]:
 def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
     """Integer tensors may be indices, lengths, counts or offsets. Only a reference can tell what is out of range."""
     subject, sample = small.subject, small.sample
-    beyond: Kind = "index" if subject.is_aten or subject.against else "extreme"
+    beyond: Kind = "index" if subject.has_reference else "extreme"
+    is_specified = _is_specified(small)
     for label in _only_read(small, _labels(sample, lambda each: is_index(each) and each.size > 0))[:_MOST_TENSORS]:
         values = operands(sample)[label].values
         low, high = int(values.min()), int(values.max())
-        inside = [np.full_like(values, high), np.full_like(values, low), _at(0, high)(values), _at(-1, low)(values)]
-        inside += [_at(position, 0)(values) for position in (0, values.size // 2, -1)] + [np.zeros_like(values)]
+        inside = [
+            np.full_like(values, high),
+            np.full_like(values, low),
+            with_element(0, high)(values),
+            with_element(-1, low)(values),
+        ]
+        inside += [with_element(position, 0)(values) for position in (0, values.size // 2, -1)] + [
+            np.zeros_like(values)
+        ]
         # Where two writes go to one place, ATen lets either win, except in the ops that accumulate.
         is_open = _writes_by_index(small)
         for each in inside:
             has_twice = np.unique(each).size < each.size
             yield small.varied("index", with_values(sample, label, each), mild=is_open and has_twice)
         outside = [
-            _at(0, -1)(values),
+            with_element(0, -1)(values),
             -1 - values,
-            *(_at(-1, size - 1)(values) for size in sizes_in(sample) if size > high + 1),
+            *(with_element(-1, size - 1)(values) for size in sizes_in(sample) if size > high + 1),
         ]
-        yield from (small.varied(beyond, with_values(sample, label, each), mild=is_open) for each in outside)
-        if beyond == "extreme":  # a count that is too large shows whether writes are bounded
+        for each in outside:
+            yield small.varied(beyond, with_values(sample, label, each), mild=is_open or not is_specified)
+        if not is_specified:  # a count that is too large shows whether writes are bounded
             yield from (small.varied("edge", with_values(sample, label, each)) for each in (values + 1, values * 3))
     for label in _only_read(small, _labels(sample, lambda each: each.dtype == "bool"))[:_MOST_TENSORS]:
         values = operands(sample)[label].values
@@ -196,9 +221,14 @@ def aliased_arguments(small: Trial, judge: Target) -> Iterator[Trial]:
         if (first in read and second in read) or "pointwise" in subject.tags:
             same = tensors[first]._replace(storage=0)
             yield small.varied("alias", changed(small.sample, lambda each: same, [first, second]))  # noqa: B023
-    outs = [label for label in tensors if subject.is_aten and subject.arguments[name_in(label)].is_out]
+    outs = _outs(small)
     for shape in ((0,), (1,), (64, 2)) if outs else ():
         yield Trial(small.runner, reshaped(small.sample, lambda _: shape, outs), "alias")  # noqa: B023
+
+
+def _outs(small: Trial) -> list[str]:
+    subject = small.subject
+    return [label for label in operands(small.sample) if subject.is_aten and subject.arguments[name_in(label)].is_out]
 
 
 def _labels(sample: Sample, test: Callable[[TensorSpec], Any]) -> list[str]:

@@ -83,12 +83,12 @@ def _stale(trial: Trial, other: Trial, target: Target) -> str:
 
 
 def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
-    if not _is_tested(trial, target) or (trial.subject.is_aten and "nondeterministic_seeded" not in trial.subject.tags):
-        return
     subject, reference, kernel = trial.subject, trial.subject.reference, trial.subject.kernel_name(target)
+    is_random = "nondeterministic_seeded" in subject.tags
+    if trial.light or not _is_tested(trial, target) or ((subject.is_aten or trial.kind == "layout") and not is_random):
+        return
     compared = reference if reference and subject.is_compared(target) and trial.accepted_by(reference) else None
     first = trial.on(target, marks=NAN_MARKS)
-    is_random = "nondeterministic_seeded" in subject.tags
     is_random = is_random or bool(compared and differing(trial.on(compared), trial.on(compared, 1)))
     hint = "draw from the device's generator, or from the one given, and advance it"
     if text := _how(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
@@ -106,7 +106,7 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
     severity: Any = "error" if is_random else "warning"
     by_seed = _draws(trial, target, range(_SEEDS))
     if by_seed == 1 and (_draws(trial, compared, range(_SEEDS)) > _SEEDS // 2 if compared else trial.kind == "base"):
-        message = f"{kernel} ignores the seed: it gives the same random numbers for {_SEEDS} different seeds"
+        message = f"{kernel} ignores the seed{trial.cause.text}: it gives the same numbers for {_SEEDS} different seeds"
         yield Fault("ignores-seed", "", message, hint, target.key, severity="error" if compared else "warning")
     elif by_seed > _SEEDS // 2 and _draws(trial, target, [0, *[None] * _SEEDS]) == 1:
         message = f"{kernel} does not advance the generator: each call after a seed gives the same random numbers"

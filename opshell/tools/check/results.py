@@ -12,9 +12,10 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
-from opshell.tools.check.samples import is_float, is_plain, largest_size, operands
+from opshell.tools.check.samples import is_float, is_plain, operands
+from opshell.tools.check.severity import is_debatable, is_new_dtype
 from opshell.tools.check.subject import Fault, Target
-from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, largest, precision_of
+from opshell.tools.check.tolerance import Comparison, Mismatch, element, is_inexact
 from opshell.tools.check.trial import ORDINARY, Trial
 
 _STRIDES_HINT = "a kernel gets any strides and offset: read by index, or make a contiguous copy first"
@@ -25,6 +26,10 @@ _HINTS = {
     "special": "handle NaN and infinity as the reference does",
     "magnitude": "an intermediate value overflows or cancels: rearrange the formula, or compute in a wider dtype",
 }
+# IEEE 754 fixes the sign of a zero that these give.
+_KEEP_SIGNS = frozenset(
+    {"neg", "abs", "mul", "div", "sqrt", "floor", "ceil", "trunc", "clone", "fill", "full", "full_like", "masked_fill"}
+)
 
 
 class Difference(NamedTuple):
@@ -57,7 +62,9 @@ def _writes_into_expanded(trial: Trial, target: Target) -> bool:
 def _against_reference(trial: Trial, target: Target, reference: Target) -> Fault | None:
     subject, plain = trial.subject, trial.contiguous
     found = real_difference(trial, target, trial, reference)
-    if found is None or trial.on(reference).strays:
+    if found is None:
+        return _sign_of_zero(trial, target, reference)
+    if trial.on(reference).strays or (not subject.is_aten and not trial.given and trial.reads_outside(reference)):
         return None
     # Some of ATen's inner ops take contiguous input for granted.
     if plain is not trial and plain.accepted_by(reference) and not real_difference(trial, target, plain, reference):
@@ -72,27 +79,32 @@ def _against_reference(trial: Trial, target: Target, reference: Target) -> Fault
         return Fault("wrong-dtype", about, message, hint, target.backend.key, severity="warning")
     hint = _HINTS.get(cause.topic, f"make it compute what {other} does, or raise NotImplementedError for such calls")
     message = f"{kernel} differs from {other}{when}: {found.text}"
-    severity: Any = "warning" if trial.mild or _is_only_imprecise(trial, found) else "error"
+    severity: Any = "warning" if trial.mild or is_debatable(trial, target, found.mismatch) else "error"
     hint = _STRIDES_HINT if cause.topic == "layout" else hint
     return Fault("wrong-result", cause.topic, message, hint, target.backend.key, severity=severity)
+
+
+def _sign_of_zero(trial: Trial, target: Target, reference: Target) -> Fault | None:
+    subject = trial.subject
+    if trial.kind != "hard" or not subject.is_aten or subject.name.rstrip("_") not in _KEEP_SIGNS:
+        return None
+    for label, right in trial.on(reference).arrays.items():
+        found = trial.on(target).arrays.get(label)
+        if found is None or not is_float(right.dtype) or not is_float(found.dtype):
+            continue
+        for position in np.argwhere((right == 0) & (found == 0) & (np.signbit(right) != np.signbit(found)))[:1]:
+            index = tuple(map(int, position))
+            text = f"{element(label, index)} is {float(found[index])}, not {float(right[index])}"
+            message = f"{subject.kernel_name(target)} gives a zero the wrong sign{trial.cause.text}: {text}"
+            hint = "division, atan2 and copysign tell the two zeros apart"
+            return Fault("wrong-result", "zero", message, hint, target.backend.key, severity="warning")
+    return None
 
 
 def _is_new_kind(trial: Trial) -> bool:
     """numpy widens bfloat16 at every turn, so that is an error only where the user's own sample is of that type."""
     has_bfloat16 = any(each.dtype == "bfloat16" for each in operands(trial.sample).values())
     return trial.kind not in ORDINARY or (trial.kind == "dtype" and has_bfloat16)
-
-
-def _is_only_imprecise(trial: Trial, found: Difference) -> bool:
-    """Whether the fault shows only at the ends of the dtype's range, where the usual formulas give out as well."""
-    inputs, worst = [each for each in operands(trial.sample).values() if each.is_float], found.mismatch
-    if trial.kind != "hard" or worst is None or not inputs:
-        return False
-    magnitude = max(largest(each.values) for each in inputs)
-    if magnitude > 1e15:
-        return worst.size < largest_size(trial.sample)
-    is_small = abs(worst.found - worst.expected) < 4 * precision_of([each.dtype for each in inputs]).epsilon
-    return magnitude < 1e-2 and is_small and worst.elements < 0.75 * worst.size
 
 
 def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
@@ -119,11 +131,11 @@ def _must_take(trial: Trial, target: Target) -> bool:
     """Whether a kernel may only decline this call on purpose, since programs do make such calls."""
     subject = trial.subject
     if not subject.is_aten:
-        return trial.kind in ("size", "hard") and trial.is_known_valid(target)
-    if trial.kind in ("dtype", "size", "hard"):
-        return all(each.values.itemsize >= 4 for each in operands(trial.sample).values() if each.is_float) and (
-            trial.kind != "dtype" or all(each.values.itemsize >= 4 for each in operands(trial.sample).values())
-        )
+        return trial.kind in ("size", "hard") and not is_new_dtype(trial) and trial.is_known_valid(target)
+    if trial.kind == "dtype":
+        return all(each.values.itemsize >= 4 for each in operands(trial.sample).values())
+    if trial.kind in ("size", "hard"):
+        return not is_new_dtype(trial)
     return trial.kind in ("broadcast", "option", "index") or (trial.kind == "shape" and "pointwise" in subject.tags)
 
 

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from opshell.core.tensor_spec import REGULAR_LAYOUTS
+from opshell.core import trees
+from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
 from opshell.tools.check import numbers
+from opshell.tools.check.causes import cause_of
 from opshell.tools.check.resizing import dimensions, reshaped, resized
 from opshell.tools.check.samples import (
     Sample,
     changed,
+    changed_by_label,
     fingerprint,
     floats_as,
     laid_out,
@@ -29,7 +32,10 @@ _MOST_ATTEMPTS = 160
 _MOST_SECONDS = 3.0  # of CPU time
 
 
-def shrunk(subject: Subject, sample: Sample, shows_fault: Callable[[Sample], bool]) -> Sample:
+def shrunk(
+    subject: Subject, sample: Sample, shows_fault: Callable[[Sample], bool], base: Sample | None = None
+) -> Sample:
+    """It also takes back each change from `base` that the fault does not need, so that what is left is the cause."""
     tried, deadline = {fingerprint(sample)}, time.process_time() + _MOST_SECONDS
 
     def is_better(candidate: Sample) -> bool:
@@ -41,12 +47,14 @@ def shrunk(subject: Subject, sample: Sample, shows_fault: Callable[[Sample], boo
     def may_go_on(candidate: Sample) -> bool:
         return len(tried) <= _MOST_ATTEMPTS and time.process_time() < deadline
 
-    while smaller := next(filter(is_better, itertools.takewhile(may_go_on, _simpler(subject, sample))), None):
+    while smaller := next(
+        filter(is_better, itertools.takewhile(may_go_on, _simpler(subject, sample, base or {}))), None
+    ):
         sample = smaller
     return sample
 
 
-def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
+def _simpler(subject: Subject, sample: Sample, base: Sample) -> Iterator[Sample]:
     """The boldest steps come first. None makes a tensor empty or takes its last dimension."""
     tensors = operands(sample)
     if largest_size(sample) > 128:
@@ -56,7 +64,9 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     for label, tensor in tensors.items():
         layouts = REGULAR_LAYOUTS if tensor.layout == "irregular" else REGULAR_LAYOUTS[:1]
         yield from (laid_out(sample, layout, [label]) for layout in layouts)
+    yield changed(sample, lambda each: each._replace(conj=False, neg=False))
     yield floats_as(sample, "float32")
+    yield from _nearer_to(base, sample)
     seeds = itertools.count()
     for label, tensor in tensors.items():
         if (
@@ -77,6 +87,21 @@ def _simpler(subject: Subject, sample: Sample) -> Iterator[Sample]:
     yield reshaped(sample, lambda shape: (*shape[:-1], _one_less(shape[-1])) if shape else ())
     if largest_size(sample) > 128:  # equal values need no file
         yield with_floats(sample, np.ones_like)
+
+
+def _nearer_to(base: Sample, sample: Sample) -> Iterator[Sample]:
+    before, seeds = operands(base), itertools.count()
+
+    def ordinary(label: str, tensor: TensorSpec) -> TensorSpec:
+        if label not in before or not before[label].is_float or tensor.storage is not None:
+            return tensor
+        return tensor.holding(numbers.made_up(tensor.shape, seed=next(seeds)).values)
+
+    if cause_of(sample, base).topics & {"values", "dtype", "mixed", "integers", "special"}:
+        yield changed_by_label(sample, ordinary)
+    for name, value in base.items():
+        if not trees.leaves(value, TensorSpec) and name in sample:
+            yield sample | {name: value}
 
 
 def _smaller(sample: Sample, sizes: Callable[[int], tuple[int, ...]]) -> Iterator[Sample]:

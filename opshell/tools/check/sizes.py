@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
+from opshell.core.tensor_spec import Layout
+from opshell.tools.check.combinations import combinations
 from opshell.tools.check.resizing import Dimension, dimensions, resized, sizes_in
 from opshell.tools.check.samples import Sample, floats_as, laid_out, largest_size, operands, with_floats
 from opshell.tools.check.subject import Target
@@ -15,63 +18,81 @@ from opshell.tools.check.trial import Trial
 
 _POWERS = range(3, 18)
 _LONG_SUMS = (9, 12, 16)  # the powers at which 16-bit dtypes are tried
-_OTHER_LAYOUTS = (6, 10)
+_OTHER_LAYOUTS: dict[int, tuple[Layout, ...]] = {6: ("transposed", "strided", "sliced", "offset"), 10: ("transposed",)}
+_TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  # by rank
 _MOST_DIMENSIONS = 6
 _MOST_ELEMENTS = 1 << 21  # in any argument or result
-_MOST_SECONDS = 4.0  # of CPU time, for all sizes of one op
+_MOST_SECONDS = (2.5, 1.0)  # of CPU time, for the first size of each power, and for the others
 
 
 class _Ladder:
     """One dimension on its way up."""
 
     def __init__(self, small: Trial, dimension: Dimension, counts: bool) -> None:
-        self.small, self.dimension, self._counts = small, dimension, counts
-        self.refusals: Counter[int] = Counter()  # in a row, by the distance from the power of two
+        self.small, self.dimension, self.counts = small, dimension, counts
         self.elements = self.reached = 0
         self.growth = 2.0
+        self._refusals: Counter[int] = Counter()  # in a row, by the distance from the power of two
+        self._tried: set[int] = set()
 
     def at(self, size: int) -> Sample:
-        return resized(self.small.sample, self.dimension, size, counts=self._counts)
+        return resized(self.small.sample, self.dimension, size, counts=self.counts)
 
-    def note(self, trial: Trial, judge: Target, size: int, distance: int) -> None:
+    def tried(self, judge: Target, power: int, distance: int, *, light: bool) -> Generator[Trial, None, Trial | None]:
+        """Gives the trials of one size, and returns the first if the op takes it."""
+        size = 2**power + distance
+        if self._refusals[distance] >= 2 or size in self._tried:
+            return None
+        self._tried.add(size)
+        trial = Trial(self.small.runner, self.at(size), "size", light=light).fitted(judge)
+        yield trial
         is_taken = trial.accepted_by(judge)
-        self.refusals[distance] = 0 if is_taken or size < 256 else self.refusals[distance] + 1
+        self._refusals[distance] = 0 if is_taken or size < 256 else self._refusals[distance] + 1
         elements = max([largest_size(trial.sample), *(each.size for each in trial.on(judge).arrays.values())])
         if size > 1.5 * self.reached and self.elements:
             self.growth = max(elements / self.elements, 2)
         self.elements, self.reached = elements, size
+        for layout in _OTHER_LAYOUTS.get(power, ()) if is_taken and distance >= 0 else ():
+            yield Trial(trial.runner, laid_out(trial.sample, layout), "size", light=light or layout != "transposed")
+        return trial if is_taken else None
 
 
 def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
-    ladders, start, seconds = _ladders(small, judge), time.process_time(), 0.0
-    for power in _POWERS:
-        # A kernel that loops in Python is slow, so it gets the most telling size alone, and then no more.
-        spent = time.process_time() - start
-        if spent + seconds > _MOST_SECONDS:
-            small.runner.remark(f"sizes above {2 ** (power - 1) + 1:,} were not tried, because the op is too slow")
-            return
-        distances = (-1, 0, 1) if spent + 8 * seconds < _MOST_SECONDS else (1,)
+    """One more than a power of two shows the most, so a slow kernel gets those sizes first, and maybe no others."""
+    ladders, start = _ladders(small, judge), time.process_time()
+    for is_first, limit in zip((True, False), _MOST_SECONDS, strict=True):
+        seconds = 0.0
         for ladder in ladders:
-            if ladder.elements * ladder.growth <= _MOST_ELEMENTS:
-                yield from _rung(ladder, judge, power, distances)
-        seconds = 2 * (time.process_time() - start - spent) / len(distances)
+            ladder.elements = ladder.reached = 0
+        for power in _POWERS:
+            spent = time.process_time() - start
+            if spent + 2 * seconds > limit:
+                which = f"sizes above {2 ** (power - 1) + 1:,}"
+                which += "" if is_first else ", other than one more than each power of two,"
+                small.runner.remark(f"{which} were not tried, because the op is too slow")
+                return
+            for ladder in ladders:
+                if ladder.elements * ladder.growth <= _MOST_ELEMENTS:
+                    yield from (_first_of_rung if is_first else _rest_of_rung)(ladder, judge, power)
+            seconds = time.process_time() - start - spent
+        start = time.process_time()
 
 
-def _rung(ladder: _Ladder, judge: Target, power: int, distances: tuple[int, ...]) -> Iterator[Trial]:
-    taken = None
-    for distance in distances:
-        if ladder.refusals[distance] < 2:
-            trial = Trial(ladder.small.runner, ladder.at(2**power + distance), "size").fitted(judge)
-            yield trial
-            ladder.note(trial, judge, 2**power + distance, distance)
-            if trial.accepted_by(judge):
-                taken = trial
-                if power in _OTHER_LAYOUTS and distance >= 0:
-                    yield from (trial.with_sample(laid_out(trial.sample, each)) for each in ("transposed", "strided"))
-    if taken is not None and power in _LONG_SUMS and any(each.is_float for each in operands(taken.sample).values()):
-        # Terms of one sign make a 16-bit sum stall. They are small enough for the sum to fit float16.
-        positive = with_floats(taken.sample, lambda values: np.abs(values) / 4)
-        yield from (taken.with_sample(floats_as(positive, dtype)) for dtype in ("bfloat16", "float16"))
+def _first_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
+    """The power itself stands in, for an op that takes only multiples of a block."""
+    for distance in (1, 0):
+        taken = yield from ladder.tried(judge, power, distance, light=False)
+        if taken is not None and power in _LONG_SUMS:
+            # Terms of one sign make a 16-bit sum stall. They are small enough for the sum to fit float16.
+            positive = with_floats(taken.sample, lambda values: np.abs(values) / 4)
+            yield from (taken.with_sample(floats_as(positive, dtype)) for dtype in ("bfloat16", "float16"))
+        if taken is not None:
+            return
+
+
+def _rest_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
+    yield from ladder.tried(judge, power, 0, light=power not in _OTHER_LAYOUTS)
+    yield from ladder.tried(judge, power, -1, light=True)
 
 
 def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
@@ -93,18 +114,23 @@ def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
 
 def all_large(small: Trial, judge: Target) -> Iterator[Trial]:
     """Tiled kernels go wrong where several dimensions have more than one tile, and a ragged last one."""
+    ladders = _ladders(small, judge)
     rank = max((len(each.shape) for each in operands(small.sample).values()), default=0)
-    for sizes in {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}.get(
-        rank, [(9, 17, 19)] * (rank > 3)
-    ):
-        sample = small.sample
-        for position, ladder in enumerate(_ladders(small, judge)):
-            grown = resized(sample, ladder.dimension, sizes[position % 3], counts=False)
-            if largest_size(grown) <= _MOST_ELEMENTS // 8 and small.with_sample(grown).fitted(judge).accepted_by(judge):
-                sample = grown
+    for sizes in _TILED.get(rank, [(9, 17, 19)] * (rank > 3)):
+        sample = _grown(small, judge, ladders, sizes, _MOST_ELEMENTS // 8)
         yield from (
             Trial(small.runner, each, "size").fitted(judge) for each in (sample, laid_out(sample, "transposed"))
         )
+    yield from combinations(small, _grown(small, judge, ladders, (35, 19, 67) if rank < 3 else (19, 5, 7), 1 << 13))
+
+
+def _grown(small: Trial, judge: Target, ladders: list[_Ladder], sizes: tuple[int, ...], most: int) -> Sample:
+    sample = small.sample
+    for ladder, size in zip(ladders, itertools.cycle(sizes)):
+        grown = resized(sample, ladder.dimension, size, counts=ladder.counts)
+        if largest_size(grown) <= most and small.with_sample(grown).fitted(judge).accepted_by(judge):
+            sample = grown
+    return sample
 
 
 def near_own_sizes(base: Trial, judge: Target) -> Iterator[Trial]:

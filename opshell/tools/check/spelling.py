@@ -116,6 +116,11 @@ def _regular(tensor: TensorSpec, device: str) -> str:
         case "strided":
             spaced = np.stack([values, np.full_like(values, GAP)], axis=-1).reshape(*values.shape[:-1], -1)
             return _contiguous(spaced, device) + ("[::2]" if rank == 1 else "[..., ::2]")
+        case "sliced":
+            wider = np.concatenate([values, np.full_like(values, GAP)], axis=-1)
+            return f"{_contiguous(wider, device)}[..., :{tensor.shape[-1]}]"
+        case "permuted":
+            return f"{_contiguous(values.swapaxes(0, 1), device)}.transpose(0, 1)"
         case "offset" if rank:
             return _contiguous(np.concatenate([np.full_like(values[:1], GAP), values]), device) + "[1:]"
         case "offset":

@@ -140,6 +140,11 @@ class Subject:
         )
         return reference.mode != "normal" or not is_on_cpu
 
+    @cached_property
+    def has_reference(self) -> bool:
+        """Whether some kernel's results are compared with other code's, which also says what the op is meant for."""
+        return self.is_aten or any(self.is_compared(Target(backend)) for backend in (CPU, *self.own_backends()))
+
     def is_native(self, target: Target) -> bool:
         """Whether the kernel is compiled code, whose exceptions are the checks that its author wrote."""
         source = self.entries[target.backend.key].source

@@ -42,11 +42,21 @@ _UNINITIALISED = ("empty", "new_empty", "resize", "_resize")
 
 
 class Trial:
-    def __init__(self, runner: Runner, sample: Sample, kind: Kind, *, given: bool = False, mild: bool = False) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        sample: Sample,
+        kind: Kind,
+        *,
+        given: bool = False,
+        mild: bool = False,
+        light: bool = False,
+    ) -> None:
         self.runner, self.subject = runner, runner.subject
         self.sample, self.kind = sample, kind
         self.given = given  # it is a real call, and so valid
         self.mild = mild  # sound kernels disagree about such a call, so other values are only a warning
+        self.light = light  # it is much like another, so it runs once on each target, for the core checks
         self._outcomes: dict[tuple[Target, int, Marks | None], Outcome] = {}
 
     def on(self, target: Target, seed: int = 0, marks: Marks | None = None) -> Outcome:
@@ -75,10 +85,12 @@ class Trial:
         return self.accepted_by(reference) and not self.on(reference).strays and not self.reads_outside(reference)
 
     def with_sample(self, sample: Sample) -> Trial:
-        return Trial(self.runner, sample, self.kind, mild=self.mild)
+        return Trial(self.runner, sample, self.kind, mild=self.mild, light=self.light)
 
     def varied(self, kind: Kind, sample: Sample, *, mild: bool = False) -> Trial:
-        return Trial(self.runner, sample, kind, mild=mild).fitted(self.subject.reference or Target(CPU))
+        return Trial(self.runner, sample, kind, mild=mild, light=self.light).fitted(
+            self.subject.reference or Target(CPU)
+        )
 
     def fitted(self, judge: Target) -> Trial:
         """With ATen's out= arguments as their results need them, since a kernel on arrays cannot resize them."""

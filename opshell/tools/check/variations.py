@@ -98,7 +98,7 @@ def layouts_and_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
 
 
 def values_and_options(small: Trial, judge: Target) -> Iterator[Trial]:
-    return _trials(small, itertools.chain(_values(small.subject, small.sample), _options(small.subject, small.sample)))
+    return _trials(small, itertools.chain(_values(small.subject, small.sample), options(small.subject, small.sample)))
 
 
 def shapes(small: Trial, judge: Target) -> Iterator[Trial]:
@@ -107,6 +107,8 @@ def shapes(small: Trial, judge: Target) -> Iterator[Trial]:
     yield from _trials(small, itertools.chain(_shapes(sample), _as_matrices(small, judge)))
     if subject.is_aten:  # the CPU's kernel says which ranks the op is meant for
         yield from _trials(small, _batched(subject, sample))
+    elif subject.has_reference and not small.runner.quick:  # which a reference of the user's may take by accident
+        yield from (small.varied("edge", each, mild=True) for _, each in _batched(subject, sample))
 
 
 def _trials(start: Trial, variations: Iterable[Variation]) -> Iterator[Trial]:
@@ -117,7 +119,7 @@ def _layouts(subject: Subject, sample: Sample) -> Iterator[Variation]:
     for layout in REGULAR_LAYOUTS[1:]:
         chosen = _expandable(subject, sample) if layout == "expanded" else list(operands(sample))
         yield "layout", laid_out(sample, layout, chosen)
-        if layout in ("transposed", "strided", "expanded"):
+        if layout in ("transposed", "strided", "expanded", "sliced"):
             yield from (("layout", laid_out(sample, layout, [label])) for label in chosen[:_MOST_TENSORS])
 
 
@@ -160,7 +162,7 @@ def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
     yield from (("extreme", with_floats(sample, change)) for change in _EXTREMES)
 
 
-def _options(subject: Subject, sample: Sample) -> Iterator[Variation]:
+def options(subject: Subject, sample: Sample) -> Iterator[Variation]:
     for argument in subject.schema.arguments:
         for value, is_safe in other_values(subject, argument, sample):
             yield "option" if is_safe else "extreme", sample | {argument.name: value}
@@ -181,6 +183,8 @@ def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bo
         # numpy lets a matrix product take a vector, which its author seldom has in mind. It fails one of these.
         if accepts(row) and accepts(column):
             yield from (("broadcast", row), ("broadcast", column))
+            if are_alike and len(sizes) == 2 and subject.is_aten:  # each is stretched along another dimension
+                yield "broadcast", reshaped(row, lambda shape: (*shape[:-1], 1), sizes.keys() - {label})
             if are_alike or subject.is_aten:
                 yield "broadcast", reshaped(sample, lambda shape: shape[1:], [label])
                 yield "broadcast", reshaped(sample, lambda shape: (), [label])
@@ -190,8 +194,8 @@ def _shapes(sample: Sample) -> Iterator[Variation]:
     sizes = sizes_in(sample)
     yield "shape", reshaped(sample, lambda shape: ())
     for size in sizes[:3]:
-        yield "shape", with_size(sample, size, 0)
         yield "shape", with_size(sample, size, 1)
+        yield "shape", with_size(sample, size, 0)
     yield "shape", reshaped(sample, lambda shape: (0, *shape[1:]) if shape else ())
     if all(operand.values.size <= _SMALL for operand in operands(sample).values()):
         yield "shape", reshaped(sample, lambda shape: (*shape[:-1], shape[-1] + 1) if shape else ())
@@ -209,7 +213,9 @@ def _batched(subject: Subject, sample: Sample) -> Iterator[Variation]:
                 yield from (
                     ("shape", batch | {argument.name: dim}) for dim, _ in other_values(subject, argument, batch)
                 )
+        yield "shape", laid_out(batch, "permuted")
         yield "shape", laid_out(reshaped(sample, lambda shape: (2, 2, *shape)), "channels-last")
+        yield "shape", laid_out(reshaped(sample, lambda shape: (2, 3, 1, 2, *shape)), "permuted")
 
 
 def _as_matrices(trial: Trial, judge: Target) -> Iterator[Variation]:

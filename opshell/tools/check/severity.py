@@ -1,0 +1,65 @@
+"""The wrong values that are only warnings: the call is made up, and the usual formula gets it wrong too."""
+
+from __future__ import annotations
+
+import cmath
+
+import numpy as np
+
+from opshell.tools.check.samples import largest_size, operands
+from opshell.tools.check.subject import Target
+from opshell.tools.check.tolerance import Mismatch, largest, precision_of
+from opshell.tools.check.trial import Trial
+
+_HALVES = ("float16", "bfloat16")
+_BYTES = ("int8", "uint8", "bool")
+# Dropping a NaN is what these ops are for.
+_CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
+
+
+def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
+    if worst is None or trial.kind == "base":
+        return False
+    return _is_numpys_precision(trial, target, worst) or (
+        trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _passes_on_nan(trial, worst))
+    )
+
+
+def is_new_dtype(trial: Trial) -> bool:
+    """Whether a tensor has another dtype than in the sample that it is a variation of, and not float32."""
+    before = operands(trial.runner.base or trial.sample)
+    tensors = operands(trial.sample).items()
+    return any(label in before and each.dtype not in (before[label].dtype, "float32") for label, each in tensors)
+
+
+def _is_numpys_precision(trial: Trial, target: Target, worst: Mismatch) -> bool:
+    """numpy computes in an array's own dtype, where PyTorch widens: 16-bit floats, and bytes that become floats."""
+    code = trial.subject.code_at(target.backend.key)
+    if code is None or not code.takes_arrays or trial.kind not in ("size", "hard", "mixed") or not is_new_dtype(trial):
+        return False
+    narrow = _HALVES + _BYTES * isinstance(worst.expected, float)
+    return any(each.dtype in narrow for each in operands(trial.sample).values())
+
+
+def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:
+    """Whether it is a reduction of values whose squares overflow, or a few tiny results are off by a rounding of 1."""
+    inputs = [each for each in operands(trial.sample).values() if each.is_float]
+    if not inputs:
+        return False
+    magnitude = max(largest(each.values) for each in inputs)
+    if magnitude > 1e15:
+        return worst.size < largest_size(trial.sample)
+    is_small = abs(worst.found - worst.expected) < 4 * precision_of([each.dtype for each in inputs]).epsilon
+    return magnitude < 1e-2 and is_small and worst.elements < 0.75 * worst.size
+
+
+def _passes_on_nan(trial: Trial, worst: Mismatch) -> bool:
+    """Whether NaN or infinity goes in and NaN comes out where the reference happens to give a number, as in `sign`."""
+    subject, inputs = trial.subject, [each.values for each in operands(trial.sample).values() if each.is_float]
+    if "pointwise" not in subject.tags or any(word in subject.name for word in _CHOOSING):
+        return False
+    return (
+        cmath.isnan(worst.found)
+        and cmath.isfinite(worst.expected)
+        and not all(np.isfinite(each).all() for each in inputs)
+    )
