@@ -21,6 +21,7 @@ _AUTOCAST_KEY = "AutocastPrivateUse1"
 UNNAMED = "privateuseone"
 _ONLY_RAISE = (*OVERRIDEABLE, f"{attention.FUSED}_backward")  # their composite kernels would hide the fallback
 _RESERVED_NAMES = ("opengl", "opencl", "ideep", "mkldnn")  # device types without a dispatch key
+WITHOUT_EXTENSION = "if an installed package made the device, start opshell with TORCH_DEVICE_BACKEND_AUTOLOAD=0"
 
 
 def is_taken_by_extension() -> bool:
@@ -45,9 +46,10 @@ def check_name(name: str) -> None:
     if name == current:
         return
     if memory.device is not None or is_taken_by_extension():
+        other_way = f"; {WITHOUT_EXTENSION}" if is_taken_by_extension() else ""
         raise UnsupportedError(
             f"PyTorch names its PrivateUse1 device once a process, and it is already called {current}",
-            hint=f"use `backend {current}`, or start opshell again",
+            hint=f"use `backend {current}`, or start opshell again{other_way}",
         )
     private.require_device_support()
     if not re.fullmatch("[a-z][a-z_]*", name):

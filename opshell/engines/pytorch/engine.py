@@ -134,6 +134,9 @@ class PyTorchEngine:
         if key in key_table.ALIAS_KEYS:
             raise CommandError(f"{key} is an alias key, and a fallback needs a runtime key")
         if key not in registry.attachments(FALLBACK) and private.has_fallback(private.KEYS[key]):
+            if key == device.KEY and device.is_taken_by_extension():
+                message = f"the library of the device {private.private_device_name()} has a fallback of its own"
+                raise UnsupportedError(f"{message}, and PyTorch allows no second", hint=device.WITHOUT_EXTENSION)
             raise UnsupportedError(
                 f"PyTorch has a fallback of its own for {key}, and allows no second",
                 hint=f"attach kernels op by op with `impl OP {key}`, or use the free key TESTING_ONLY_GenericMode",
