@@ -110,13 +110,13 @@ class Locator:
             lent_layers.remove(layers)
 
     def _new_pass(self) -> _BackwardPass:
-        return _BackwardPass(self._thread.forward_calls, _read_stack()[0])
+        return _BackwardPass(self._thread.forward_calls, _read_stack(with_modules=False)[0])
 
     def locate_node(self, number: int) -> Location:
         """For a call that computes the gradients of the running autograd node, which has this number."""
         thread = self._thread
         backward_pass = thread.backward_pass or (self._passes[-1] if self._passes else None)
-        calls, line = backward_pass or (thread.forward_calls, _read_stack()[0])
+        calls, line = backward_pass or (thread.forward_calls, _read_stack(with_modules=False)[0])
         if number in _ACCUMULATE_GRAD:  # no call has made it, and it runs just after the user of its parameter
             module = self._owner(getattr(private.running_node(), "variable", None))
             is_user = module is not None and module == thread.last_node.module
@@ -171,14 +171,20 @@ def _longest(paths: Any) -> str | None:
 _RUN_BACKWARD = Locator.run_backward.__code__
 
 
-def _read_stack() -> tuple[Line | None, list[torch.nn.Module]]:
+def is_pytorchs_import() -> bool:
+    """Whether `locate` would give PYTORCH_IMPORT. It is much faster."""
+    return _read_stack(with_modules=False)[0] is _IMPORTING
+
+
+def _read_stack(with_modules: bool = True) -> tuple[Line | None, list[torch.nn.Module]]:
     """The innermost line outside PyTorch, opshell and the standard library, and the modules that are running."""
     frame: FrameType | None = sys._getframe(1).f_back  # a thread of C++ has no frame there
     line, modules = None, []
     while frame is not None:
         code = frame.f_code
         if code is private.MODULE_CALL:
-            modules.append(frame.f_locals["self"])
+            if with_modules:
+                modules.append(frame.f_locals["self"])
         elif code is _RUN_BACKWARD and private.running_node() is not None:
             break
         elif line is None:
@@ -188,6 +194,8 @@ def _read_stack() -> tuple[Line | None, list[torch.nn.Module]]:
                 kind = _kinds[file] = _kind_of(file, frame)
             if kind == _USER:
                 line = file, frame.f_lineno
+                if not with_modules:
+                    break
             elif kind == _IMPORTER:
                 return _IMPORTING, []
         frame = frame.f_back

@@ -17,7 +17,7 @@ from opshell.engines.lanes import error_summary, running_hop
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.tracing.devices import device_wait
 from opshell.engines.pytorch.tracing.factories import hides_next_hop
-from opshell.engines.pytorch.tracing.locations import PYTORCH_IMPORT, locator
+from opshell.engines.pytorch.tracing.locations import PYTORCH_IMPORT, is_pytorchs_import, locator
 from opshell.engines.pytorch.tracing.native.values import Reader, Summaries
 from opshell.engines.pytorch.tracing.routes import site_of
 from opshell.engines.recorder import Recorder
@@ -66,6 +66,7 @@ class NativeRecording:
     def __init__(self, library: ctypes.PyDLL, recorder: Recorder, outer: int | None) -> None:
         self.library = library
         self._recorder = recorder
+        self._needs_locations = recorder.max_hops or recorder.module or recorder.by_module or recorder.describes_running
         self._lock = threading.RLock()
         self._sites: list[Site] = []
         self._schemas: list[Any] = []
@@ -98,10 +99,14 @@ class NativeRecording:
             return len(self._threads) - 1
 
     def locate(self, last_ended_at: int) -> int:
+        if not self._needs_locations:
+            return _UNTRACED if is_pytorchs_import() else _IN_MODULE
         location = locator.locate(last_ended_at)
         return self._location_answers.get(id(location)) or self._add_location(location)
 
     def locate_node(self, number: int) -> int:
+        if not self._needs_locations:
+            return _IN_MODULE
         location = locator.locate_node(number)
         return self._location_answers.get(id(location)) or self._add_location(location)
 
