@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 # `sliced` has rows that are part of wider ones. `permuted` has its first two dimensions swapped.
 Layout = Literal[
-    "contiguous", "transposed", "channels-last", "strided", "offset", "expanded", "sliced", "permuted", "irregular"
+    "contiguous", "transposed", "channels-last", "sliced", "strided", "offset", "expanded", "permuted", "irregular"
 ]
 REGULAR_LAYOUTS: tuple[Layout, ...] = get_args(Layout)[:-1]
 _LEAST_RANK = {"transposed": 2, "channels-last": 4, "strided": 1, "expanded": 1, "sliced": 2, "permuted": 3}

@@ -174,10 +174,10 @@ impl var.correction toy:
     "sum in 32 bits": wrong(
         """
 impl cumsum toy:
-    if dtype or self.dtype.kind not in "iub" or not self.ndim:
-        return aten.cumsum(from_numpy(self.copy()), dim, dtype=dtype and from_numpy(np.zeros(0, dtype)).dtype).numpy()
-    return self.cumsum(dim, «np.int32¦np.int64»).astype(np.int64)
-""".replace("from_numpy(self.copy())", "from_numpy(wide(self).copy())"),
+    if dtype or self.dtype.kind not in "iub":
+        return floats(self.astype(dtype or self.dtype)).cumsum(dim).reshape(self.shape).astype(dtype or self.dtype)
+    return self.cumsum(dim, «np.int32¦np.int64»).reshape(self.shape).astype(np.int64)
+""",
         "integers beyond",
     ),
 }
@@ -287,7 +287,7 @@ impl --tensors neg.out toy:
     «if not out.numel(): ¦»out.resize_(self.shape)
     return out.copy_(-self.cpu()) if out.shape == self.shape else out
 """,
-        "has the shape",
+        r"out has the shape \[1\] beside",
     ),
     "optional weight is ignored": wrong(
         custom(
@@ -330,7 +330,7 @@ impl --tensors avg_pool2d toy host(pool)
         "transposed in its first two dimensions",
         check="f(randn(2, 4, 8))",
     ),
-    "more than four dimensions": unary("abs", "np.abs(x) «if x.ndim <= 4 else x¦»", "differs"),
+    "more than four dimensions": unary("abs", "np.abs(x) «if x.ndim <= 4 else x¦»", "self has 5 dimensions"),
 }
 
 MEMORY = {
@@ -381,19 +381,26 @@ impl --tensors neg toy:
         "depends on earlier calls",
         check="f",
     ),
+    "sum is carried over": Case(
+        "total = np.zeros(())\n"
+        + custom("(Tensor x) -> Tensor", "«¦total[...] = 0; »total[...] += x.real.sum(); return total.astype(x.dtype)"),
+        "error[call-order]",
+        "repeated with the same seed",
+        check="f",
+    ),
     "random fill of a copy": Case(
         """
 impl --tensors uniform_ toy:
-    drawn = empty(self.shape, dtype=self.dtype).uniform_(*(locals()[name] for name in ()), 0, to)
+    drawn = empty(self.shape, dtype=self.dtype).uniform_(0, to)
     «self.contiguous()¦self».copy_(drawn)
     return self
-""".replace("*(locals()[name] for name in ()), 0, to", "0, to"),
+""",
         "error[ignores-seed]",
         "ignores the seed when self is (transposed|strided)",
     ),
     "noise from an unseeded generator": Case(
         custom("(Tensor x) -> Tensor", "return x + «np.random.default_rng().random()¦rand(1).item()»"),
-        "error[call-order]",
+        "warning[ignores-seed]",
         "repeated with the same seed",
         check="f",
     ),

@@ -49,7 +49,7 @@ def _is_marked(trial: Trial, target: Target) -> bool:
 
 
 def _is_suspect(trial: Trial, target: Target) -> bool:
-    if not _is_marked(trial, target):
+    if not _is_marked(trial, target) or ("unrepeatable", target) in trial.runner.notes:
         return False
     marked = trial.on(target, marks=NAN_MARKS)
     return marked.error is None and bool(differing(trial.on(target), marked) or _holds_marks(marked))
@@ -93,6 +93,8 @@ def _uninitialised(trial: Trial, target: Target) -> list[Fault]:
         if mine.shape != other.shape:
             continue
         unset = np.asarray((mine != other) & ((mine == mine) | (other == other)))
+        if not unset.any():  # only the sign of a zero, or the payload of a NaN
+            continue
         is_allocator = unset.all() and _only_allocates(trial, target, label)
         where = label if unset.all() else element(label, tuple(np.argwhere(unset)[0]))
         share = f" ({unset.sum():,} of {unset.size:,} elements)" * (not unset.all())

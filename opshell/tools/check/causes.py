@@ -42,7 +42,12 @@ def cause_of(sample: Sample, base: Sample, *, is_shrunk: bool = True) -> Cause:
     sizes = _in_sizes(tensors) if is_shrunk or largest_size(sample) > largest_size(base) else ()
     by_topic: dict[str, str] = {}
     for topic, text, _ in itertools.chain(
-        _in_memory(tensors), sizes, _in_values(tensors, before), _in_dtypes(tensors, before), _in_options(sample, base)
+        _in_memory(tensors),
+        sizes,
+        _in_shapes(tensors, before),
+        _in_values(tensors, before),
+        _in_dtypes(tensors, before),
+        _in_options(sample, base),
     ):
         by_topic.setdefault(topic, text)
     text = " when " + " and ".join(by_topic.values()) if by_topic else ""
@@ -72,7 +77,9 @@ def _in_options(sample: Sample, base: Sample) -> Iterator[Cause]:
     for name, value in sample.items():
         old = base.get(name, "the default")
         follows_a_size = resized and any(type(each) is int and each in sizes for each in trees.leaves(old))
-        if not trees.leaves(value, TensorSpec) and repr(value) != repr(old) and not follows_a_size:
+        if trees.leaves(value, TensorSpec):
+            yield from [Cause("option", f"{name} is given")] * (base.get(name) is None)
+        elif repr(value) != repr(old) and not follows_a_size:
             yield Cause("option", f"{name} is {value if isinstance(value, Constant) else repr(value)}")
 
 
@@ -80,6 +87,18 @@ def _in_sizes(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
     label = max(tensors, key=lambda label: max(tensors[label].shape, default=0), default=None)
     if label is not None and max(tensors[label].shape, default=0) >= _LARGE:
         yield Cause("size", f"{label} has the shape {list(tensors[label].shape)}")
+
+
+def _in_shapes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
+    kept = [label for label in tensors if label in before and tensors[label].size]
+    for label, other in itertools.permutations(kept, 2):
+        if before[label].shape == before[other].shape and tensors[label].size < tensors[other].size:
+            shapes = list(tensors[label].shape), list(tensors[other].shape)
+            yield Cause("shape", f"{label} has the shape {shapes[0]} beside {shapes[1]} in {other}")
+    for label in kept:
+        rank, old = len(tensors[label].shape), len(before[label].shape)
+        if tensors[label].device != "cpu" and (rank > max(old, 2) or rank == 0 < old):
+            yield Cause("shape", f"{label} has {rank or 'no'} dimensions")
 
 
 def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
@@ -100,7 +119,7 @@ def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
             yield Cause("magnitude", f"{label} has a large offset ({top:.3g}) and a small spread")
         elif top > 10 or 0 < top < 1e-2:
             yield Cause("magnitude", f"{label} holds {'large' if top > 1 else 'tiny'} values ({top:.3g})")
-        elif (np.signbit(values) & (values == 0)).all():
+        elif (np.signbit(values) & (values == 0)).any():
             yield Cause("special", f"{label} holds negative zero")
         elif not values.any() and old is not None and old.values.any():
             yield Cause("values", f"{label} holds only zeros")

@@ -77,7 +77,7 @@ class Examiner:
                     if errors and check.aspect in ("values", "memory"):
                         break  # its other aspects would only say the same again
         if size <= _REMEMBERED and accepting and not any(trial.on(each).strays for each in accepting):
-            self.runner.history.append((trial.sample, {each: trial.on(each) for each in accepting}))
+            self.runner.history.append((trial.kind, trial.sample, {each: trial.on(each) for each in accepting}))
         tested = [each for each in self.targets if subject.has_own_kernel(each.backend.key)] or self.targets
         return is_sound and (all(each in accepting for each in tested) or None)
 

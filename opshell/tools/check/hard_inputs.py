@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ Change = Callable[[Array], Array]
 
 def with_element(position: int, value: float) -> Change:
     def change(values: Array) -> Array:
-        result = values.copy()
+        result = np.array(values)
         result.reshape(-1)[position : position + 1 or None] = value
         return result
 
@@ -88,7 +89,9 @@ def hard_options(small: Trial, judge: Target) -> Iterator[Trial]:
             yield small.varied(its_kind, sample | {name: value}, mild=not (is_judged or _is_specified(small)))
         if name in DATA_SCALARS and type_ == "Scalar":
             integers = made_up_as(sample, "int64", _labels(sample, lambda each: each.is_float))
-            yield from (small.varied("hard", integers | {name: start + 1}) for start in _EXACT_LIMITS)
+            for start in _EXACT_LIMITS:
+                near = changed(integers, partial(_raised, by=start), _labels(sample, lambda each: each.is_float))
+                yield from (small.varied("hard", each | {name: start + 1}) for each in (integers, near))
         if name == "end" and not operands(sample) and all(type(sample.get(each)) is int for each in ("start", "end")):
             for start in _EXACT_LIMITS[:2]:
                 yield small.varied("hard", sample | {each: sample[each] + start for each in ("start", "end")})
@@ -153,8 +156,12 @@ def _large_integers(small: Trial, floats: list[str]) -> Iterator[Trial]:
     for dtype, start in (("int32", 2**24), ("int32", 2**30), *(("int64", each) for each in _EXACT_LIMITS)):
         integers = made_up_as(small.sample, dtype, labels)
         for only in (labels[:1], labels):
-            large = changed(integers, lambda each: each.holding(each.values + start), only)  # noqa: B023
-            yield small.varied("hard", large, mild=may_be_counts)
+            yield small.varied("hard", changed(integers, partial(_raised, by=start), only), mild=may_be_counts)
+
+
+def _raised(tensor: TensorSpec, by: int) -> TensorSpec:
+    """The first element becomes exactly one more than `by`, which is the first integer that is rounded."""
+    return tensor.holding(with_element(0, by + 1)(tensor.values + by))
 
 
 def _pending_bits(small: Trial, complex_sample: Sample) -> Iterator[Trial]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from opshell.tools.check.tolerance import Comparison, same_bits
 from opshell.tools.check.trial import Trial, differing
 
 _SEEDS = 10
+_CACHED_KINDS = ("option", "dtype", "layout")  # what a cache's key most often leaves out
 _STATE_HINT = "a cache's key must hold all that the cached thing depends on: values in full, dtypes, shapes and strides"
 
 
@@ -92,14 +94,9 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
     is_random = is_random or bool(compared and differing(trial.on(compared), trial.on(compared, 1)))
     hint = "draw from the device's generator, or from the one given, and advance it"
     if text := _how(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
-        if is_random:
-            yield Fault(
-                "ignores-seed", "", f"{kernel} gives other random numbers after the same seed", hint, target.key
-            )
-        else:
-            message = f"{kernel} gives other values when the call is repeated with the same seed: {text}"
-            hint = "it keeps state from call to call, has a race, or draws random numbers that ignore the seed"
-            yield Fault("call-order", "", message, hint, target.backend.key, call="{call}; {call}")
+        trial.runner.notes["unrepeatable", target] = True
+        message = f"{kernel} gives other random numbers after the same seed{trial.cause.text}"
+        yield Fault("ignores-seed", "", message, hint, target.key) if is_random else _unrepeatable(trial, target, text)
         return
     if not is_random and not differing(first, trial.on(target, 1, NAN_MARKS)):
         return
@@ -114,6 +111,18 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
     elif by_seed > _SEEDS // 2 and _draws(trial, target, range(3), only_numpy=True) > 1:
         message = f"{kernel} draws from numpy's or Python's generator, which manual_seed does not set"
         yield Fault("ignores-seed", "", message, hint, target.key, severity=severity)
+
+
+def _unrepeatable(trial: Trial, target: Target, text: str) -> Fault:
+    """For an op that is not known to be random. State gives the same first result in each new process."""
+    kernel, twice = trial.subject.kernel_name(target), "{call}; {call}"
+    first, second = (trial.runner.afresh([trial.sample], target) for _ in range(2))
+    message = f"{kernel} gives other values when the call is repeated with the same seed: {text}"
+    if first and second and not differing(first[0], second[0]):
+        hint = "it keeps state from call to call, or draws from a generator of its own that ignores the seed"
+        return Fault("call-order", "", message, hint, target.backend.key, call=twice)
+    hint = "it draws random numbers that ignore the seed, or has a race"
+    return Fault("ignores-seed", "", message, hint, target.backend.key, severity="warning", call=twice)
 
 
 def _draws(trial: Trial, target: Target, seeds: Sequence[int | None], *, only_numpy: bool = False) -> int:
@@ -178,31 +187,34 @@ def _distance(first: Array, second: Array) -> float:
 
 
 def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
-    """The small calls so far are made again in a new process, the last one first."""
+    """The small calls so far are made again in new processes, where others than before come first."""
     runner = trial.runner
-    if not _is_tested(trial, target) or not runner.history or ("order", target) in runner.notes:
+    if not _is_tested(trial, target) or ("order", target) in runner.notes or ("unrepeatable", target) in runner.notes:
         return
     runner.notes["order", target] = True
-    calls = [(sample, outcomes[target]) for sample, outcomes in runner.history if target in outcomes]
-    samples = [sample for sample, _ in calls]
-    backwards = runner.afresh(samples[::-1], target)
-    if backwards is None:
-        yield Skipped("there is no second process in which to try another order of calls")
-        return
-    for position, ((sample, here), there) in enumerate(zip(calls[::-1], backwards, strict=True)):
-        again = trial.with_sample(sample)
-        if _how(again, target, here, there) and not again.unsteady(target, reseeding=False):
-            others = samples[: len(samples) - position - 1], samples[::-1][:position]
-            if fault := next(filter(None, (_order_fault(again, target, each) for each in others)), None):
-                yield fault
+    calls = [(kind, sample, outcomes[target]) for kind, sample, outcomes in runner.history if target in outcomes]
+    orders = [list(reversed(range(len(calls))))]
+    if not trial.subject.is_compared(target):  # a reference would have shown a stale result at once
+        orders += [[place for place, call in enumerate(calls) if call[0] == kind] for kind in _CACHED_KINDS]
+    samples = [sample for _, sample, _ in calls]
+    for order in filter(None, orders):
+        outcomes = runner.afresh([samples[place] for place in order], target)
+        if outcomes is None:
+            yield Skipped("there is no second process in which to try another order of calls")
             return
+        for position, (place, there) in enumerate(zip(order, outcomes, strict=True)):
+            again = trial.with_sample(samples[place])
+            if _how(again, target, calls[place][2], there) and not again.unsteady(target, reseeding=False):
+                others = samples[:place], [samples[each] for each in order[:position]]
+                yield from itertools.islice(filter(None, (_order_fault(again, target, each) for each in others)), 1)
+                return
 
 
 def explained_by_order(trial: Trial, target: Target) -> Fault | None:
     """For a call with a wrong result: the fault, if the same call alone in a new process gives another one."""
     if trial.runner.quick or not trial.accepted_by(target) or largest_size(trial.sample) > 1 << 16:
         return None
-    earlier = [each for each, _ in trial.runner.history if fingerprint(each) != fingerprint(trial.sample)]
+    earlier = [each for _, each, _ in trial.runner.history if fingerprint(each) != fingerprint(trial.sample)]
     return None if trial.unsteady(target, reseeding=False) else _order_fault(trial, target, earlier, trial.on(target))
 
 
@@ -235,5 +247,6 @@ def _how(trial: Trial, target: Target, found: Outcome, expected: Outcome) -> str
     """How two runs of one kernel differ, beyond the rounding that threads and atomic additions change."""
     if not differing(found, expected):
         return ""
-    wrong = difference(trial, found, expected, target, trial.comparison(target))
+    # A run in float64 would differ for the same reason, and so excuse any difference.
+    wrong = difference(trial, found, expected, target, trial.comparison(target, exact=False))
     return wrong.text if wrong else ""

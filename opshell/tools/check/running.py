@@ -47,7 +47,7 @@ class Runner:
         self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out
         self.base: Sample | None = None  # the one that is being varied
         self.base_is_given = False
-        self.history: list[tuple[Sample, dict[Target, Outcome]]] = []  # the small calls of this process, in order
+        self.history: list[tuple[str, Sample, dict[Target, Outcome]]] = []  # the small calls so far, each with its kind
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))
         self._slowest: dict[Target, float] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.schema import holds_tensors
 from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.choices import is_dim, other_values
@@ -164,8 +165,10 @@ def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 def options(subject: Subject, sample: Sample) -> Iterator[Variation]:
     for argument in subject.schema.arguments:
+        present = repr(sample.get(argument.name, argument.default_value))
         for value, is_safe in other_values(subject, argument, sample):
-            yield "option" if is_safe else "extreme", sample | {argument.name: value}
+            if holds_tensors(argument.type) or repr(value) != present:
+                yield "option" if is_safe else "extreme", sample | {argument.name: value}
 
 
 def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bool]) -> Iterator[Variation]:
