@@ -84,6 +84,9 @@ class Engine(Protocol):
     def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The keys that this thread includes, and those it excludes."""
 
+    def keep_thread_state(self) -> Callable[[], AbstractContextManager[None]]:
+        """Gives a guard under which any thread has the keys and the grad mode that this one has now."""
+
     def define(self, schema: Schema, source: KernelSource) -> Undo:
         """Define a new op. The schema names its namespace."""
 

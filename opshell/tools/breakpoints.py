@@ -108,7 +108,10 @@ class Stopper:
         engine = self._engine
         shown = summary(engine, results[0]) if results else None
         arguments = summaries(engine, call.site.op, call.arguments)
-        stop = Stop(reason, call.site, arguments, call.location(), shown, infinity, remark)
+        site = call.site
+        if reason == "finish" and (now := engine.table(site.op).entries.get(site.key)):  # it may have been mended
+            site = site._replace(served_from=now.served_from, source=now.source)
+        stop = Stop(reason, site, arguments, call.location(), shown, infinity, remark)
         self._thread.stepping = False
         with self._prompt:
             resume = self._ask(stop, call, self._names(call) | ({"result": results[0]} if results else {}))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from opshell.core import keys as key_bits
@@ -18,6 +18,7 @@ from opshell.engines.embedded.dispatch import operator
 from opshell.engines.embedded.dispatch.dispatcher import Stacks
 from opshell.engines.embedded.dispatch.kernels import python_kernel
 from opshell.engines.embedded.dispatch.keyset import DispatchKeySet
+from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.layers.cpu_fallback import cpu_fallback
 from opshell.engines.embedded.names import session_names
 from opshell.engines.embedded.tensor.array_kernels import array_kernel
@@ -83,6 +84,11 @@ class EmbeddedEngine:
 
     def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self.runtime.local.names()
+
+    def keep_thread_state(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        local, every = self.runtime.local, key_bits.ALL_KEYS | key_bits.FLAGS
+        included, allowed = local.included, local.allowed
+        return lambda: KeyGuard(local, included, every & ~included, allowed, every & ~allowed)
 
     def define(self, schema: Schema, source: KernelSource) -> Undo:
         return self.runtime.define(schema, source).remove

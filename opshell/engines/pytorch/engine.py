@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from opshell.core import keys as key_table
@@ -105,6 +105,17 @@ class PyTorchEngine:
 
     def thread_keys(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return private.key_names(private.included_keys()), private.key_names(private.excluded_keys())
+
+    def keep_thread_state(self) -> Callable[[], AbstractContextManager[None]]:
+        keys = private.included_keys(), private.excluded_keys()
+        is_inference, has_grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+        @contextmanager
+        def guard() -> Iterator[None]:
+            with torch.inference_mode(is_inference), torch.set_grad_enabled(has_grad), private.ForceKeys(*keys):
+                yield
+
+        return guard
 
     # Changing
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 PROMPT = "(break) "
 _STOPPED_IN = (None, "trace", "why", "load")  # `check`, `verify` and `bench` repeat calls, and run through
 _ABOUT_THIS_CALL = re.compile(r"(why|check|table|show)((?:\s+--(?:json|strict|quick|all))*)")
+# Inside a kernel autograd is switched off, and these commands would take that for a property of the op.
+_AS_AT_TOP_LEVEL = re.compile(r"%?(check|verify|bench)\b")
 _WAYS_ON = ("step", "finish", "continue", "retry", "quit")
 _INTRODUCTION = (
     "Here you have `args`, `kwargs` and {names}. `why`, `check` and `table` alone mean this call. "
@@ -30,11 +33,13 @@ class Debugger:
         self.breakpoints: list[Breakpoint] = []
         self.at_nan = False
         self._workspace = workspace
+        self._as_at_top_level: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def around_statement(self, command: str | None) -> AbstractContextManager[object]:
         if command not in _STOPPED_IN or not (self.breakpoints or self.at_nan):
             return nullcontext()
         engine = self._workspace.engine
+        self._as_at_top_level = engine.keep_thread_state()
         return engine.intercept(Stopper(engine, self.breakpoints, self._ask, lambda: self.at_nan), every_hop=True)
 
     def _ask(self, stop: Stop, call: InterceptedCall, names: dict[str, Any]) -> Resume:
@@ -53,7 +58,8 @@ class Debugger:
                 elif word:
                     return cast(Resume, word)
                 elif text:
-                    self._run(text, call)
+                    with self._as_at_top_level() if _AS_AT_TOP_LEVEL.match(text) else nullcontext():
+                        self._run(text, call)
         return "continue"
 
     def _read(self, names: dict[str, Any]) -> str | None:

@@ -80,6 +80,28 @@ def test_a_nan_is_mended_and_made_again(engine):
 
 
 @on_both_engines
+def test_check_at_a_stop_inside_a_kernel_still_tests_the_gradient(engine):
+    setup = """
+@custom_op("user::square", mutates_args=(), schema="(Tensor x) -> Tensor")
+def square(x):
+    return x * x
+square.register_autograd(lambda ctx, gradient: gradient)
+w = ones(2, requires_grad=True)
+"""
+    stepped = "answer('step', 'check --quick', 'continue')\nsquare(w).requires_grad"
+    inferring = "answer('check --quick', 'continue')\nwith inference_mode():\n    print(square(w).requires_grad)"
+    outputs = play(engine, setup + ANSWERING + "break square", stepped, inferring)[1:]
+    assert [("wrong-gradient" in output, output.split()[-1]) for output in outputs] == [(True, "True"), (True, "False")]
+
+
+@on_both_engines
+def test_a_finished_call_names_the_kernel_that_was_mended_meanwhile(engine):
+    answers = ["step", "def mended(x, by): return x * by", "impl scale CPU mended", "finish", "continue"]
+    output = stopped(engine, "break scale if by == 3", answers)
+    assert "mended" in output.partition("back from")[2]
+
+
+@on_both_engines
 def test_check_runs_through_breakpoints(engine):
     assert "break at" not in play(engine, MODEL, "break scale", "check --quick scale(ones(2))")[2]
 
