@@ -54,7 +54,7 @@ def check(
     """
     __tracebackhide__ = True  # pytest shows the caller's line
     from opshell.tools.check import tool
-    from opshell.tools.check.selection import backend_named, ops_matching
+    from opshell.tools.check.selection import backend_named, ops_matching, overloads_meant
 
     if against is not None and not callable(against):
         raise OpTypeError(f"against must be a function, not {type(against).__name__}")
@@ -67,6 +67,8 @@ def check(
             if call is None:
                 raise OpTypeError(f"args must be a tuple, not {type(args).__name__}", hint="write one argument as (x,)")
             ops, calls = [call.op], [call, *calls]
+        elif not is_glob:
+            ops = list(overloads_meant(engine, ops))
         rules = [ignore] if isinstance(ignore, str) else list(ignore)
         request = tool.Request(ops, calls, against, backend, None, quick, opinfo, strict, rules, str(op) * is_glob)
         result = CheckResult(tool.check(engine, request))

@@ -90,7 +90,7 @@ def other_values(subject: Subject, argument: Argument, sample: Sample) -> Iterat
     name, is_optional = argument.name, argument.type.kind == "Optional"
     type_ = argument.type.elements[0] if is_optional else argument.type
     value = sample.get(name, argument.default_value)
-    if subject.is_aten and (name in _LEFT_ALONE or type_.kind == "Device"):
+    if subject.is_aten and (name in _LEFT_ALONE or type_.kind == "Device" or name.startswith("running_")):
         return
     if is_optional and value is not None and type_.kind != "Device":
         yield None, True

@@ -54,7 +54,7 @@ class Examiner:
         """Whether it passed, or None if the kernels under test refused it."""
         subject, reference = self.subject, self.subject.reference
         if subject.is_aten and reference and not trial.given and not trial.accepted_by(reference):
-            if reference in self.targets:
+            if reference in self.targets and not subject.own_keys:
                 self.report_crash(trial, reference)
             return None
         accepting = [target for target in self.targets if trial.accepted_by(target)]

@@ -12,7 +12,7 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
-from opshell.tools.check.samples import is_float, is_plain, operands
+from opshell.tools.check.samples import is_float, is_plain, labelled, operands
 from opshell.tools.check.severity import is_debatable, is_new_dtype
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import Comparison, Mismatch, element, is_inexact
@@ -121,7 +121,7 @@ def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
         return Fault("wrong-result", cause.topic, message, _STRIDES_HINT if is_layout else hint, target.backend.key)
     if trial.kind == "base" or trial.runner.quick or not trial.is_known_valid(target):
         return None
-    code = "refused-dtype" if cause.topic in ("dtype", "mixed") else "refused-call"
+    code = "refused-dtype" if cause.topics & {"dtype", "mixed"} else "refused-call"
     message = f"{kernel} refuses a call{cause.text}, which {other} takes: {error_text(error)}"
     hint = "programs that make such a call will fail on this kernel"
     return Fault(code, "", message, hint, target.backend.key, severity="warning")
@@ -253,6 +253,9 @@ def _is_open(trial: Trial, result: Seen) -> bool:
     """Whether the arguments leave this result's values open."""
     subject, tensors = trial.subject, list(operands(trial.sample).values())
     floats = [each.values for each in tensors if each.is_float]
+    has_fraction = any(not each.is_integer() for each in labelled(trial.sample, float).values())
+    if has_fraction and not floats and result.dtype.kind in "iu" and is_new_dtype(trial):
+        return True  # a factor that was chosen for floats is cut off in one way or another
     if trial.kind == "hard" and is_inexact(result.dtype.name):
         return bool(tensors) and not floats and "complex" not in tensors[0].dtype  # large integers are rounded first
     if trial.kind == "hard" and not subject.is_aten and result.dtype != np.bool_:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from opshell.core.errors import CommandError, UnknownOpError
 from opshell.core.records import Registration
 from opshell.core.suggest import did_you_mean, nearest_ops
@@ -40,6 +42,11 @@ def ops_to_test(engine: Engine, device: Backend | None) -> list[str]:
     """Every op with a kernel that came neither with PyTorch nor with opshell."""
     kernels = (each for op in engine.op_names() for each in engine.describe(op).registrations if _is_tested(each))
     return sorted({each.op for each in kernels if device is None or each.key in (device.key, device.autograd_key)})
+
+
+def overloads_meant(engine: Engine, overloads: Sequence[str]) -> Sequence[str]:
+    """Of an ATen name's many overloads, those with a kernel to test, if there are any."""
+    return [op for op in overloads if op not in engine.catalogue or has_kernel_to_test(engine, op)] or overloads
 
 
 def has_kernel_to_test(engine: Engine, op: str) -> bool:

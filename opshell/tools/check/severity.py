@@ -20,8 +20,8 @@ _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
     if worst is None or trial.kind == "base":
         return False
-    return _is_numpys_precision(trial, target, worst) or (
-        trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _passes_on_nan(trial, worst))
+    return _is_numpys_doing(trial, target, worst) or (
+        trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst))
     )
 
 
@@ -32,13 +32,13 @@ def is_new_dtype(trial: Trial) -> bool:
     return any(label in before and each.dtype not in (before[label].dtype, "float32") for label, each in tensors)
 
 
-def _is_numpys_precision(trial: Trial, target: Target, worst: Mismatch) -> bool:
-    """numpy computes in an array's own dtype, where PyTorch widens: 16-bit floats, and bytes that become floats."""
+def _is_numpys_doing(trial: Trial, target: Target, worst: Mismatch) -> bool:
+    """numpy takes any dtype and computes in it, where PyTorch widens 16-bit floats and bytes, and conjugates."""
     code = trial.subject.code_at(target.backend.key)
     if code is None or not code.takes_arrays or trial.kind not in ("size", "hard", "mixed") or not is_new_dtype(trial):
         return False
-    narrow = _HALVES + _BYTES * isinstance(worst.expected, float)
-    return any(each.dtype in narrow for each in operands(trial.sample).values())
+    unmeant = (*_HALVES, "complex64", *_BYTES * isinstance(worst.expected, float))
+    return any(each.dtype in unmeant for each in operands(trial.sample).values())
 
 
 def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:
@@ -53,13 +53,11 @@ def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:
     return magnitude < 1e-2 and is_small and worst.elements < 0.75 * worst.size
 
 
-def _passes_on_nan(trial: Trial, worst: Mismatch) -> bool:
-    """Whether NaN or infinity goes in and NaN comes out where the reference happens to give a number, as in `sign`."""
+def _loses_nan_by_accident(trial: Trial, worst: Mismatch) -> bool:
+    """Whether the reference makes a number of NaN or infinity just by how it compares, as `sign` does."""
     subject, inputs = trial.subject, [each.values for each in operands(trial.sample).values() if each.is_float]
     if "pointwise" not in subject.tags or any(word in subject.name for word in _CHOOSING):
         return False
-    return (
-        cmath.isnan(worst.found)
-        and cmath.isfinite(worst.expected)
-        and not all(np.isfinite(each).all() for each in inputs)
-    )
+    is_special = np.isinf if cmath.isnan(worst.found) else np.isnan
+    has_special = any((np.isnan(each) | is_special(each)).any() for each in inputs)
+    return has_special and isinstance(worst.expected, float) and cmath.isfinite(worst.expected)

@@ -11,7 +11,7 @@ from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
 from opshell.core.precedence import EXPLICIT, IMPLICIT
 from opshell.core.records import Source
-from opshell.core.schema import holds_tensors, returns_view
+from opshell.core.schema import holds_tensors, parse_schema, returns_view
 from opshell.core.wording import bare_name, short_name
 from opshell.engines.protocol import Backend, Engine, serving_code
 from opshell.tools.check.samples import Sample
@@ -20,6 +20,15 @@ CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
 # The CPU has no kernel for these, but computes the same under another name.
 ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
+# Every device has these, and the CPU does not. They write `dst` although their schemas do not say so.
+_COPIES = {
+    "aten::_copy_from": "(Tensor self, Tensor(a!) dst, bool non_blocking=False) -> ()",
+    "aten::_copy_from_and_resize": "(Tensor self, Tensor(a!) dst) -> ()",
+}
+
+
+def copy_(self: Any, dst: Any, non_blocking: bool = False) -> None:
+    dst.copy_(self)
 
 
 class Target(NamedTuple):
@@ -57,8 +66,8 @@ def is_own(source: Source | None) -> bool:
 
 class Subject:
     def __init__(self, engine: Engine, op: str, against: Callable[..., Any] | None = None) -> None:
-        self.engine, self.op, self.against = engine, op, against
-        self.schema = engine.schema(op)
+        self.engine, self.op, self.against = engine, op, against or (copy_ if op in _COPIES else None)
+        self.schema = parse_schema(op + _COPIES[op]) if op in _COPIES else engine.schema(op)
         self.arguments = {argument.name: argument for argument in self.schema.arguments}
         self.entries = engine.table(op).entries
         description = engine.describe(op)
