@@ -4,6 +4,7 @@
 - Each line of an `sh` block is an opshell command. The `ops` blocks after it are typed at its prompt.
 - The lines of the `text` blocks after it must be in its output. They may leave out columns, and their times may differ.
 - A command must succeed, unless its listing has a line that starts with `error`.
+- Blocks of other kinds are passed over.
 """
 
 import re
@@ -26,7 +27,7 @@ def carry_out(page, folder):
             (folder / block["file"]).write_text(block["text"], encoding="utf-8")
         elif block["kind"] == "sh":
             runs += [{"command": shlex.split(line), "ops": "", "text": ""} for line in block["text"].splitlines()]
-        else:
+        elif block["kind"] in ("ops", "text"):
             runs[-1][block["kind"]] += block["text"]
     for run in runs:
         program, *arguments = run["command"]

@@ -8,6 +8,7 @@ import dis
 import inspect
 import linecache
 import re
+import sys
 import tokenize
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -168,6 +169,8 @@ def _behaviour(code: CodeType) -> list[object]:
     """What the code does, without the details that depend on what was compiled together with it."""
     steps: list[object] = [code.co_varnames]
     for step in dis.get_instructions(code):
+        if step.opname == "MAKE_FUNCTION" and sys.version_info < (3, 11):
+            steps.pop()  # the function's qualified name, which tells what it was compiled in
         if isinstance(step.argval, CodeType):
             is_function = step.argval.co_flags & inspect.CO_NEWLOCALS
             steps.append(_behaviour(step.argval) if is_function else step.argval.co_name)

@@ -30,6 +30,8 @@ MEMORY_AND_VIEW_OPS = (
 )
 _CONVOLUTIONS = ("convolution_overrideable", "convolution_backward_overrideable")
 _FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
+# PyTorch would compute these through the CPU's out= kernels, which warn of a resized output whenever they reduce.
+_REDUCING_LOSSES = ("aten::mse_loss", "aten::smooth_l1_loss")
 # What a project serves although the yaml does not list it. In the first release, runtime.cpp defined all of them.
 RUNTIME_OPS = (*MEMORY_AND_VIEW_OPS, *_CONVOLUTIONS)
 
@@ -108,6 +110,7 @@ def _support_file(plan: Plan, listed: Collection[str]) -> str:
     # PyTorch's own kernel for these refuses the device, so they reach the fallback only if it is registered for them.
     refused = [f"aten::{name}" for name in (*_CONVOLUTIONS, "mode.values")]
     refused += [f"{_FUSED_ATTENTION}_backward"] if _FUSED_ATTENTION in listed else []
+    refused += [op for op in _REDUCING_LOSSES if f"{op}.out" not in listed]
     with_gradients = {op.name for op in plan.autograd.ops}
     # For a few, such as `linear`, PyTorch has a formula too. It calls a backward op that the CPU does not have.
     composites = [

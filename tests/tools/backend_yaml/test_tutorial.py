@@ -3,8 +3,8 @@ from support.tutorials import carry_out
 
 
 def test_the_backend_tutorial_does_what_it_says(tmp_path):
-    assert carry_out("tutorial-backend.md", tmp_path) == 5
-    assert yaml.safe_load((tmp_path / "toy.yaml").read_text())["supported"] == [
+    assert carry_out("tutorial-backend.md", tmp_path) == 3
+    assert yaml.safe_load((tmp_path / "toy" / "toy.yaml").read_text())["supported"] == [
         "mm",
         "mul.Tensor",
         "relu",

@@ -348,7 +348,8 @@ def test_the_facts_about_pytorchs_keys_hold(torch):
     parsed = {key: torch._C._parse_dispatch_key(key) for key in keys.RUNTIME_KEYS}
     assert {key for key in parsed if parsed[key] is None} == pytorch_names.KEYS_WITHOUT_A_NAME
     taken = {key for key in parsed if parsed[key] is not None and torch._C._dispatch_has_backend_fallback(parsed[key])}
-    assert taken == pytorch_names.KEYS_WITH_A_FALLBACK
+    added_since = {"AutogradPrivateUse1"} if torch.__version__ < "2.13" else set()
+    assert taken | added_since == pytorch_names.KEYS_WITH_A_FALLBACK
 
 
 def test_every_session_name_is_spelled_as_the_pytorch_engine_has_it(torch):

@@ -222,6 +222,12 @@ def a_reduction_computes_in_the_dtype_of_out():
 
 
 @scenario
+def a_reduced_loss_does_not_warn():
+    for loss in (F.mse_loss, F.smooth_l1_loss):
+        same(lambda device, loss=loss: loss(torch.randn(4, 2).to(device), torch.ones(4, 2, device=device)))
+
+
+@scenario
 def a_listed_composite_op_keeps_its_gradient():
     def run(device):
         weight = torch.randn(2, 3).to(device).requires_grad_()
