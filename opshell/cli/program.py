@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import gc
 import os
 import runpy
 import sys
@@ -75,6 +77,9 @@ class Program:
     def run(self) -> int:
         """Gives the exit code. An exception is printed as Python prints it."""
         process = os.getpid()
+        atexit.register(
+            gc.unfreeze
+        )  # or else Python would not finalize its objects, nor flush the files that they hold
         with watching_line_ends(), self._as_main() as namespace:
             status = self._execute(namespace)
             try:

@@ -109,3 +109,8 @@ if __name__ == "__main__":
     document = trace_program(source, "--json").stdout
     assert [hop["op"] for hop in json.loads(document)["hops"]] == ["aten::empty.memory_format"]
     assert "child processes" in document
+
+
+def test_a_file_that_the_program_leaves_open_is_flushed_at_exit(trace_program, tmp_path):
+    done = trace_program("log = open('log', 'w')\nlog.write('kept')\ndef in_a_cycle_with_the_globals(): pass\n")
+    assert (done.returncode, (tmp_path / "log").read_text()) == (0, "kept")
