@@ -47,9 +47,10 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
     from torch.utils._debug_mode import DebugMode
 
     from opshell.engines.pytorch.tracing import tracing
+    from opshell.engines.pytorch.tracing.costs import hop_costs
 
-    def recorded() -> Recorder:
-        recorder = Recorder(hook="native")
+    def recorded(hook: Any = "native") -> Recorder:
+        recorder = Recorder(hook=hook)
         with tracing(recorder):
             step()
         return recorder
@@ -69,8 +70,8 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
             step()
         return str(mode.debug_string())
 
-    def reported_seconds() -> float:
-        return sum(hop.total_ns for hop in recorded().finish().hops) / 1e9
+    def reported_seconds(hook: str = "native") -> float:
+        return sum(hop.total_ns for hop in recorded(hook).finish().hops) / 1e9
 
     def profilers_seconds() -> float:
         """Its time for the ATen calls that are inside no other."""
@@ -82,6 +83,8 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
     tables = best_times(lambda: drawn(summary=True), lambda: profiled().key_averages().table(), rounds=5)
     trees = best_times(lambda: drawn(summary=False), debug_text, rounds=7)
     reported, profilers = min(reported_seconds() for _ in range(ROUNDS)), min(profilers_seconds() for _ in range(5))
+    inflated = min(reported_seconds("python") for _ in range(5))
+    stated = recorded().count * hop_costs().left_ns / 1e9
     return [
         Ratio(
             "a transformer's step while it is recorded", "torch.profiler with shapes", recording, profiling, 0.75, 0.4
@@ -90,5 +93,7 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
         Ratio("the step and its --summary table", "the profiler and its table", *tables, bar=0.1, goal=0.05),
         Ratio("the step and its drawn tree", "DebugMode and its text", *trees, bar=1, goal=0.5),
         Ratio("the reported time of the outermost hops", "the plain step", reported, plain, bar=1.2, goal=1),
-        Ratio("the reported time of the outermost hops", "the profiler's", reported, profilers),
+        Ratio("the reported time of the outermost hops", "the profiler's", reported, profilers, goal=1.15),
+        Ratio("the same under the Python hook", "under the native hook", inflated, reported),
+        Ratio("the inflation that the Python hook's note states", "its true inflation", stated, inflated - reported),
     ]

@@ -52,3 +52,6 @@ def test_the_wheel_runs_without_the_checkout_or_pytorch(tmp_path):
     assert "torch.library" in opshell("-c", "define f(Tensor x) -> Tensor\nexport f.py\nprint(open('f.py').read())")
     opshell("-c", "import opshell.repl, opshell.tui.app")
     assert (installed / "opshell/tui/workbench.tcss").is_file()
+    hook = "opshell/engines/pytorch/tracing/native"
+    sources = [path.name for path in (ROOT / hook).iterdir() if path.suffix in (".cpp", ".h")]
+    assert "hook.cpp" in sources and all((installed / hook / name).is_file() for name in sources)

@@ -30,17 +30,17 @@ from opshell.engines.recorder import Recorder
 def tracing(recorder: Recorder) -> Iterator[None]:
     """Report every hop to the recorder."""
     library = _choose_hook(recorder)
-    with rare_full_collections() if recorder.max_hops else nullcontext():
-        if not isinstance(library, str):
-            with closing(NativeTracer(library, recorder)) as native, stacked(native):
-                yield
-            return
-        with closing(Tracer(recorder)) as tracer, stacked(tracer, python_hook.serving(tracer)):
-            costs = hop_costs()
-            recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns = costs.inside_ns, costs.outside_ns
-            if library:
-                recorder.note(notes.INFLATED.format(f"{max(round(costs.left_ns / 1000), 1)} µs", library))
+    if not isinstance(library, str):
+        with closing(NativeTracer(library, recorder)) as native, stacked(native):
             yield
+        return
+    collections = rare_full_collections() if recorder.max_hops else nullcontext()
+    with collections, closing(Tracer(recorder)) as tracer, stacked(tracer, python_hook.serving(tracer)):
+        costs = hop_costs()
+        recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns = costs.inside_ns, costs.outside_ns
+        if library:
+            recorder.note(notes.INFLATED.format(f"{max(round(costs.left_ns / 1000), 1)} µs", library))
+        yield
 
 
 def _choose_hook(recorder: Recorder) -> PyDLL | str:

@@ -25,7 +25,15 @@ def device_wait(site: Site, recorder: Recorder) -> Callable[[], None] | None:
     if backend not in key_table.BACKENDS or backend in ("CPU", "Meta"):
         return None
     device = private.private_device_name() if backend == "PrivateUse1" else key_table.device_name(backend)
-    wait: Callable[[], None] | None = getattr(getattr(torch, device, None), "synchronize", None)
-    if wait is None:
+    module = getattr(torch, device, None)
+    synchronize = getattr(module, "synchronize", None)
+    if synchronize is None:
         recorder.note(notes.NO_SYNCHRONIZE.format(device))
+        return None
+    is_capturing = getattr(module, "is_current_stream_capturing", bool)
+
+    def wait() -> None:
+        if not is_capturing():  # nothing runs while a graph is captured, and waiting would end the capture
+            synchronize()
+
     return wait

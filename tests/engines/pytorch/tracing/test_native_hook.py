@@ -4,6 +4,7 @@ import signal
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.real_hops import keys_taken, outermost, traced, walk
@@ -185,6 +186,25 @@ def test_of_several_that_start_at_once_one_builds(native_hook, fresh_cache):
     with ThreadPoolExecutor(4) as pool:  # each opens the lock by itself, as a process would
         names = set(pool.map(lambda _: build._find_or_build(id, retry=False)._name, range(4)))
     assert (runs(), len(names)) == (1, 1)
+
+
+def test_a_library_that_was_cut_short_is_built_again(native_hook, fresh_cache):
+    from opshell.engines.pytorch.tracing.native import build
+
+    built = Path(build.native_library(print)._name)
+    runs = fresh_cache(f'cp "{built}" "$3"')
+    cached = Path(build._find_or_build(id, retry=False)._name)
+    cached.unlink()  # it is loaded, and must not change
+    cached.write_bytes(built.read_bytes()[:9000])
+    build._find_or_build(id, retry=False)
+    assert (runs(), cached.read_bytes()) == (2, built.read_bytes())
+
+
+def test_a_cache_that_cannot_be_written_leaves_the_python_hook(torch, fresh_cache, tmp_path):
+    fresh_cache("")
+    (tmp_path / "cache").write_text("a file in the folder's place")
+    _, trace = traced(int, notice=pytest.fail)
+    assert trace.hook == "python" and "cannot be kept in the cache" in trace.notes[0]
 
 
 def test_an_unknown_hook_is_refused(torch, monkeypatch):

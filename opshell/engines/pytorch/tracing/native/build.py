@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import c_char_p, c_int, c_int64, c_ulong, c_void_p, py_object
 from pathlib import Path
 
@@ -68,11 +69,12 @@ def _find_or_build(notice: Callable[[str], None], retry: bool) -> ctypes.PyDLL:
     log = folder / f"failed-{hashlib.sha256(repr(compiler).encode()).hexdigest()[:8]}.log"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # one rank builds, and the others find its library
+        with suppress(OSError):  # on a file system without locks each rank builds, which is only slower
+            fcntl.flock(lock, fcntl.LOCK_EX)  # one rank builds, and the others find its library
         if (loaded := _try_to_load(library)) is not None:
             return loaded
         if retry or not log.exists():
-            notice(f"compiling opshell's native hook for PyTorch {torch.__version__}; this happens once")
+            notice(f"compiling opshell's native hook for PyTorch {torch.__version__}, once; it takes 10 to 20 seconds")
             try:
                 return _build(compiler, library)
             except (OSError, AttributeError, subprocess.SubprocessError) as error:
@@ -108,7 +110,7 @@ def _fingerprint() -> str:
 
 
 def _build(compiler: list[str], library: Path) -> ctypes.PyDLL:
-    unfinished = library.with_suffix(f".{os.getpid()}.tmp")
+    unfinished = library.with_suffix(f".{os.urandom(6).hex()}.tmp")
     try:
         subprocess.run(
             [*compiler, str(_SOURCES / "hook.cpp"), "-o", str(unfinished), *_flags()],
@@ -120,6 +122,7 @@ def _build(compiler: list[str], library: Path) -> ctypes.PyDLL:
             timeout=_BUILD_TIME_LIMIT,
             check=True,
         )
+        _checksum_file(library, unfinished.read_bytes()).touch()
         unfinished.replace(library)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -128,9 +131,14 @@ def _build(compiler: list[str], library: Path) -> ctypes.PyDLL:
 
 def _try_to_load(library: Path) -> ctypes.PyDLL | None:
     try:
-        return _load(library)
+        return _load(library) if _checksum_file(library, library.read_bytes()).exists() else None
     except (OSError, AttributeError):
         return None
+
+
+def _checksum_file(library: Path, content: bytes) -> Path:
+    """An empty file that is named for a whole library. Loading one that was cut short would crash the process."""
+    return library.with_suffix(f".{hashlib.sha256(content).hexdigest()[:16]}.ok")
 
 
 def _load(path: Path) -> ctypes.PyDLL:

@@ -97,7 +97,9 @@ struct Trace {
         record(op, keys, selected_backend(op, *stack), stack);
       else
         go_on(op, keys, stack);
-      if (frame.site & WAITS && !is_over) python.ask("wait", number_of(frame.site));
+      if (frame.site & WAITS && !is_over)
+        if (int64_t failure = python.ask("wait", number_of(frame.site)); failure > 0)
+          throw std::runtime_error(reinterpret_cast<const char*>(failure));
     } catch (const std::exception& error) {
       end(*lane, frame, {}, &error);
       throw;

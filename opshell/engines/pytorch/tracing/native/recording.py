@@ -71,6 +71,7 @@ class NativeRecording:
         self._sites: list[Site] = []
         self._schemas: list[Any] = []
         self._waits: dict[int, Callable[[], None] | None] = {}
+        self._device_errors: dict[str, ctypes.Array[ctypes.c_char]] = {}
         self._op_numbers: dict[str, int] = {}  # by schema
         self._site_numbers: dict[Site, int] = {}
         self._locations = [Location()]
@@ -136,8 +137,13 @@ class NativeRecording:
             return self._errors.setdefault(summary, len(self._errors))
 
     def wait(self, site: int) -> int:
-        if (wait := self._waits[site]) is not None:
-            wait()
+        """0, or the address of the device's error message, which C++ raises in the hop."""
+        try:
+            if (wait := self._waits[site]) is not None:
+                wait()
+        except RuntimeError as error:
+            message = self._device_errors.setdefault(str(error), ctypes.create_string_buffer(str(error).encode()))
+            return ctypes.addressof(message)
         return 0
 
     def progress(self, count: int) -> int:
