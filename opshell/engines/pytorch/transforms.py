@@ -68,7 +68,7 @@ class PyTorchTransforms:
         function = torch.compile(fresh, backend="aot_eager", dynamic=True, fullgraph=True)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            with _without_logging(), compiler.capturing_data_dependence():
+            with _without_logging(), compiler.compiling():
                 return function(private.overload(op), args, kwargs)
 
         return run

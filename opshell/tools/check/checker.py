@@ -104,6 +104,7 @@ class _Checker:
         ]
         runner.quick, runner.opinfo = self.request.quick, self.request.opinfo
         runner.found = {problem.code for problem in state.findings.problems.values()}
+        runner.errors = {each.code for each in state.findings.problems.values() if each.severity == "error"}
         runner.remark = lambda text: state.findings.notes.setdefault(text)
         runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), CORE_CHECKS[:5])
         self.given = [sample_of(call) for call in self.request.samples]
@@ -216,7 +217,7 @@ class _Checker:
         for fault, backend in [(unreached, CPU)] if unreached else self.plan.unserved:
             # Every call shows such a fault, so the smallest will do.
             smallest = None if guess is None else shrunk(subject, guess, lambda sample: True)
-            self.examiner.report(fault, smallest, Target(backend), "schema")
+            self.examiner.report(fault, smallest, Target(backend), "schema" if fault.severity == "error" else None)
             state.why_not = "no call reaches a kernel"
         if absent := " or ".join(backend.name for backend in self.plan.absent):
             self.runner.remark(f"its kernel for {absent} was not tested, because there is no such device here")
@@ -258,9 +259,11 @@ class _Checker:
         self.watch.save(state)
         start = time.process_time()
 
-        def has_time() -> bool:
+        def has_time(share: float) -> bool:
             """CPU time is the same on a busy machine. It starts anew after a crash, so then the clock counts."""
-            return time.monotonic() < state.deadline if state.crashes else time.process_time() < start + _SEARCH_SECONDS
+            if state.crashes:
+                return time.monotonic() < state.deadline - (1 - share) * _SEARCH_SECONDS
+            return time.process_time() < start + share * _SEARCH_SECONDS
 
         for judge in self._judges()[: 1 if subject.is_aten and not subject.against else None]:
             try:

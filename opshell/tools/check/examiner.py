@@ -18,6 +18,7 @@ from opshell.tools.check.samples import Sample, fingerprint, largest_size, opera
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.trial import EVERY_KIND, Trial
+from opshell.tools.check.validity import by_validity
 
 _JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
 CORE_CHECKS = (
@@ -84,7 +85,7 @@ class Examiner:
     def run(self, check: Check, trial: Trial, target: Target, key: int) -> bool:
         """Whether the check found an error."""
         verdicts, findings = self.verdicts(check, trial, target, key), self.findings
-        faults = [self._weighed(each) for each in verdicts if isinstance(each, Fault)]
+        faults = [self._weighed(each, trial, target) for each in verdicts if isinstance(each, Fault)]
         is_excused = any(isinstance(each, Tested | Skipped) for each in verdicts)
         for verdict in verdicts:
             if isinstance(verdict, Tested):
@@ -118,10 +119,12 @@ class Examiner:
             fault = Fault("unchecked", check.aspect, message, "the check itself could not go on", severity="warning")
             return [fault, Skipped(f"the check failed: {why}")]
 
-    def _weighed(self, fault: Fault) -> Fault:
+    def _weighed(self, fault: Fault, trial: Trial, target: Target) -> Fault:
         # A backend is not to blame for an op that never had a gradient, and may be for inference only.
         is_not_the_backends = self.for_backend and not self.subject.has_composite
-        return fault._replace(severity="warning") if fault.code == "missing-autograd" and is_not_the_backends else fault
+        if fault.code == "missing-autograd" and is_not_the_backends:
+            return fault._replace(severity="warning")
+        return by_validity(fault, trial, target)
 
     def _shrink_and_report(self, fault: Fault, check: Check, trial: Trial, target: Target) -> None:
         subject, shown = self.subject, (fault, trial.sample)
@@ -140,8 +143,8 @@ class Examiner:
             if subject.is_aten and not smaller.accepted_by(subject.reference or target):
                 return False
             for again in self.verdicts(check, smaller, target, fingerprint(smaller.sample)):
-                if isinstance(again, Fault) and _is_same(self._weighed(again), fault):
-                    shown = self._weighed(again), smaller.sample
+                if isinstance(again, Fault) and _is_same(again := self._weighed(again, smaller, target), fault):
+                    shown = again, smaller.sample
                     return True
             return False
 
@@ -180,6 +183,8 @@ class Examiner:
     def replace(self, fault: Fault, sample: Sample | None, target: Target) -> None:
         self.findings.add(self.subject, fault, sample, target, self._callee)
         self.runner.found.add(fault.code)
+        if fault.severity == "error":
+            self.runner.errors.add(fault.code)
 
 
 def _is_same(again: Fault, fault: Fault) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opshell.core.precedence import EXPLICIT, IMPLICIT
 from opshell.engines.protocol import Backend
-from opshell.tools.check.subject import CPU, Fault, Subject
+from opshell.tools.check.subject import CPU, Fault, Subject, is_from_library
 
 
 def without_dispatch_argument(subject: Subject) -> Fault | None:
@@ -22,7 +22,8 @@ def without_dispatch_argument(subject: Subject) -> Fault | None:
     return Fault("no-dispatch-argument", "", message, hint, keys[0])
 
 
-def without_backend_kernel(subject: Subject, backend: Backend) -> Fault | None:
+def without_backend_kernel(subject: Subject, backend: Backend, *, is_asked_for: bool) -> Fault | None:
+    """A backend `is_asked_for` if the user named it, or gave a call."""
     entry = subject.entries[backend.key]
     falls_to_nothing = (
         entry.served_from == "fallback" and _is_cpu_fallback(subject, backend) and not subject.serves("CPU")
@@ -32,7 +33,11 @@ def without_backend_kernel(subject: Subject, backend: Backend) -> Fault | None:
     name = "CPU" if backend == CPU else backend.name
     hint = f"give it one: impl {subject.short_name} {name} CALLABLE"
     if not subject.has_own_kernel(backend.autograd_key):
-        return Fault("no-backend-kernel", name, f"{subject.op} has no kernel for {name}", hint)
+        fault = Fault("no-backend-kernel", name, f"{subject.op} has no kernel for {name}", hint)
+        if is_asked_for or not is_from_library(subject.engine.describe(subject.op).source):
+            return fault
+        hint = "its library may register kernels only where their device, or its compiled part, is present"
+        return fault._replace(hint=hint, severity="warning")
     key = subject.entries[backend.autograd_key].served_from
     message = (
         f"{subject.op} has a kernel at {key} but none for {name}, so it fails in inference mode, which skips {key}"

@@ -42,6 +42,7 @@ class Runner:
         self.access, self.names = subject.engine.tensor_access(), subject.engine.names()
         self.quick = self.opinfo = False
         self.found: set[str] = set()  # the codes of the findings so far
+        self.errors: set[str] = set()  # those of them that are errors
         self.notes: dict[Any, Any] = {}  # a crash empties it
         self.examine: Callable[[Sample], bool | None] = lambda sample: None
         self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out

@@ -13,6 +13,7 @@ from opshell.core.tensor_spec import Shape, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.aten_samples import known_arguments
 from opshell.tools.check.choices import candidates
+from opshell.tools.check.repairing import complaint, repaired
 from opshell.tools.check.running import Runner, Seen
 from opshell.tools.check.samples import Sample, operands, with_floats
 from opshell.tools.check.subject import CPU, Subject, Target
@@ -20,6 +21,7 @@ from opshell.tools.check.trial import Trial
 
 _MOST_CHOICES = 24
 _MOST_ALTERNATIVES = 14
+_FOR_GUESSES = 0.4  # of the time for a custom op; the rest is for repairing one
 _INDEX_NAMES = (
     "index",
     "indices",
@@ -86,7 +88,7 @@ class NoSample(Exception):
 
 
 class Search(NamedTuple):
-    has_time: Callable[[], bool]
+    has_time: Callable[[float], bool]  # whether less than this share of the time is spent
     suits: Callable[[Trial, Target], bool] = lambda trial, judge: True  # whether the op's other kernels take it too
 
     def samples(self, runner: Runner, judge: Target) -> list[Trial]:
@@ -110,22 +112,25 @@ class Search(NamedTuple):
     def _search(self, runner: Runner, judge: Target, known: Sample) -> Trial:
         samples = (_with_outs(runner, sample) for sample in _guesses(runner.subject, known))
         trials = (Trial(runner, sample, "base").fitted(judge) for sample in samples)
-        first = next(trials)
-        in_time = itertools.chain([first], itertools.takewhile(lambda _: self.has_time(), trials))
+        first, share = next(trials), 1 if runner.subject.is_aten else _FOR_GUESSES
+        in_time = itertools.chain([first], itertools.takewhile(lambda _: self.has_time(share), trials))
         accepted = (trial for trial in in_time if trial.is_valid_for(judge))
         found = next(accepted, None)
-        if found is None:
-            raise NoSample("no call made from its schema was accepted", first)
-        if self._is_good(found, judge):
+        if found and self._is_good(found, judge):
             return found
         # numpy, and a kernel that checks nothing, take more shapes than the op is meant for. A vector hides too much.
         others = (trial for trial in itertools.islice(accepted, _MOST_ALTERNATIVES) if _has_matrix(trial.sample))
-        return next((trial for trial in others if self._is_good(trial, judge)), found)
+        good = next((trial for trial in others if self._is_good(trial, judge)), None)
+        if not (good or runner.subject.is_aten) and (found is None or complaint(found, judge)):
+            good = repaired([first, *filter(None, [found])], judge, lambda: self.has_time(1))
+        if best := good or found:
+            return best
+        raise NoSample("no call made from its schema was accepted", first)
 
     def _is_good(self, trial: Trial, judge: Target) -> bool:
-        if trial.on(judge).strays or (trial.subject.is_native(judge) and trial.reads_outside(judge)):
-            return False
-        return trial.subject.is_aten or self.suits(trial, judge)
+        if not trial.subject.is_aten:
+            return complaint(trial, judge) is None and self.suits(trial, judge)
+        return not (trial.on(judge).strays or (trial.subject.is_native(judge) and trial.reads_outside(judge)))
 
 
 def plain_guess(subject: Subject) -> Sample | None:

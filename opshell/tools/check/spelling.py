@@ -19,6 +19,7 @@ from opshell.engines.stored_calls import GAP, Padding, storage_bytes
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.causes import circumstance as circumstance
 from opshell.tools.check.samples import Sample, operands
+from opshell.tools.check.tolerance import is_inexact
 
 _MOST_ELEMENTS = 128  # the values of a larger tensor go into a file
 _MOST_SAVED_BYTES = 512 << 20  # beyond it, the oldest files are removed
@@ -56,7 +57,7 @@ class _Speller:
 
     def value(self, value: Any) -> str:
         if isinstance(value, TensorSpec):
-            return self._tensor(value) + ".requires_grad_()" * value.requires_grad
+            return self._tensor(value) + ".requires_grad_()" * (value.requires_grad and is_inexact(value.dtype))
         if isinstance(value, Constant):
             if value.kind == "device":
                 return f'"{value.name or self._device}"'

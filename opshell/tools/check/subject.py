@@ -64,6 +64,11 @@ def is_own(source: Source | None) -> bool:
     return source is not None and source.origin not in ("builtin", "pytorch")
 
 
+def is_from_library(source: Source | None) -> bool:
+    """Whether it is C++, or lies in an installed package."""
+    return source is not None and (source.is_installed or "-packages" in source.file)
+
+
 class Subject:
     def __init__(self, engine: Engine, op: str, against: Callable[..., Any] | None = None) -> None:
         self.engine, self.op, self.against = engine, op, against or (copy_ if op in _COPIES else None)

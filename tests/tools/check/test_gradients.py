@@ -36,7 +36,7 @@ FAULTY = {
     "strides_of_the_incoming_gradient": (
         op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if g.is_contiguous() else 1)", check=MATRIX),
         WRONG,
-        "when the incoming gradient is transposed",
+        "when the incoming gradient is strided than when it is contiguous",
     ),
     "incoming_gradient_of_a_sum": (
         op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if any(g.stride()) or g.numel() < 2 else 1)", check=MATRIX),

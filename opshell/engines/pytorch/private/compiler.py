@@ -45,10 +45,15 @@ def faking(mode: Any) -> Iterator[None]:
         yield
 
 
-def capturing_data_dependence() -> Any:
-    from torch._dynamo import config
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Sizes and numbers may depend on the data, and a backward may run more than once."""
+    from torch._dynamo import config as dynamo
+    from torch._functorch import config as functorch
 
-    return config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+    capturing = dynamo.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+    with capturing, functorch.patch(donated_buffer=False):
+        yield
 
 
 def is_constant(size: int | torch.SymInt) -> bool:

@@ -45,7 +45,7 @@ def backward_writes(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 def together(trial: Trial, target: Target) -> Iterator[Verdict]:
     """Finite differences judge one argument at a time, and a backward may take another path for several."""
-    if not has_own_gradient(trial, target) or trial.runner.found & _EXPLAINING:
+    if not has_own_gradient(trial, target) or trial.runner.errors & _EXPLAINING:
         return
     alone = {label: run_backward(trial, target, [label]) for label in differentiable(trial.sample)}
     expected = {label: each.gradients[label] for label, each in alone.items() if label in each.gradients}
@@ -65,7 +65,7 @@ def together(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 def after_another_call(trial: Trial, target: Target) -> Iterator[Verdict]:
     """In a model, the op runs again in the next layer before the first call's backward does."""
-    if not has_own_gradient(trial, target) or trial.runner.found & {*_EXPLAINING, "reused-result", "call-order"}:
+    if not has_own_gradient(trial, target) or trial.runner.errors & {*_EXPLAINING, "reused-result", "call-order"}:
         return
     first, other = joint_backward(trial, target), trial.with_sample(jittered(trial.sample, share=0.5))
     if not first.works or not other.accepted_by(target):
@@ -122,7 +122,7 @@ def in_16_bits(trial: Trial, target: Target) -> Iterator[Verdict]:
     """Finite differences are coarse in 16 bits, so the gradient is held against the op's own in a wider dtype."""
     if not any(each.dtype in _HALF_EPSILON for each in operands(trial.sample).values()):
         return
-    if not has_own_gradient(trial, target) or "wrong-gradient" in trial.runner.found:
+    if not has_own_gradient(trial, target) or "wrong-gradient" in trial.runner.errors:
         return
     backward = joint_backward(trial, target)
     if backward.error is not None and widest(trial, target, list(backward.labels))[1].works:

@@ -9,7 +9,7 @@ import numpy as np
 from opshell.tools.check.gradient.backward import differentiable, requiring_grad, wanted, where
 from opshell.tools.check.nearby import elements, inexact_results
 from opshell.tools.check.samples import operands, with_values
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
+from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_from_library
 from opshell.tools.check.trial import Trial
 
 # `own` is the op's autograd kernel, or the ops that its composite kernel calls. `stock` came with the engine.
@@ -71,9 +71,8 @@ def depends_on(trial: Trial, target: Target, label: str) -> bool:
 def severity_of_absence(trial: Trial, target: Target, label: str) -> Literal["error", "warning"]:
     """A library's ops are often for inference only, so there a gradient must exist only if the sample asks for it."""
     source = trial.subject.entries[target.backend.key].source
-    is_from_library = source is not None and (source.is_installed or "-packages" in source.file)
     is_promised = trial.subject.has_composite or label in wanted(trial.sample)
-    return "warning" if is_from_library and not is_promised else "error"
+    return "warning" if is_from_library(source) and not is_promised else "error"
 
 
 def missing_gradient(trial: Trial, target: Target, label: str, reason: str = "") -> Fault:

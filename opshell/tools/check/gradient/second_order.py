@@ -38,7 +38,7 @@ def second_order(base: Trial, target: Target) -> Iterator[Verdict]:
     if target.mode != "normal" or not base.accepted_by(target):
         return
     shown = in_domain(compact(base, target).contiguous, target)
-    if not has_own_gradient(shown, target) or shown.runner.found & {"wrong-gradient", "backward-mutation"}:
+    if not has_own_gradient(shown, target) or shown.runner.errors & {"wrong-gradient", "backward-mutation"}:
         return
     labels = list(joint_backward(shown, target).labels)
     wide, _ = widest(shown, target, labels)

@@ -7,6 +7,7 @@ embedded engine, for ATen's ops and with `--quick`, it runs on the meta device.
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -94,6 +95,32 @@ def symbolic_sizes(base: Trial, target: Target) -> Iterator[Verdict]:
 def is_predicted(trial: Trial, target: Target) -> bool:
     """Whether the fake kernel is right about this call."""
     return any(isinstance(verdict, Tested) for verdict in fake(trial, target))
+
+
+def refusal_by_fake(trial: Trial, target: Target) -> Exception | None:
+    """The error with which the fake kernel declines this call on purpose, as `torch._check` does."""
+    if not _has_own_fake(trial.subject):
+        return None
+    try:
+        with trial.runner.guard(("fake", trial.sample)):
+            _predict(trial, target)
+    except Exception as error:
+        transforms = trial.runner.access.transforms()
+        is_unable = isinstance(error, (NotImplementedError, CannotFake, *_SLIPS)) or bool(
+            transforms and transforms.needs_data(error)
+        )
+        return error if _is_a_check(error) and not is_unable else None
+    return None
+
+
+def _is_a_check(error: Exception) -> bool:
+    """Whether the kernel's own code raised it, and not an op that the kernel calls, or PyTorch around the kernel."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not frames or not is_refusal(error):
+        return False
+    while len(frames) > 1 and frames[-1].f_code.co_name.startswith("_check"):
+        frames.pop()
+    return str(frames[-1].f_globals.get("__name__")).partition(".")[0] != "torch"
 
 
 def _takes(trial: Trial, target: Target) -> bool:

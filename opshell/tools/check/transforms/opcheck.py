@@ -24,6 +24,8 @@ _TESTS: dict[str, tuple[Aspect, set[str]]] = {
     "test_faketensor": ("fake", _FAKE),
     _COMPILING: ("compile", {"compile-failure", "compile-mismatch", *_FAKE}),
 }
+# Other warnings are about some variation, and do not explain a failure on the sample itself.
+_ABSENCES = {"missing-autograd", "missing-fake", "compile-failure"}
 _MOST_SAMPLES = 16
 _MOST_ELEMENTS = 1 << 20
 # opcheck itself cannot take every device and dtype.
@@ -34,16 +36,15 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
     runner, transforms = base.runner, base.runner.access.transforms()
     if transforms is None or why_not_traced(base) or target.mode != "normal" or not base.accepted_by(target):
         return
-    if (
-        runner.found & _TESTS[test][1]
-        or next(runner.notes.setdefault((test, target), itertools.count())) >= _MOST_SAMPLES
-    ):
+    if (runner.errors | runner.found & _ABSENCES) & _TESTS[test][1]:
+        return
+    if next(runner.notes.setdefault((test, target), itertools.count())) >= _MOST_SAMPLES:
         return
     trial = in_domain(base if elements(base.sample) <= _MOST_ELEMENTS else compact(base, target), target)
     labels = trainable(trial, target)
     if test == _REGISTRATION and not trial.subject.schema.is_mutable:
         labels = differentiable(trial.sample)
-    elif not labels and not runner.found & {"missing-autograd", "wrong-gradient", "backward-mutation"}:
+    elif not labels and not runner.errors & {"missing-autograd", "wrong-gradient", "backward-mutation"}:
         labels = wanted(trial.sample)
     arguments = runner.realize(trial.sample, target)
     for label in labels:

@@ -35,7 +35,7 @@ def vmap(trial: Trial, target: Target) -> Iterator[Verdict]:
         yield Skipped("its vmap rule is PyTorch's own")
     elif _KEY not in subject.keys or not operands(trial.sample):
         yield Skipped("it has no vmap rule")
-    elif "wrong-vmap" not in trial.runner.found or trial.kind == "base":
+    elif "wrong-vmap" not in trial.runner.errors or trial.kind == "base":
         yield from _of_rule(transforms, in_domain(compact(trial, target).contiguous, target), target)
 
 
