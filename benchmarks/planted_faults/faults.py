@@ -360,8 +360,13 @@ def traced_backward_takes_another_path(right, n, grad, *args, **kwargs):
 
 
 @kind("composite", SMOOTH, ("compile-mismatch",))
-def exported_op_takes_another_path(right, n, x, **kwargs):
-    return right(x.half().to(x.dtype) if torch.compiler.is_exporting() else x, **kwargs)
+def traced_op_takes_another_path(right, n, x, **kwargs):
+    return right(x if type(x) is torch.Tensor else x.half().to(x.dtype), **kwargs)
+
+
+@kind("fake", (*UNARY, *BINARY), ("compile-failure",))
+def fake_kernel_fails_under_export(right, n, x, *args, **kwargs):
+    return right(x.contigous() if torch.compiler.is_exporting() else x, *args, **kwargs)
 
 
 @kind("fake", (*UNARY, *REDUCTIONS), ("meta-mismatch",))

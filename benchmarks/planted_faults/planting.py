@@ -126,8 +126,11 @@ def _in_float32(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _batched(right: Callable[..., Any], in_dims: Any, *args: Any, **kwargs: Any) -> Any:
-    dims = tuple(dim if isinstance(each, torch.Tensor) else None for dim, each in zip(in_dims, args, strict=False))
-    return torch.vmap(partial(right, **kwargs), dims)(*args)
+    """A loop, because a rule cannot call `torch.vmap`."""
+    pairs = [(each, dim if isinstance(each, torch.Tensor) else None) for each, dim in zip(args, in_dims, strict=False)]
+    size = next(each.shape[dim] for each, dim in pairs if dim is not None)
+    calls = ([each if dim is None else each.select(dim, index) for each, dim in pairs] for index in range(size))
+    return torch.stack([right(*call, **kwargs) for call in calls])
 
 
 def _save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 Kept = TypeVar("Kept")
@@ -43,6 +44,9 @@ class Transforms(Protocol):
 
     def compiled(self, op: str) -> OpFunction:
         """The op under `torch.compile`, as one graph with dynamic shapes, run by the aot_eager backend."""
+
+    def compiler_settings(self) -> AbstractContextManager[None]:
+        """Those that a compiled op's backward must run under."""
 
     def exported(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpFunction:
         """The program that `torch.export` makes of this call. Of later calls, it reads only the tensors."""

@@ -68,10 +68,15 @@ class PyTorchTransforms:
         function = torch.compile(fresh, backend="aot_eager", dynamic=True, fullgraph=True)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            with _without_logging(), compiler.compiling():
+            with self.compiler_settings():
                 return function(private.overload(op), args, kwargs)
 
         return run
+
+    @contextlib.contextmanager
+    def compiler_settings(self) -> Iterator[None]:
+        with _without_logging(), compiler.compiling():
+            yield
 
     def exported(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpFunction:
         call = _of_tensors(op, args, kwargs)

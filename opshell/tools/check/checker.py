@@ -28,6 +28,7 @@ from opshell.tools.check.samples import Sample, fingerprint, largest_size, opera
 from opshell.tools.check.search import NoSample, Search, plain_guess
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.spelling import qualified
+from opshell.tools.check.structure import keeping_structure
 from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_own
 from opshell.tools.check.targets import Unforkable, plan
 from opshell.tools.check.trial import ORDINARY, Trial
@@ -65,6 +66,7 @@ class State:
     working: set[Target] = field(default_factory=set)
     deadline: float = 0  # of the search
     bases: list[tuple[int | Sample, Target]] = field(default_factory=list)  # a real call's position, or a found one
+    base_is_guess: bool = False
     was_damaged: bool = False
     why_not: str = "no call that it applies to was accepted"
 
@@ -131,8 +133,15 @@ class _Checker:
         for start in range(0, len(bases), 16):
             yield partial(self._examine_bases, bases[start : start + 16])
         varied = _most_different(bases) if self.given else bases
-        smalls = [cache(partial(variations.small_form, base, judge)) for base, judge in varied]
+        small_form = (lambda base, judge: base) if self.state.base_is_guess else variations.small_form
+        smalls = [cache(partial(small_form, base, judge)) for base, judge in varied]
         for position, ((base, judge), small) in enumerate(zip(varied, smalls, strict=True)):
+            if self.state.base_is_guess:
+                self.runner.remark(
+                    "only layouts and dtypes were varied, because its sample is a guess: give a real call"
+                )
+                yield partial(self._vary, variations.layouts_and_dtypes, small, base, judge)
+                continue
             yield partial(self._vary, variations.at_own_size, lambda base=base: base, base, judge)  # type: ignore[misc]
             yield partial(self._examine_small_form, small, base, judge)
             for family in _ORDINARY + (_HARD + _SIZES * (position < 2 - self.subject.is_aten)) * is_thorough:
@@ -151,6 +160,8 @@ class _Checker:
 
     def _start_from(self, base: Trial) -> None:
         self.runner.base, self.runner.base_is_given = base.sample, base.given
+        self.runner.base_is_guess = self.state.base_is_guess
+        self.runner.mended = keeping_structure(base.sample) if base.given and self.subject.is_in_library else None
 
     def _examine_bases(self, bases: Sequence[tuple[Trial, Target]]) -> None:
         for base, _ in bases:
@@ -270,6 +281,7 @@ class _Checker:
                 state.bases = [
                     (each.sample, judge) for each in Search(has_time, self._suits).samples(self.runner, judge)
                 ]
+                state.base_is_guess = self.runner.base_is_guess
                 return
             except NoSample as failure:
                 failures.append(failure)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opshell.core.precedence import EXPLICIT, IMPLICIT
 from opshell.engines.protocol import Backend
-from opshell.tools.check.subject import CPU, Fault, Subject, is_from_library
+from opshell.tools.check.subject import CPU, Fault, Subject
 
 
 def without_dispatch_argument(subject: Subject) -> Fault | None:
@@ -34,7 +34,7 @@ def without_backend_kernel(subject: Subject, backend: Backend, *, is_asked_for: 
     hint = f"give it one: impl {subject.short_name} {name} CALLABLE"
     if not subject.has_own_kernel(backend.autograd_key):
         fault = Fault("no-backend-kernel", name, f"{subject.op} has no kernel for {name}", hint)
-        if is_asked_for or not is_from_library(subject.engine.describe(subject.op).source):
+        if is_asked_for or not subject.is_in_library:
             return fault
         hint = "its library may register kernels only where their device, or its compiled part, is present"
         return fault._replace(hint=hint, severity="warning")

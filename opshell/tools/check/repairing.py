@@ -50,7 +50,7 @@ def repaired(starts: Iterable[Trial], judge: Target, has_time: Callable[[], bool
     met: Counter[object] = Counter()
     tried: set[int] = set()
     # The changes that wait to be tried, with those of the latest complaint last.
-    pending: list[Iterator[Trial]] = [iter(starts)]
+    pending: list[Iterator[Trial]] = [map(_within_0_and_1, starts)]
     while pending and has_time():
         trial = next(pending[-1], None)
         if trial is None:
@@ -66,6 +66,11 @@ def repaired(starts: Iterable[Trial], judge: Target, has_time: Callable[[], bool
             elif met[check] <= _MOST_ALIKE:
                 pending.insert(0, changes)
     return None
+
+
+def _within_0_and_1(trial: Trial) -> Trial:
+    """Such values are in most domains, and are safe where a kernel takes a float for an index."""
+    return trial.with_sample(with_floats(trial.sample, numbers.DOMAINS[1]))
 
 
 def _check_that_raised(error: Exception) -> object:
@@ -101,7 +106,6 @@ def _changes(subject: Subject, sample: Sample, message: str) -> Iterator[Sample]
         yield from (sample | {name: Constant("dtype", dtype)} for dtype in (*dtypes, "float32", "int8", "uint8"))
     for label in (*named, *tensors):
         yield from (_in_shape(sample, label, shape) for shape in _shapes(sample, label, quoted))
-    yield with_floats(sample, numbers.DOMAINS[1])
     yield sample | dict.fromkeys(integers, 1)
     yield from (with_size(sample, old, new) for new in (*quoted, *_USUAL_SIZES) for old in sizes_in(sample)[::-1])
     yield from (sample | {name: None} for name in sample if subject.arguments[name].type.kind == "Optional")
@@ -133,6 +137,7 @@ def _in_dtype(sample: Sample, labels: list[str], dtype: str) -> Sample:
     def change(tensor: TensorSpec) -> TensorSpec:
         if dtype in ("int32", "int64"):  # they may be indices
             return tensor.holding(numbers.indices(tensor.shape).values.astype(dtype))
-        return numbers.made_up(tensor.shape, numpy_dtype(dtype), next(seeds))
+        made = numbers.made_up(tensor.shape, numpy_dtype(dtype), next(seeds))
+        return made.holding(numbers.DOMAINS[1](made.values).astype(made.values.dtype)) if made.is_float else made
 
     return changed(sample, change, labels)

@@ -48,6 +48,8 @@ class Runner:
         self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out
         self.base: Sample | None = None  # the one that is being varied
         self.base_is_given = False
+        self.base_is_guess = False  # a library's op refused the usual made-up calls, and may need more than it checks
+        self.mended: Callable[[Sample], Sample] | None = None  # for the variations of a real call
         self.history: list[tuple[str, Sample, dict[Target, Outcome]]] = []  # the small calls so far, each with its kind
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))

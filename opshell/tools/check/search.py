@@ -123,6 +123,7 @@ class Search(NamedTuple):
         good = next((trial for trial in others if self._is_good(trial, judge)), None)
         if not (good or runner.subject.is_aten) and (found is None or complaint(found, judge)):
             good = repaired([first, *filter(None, [found])], judge, lambda: self.has_time(1))
+            runner.base_is_guess = runner.subject.is_in_library
         if best := good or found:
             return best
         raise NoSample("no call made from its schema was accepted", first)

@@ -164,6 +164,10 @@ class Subject:
         source = self.entries[target.backend.key].source
         return source is not None and source.file.endswith((".cpp", ".cc", ".cxx", ".cu", ".h", ".hip", ".mm"))
 
+    @cached_property
+    def is_in_library(self) -> bool:
+        return not self.is_aten and is_from_library(self.engine.describe(self.op).source)
+
     @property
     def trusts_its_caller(self) -> bool:
         """Whether this is one of ATen's inner ops, which take arguments that other ops have checked or computed."""

@@ -35,7 +35,9 @@ def plan(runner: Runner, request: Request) -> Plan:
         backends = [CPU] * (subject.serves("CPU") or not (backends or absent)) + backends
     targets, unserved = [], []
     for backend in dict.fromkeys(backends):
-        if fault := reach.without_backend_kernel(subject, backend, is_asked_for=bool(request.device or request.samples)):
+        if fault := reach.without_backend_kernel(
+            subject, backend, is_asked_for=bool(request.device or request.samples)
+        ):
             unserved.append((fault, backend))
         if subject.has_own_kernel(backend.autograd_key):
             # It may hide the backend's kernel, and may take another path when gradients are needed.

@@ -53,7 +53,7 @@ class Trial:
         light: bool = False,
     ) -> None:
         self.runner, self.subject = runner, runner.subject
-        self.sample, self.kind = sample, kind
+        self.sample, self.kind = runner.mended(sample) if runner.mended and not given else sample, kind
         self.given = given  # it is a real call, and so valid
         self.mild = mild  # sound kernels disagree about such a call, so other values are only a warning
         self.light = light  # it is much like another, so it runs once on each target, for the core checks

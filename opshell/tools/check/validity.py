@@ -6,10 +6,7 @@ a warning.
 
 from __future__ import annotations
 
-import numpy as np
-
 from opshell.tools.check.isolation import Crash
-from opshell.tools.check.samples import Sample, operands, with_floats
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.fake import refusal_by_fake
 from opshell.tools.check.trial import Trial
@@ -22,7 +19,7 @@ def by_validity(fault: Fault, trial: Trial, target: Target) -> Fault:
         return fault
     if fault.code == "call-order" and fault.sample:  # it is about some earlier call
         trial = trial.with_sample(fault.sample)
-    if trial.given or not (doubt := _doubt(trial, target._replace(mode="normal"))):
+    if trial.given or not (doubt := _doubt(fault, trial, target._replace(mode="normal"))):
         return fault
     hint = f"{fault.hint}. The call is made up and may not be valid, because {doubt}"
     return fault._replace(severity="warning", hint=hint)
@@ -33,10 +30,12 @@ def leaves_its_tensors(trial: Trial, target: Target) -> bool:
     return isinstance(outcome.error, Crash) or bool(outcome.strays or trial.reads_outside(target))
 
 
-def _doubt(trial: Trial, target: Target) -> str:
+def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
     runner = trial.runner
     if refusal_by_fake(trial, target):
         return "the fake kernel refuses it"
+    if runner.base_is_guess and fault.code != "meta-mismatch":
+        return "the op needs more of its arguments than its schema says"
     if runner.base is None or trial.is_known_valid(target):
         return ""
     base = Trial(runner, runner.base, "base")
@@ -44,22 +43,4 @@ def _doubt(trial: Trial, target: Target) -> str:
         guesses = (trial.contiguous, *[base] * (not runner.base_is_given))
         if any(leaves_its_tensors(each, target) for each in guesses):
             return "its sizes or indices lead the kernel outside its tensors"
-    is_as_given = runner.base_is_given and _has_same_floats(trial.sample, base.sample)
-    if not is_as_given and _has_float_indices(base, target):
-        return "the op seems to use floating point values as indices"
     return ""
-
-
-def _has_same_floats(sample: Sample, base: Sample) -> bool:
-    before = operands(base)
-    floats = [(label, each) for label, each in operands(sample).items() if each.is_float]
-    return all(label in before and np.array_equal(each.values, before[label].values) for label, each in floats)
-
-
-def _has_float_indices(base: Trial, target: Target) -> bool:
-    """Whether ordinary values alone lead the kernel outside its tensors, as the batch number in a row of boxes does."""
-    key, notes = ("float indices", id(base.sample), target), base.runner.notes
-    if key not in notes:
-        others = (base.with_sample(with_floats(base.sample, each)) for each in (np.negative, lambda v: -1 - np.abs(v)))
-        notes[key] = not leaves_its_tensors(base, target) and any(leaves_its_tensors(each, target) for each in others)
-    return bool(notes[key])

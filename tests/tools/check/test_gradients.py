@@ -39,7 +39,7 @@ FAULTY = {
         "when the incoming gradient is strided than when it is contiguous",
     ),
     "incoming_gradient_of_a_sum": (
-        op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if any(g.stride()) or g.numel() < 2 else 1)", check=MATRIX),
+        op(UNARY, DOUBLE, backward="lambda g, x: g * (2 if any(g.stride()) or g.dim() < 2 else 1)", check=MATRIX),
         WRONG,
         "as after .sum()",
     ),

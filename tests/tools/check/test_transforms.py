@@ -16,7 +16,8 @@ SETUP = """
 def make(name, kernel, fake=None, backward=None, schema="(Tensor x) -> Tensor", dtypes=(float32,)):
     def checked(x, *args):
         assert x.dtype in dtypes and x.dim() == 2 and x.numel() < 100
-        return kernel(x, *args).contiguous()
+        result = kernel(x, *args)
+        return result.contiguous() if isinstance(result, Tensor) else result
     op = custom_op(f"t::{name}", checked, mutates_args=(), schema=schema)
     fake and op.register_fake(fake)
     def save(ctx, inputs, output):
@@ -79,12 +80,31 @@ CASES = {
         "compile-mismatch error compile failed",
         "other gradients under torch.compile",
     ),
-    "export_differs": (
+    "traced_composite_differs": (
         'lib = Library("e", "DEF")\nlib.define("f(Tensor x) -> Tensor")\n'
-        'lib.impl("f", lambda x: x > torch.compiler.is_exporting(), "CompositeImplicitAutograd")',
+        'lib.impl("f", lambda x: x > (type(x) is Tensor), "CompositeImplicitAutograd")',
         "ops.e.f(tensor([0.5, 2.0]))",
         "compile-mismatch error compile failed",
-        "under torch.export",
+        "under torch.compile",
+    ),
+    "export_fails": (
+        "f = make(NAME, positive, lambda x: 1 / 0 if torch.compiler.is_exporting() else like_bool(x))",
+        "f(x)",
+        "compile-failure warning compile failed",
+        "torch.export fails",
+    ),
+    "fake_gives_another_number": (
+        'f = make(NAME, lambda x: x.numel(), lambda x: x.numel() + 1, schema="(Tensor x) -> SymInt")',
+        "f(x)",
+        "meta-mismatch error fake failed",
+        "the result the value",
+    ),
+    "opcheck_after_a_warning_about_another_dtype": (
+        "f = make(NAME, sin, lambda x: x.new_empty(x.numel() + 1)[1:].view(x.shape), cos_times,"
+        " dtypes=(float32, int64))",
+        "f(x)",
+        "opcheck error fake failed",
+        "test_faketensor",
     ),
     "only_opcheck_sees_it": (
         "f = make(NAME, positive, lambda x: x.new_empty(x.numel() + 1, dtype=bool_)[1:].view(x.shape))",
@@ -114,7 +134,8 @@ CASES = {
 SOUND = """
 f = make("sound", **PRODUCT)
 f.register_autocast("cpu", float32)
-f.register_vmap(lambda info, dims, x, y: (torch.vmap(torch.mm, dims)(x, y), 0))
+batch_first = lambda x, dim: x if dim is None else x.movedim(dim, 0)
+f.register_vmap(lambda info, dims, x, y: (batch_first(x, dims[0]) @ batch_first(y, dims[1]), 0))
 """
 BACKEND = """
 backend toy

@@ -212,10 +212,11 @@ def contradicted(
 
 def _failure(trial: Trial, target: Target, label: str, error: Exception) -> Iterator[Verdict]:
     """A backward may decline a variation, and a device may lack the ops that it calls."""
-    if isinstance(error, NotImplementedError) and trial.kind == "base" and target.backend == CPU:
+    is_absent = isinstance(error, NotImplementedError) or (is_refusal(error) and trial.subject.is_in_library)
+    if is_absent and trial.kind == "base" and target.backend == CPU:
         yield missing_gradient(trial, target, label, error_text(error))
     is_excused = is_refusal(error) or trial.kind not in ("layout", "broadcast", "option", "size")
-    if isinstance(error, NotImplementedError) or (trial.kind != "base" and is_excused):
+    if is_absent or (trial.kind != "base" and is_excused):
         yield Skipped(f"its backward fails: {error_text(error)}")
         return
     hint = "return one gradient for each argument, in its shape, or None"

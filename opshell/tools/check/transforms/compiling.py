@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from opshell.core.schema import holds_tensors
 from opshell.engines.transforms import OpFunction, Transforms
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import gradient_difference, joint_backward, requiring_grad, run_backward
@@ -54,6 +55,8 @@ def compiled(base: Trial, target: Target) -> Iterator[Verdict]:
     trial = in_domain(compact(base, target), target)
     if runner.found & {"undeclared-mutation", "undeclared-alias"}:
         yield Skipped("the compiler goes by its schema, which is wrong")
+    elif not trial.subject.takes_tensors and not any(holds_tensors(each.type) for each in trial.subject.schema.returns):
+        yield Skipped("it neither takes nor gives a tensor")
     elif not transforms.has_fake_kernel(trial.subject.op):
         yield Skipped("it has no fake kernel")
     elif trial.subject.takes_tensors and not is_predicted(trial, target):
@@ -102,7 +105,8 @@ def _backward(
     expected, op = run_backward(call, target, labels), call.subject.op
     if not expected.works:
         return
-    found = run_backward(through(function, call), target, labels)
+    with transforms.compiler_settings():
+        found = run_backward(through(function, call), target, labels)
     key, sample = target.backend.autograd_key, requiring_grad(call.sample, labels)
     if not found.works:
         error = found.error or RuntimeError(found.missing)
