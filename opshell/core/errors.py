@@ -76,7 +76,7 @@ class UsageError(OpshellError):
 
 
 def nothing_below(op: str, key: str) -> OpRuntimeError:
-    """For a `redispatch` from the last kernel."""
+    """The error for a `redispatch` from a kernel that has no other below it."""
     return OpRuntimeError(
         f"{op} cannot redispatch from {key}: there is no key below it, and this kernel shadows no other",
         hint="a backend's kernel computes the result; redispatch from a layer such as Autograd",

@@ -16,7 +16,7 @@ def is_standard(package: str, file: str) -> bool:
 
 
 def outside_caller(own_frames: int = 1) -> tuple[str, int] | None:
-    """The file and line of the nearest frame that is not opshell's. Those known to be its own cost nothing to pass."""
+    """The file and line of the nearest frame that is not opshell's. The caller may skip frames known to be its own."""
     frame: FrameType | None = sys._getframe(own_frames)
     while frame is not None:
         file = frame.f_code.co_filename

@@ -1,4 +1,4 @@
-"""Keeping the garbage collector off what is large and has no garbage, such as a trace."""
+"""Pausing the garbage collector around work that makes many objects and no garbage, such as a trace."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class AttachedKernel(NamedTuple):
 
 
 def located(source: KernelSource, function: Callable[..., Any]) -> KernelSource:
-    """The source under a function's name, and at its first line if it has one. Decorators are looked through."""
+    """The source with the function's name and first line filled in. Decorators and partials are unwrapped."""
     for _ in range(_MOST_WRAPPERS):
         inner = function.func if isinstance(function, partial) else getattr(function, "__dict__", {}).get("__wrapped__")
         function = function if inner is None else inner

@@ -82,7 +82,7 @@ def highest_backend(keys: int) -> str | None:
 
 
 def walk(keys: int) -> list[str]:
-    """The keys that a call meets, from the top: for each functionality, the key of the highest backend."""
+    """The keys that a call dispatches through, highest first: for each functionality, that of the highest backend."""
     backend = highest_backend(keys)
     names = []
     functionalities = (keys & ALL_KEYS) >> len(BACKENDS)

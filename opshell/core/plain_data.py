@@ -1,4 +1,4 @@
-"""Any record to JSON's types and back, by its own annotations. Reading runs no code, and trusts nothing."""
+"""Converts a record to JSON's types and back, by its annotations. Reading runs no code, and checks every field."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ def candidates(key: str, registered: Collection[str], has_fallback: bool, keys: 
 
 
 def _has_backend_kernel(key: str, registered: Collection[str]) -> bool:
-    """An implicit composite steps aside at an autograd key when it would hide a kernel of the backend below."""
+    """An implicit composite does not serve an autograd key if it would hide a kernel of the backend below."""
     return EXPLICIT in registered or not _UNDER_AUTOGRAD.get(key, frozenset()).isdisjoint(registered)
 
 

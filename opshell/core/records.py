@@ -52,7 +52,7 @@ class Registration(NamedTuple):
 
 
 class TableEntry(NamedTuple):
-    """Who serves one runtime key of an op."""
+    """The kernel that serves one runtime key of an op."""
 
     key: str
     served_from: str | None  # the key registered to, "fallback", "ambiguous", or None when nothing serves it
@@ -82,7 +82,7 @@ class ArgumentKeys(NamedTuple):
 
 
 class Call(NamedTuple):
-    """The makings of one call's key set. Keys stand highest priority first."""
+    """The parts from which one call's key set is computed. Keys are listed highest priority first."""
 
     op: str
     arguments: tuple[ArgumentKeys, ...]

@@ -19,7 +19,7 @@ def nearest(word: str, choices: Iterable[str], limit: int = 3) -> list[str]:
 
 
 def _is_close(word: str, match: str) -> bool:
-    """A slip of the fingers, or a part of the name. difflib's own bar lets `history` suggest `str`."""
+    """Whether the word is a typo or a part of the name. difflib's default cutoff lets `history` suggest `str`."""
     import difflib
 
     has_one_wrong_letter = len(word) == len(match) > 2 and sum(map(str.__ne__, word, match)) == 1

@@ -8,6 +8,6 @@ _SHORT_KINDS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), (
 
 
 def tensor_summary(dtype: str, shape: Iterable[object], device: str) -> str:
-    """`dtype` is PyTorch's name without its module. The CPU goes without saying."""
+    """`dtype` is PyTorch's name without its module. The device is left out for a CPU tensor."""
     short = next((brief + dtype[len(kind) :] for kind, brief in _SHORT_KINDS if dtype.startswith(kind)), dtype)
     return f"{short}[{','.join(map(str, shape))}]" + ("" if device == "cpu" else f"@{device}")

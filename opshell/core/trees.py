@@ -23,7 +23,7 @@ def rebuilt(model: Any, items: list[Any]) -> Any:
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any, kind: type = object) -> Any:
-    """The tree anew, with each leaf of this kind changed."""
+    """A copy of the tree, with each leaf of this kind changed."""
     items = branches(tree)
     if items is None:
         return change(tree) if isinstance(tree, kind) else tree

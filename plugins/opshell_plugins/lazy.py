@@ -57,7 +57,7 @@ class LazyDevice:
             raise errors[0]
 
     def close(self) -> None:
-        """The device's tensors outlive the plugin, and must have their values."""
+        """Run what is pending, since the device's tensors outlive the plugin and must have their values."""
         with self._working():
             self._queue.run()
 
@@ -130,7 +130,10 @@ class LazyDevice:
         return result
 
     def _frozen(self, tensor: Any) -> Any:
-        """The tensor as the op must find it. The queue keeps this device's writes in order, but no other's."""
+        """A tensor that will not change before the op runs.
+
+        The queue orders this device's writes, but no other device's.
+        """
         return self._names.aten.alias.default(tensor) if self._is_mine(tensor) else tensor.clone()
 
     def _empty_like(self, tensor: Any, device: str) -> Any:

@@ -32,7 +32,7 @@ class Pending(NamedTuple):
 
 
 class Queue:
-    """Tensors count by their storages here, so a view waits for what its base waits for."""
+    """The pending ops. Tensors are tracked by their storages, so a view waits for the same ops as its base."""
 
     def __init__(self, session: Session) -> None:
         self.pending: deque[Pending] = deque()
@@ -60,7 +60,10 @@ class Queue:
             raise DeferredError(cause)
 
     def run(self) -> list[DeferredError]:
-        """An op that fails spoils its outputs and all that is computed from them, but nothing else."""
+        """Run the pending ops.
+
+        One that fails invalidates its outputs and all that is computed from them, and nothing else.
+        """
         errors = []
         while self.pending:
             pending = self.pending[0]

@@ -1,4 +1,4 @@
-"""Hints for slips in schemas, most of them habits from C++ or Python. Imported only on an error."""
+"""Hints for mistakes in schemas, most of them habits from C++ or Python. This is imported only on an error."""
 
 from __future__ import annotations
 

@@ -181,7 +181,7 @@ class EmbeddedEngine:
         return EmbeddedTensorAccess(self.runtime)
 
     def close(self) -> None:
-        """It has changed nothing outside itself."""
+        """There is nothing to take back, since this engine changes nothing outside itself."""
 
     def _register(self, op: str, key: str, kernel: operator.Kernel) -> Undo:
         self.runtime.register(op, key, kernel)

@@ -117,7 +117,7 @@ def call_boxed(op: str, kernel: Callable[..., Any], keys: Any, args: tuple[Any, 
 
 
 def handle(op: str) -> Any:
-    """The op's overload. One of ATen takes the numbers back that its kernels get for Tensors."""
+    """The op's overload. Kernels get Python numbers for some Tensors, and an ATen overload from here accepts those."""
     overload = private.overload(op)
     if op.startswith("aten::") and op not in registry.definitions:
         private.take_numbers(overload, functools.partial(_has_numbers, op))

@@ -41,7 +41,7 @@ def displaced_accelerator(name: str) -> str | None:
 
 
 def check_name(name: str) -> None:
-    """Refuse now what PyTorch would refuse half way, since none of its setup can be undone."""
+    """Refuse a name before PyTorch does so half way through its setup, none of which can be undone."""
     current = private.private_device_name()
     if name == current:
         return
@@ -124,7 +124,7 @@ def _hand_over(op: str) -> Callable[..., Any]:
 
 
 def _copy_pending_views() -> None:
-    """Resolving a conjugate or negative view copies it, so a copy that resolved first would recur until it crashed."""
+    """Resolving a conjugate or negative view copies it, so a copy kernel that resolves first would recurse for ever."""
     for key in ("Conjugate", "Negative"):
         source = KernelSource("pytorch", label="a device's copy resolves the view")  # so that `remove` refuses it
         registry.Attachment("aten::_copy_from", key, torch.library.fallthrough_kernel, source).add()

@@ -33,7 +33,10 @@ class PyTorchEngine:
     open_engines = 0  # how many engines of the process are not closed
 
     def __init__(self, catalogue: Catalogue, *, for_session: bool = True) -> None:
-        """A session takes charge of what `torch.library` registers, so that it can be undone. A tool only looks."""
+        """A session's engine tracks what `torch.library` registers, so that it can be undone.
+
+        A tool's engine does not.
+        """
         self.catalogue = catalogue
         self._started = registry.next_serial()
         self._device_name: str | None = None

@@ -61,7 +61,7 @@ def _default(argument: Argument) -> Any:
 
 
 class _Arrays:
-    """One call's tensors as arrays, and the way back."""
+    """Converts one call's tensors to arrays, and its resulting arrays back to tensors."""
 
     def __init__(self, device: Any) -> None:
         self._device = device  # that of the results

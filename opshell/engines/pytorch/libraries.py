@@ -1,4 +1,4 @@
-"""What stands behind each `torch.library.Library`, so that the registry sees its registrations come and go."""
+"""Replaces the C++ object inside each `torch.library.Library`, so that the registry sees what it adds and removes."""
 
 from __future__ import annotations
 

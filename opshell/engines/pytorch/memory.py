@@ -35,7 +35,7 @@ def stock_kernel(name: str, key: str = "CPU") -> Any:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Calls go straight to a backend, past modes, autograd and the tracer."""
+    """Inside this guard, calls go straight to the backend's kernel and skip modes, autograd and the tracer."""
     layers = private.every_key() - CPU_KEYS - _BACKEND_SELECT
     with private.DisableTorchFunction(), private.ForceKeys(_BACKEND_SELECT, layers):
         yield
@@ -69,7 +69,7 @@ class _Block:
 
 
 class _Window:
-    """Shows a storage's bytes to numpy, and keeps the storage for as long as an array does."""
+    """Exposes a storage's bytes to numpy, and keeps the storage alive for as long as an array uses them."""
 
     def __init__(self, storage: Any) -> None:
         self.storage = storage

@@ -32,7 +32,7 @@ def format_values(tensor: Any, indent: int) -> str:
 
 
 def passed_over(op: str, key: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel that is about to be attached, made to give way to PyTorch's own while a tensor is formatted."""
+    """Wrap a kernel before it is attached, so that PyTorch's own runs in its place while a tensor is formatted."""
     if key != "CPU" or not op.startswith("aten::") or op in registry.definitions:
         return kernel
     if not registry.attachments(op) and private.has_computed_kernel(op, key):

@@ -19,7 +19,7 @@ _REGISTERED_KEY = re.compile(r"^(\w+)(?:\[alias\])?: ", re.MULTILINE)
 
 
 def as_written(op: str, source: KernelSource) -> KernelSource:
-    """Worked out when asked for, since a custom op gets its backward and fake functions after its kernels."""
+    """The user's function behind a kernel. It is found late, since a custom op gets its backward after its kernels."""
     kernel = source.function
     if kernel is None or source.origin == "pytorch":
         return source

@@ -1,4 +1,4 @@
-"""What PyTorch's C++ takes for granted about the ops that give it memory.
+"""What PyTorch's C++ assumes about the results of the ops that allocate memory or make views for it.
 
 Its kernels write into such results without looking, so a kernel that returns too little would crash the process.
 """
@@ -74,7 +74,7 @@ def _resized_as(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> s
 
 
 def _viewed(op: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> str:
-    """A view op's result, against that of the same op on a meta tensor."""
+    """Compare a view op's result with that of the same op on a meta tensor."""
     if not isinstance(args[0], torch.Tensor) or not isinstance(result, torch.Tensor):
         return ""
     try:

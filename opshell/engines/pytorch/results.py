@@ -29,7 +29,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 
 
 class Misfit(Exception):
-    """Its text ends a sentence that begins with the kernel."""
+    """A result does not fit the schema. The text completes a sentence whose subject is the kernel."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)

@@ -62,7 +62,7 @@ def _fitted(result: Any, model: Array | None) -> Array | None:
 
 
 def like(model: Array | None, wanted: bool = True) -> Array | None:
-    """The promise of a result with an argument's shape and dtype, such as its gradient."""
+    """A shape rule's result with an argument's shape and dtype, as that argument's gradient has."""
     return blank(model.shape, model.dtype) if wanted and model is not None else None
 
 

@@ -137,7 +137,7 @@ def _meta_kernel(
 
 
 def _require_all_on_meta(op: Operator, tensors: list[Any]) -> None:
-    """Or none: other devices' kernels borrow a shape rule for what they allocate."""
+    """All tensors must be on meta, or none of them: other devices' kernels also use shape rules to allocate results."""
     strays = [tensor.device for tensor in tensors if tensor.ndim and not tensor.is_meta]
     if strays and any(tensor.is_meta for tensor in tensors):
         message = f"{op.full_name} got tensors on two devices, meta and {strays[0]}"

@@ -14,7 +14,7 @@ from opshell.engines.embedded.tensor.storage import require_room
 
 
 def per_dimension(name: str, values: Sequence[int], count: int, least: int) -> Shape:
-    """One number stands for all dimensions."""
+    """A value for each dimension. A single number stands for all of them."""
     if len(values) not in (1, count):
         raise OpRuntimeError(f"{name} needs one number for each of {count} dimensions, not {list(values)}")
     if min(values) < least:

@@ -1,4 +1,4 @@
-"""Functions written for one schema. They spare every call the cost of looping over its arguments."""
+"""Generates a function for one schema, so that its calls need no loop over their arguments."""
 
 from __future__ import annotations
 

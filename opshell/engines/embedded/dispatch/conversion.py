@@ -15,7 +15,7 @@ _PYTHON_TYPES: dict[type, type] = {numbers.Integral: int, numbers.Real: float, n
 
 
 class Mismatch(Exception):
-    """A value does not fit. `by_value` says that another value of the same Python type might."""
+    """A value does not fit its type. `by_value` says that another value of the same Python type might fit."""
 
     def __init__(self, reason: str = "", by_value: bool = False) -> None:
         self.reason = reason

@@ -49,7 +49,7 @@ class Observer(Protocol):
     def wrap(self, op: Operator, found: Resolution, route: Route) -> Route: ...
 
     def discount(self, nanoseconds: int) -> None:
-        """The running hop spent this long on one-time work."""
+        """Leave this much time out of the running hop, which spent it on one-time work."""
 
 
 class Handle:
@@ -200,7 +200,7 @@ class Dispatcher:
         return handle
 
     def record(self, undo: Callable[[], None]) -> None:
-        """Give the way back from a change that no command made to whoever may have to roll it back."""
+        """Pass on the undo of a change made through `Library`, in case the surrounding statement is rolled back."""
         if self.recorders:
             self.recorders[-1].append(undo)
 
@@ -270,7 +270,7 @@ class Dispatcher:
 
 
 def _tell(method: Callable[[Operator], None], operator: Operator) -> None:
-    """A listener's fault is its own: the change stands, and the other listeners still hear of it."""
+    """Notify each listener. If one raises, the change stands and the other listeners are still notified."""
     try:
         method(operator)
     except Exception as error:

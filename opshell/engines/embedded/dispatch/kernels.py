@@ -35,7 +35,7 @@ def fallthrough_kernel() -> None:
 
 
 def source_of(function: Callable[..., Any], origin: Origin = "builtin", label: str = "") -> KernelSource:
-    """A function's own place as its source."""
+    """A kernel source that names the function's own file and line."""
     code = getattr(function, "__code__", None)
     label = label or getattr(function, "__name__", type(function).__name__)
     return KernelSource(origin, code.co_filename if code else "", code.co_firstlineno if code else 0, label, function)
@@ -44,7 +44,7 @@ def source_of(function: Callable[..., Any], origin: Origin = "builtin", label: s
 def python_kernel(
     function: Callable[..., Any], source: KernelSource, boxed: bool = False, with_keyset: bool = False
 ) -> Kernel:
-    """A kernel that gets Tensors; first, if asked for, its key set and (boxed) its op."""
+    """A kernel that gets Tensors. Before them it gets its key set if it asks for that, and its op if it is boxed."""
 
     def link(op: Operator, keys: int) -> Route:
         values = parameters(len(op.schema.arguments))

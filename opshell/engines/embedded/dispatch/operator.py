@@ -48,7 +48,7 @@ class Definition(Protocol):
 
 
 class Resolution(NamedTuple):
-    """Where a key set leads."""
+    """The kernel that a key set dispatches to."""
 
     key: str
     keys: int  # without the keys that fall through, as the kernel sees them

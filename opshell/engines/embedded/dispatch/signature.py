@@ -89,7 +89,7 @@ class Signature:
             raise self._refusal(mismatch) from None
 
     def mismatch(self, args: Sequence[Any], named: Mapping[str, Any], strict: bool) -> Mismatch | None:
-        """Why this call does not fit, if it does not."""
+        """The reason why a call does not fit the schema, or None if it fits."""
         try:
             for index, value in enumerate(self._place(args, named)):
                 converter = self._conversions.converter(self.schema.arguments[index].type, strict, self.takes_numbers)

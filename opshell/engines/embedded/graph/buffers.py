@@ -1,4 +1,4 @@
-"""Giving a plan's own tensors their memory, by liveness. See Note [Whose memory]."""
+"""Assigns buffers to a plan's own tensors by liveness. See Note [Whose memory]."""
 
 from __future__ import annotations
 

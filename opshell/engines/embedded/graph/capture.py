@@ -103,7 +103,10 @@ class Graph:
         return None, tensors
 
     def capture_anew(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        """The function's run is the call itself, so nothing happens twice."""
+        """Capture the function again for this call.
+
+        That run also gives the call's result, so no effect happens twice.
+        """
         if self._graphs.watch.is_on or self.runtime.local.included & FUNCTIONALIZE:
             return self.function(*args, **named)
         recorded, result = record(self.runtime, self.function, args, named, dry=False)
@@ -146,7 +149,7 @@ class _Same:
 
 
 def form_of(runtime: Runtime, args: Sequence[Any], named: Mapping[str, Any]) -> Hashable:
-    """A call without its tensors. Whatever else it holds may have steered the function."""
+    """A call's arguments without their tensors. Any of the others may have decided the function's control flow."""
 
     def describe(leaf: Any) -> Hashable:
         if isinstance(leaf, runtime.Tensor):

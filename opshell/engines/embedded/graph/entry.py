@@ -1,4 +1,4 @@
-"""The function that takes a static graph's calls while they go on being like the last one."""
+"""A static graph's fast path, which serves each call whose arguments are like those of the last one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All there is to know of a tensor but its values."""
+"""A tensor's shape, strides, dtype and keys: everything about it except its values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What guards such as `no_grad` and `autocast` put in force on a thread."""
+"""The state that guards such as `no_grad` and `autocast` set on a thread."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def current_mode(runtime: Runtime) -> Mode:
 
 
 class ModeChange(NamedTuple):
-    """The work of the guards that a captured function itself put around a call."""
+    """The effect of the guards that a captured function entered around one of its calls."""
 
     outside: Mode
     inside: Mode

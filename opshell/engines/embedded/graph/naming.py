@@ -1,4 +1,4 @@
-"""Where the user's code is, and what it calls its tensors."""
+"""Finds the user's frame during a capture, and names a graph's values after the user's variables."""
 
 from __future__ import annotations
 

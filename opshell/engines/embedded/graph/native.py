@@ -30,7 +30,10 @@ class Native:
 
 
 class Choice(NamedTuple):
-    """What the registered native ops mean for one node. With neither field, nothing."""
+    """The native implementation chosen for one node, or why it cannot have one.
+
+    Both are empty if none is registered.
+    """
 
     route: Route | None = None
     objection: str = ""  # why the node must take the boxed call
@@ -69,7 +72,7 @@ def _own_kernels(runtime: Runtime) -> frozenset[Kernel]:
 
 
 class Chooser:
-    """Chooses for one static graph, and logs each mismatch once."""
+    """Chooses the native implementations for one static graph, and logs each schema mismatch once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

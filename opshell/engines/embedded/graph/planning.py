@@ -86,7 +86,7 @@ class Step:
 
     @property
     def calls_out(self) -> bool:
-        """Whether it runs code whose results the plan can only expect, and has to check."""
+        """Whether the step runs code that the plan does not control, so its results' layouts have to be checked."""
         return self.how == "boxed" or self.native is not None
 
 

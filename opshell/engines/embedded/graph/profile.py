@@ -24,7 +24,7 @@ _SKIPPABLE = (*key_bits.BACKENDS, "BackendSelect", "ADInplaceOrView", "Undefined
 
 
 class Situation(NamedTuple):
-    """What a profile, and the plan made from it, holds for."""
+    """The conditions under which a profile, and the plan made from it, are valid."""
 
     included: int
     allowed: int  # with gradients on, since a plan runs without them either way

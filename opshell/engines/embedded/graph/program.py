@@ -1,4 +1,4 @@
-"""What one run of a captured function leaves: typed values, and the op calls that lead from one to the next."""
+"""The graph that one run of a captured function gives: typed values, and the op calls that connect them."""
 
 from __future__ import annotations
 

@@ -169,7 +169,10 @@ class Recording:
         return handles[key]
 
     def _handle(self, tensor: Tensor) -> _Handle:
-        """A tensor that neither came in nor came from an op is an outer one."""
+        """The handle for a tensor.
+
+        One that is neither an argument nor an op's result is an outer tensor, such as a weight.
+        """
         if id(tensor) not in self._handles:
             value, real = self._input(tensor)
             self._outer[value] = tensor

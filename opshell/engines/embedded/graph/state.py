@@ -36,7 +36,7 @@ class Graphs:
         return self.watch.thread.recording is not None
 
     def _refuse_while_recording(self, op: Operator) -> None:
-        """A node has no room for a key set, and the result would pass for a constant."""
+        """Refuse a redispatch during a capture: a node cannot hold a key set, so its result would look constant."""
         if (recording := self.watch.thread.recording) is not None:
             recording.refuse(f"redispatches {op.full_name}", "call the op, or move the redispatch into a kernel")
 

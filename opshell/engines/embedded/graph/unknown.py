@@ -38,7 +38,7 @@ class UnknownFloat(Unknown, Placeholder):
 
 
 class UnknownObject(Unknown):
-    """It poses as a number and as an array, so that an op tries to convert it, and the refusal says why it cannot."""
+    """It has the methods of a number and of an array, so that an op's attempt to convert it raises a clear error."""
 
     __array_interface__ = property(Unknown.refuse)
 

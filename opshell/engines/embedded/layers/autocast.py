@@ -32,7 +32,7 @@ class _Cache(NamedTuple):
 
 
 def _caches(runtime: Runtime) -> list[_Cache]:
-    """One for each block that is open on this thread."""
+    """The caches of cast weights, one for each autocast block that is open on this thread."""
     caches: list[_Cache] = vars(runtime.autocast_cache).setdefault("stack", [])
     return caches
 
@@ -109,7 +109,7 @@ def autocast_kernel(op: Operator, keys: int) -> Route:
 
 
 def casting_kernel(dtype: DType, op: Operator, keys: int) -> Route:
-    """A custom op's, which always runs in one dtype."""
+    """The autocast kernel of a custom op, which always casts to one dtype."""
     key = walk(keys)[0]
 
     def cast(tensor: Tensor) -> Tensor:

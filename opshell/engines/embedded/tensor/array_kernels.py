@@ -62,7 +62,7 @@ def array_kernel(function: Callable[..., Any], source: KernelSource) -> Kernel:
 def built_in_array_kernel(
     function: Callable[..., Any], source: KernelSource, on_floats: np.ufunc | None = None
 ) -> Kernel:
-    """One of opshell's. It gets all values by position, and whatever memory it returns becomes the result's own.
+    """A built-in kernel on arrays. It gets all values by position, and the memory that it returns is not copied.
 
     `on_floats` is called in its place for arrays that are all float32 or all float64, with the rest at their defaults.
     """

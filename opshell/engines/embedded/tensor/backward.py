@@ -60,7 +60,7 @@ class Node:
         self.slots.append((tensor._array.shape, tensor._array.dtype, tensor._keys))
 
     def adopt(self, result: Any) -> None:
-        """Become the history of one more result."""
+        """Make this node the `grad_fn` of one more result."""
         result.grad_fn, result.output_nr = self, len(self.slots)
         self.add_slot(result)
         result._keys |= NEEDS_GRAD
@@ -149,7 +149,7 @@ def _leading_to(wanted: set[Node], nodes: Iterable[Node]) -> set[Node]:
 
 
 def _walk(start: Edge, gradient: Any, retain_graph: bool, wanted: set[Node] | None) -> None:
-    """Run each node once all that feed it have run; of those that are ready, the one recorded last."""
+    """Run each node after all the nodes that feed it. Among those that are ready, the one recorded last runs first."""
     first, slot = start
     waiting = _count_feeders(first)
     needed = None if wanted is None else _leading_to(wanted, [first, *waiting])

@@ -70,7 +70,7 @@ class _Unbuilt:
 
 
 def aten_methods(runtime: Runtime, base: type) -> dict[str, object]:
-    """What a session's subclass adds to `Tensor`."""
+    """The methods that a session's subclass adds to `Tensor`."""
     names = (name for name in runtime.catalogue.method_names() if not hasattr(base, name))
     return {
         **{name: _Unbuilt(runtime, name, _named_method) for name in names},
@@ -138,7 +138,7 @@ def _named_method(runtime: Runtime, name: str) -> Method:
 
 
 def _takes_only_a_size(operator: Operator) -> bool:
-    """Like `view`, which may be given `(2, 3)` for `([2, 3])`."""
+    """Whether the method's only argument is a size, so that `view(2, 3)` may stand for `view([2, 3])`."""
     positional = [argument.type for argument in operator.schema.arguments[1:] if not argument.kwarg_only]
     is_list = len(positional) == 1 and positional[0].kind == "List"
     return is_list and positional[0].elements[0].kind in ("int", "SymInt")

@@ -80,10 +80,10 @@ def sum_type(dtype: NumpyType) -> NumpyType:
 
 
 def can_cast(source: NumpyType, target: NumpyType) -> bool:
-    """Whether an in-place or out= op may store a result: only its category must not fall."""
+    """Whether an in-place or out= op may store a result. Precision may be lost, but a float cannot become an int."""
     return category(source) <= category(target)
 
 
 def is_integral(dtype: NumpyType) -> bool:
-    """Booleans count."""
+    """Whether the dtype is an integer or bool."""
     return category(dtype) <= INTEGRAL

@@ -14,7 +14,7 @@ _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 def call_again(
     error: OpRuntimeError, overloads: Sequence[Operator], args: Sequence[Any], named: Mapping[str, Any]
 ) -> Any:
-    """After a call failed: if its arguments were the cause, take numpy's keywords, and tensors for numbers."""
+    """Retry a call whose arguments did not fit, this time accepting numpy's keywords, and tensors for numbers."""
     if any(op.signature.mismatch(args, named, False) is None for op in overloads):
         raise error
     named = {_NUMPY_SPELLINGS.get(name, name): value for name, value in named.items()}

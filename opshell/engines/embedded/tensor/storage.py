@@ -28,7 +28,7 @@ def blank(shape: Sequence[int], dtype: NumpyType) -> Array:
 
 
 def require_room(shape: Sequence[int], itemsize: int) -> None:
-    """Refuse more than the machine has. The system would promise it, and kill the process at the first write."""
+    """Refuse more memory than the machine has. The system would grant it, and kill the process at the first write."""
     nbytes = math.prod(shape) * itemsize
     if nbytes > _ALWAYS_FITS and nbytes > _physical_memory():
         raise out_of_memory(nbytes)
@@ -135,7 +135,7 @@ class Storage:
             raise OpRuntimeError(f"there can be no tensor of size {list(size)}: {error}") from None
 
     def grow(self, nbytes: int) -> None:
-        """Move to a larger buffer, and take every tensor along, so that views go on sharing their memory."""
+        """Move to a larger buffer, and update every tensor of this storage, so that views still share their memory."""
         if nbytes <= self._nbytes:
             return
         if self.buffer is not None:

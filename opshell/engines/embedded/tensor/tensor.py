@@ -44,7 +44,7 @@ class Tensor(TensorGradients):
         return self._runtime.tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
 
     def _values(self) -> Array:
-        """The data, for Python to read. A device's is copied through the dispatcher, so its kernels have a say."""
+        """The data, for Python to read. A device's data is copied through the dispatcher, so its copy kernel runs."""
         if self.is_meta:
             raise UnsupportedError("a meta tensor has no data")
         if self.is_cpu:

@@ -1,4 +1,4 @@
-"""What autograd does about an op that has no autograd kernel: as in PyTorch, nothing until backward, which warns."""
+"""Autograd for an op that has no autograd kernel. As in PyTorch, the forward call works and the backward one warns."""
 
 from __future__ import annotations
 

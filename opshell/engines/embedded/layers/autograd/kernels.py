@@ -14,7 +14,7 @@ def below_autograd(op: Operator, keys: int) -> Route:
 
 
 def autograd(op: Operator, keys: int) -> Route:
-    """An ATen op's: records the call with the op's derivative."""
+    """The autograd kernel of an ATen op. It records the call with the op's derivative."""
     if not keys & NEEDS_GRAD:
         return below_autograd(op, keys)
     from opshell.engines.embedded.layers.autograd.recording import recording_route
@@ -23,7 +23,7 @@ def autograd(op: Operator, keys: int) -> Route:
 
 
 def autograd_fallback(op: Operator, keys: int) -> Route:
-    """For an op with no autograd kernel: backward through it warns."""
+    """The fallback for an op with no autograd kernel. A backward pass through that op warns."""
     next_route = op.route(keys & below("AutogradOther"))
     if not keys & NEEDS_GRAD:
         return next_route

@@ -13,7 +13,7 @@ from opshell.engines.embedded.tensor.tensor import Tensor
 
 
 def require_recordable(op: Operator, tensor: Tensor) -> None:
-    """Refuse a write that autograd is watching and could not follow."""
+    """Refuse an in-place write that needs a gradient and that autograd could not record."""
     base = tensor if tensor._base is None else tensor._base
     if tensor._write_ban:
         raise OpRuntimeError(f"{op.full_name} cannot write this view in place: {tensor._write_ban}", hint="clone() it")
@@ -41,7 +41,7 @@ def record_write(tensor: Tensor, node: Node) -> None:
 
 
 class CopySlices(Node):
-    """A base, part of which was written through a view."""
+    """The node of a base tensor, part of which was written through a view."""
 
     def __init__(self, write: Node, base: Tensor, view: Tensor) -> None:
         super().__init__("CopySlices", [base._edge(), *write.edges[1:]])
@@ -65,7 +65,7 @@ class CopySlices(Node):
 
 
 class AsStridedBackward0(Node):
-    """A view whose base has a new history, so that the op that made it no longer counts."""
+    """The node of a view whose base was written since. It replaces the node of the op that made the view."""
 
     def __init__(self, base: Tensor, view: Tensor) -> None:
         super().__init__("AsStridedBackward0", [base._edge()])

@@ -19,7 +19,10 @@ from opshell.engines.embedded.tensor.storage import address_of, require_room
 
 
 class Needs(NamedTuple):
-    """What the foreign side asks of memory. It must always be writable, since few frameworks know another kind."""
+    """What the foreign function requires of memory.
+
+    It is always writable, since few frameworks have read-only tensors.
+    """
 
     dtypes: tuple[DType, ...]  # empty for any
     contiguous: bool
@@ -33,7 +36,10 @@ class Needs(NamedTuple):
         return has_dtype and has_layout and is_aligned and flags.writeable
 
     def dtype_for(self, dtype: DType, is_written: bool) -> DType | None:
-        """The dtype to cross in: of the same category and wide enough if there is one, and never of a lower one."""
+        """The dtype to pass an array in.
+
+        One of the same category that is wide enough is best, and a lower one never does.
+        """
         if not self.dtypes or dtype in self.dtypes:
             return dtype
         usable = [
@@ -76,7 +82,7 @@ class Staging:
         return array if self._needs.are_met_by(array) else self._staged_copy(array, "a result", is_written=True)
 
     def result(self, array: Array) -> Array:
-        """What the function returned, or a copy if no tensor can lie on that."""
+        """The array that the function returned, or a copy if a tensor cannot have its strides."""
         if can_share(array) and array.flags.writeable:
             return array
         copy = np.empty(array.shape, array.dtype)

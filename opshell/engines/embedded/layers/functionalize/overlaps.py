@@ -1,4 +1,4 @@
-"""A call that writes the same element through two arguments, which separate clones of them would get wrong."""
+"""Detects a call that writes the same element through two arguments. Separate clones of them would get it wrong."""
 
 from __future__ import annotations
 

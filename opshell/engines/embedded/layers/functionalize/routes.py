@@ -90,7 +90,7 @@ def _store(runtime: Runtime, target: Tensor, value: Tensor) -> None:
 
 
 def _writing_to_clones(op: Operator) -> Route:
-    """For an op that has no functional form and can be given none."""
+    """The route for an op that has no functional form and can be given none. It runs the op on clones."""
 
     def route(*values: Any) -> Any:
         targets = {id(tensor): tensor for tensor in written(op, values)}
@@ -110,7 +110,7 @@ def _sharing(target: FunctionalTensor, source: Tensor) -> Tensor:
 
 
 def _moving(op: Operator, view: Operator | None) -> Route:
-    """An op such as `t_`, which changes only which elements a tensor shows."""
+    """The route for an op such as `t_`, which changes only a tensor's shape and strides."""
     if op.full_name == "aten::set_.source_Tensor":
         return _sharing
     if view is None or not view.is_view:

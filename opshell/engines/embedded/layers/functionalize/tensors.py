@@ -21,7 +21,7 @@ TRACKING = AUTOGRAD | BITS["ADInplaceOrView"]
 
 
 def on_plain_tensors(runtime: Runtime) -> KeyGuard:
-    """Calls made under this guard pass the layer by. Autograd sees them, and not the program's own calls."""
+    """Calls under this guard skip the Functionalize layer. Autograd records these, and not the program's own calls."""
     tracking = 0 if runtime.local.included & INFERENCE else TRACKING
     return KeyGuard(runtime.local, allow=tracking, exclude=FUNCTIONALIZE | AUTOCAST)
 
@@ -59,7 +59,7 @@ class FunctionalTensor(Tensor):
         self.root.generation += 1
 
     def within(self, value: Tensor) -> Tensor:
-        """This view of another value for its root."""
+        """Take this tensor's chain of views again, starting from another value of its root."""
         return self._replay(self.steps, value)[-1]
 
     def _replay(self, steps: tuple[Step, ...], start: Tensor | None = None) -> list[Tensor]:
