@@ -7,15 +7,17 @@ for the rest, so that `verify` compares every call that computes.
 from __future__ import annotations
 
 import gc
+import resource
+import sys
+import time
 import timeit
-import tracemalloc
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from io import StringIO
 
 from benchmarks.timing import Ratio
 
-ROUNDS, STEPS = 7, 3
+ROUNDS, STEPS = 2, 3
 DEVICE = """
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 backend toy
@@ -41,16 +43,14 @@ def measure() -> list[Ratio]:
     session = opshell.Session(torch=True)
     with redirect_stderr(StringIO()):
         session.run(DEVICE)
-    ratios = []
-    for width, tokens in ((32, 16), (256, 128)):
+    ratios = _memory_growth(_training_step("toy", 64, 64), 3, 20)  # first, while the peak is its own
+    for width, tokens in ((32, 16), (256, 64)):
         size = f"width {width}"
         ours, plain = _step_times(_training_step("toy", width, tokens), opshell.verify, nullcontext)
         ratios.append(Ratio(f"verify, a step of {size}", "the plain step on the device", ours, plain, 4, 2.5))
         ours, theirs = _step_times(_training_step("cpu", width, tokens), opshell.record, DebugMode)
         ratios.append(Ratio(f"record, a step of {size}", "DebugMode", ours, theirs, bar=1))
-    step = _training_step("toy", 32, 16)
-    many, few = (_memory_after(step, steps) for steps in (30, 3))
-    return [*ratios, Ratio("verify's memory after 30 steps", "after 3 steps", many, few, bar=1.2, unit="bytes")]
+    return ratios
 
 
 def _training_step(device: str, width: int, tokens: int) -> Callable[[], None]:
@@ -70,27 +70,31 @@ def _training_step(device: str, width: int, tokens: int) -> Callable[[], None]:
 
 
 def _step_times(step: Callable[[], None], *contexts: Callable[[], AbstractContextManager[object]]) -> list[float]:
-    """Seconds a step inside each context, from its fastest round. The first step there looks the kernels up."""
+    """CPU seconds a step inside each context, from its fastest round. The first step there looks the kernels up."""
 
     def seconds(context: Callable[[], AbstractContextManager[object]]) -> float:
         with context():
             step()
-            return min(timeit.repeat(step, number=1, repeat=STEPS))
+            return min(timeit.repeat(step, timer=time.process_time, number=1, repeat=STEPS))
 
     rounds = [[seconds(context) for context in contexts] for _ in range(ROUNDS)]
     return [min(column) for column in zip(*rounds, strict=True)]
 
 
-def _memory_after(step: Callable[[], None], steps: int) -> int:
-    """The peak of Python's and numpy's memory, which holds the device's tensors too."""
+def _memory_growth(step: Callable[[], None], few: int, many: int) -> list[Ratio]:
+    """The process's peak shows kept tensors, and the count of Python's blocks shows anything else that is kept."""
     import opshell
 
-    gc.collect()
-    tracemalloc.start()
-    with opshell.verify() as verification:
+    def after(steps: int) -> tuple[int, int]:
         for _ in range(steps):
             step()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+        gc.collect()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, sys.getallocatedblocks()
+
+    with opshell.verify() as verification:
+        (early_peak, early_blocks), (peak, blocks) = after(few), after(many - few)
     assert verification.ok, verification
-    return peak
+    return [
+        Ratio(f"verify's peak memory after {many} steps", f"after {few}", peak, early_peak, bar=1.05, unit="bytes"),
+        Ratio(f"verify's Python objects after {many} steps", f"after {few}", blocks, early_blocks, 1.005, unit="count"),
+    ]

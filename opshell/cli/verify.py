@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import faulthandler
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
@@ -28,6 +30,8 @@ def main(argv: list[str], options: Options) -> int:
     arguments = parser.parse_with_program(argv, required=True)
     target = samples_target(arguments.save, force=arguments.force) if arguments.save else ""
     ranks = LocalRanks()
+    with suppress(OSError, ValueError):  # standard error may be no file
+        faulthandler.enable()  # a kernel that crashes takes the report with it, but its call can still be shown
     verifier, _, status = run_watched(arguments.program, options, _verifier)
     report = verifier.report(subject_of(arguments.program), ending=ending_of(status), save_to=target)
     Streams().record(report, json=arguments.json)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +24,13 @@ class View(NamedTuple):
     offset: int
     conjugate: bool = False
     negative: bool = False
+
+    @property
+    def element_bytes(self) -> int:
+        """The memory that its elements take. An expanded dimension takes none."""
+        return (
+            math.prod([size for size, step in zip(self.shape, self.strides, strict=True) if step]) * self.dtype.itemsize
+        )
 
     @property
     def byte_range(self) -> tuple[int, int]:
@@ -54,8 +62,8 @@ class References(Protocol):
     def allocate(self, size: int) -> Any:
         """A CPU storage of this many bytes, which `read` shows for writing."""
 
-    def tensor(self, view: View) -> Any:
-        """A CPU tensor that autograd does not know."""
+    def tensor(self, view: View, storage: Any, offset: int) -> Any:
+        """Such a tensor in another storage, which is the CPU's. Autograd does not know it."""
 
     def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
         """What computes the op on the CPU. If `pinned`, it stays the present kernel whatever is registered later."""

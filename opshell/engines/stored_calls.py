@@ -80,7 +80,8 @@ def _filled(access: TensorAccess, tensor: Any, spec: TensorSpec, keeps_values: b
     own = spec.unexpanded(access.array(tensor))
     if keeps_values:
         return spec._replace(kept=np.broadcast_to(np.array(own, order="C"), spec.shape))
-    some = own.flat[:: own.size // _SPREAD_FROM | 1].real.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # an `out` argument may hold any bits
+        some = own.flat[:: own.size // _SPREAD_FROM | 1].real.astype(np.float64)
     some = some[np.isfinite(some)]
     if not some.size:
         return spec

@@ -44,10 +44,10 @@ class EmbeddedReferences:
     def allocate(self, size: int) -> Storage:
         return Storage.allocate(size, False)
 
-    def tensor(self, view: View) -> Tensor:
+    def tensor(self, view: View, storage: Storage, offset: int) -> Tensor:
         tensor = object.__new__(self._runtime.Tensor)
         tensor._keys = self._runtime.cpu.keys
-        return tensor._place(view.storage, view.shape, view.strides, view.offset, view.dtype)
+        return tensor._place(storage, view.shape, view.strides, offset, view.dtype)
 
     def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
         operator = self._runtime.operator(op)

@@ -17,7 +17,7 @@ from opshell.engines.pytorch.device_runtime import generators
 from opshell.engines.pytorch.private import torch
 
 # The CPU's out= kernels of these warn of a resized output whenever they reduce, even into a scalar.
-_REDUCING_LOSSES = {
+REDUCING_LOSSES = {
     "aten::mse_loss.out": torch.ops.aten.mse_loss,
     "aten::smooth_l1_loss.out": torch.ops.aten.smooth_l1_loss,
 }
@@ -27,8 +27,8 @@ def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = op.name()
     if name in DEVICE_ONLY_OPS:
         return run_on_cpu(name, lambda args, kwargs: DEVICE_ONLY_OPS[name](*args, **kwargs), args, kwargs)
-    if name in _REDUCING_LOSSES and not kwargs["out"].dim() and args[2:3] != (0,):  # 0 is no reduction
-        return run_on_cpu(name, lambda args, kwargs: kwargs["out"].copy_(_REDUCING_LOSSES[name](*args)), args, kwargs)
+    if name in REDUCING_LOSSES and not kwargs["out"].dim() and args[2:3] != (0,):  # 0 is no reduction
+        return run_on_cpu(name, lambda args, kwargs: kwargs["out"].copy_(REDUCING_LOSSES[name](*args)), args, kwargs)
     # The keys above the backend have had their turn. The tracer's key stays, so that it sees this hop too.
     keys = memory.CPU_KEYS
     if private.included_keys().has(private.DispatchKey.PythonDispatcher):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch import calls, memory, private, tables
+from opshell.engines.pytorch.cpu_fallback import REDUCING_LOSSES
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.private import torch
 from opshell.engines.references import Reference, View
@@ -23,7 +25,12 @@ def _copy_from_and_resize(source: torch.Tensor, target: torch.Tensor) -> torch.T
     return target.resize_(source.shape).copy_(source)
 
 
-_DEVICE_COPIES: dict[str, Callable[..., Any]] = {
+def _into_out(op: Callable[..., torch.Tensor], /, *args: Any, out: torch.Tensor) -> torch.Tensor:
+    return _copy_from_and_resize(op(*args), out)
+
+
+_EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_into_out, op) for name, op in REDUCING_LOSSES.items()},
     "aten::_copy_from": _copy_from,
     "aten::_copy_from_and_resize": _copy_from_and_resize,
 }
@@ -52,13 +59,14 @@ class PyTorchReferences:
         with private.DisableTorchFunction():
             if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
                 raise UnsupportedError("it has a sparse, nested, quantized or meta tensor")
-            dtype, shape = memory.numpy_dtype(tensor.dtype), tuple(tensor.shape)
-            geometry = shape, tensor.stride(), tensor.storage_offset()
-            return View(tensor.untyped_storage(), dtype, *geometry, tensor.is_conj(), tensor.is_neg())
+            storage, dtype, offset = tensor.untyped_storage(), memory.numpy_dtype(tensor.dtype), tensor.storage_offset()
+            return View(storage, dtype, tuple(tensor.shape), tensor.stride(), offset, tensor.is_conj(), tensor.is_neg())
 
     def read(self, storage: Any, start: int, stop: int) -> Array:
         if start == stop:
             return np.empty(0, np.uint8)
+        if (block := getattr(storage, "block", None)) is not None and stop <= block.bytes.size:
+            return block.bytes[start:stop]  # type: ignore[no-any-return]  # the numpy device's own
         if stop > storage.nbytes() or not storage.data_ptr():
             raise UnsupportedError("it has a tensor whose elements are not in its storage")
         if storage.device in (memory.CPU, memory.device):
@@ -76,10 +84,10 @@ class PyTorchReferences:
     def allocate(self, size: int) -> Any:
         return torch.UntypedStorage(size)
 
-    def tensor(self, view: View) -> torch.Tensor:
+    def tensor(self, view: View, storage: Any, offset: int) -> torch.Tensor:
         dtype = memory.torch_dtype(view.dtype)
         with private.DisableTorchFunction():
-            tensor: torch.Tensor = memory.view_of(view.storage, dtype, view.offset, view.shape, view.strides)
+            tensor: torch.Tensor = memory.view_of(storage, dtype, offset, view.shape, view.strides)
         if view.conjugate:
             private.set_conj(tensor, True)
         if view.negative:
@@ -87,7 +95,7 @@ class PyTorchReferences:
         return tensor
 
     def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
-        if (equivalent := DEVICE_ONLY_OPS.get(op) or _DEVICE_COPIES.get(op)) is not None:
+        if (equivalent := DEVICE_ONLY_OPS.get(op) or _EQUIVALENTS.get(op)) is not None:
             kernel: Callable[..., Any] = lambda keys, /, *args, **kwargs: equivalent(*args, **kwargs)  # noqa: E731
         elif not private.has_computed_kernel(op, "CPU"):
             return None

@@ -6,13 +6,14 @@ the kernel's error against that run may be as large as the sum of:
 - a few units in the last place, of the element and of the largest element;
 - several times the reference's own error in the same dtype;
 - what the op makes of rounding errors in its inputs, which is large where the terms of a sum cancel.
+In 16 bits, a few outliers would so hide any error in the other elements. Those are judged once more without them.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ _PRECISIONS = {"bfloat16": Precision(2.0**-7, 3.2e-2, 1.6e-2, 2.0**-126), "float
 _REFERENCE_ERRORS = 4
 _STEPS = {"float64": 1e-9, "float32": 1e-4}  # by which inputs are moved, as a share of themselves
 _MASKED = -9000.0
+_OUTLIER = 16  # times the magnitude that nine in ten elements stay under
+_FEWEST_WITH_OUTLIERS = 256  # elements
 _CHUNK = 1 << 18  # elements; it bounds the memory that large results take
 
 
@@ -83,21 +86,39 @@ class Comparison:
                 wrong &= found != exact
             return np.where(wrong, np.maximum(np.abs(_wide(found) - _wide(expected)), 1), 0)
         precision = precision_of([expected.dtype.name, *(each.dtype for each in self._inputs)])
-        floor = precision.absolute * _scale(expected) + precision_of([expected.dtype.name]).tiny
+        excess = self._beyond_rounding(label, found, expected, precision)
+        if (excess is None or not excess.any()) and precision is not _SINGLE and expected.size >= _FEWEST_WITH_OUTLIERS:
+            limit = _OUTLIER * _typical(expected)
+            if 0 < limit < _scale(expected):
+                return self._beyond_rounding(label, found, expected, precision, limit)
+        return excess
+
+    def _beyond_rounding(
+        self, label: str, found: Array, expected: Array, precision: Precision, limit: float = math.inf
+    ) -> Array | None:
+        """With a `limit`, only the elements up to that magnitude count."""
+        has_limit, is_unmasked = limit < math.inf, _mask_test(expected)
+
+        def is_data(values: Array) -> Array:
+            return is_unmasked(values) & (np.abs(values) <= limit) if has_limit else is_unmasked(values)
+
+        scale = max(largest(chunk[is_data(chunk)]) for (chunk,) in _chunks(expected))
+        floor = precision.absolute * scale + precision_of([expected.dtype.name]).tiny
+        floor += _SINGLE.absolute * _scale(expected) if has_limit else 0
         if not any(_errors(mine, theirs, precision, floor).any() for mine, theirs in _chunks(found, expected)):
             return None
         exact = self._exact(label, expected)
         if exact is None:
             floor, exact = max(floor, precision.absolute * self._terms()), expected
         else:
-            is_data = _mask_test(expected)
             own_error = max(largest((mine - precise)[is_data(precise)]) for mine, precise in _chunks(expected, exact))
-            floor += _REFERENCE_ERRORS * own_error + self._sensitivity(label, exact, precision)
+            floor += _REFERENCE_ERRORS * own_error + self._sensitivity(label, exact, precision, limit)
         parts = []
         for mine, theirs, precise in _chunks(found, expected, exact):
             errors = np.minimum(_errors(mine, theirs, precision, floor), _errors(mine, precise, precision, floor))
             # Where the reference itself overflows on the way, there is no right answer.
             is_open = ~np.isfinite(theirs) & (np.isfinite(precise) | np.iscomplexobj(theirs))
+            is_open |= (np.abs(precise) > limit) if has_limit else False
             parts.append(np.where(is_open, 0, np.clip(errors, 1e-37 * (errors > 0), 1e37)).astype(np.float32))
         return np.concatenate(parts)
 
@@ -113,11 +134,11 @@ class Comparison:
         exact = self._widest[1].get(label)
         return exact if exact is not None and exact.shape == expected.shape else None
 
-    def _sensitivity(self, label: str, exact: Array, precision: Precision) -> float:
-        """How far the result moves when each input is off by a rounding error."""
+    def _sensitivity(self, label: str, exact: Array, precision: Precision, limit: float) -> float:
+        """How far an element of the result, up to this magnitude, moves when each input is off by a rounding error."""
         dtype, response = self._widest[0], 0.0
         step = _STEPS[dtype]
-        while self._rerun and len(self._moved) < (3 if exact.size < 64 else 1):
+        while self._rerun and len(self._moved) < (3 if exact.size < 64 or limit < math.inf else 1):
             self._moved.append(self._rerun(widened(self._arguments, dtype, step, len(self._moved))))
         is_data = _mask_test(exact)
         jump = max(_scale(exact), self._terms() / 100) * math.sqrt(step) * 4
@@ -126,7 +147,8 @@ class Comparison:
                 for moved, still in _chunks(outputs[label], exact):
                     change = np.abs(moved - still)
                     # A jump, as of `floor` at a whole number, is no rounding error.
-                    response = max(response, float(np.max(change, where=(change < jump) & is_data(still), initial=0)))
+                    counts = (change < jump) & is_data(still) & (np.abs(still) <= limit)
+                    response = max(response, float(np.max(change, where=counts, initial=0)))
         # A plain loop in float32 is a fair way to sum, and its error grows with the number of terms.
         terms = max(each.size for each in self._inputs)
         error = max(precision.epsilon, _SINGLE.epsilon * max(2, math.sqrt(terms) / 4))
@@ -136,6 +158,28 @@ class Comparison:
         """Without a second run, the inputs are all that tells how large the terms of a sum may be."""
         growth = max(math.sqrt(max((each.size for each in self._inputs), default=0)) / 8, 1)
         return max((_scale(each.values) for each in self._inputs), default=0.0) / 2 * growth
+
+
+def is_close(found: Array, expected: Array, inputs: frozenset[np.dtype[Any]]) -> bool:
+    """A quick test that settles most calls. It is stricter than `Comparison`, which has the last word."""
+    precision = _precision_of_call(expected.dtype, inputs)
+    if precision is None or not expected.size:
+        return same_bits(found, expected)
+    with np.errstate(all="ignore"):
+        if precision is _SINGLE and found.itemsize >= 4:
+            error, low = found - expected, expected.min()
+            allowed = precision.absolute * max(expected.max(), -low if low > _MASKED else 0)
+            is_near = max(error.max(), -error.min()) <= allowed < math.inf
+        else:
+            mine, theirs = found.astype(np.float32), expected.astype(np.float32)
+            excess = np.abs(mine - theirs) - precision.relative * np.abs(theirs)
+            is_near = excess.max() <= precision.absolute * _typical(expected)
+    return bool(is_near) or same_bits(found, expected)
+
+
+@lru_cache(maxsize=256)
+def _precision_of_call(result: np.dtype[Any], inputs: frozenset[np.dtype[Any]]) -> Precision | None:
+    return precision_of([result.name, *(dtype.name for dtype in inputs)]) if "float" in result.name else None
 
 
 def widened(arguments: dict[str, Any], dtype: str, step: float = 0, seed: int = 0) -> dict[str, Any]:
@@ -194,6 +238,13 @@ def _scale(array: Array) -> float:
         return top
     is_data = _mask_test(array)
     return max(largest(chunk[is_data(chunk)]) for (chunk,) in _chunks(array))
+
+
+def _typical(array: Array) -> float:
+    """The magnitude that nine in ten elements stay under, judged from a few thousand. Zeros and masks do not count."""
+    some = _wide(array.flat[:: array.size // 4096 | 1])
+    sizes = np.abs(some[np.isfinite(some) & (some != 0) & (some.real > _MASKED)])
+    return float(np.partition(sizes, sizes.size * 9 // 10)[sizes.size * 9 // 10]) if sizes.size else 0.0
 
 
 def _wide(array: Array) -> Array:

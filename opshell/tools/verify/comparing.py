@@ -5,22 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opshell.core.tensor_spec import StoredCall, TensorSpec
-from opshell.core.trees import labelled, map_labelled
+from opshell.core.trees import labelled, map_labelled, map_leaves
 from opshell.engines.references import References
 from opshell.engines.stored_calls import make_arguments, take_call
 from opshell.engines.tensor_access import Array, TensorAccess
-from opshell.tools.check.tolerance import Comparison, Mismatch, is_inexact, precision_of, same_bits, widened
+from opshell.tools.check.tolerance import Comparison, Mismatch, is_close, is_inexact, same_bits, widened
 from opshell.tools.verify import leeway
 from opshell.tools.verify.copies import Copies, same_bytes, tensors_in
 from opshell.tools.verify.pairing import Pair
-
-_MASK = -1e4  # values from here down only mask others out, and say nothing of a result's scale
+from opshell.tools.verify.side_effects import LastResults, Surroundings
 
 
 class Difference(NamedTuple):
@@ -45,6 +44,7 @@ class Repetition:
         self.copies = Copies(
             references, arguments, pair.written, arguments if blank else pair.outs, whole=pair.reads_storage
         )
+        self._surroundings = Surroundings(references, self.copies) if self.copies.written else None
 
     @cached_property
     def stored(self) -> StoredCall:
@@ -90,7 +90,7 @@ class Repetition:
             expected = self._pair.reference(arguments)
         except Exception as error:
             return self._against_wider_reference(result, error)
-        suspects = list(self.copies.suspects())
+        suspects = self.copies.suspects()
         if self._is_identical(result, expected, suspects):
             return None
         mine = self._outputs(result, self.copies.originals, suspects)
@@ -102,33 +102,51 @@ class Repetition:
             again = right if self._pair.is_aten else self._run(self.copies.again(), suspects)
             if again is not right and self._first_difference(again, right, quickly=True):
                 raise Incomparable("its reference gives other results each time: it is random, or keeps state")
-            return self._first_difference(mine, right) or self._aliasing(mine, theirs)
+            difference = self._first_difference(mine, right)
+        if difference and difference.elements and self._pair.is_aten and self._writes_an_element_twice():
+            raise Incomparable("an index is repeated, and any of its values may win")
+        return difference or self._aliasing(mine, theirs)
+
+    def _writes_an_element_twice(self) -> bool:
+        references = self._references
+        arguments = map_leaves(references.values, self.copies.again(), references.tensor_type)
+        return leeway.writes_an_element_twice(self._pair.op, arguments)
+
+    def side_effect(self, result: Any, earlier: LastResults, is_alone: Callable[[], bool]) -> Difference | None:
+        """Unless this thread `is_alone`, another one may have written beside the arguments."""
+        if self._surroundings and (text := self._surroundings.stray_write()) and is_alone():
+            return Difference("out-of-bounds", text)
+        for label, tensor in tensors_in(self._references, self._labelled(result)).items():
+            is_new = not self.copies.owner_of(tensor.untyped_storage(), among_copies=False)
+            if is_new and earlier.is_overwritten(self._pair.op, label, self._references.view(tensor)):
+                return Difference("reused-result", f"{label} lies in the memory of the result of its previous call")
+        return None
 
     def _is_identical(self, result: Any, expected: Any, suspects: list[str]) -> bool:
         """The usual case, settled quickly: the one result has the same bits, and no other argument has changed."""
         references, copies = self._references, self.copies
         if type(result) is not type(expected) or not isinstance(result, references.tensor_type):
             return False
-        if any(copies.tensors[label] is not result for label in suspects):
-            return False
+        for label in suspects:
+            if copies.tensors[label] is not result:
+                return False
         mine, theirs = references.view(result), references.view(expected)
         owners = copies.owner_of(mine.storage, among_copies=False), copies.owner_of(theirs.storage, among_copies=True)
         if mine[1:4] != theirs[1:4] or mine[5:] != theirs[5:] or owners[0] != owners[1]:
             return False
-        return same_bytes(*(references.read(view.storage, *view.byte_range) for view in (mine, theirs)))
+        (start, stop), shift = mine.byte_range, (theirs.offset - mine.offset) * mine.dtype.itemsize
+        data = references.read(mine.storage, start, stop)
+        return same_bytes(data, references.read(theirs.storage, start + shift, stop + shift))
 
     def _against_wider_reference(self, result: Any, error: Exception) -> Difference | None:
         """The CPU lacks some kernels in half precision."""
         try:
-            expected = self._run(self._made(widened(self._on_cpu.arguments, "float32")), self._written_labels())
+            expected = self._run(self._made(widened(self._on_cpu.arguments, "float32")), list(self.copies.written))
         except Exception:
             cause = str(error).strip().partition("\n")[0][:160]
             raise Incomparable(f"its reference raises {type(error).__name__}: {cause}") from None
-        mine = self._outputs(result, self.copies.originals, self._written_labels())
+        mine = self._outputs(result, self.copies.originals, list(self.copies.written))
         return self._first_difference(mine, expected, any_float=True)
-
-    def _written_labels(self) -> list[str]:
-        return [label for label in self.copies.tensors if label.partition("[")[0] in self._pair.written]
 
     def _made(self, stored: dict[str, Any]) -> dict[str, Any]:
         made = make_arguments(self._access, stored, "cpu")
@@ -142,7 +160,7 @@ class Repetition:
             outputs = self._run(self._made(stored), list(self.copies.tensors))
         except Exception:
             return None
-        return {label: self._values(tensor) for label, tensor in tensors_in(self._references, outputs)}
+        return {label: self._values(tensor) for label, tensor in tensors_in(self._references, outputs).items()}
 
     def _labelled(self, result: Any) -> dict[str, Any]:
         if isinstance(result, self._references.tensor_type):
@@ -150,7 +168,7 @@ class Repetition:
         return dict(labelled("result", list(result) if isinstance(result, tuple) else result))
 
     def _outputs(self, result: Any, arguments: dict[str, Any], labels: list[str]) -> dict[str, Any]:
-        """The results that count, and the arguments with these labels. An op that returns an argument gives it once."""
+        """The results that count, and the arguments with these labels."""
         outputs, pair = self._labelled(result), self._pair
         if pair.is_aten and isinstance(result, tuple):
             outputs = {
@@ -159,12 +177,8 @@ class Repetition:
                 if not leeway.is_open(pair.op, arguments, position)
             }
         if labels:
-            tensors = dict(tensors_in(self._references, arguments))
-            returned = {id(value) for value in self._labelled(result).values()}
+            tensors = tensors_in(self._references, arguments)
             outputs |= {label: tensors[label] for label in labels}
-            for label in labels:
-                if id(tensors[label]) in returned and pair.is_aten and label.partition("[")[0] in pair.written:
-                    outputs[label] = None
         return outputs
 
     def _first_difference(
@@ -175,8 +189,12 @@ class Repetition:
         if mine.keys() != theirs.keys():
             counts = (sum(label.startswith("result") for label in outputs) for outputs in (mine, theirs))
             return Difference("wrong-result", "it gives {} results, not {}".format(*counts))
+        seen = set()  # an op may return an argument
         for label, expected in theirs.items():
             found = mine[label]
+            if (id(found), id(expected)) in seen:
+                continue
+            seen.add((id(found), id(expected)))
             if isinstance(expected, kind) and isinstance(found, kind):
                 values = self._values(found), self._values(expected)
                 if difference := self._tensor_difference(label, *values, any_float, quickly):
@@ -203,7 +221,7 @@ class Repetition:
             any_float |= self._pair.is_aten and "norm" in self._pair.op and label not in ("result", "result[0]")
             if not (any_float and is_inexact(found.dtype.name) and is_inexact(expected.dtype.name)):
                 return Difference("wrong-result", f"{label} has the dtype {found.dtype}, not {expected.dtype}")
-        if _is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(found, expected):
+        if is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(found, expected):
             return None
         if quickly:
             return Difference("wrong-result", f"{label} is not close")
@@ -237,7 +255,7 @@ class Repetition:
         return None
 
     def _result_storages(self, mine: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-        for label, expected in tensors_in(self._references, theirs):
+        for label, expected in tensors_in(self._references, theirs).items():
             if label not in self.copies.tensors and expected.numel():
                 yield label, mine[label].untyped_storage(), expected.untyped_storage()
 
@@ -267,25 +285,3 @@ def _same_plain(found: Any, expected: Any) -> bool:
     if hasattr(found, "untyped_storage") or hasattr(expected, "untyped_storage"):
         return False
     return not isinstance(expected, bool | int | str | None) or bool(found == expected)
-
-
-@lru_cache(maxsize=256)
-def _absolute_tolerance(result: np.dtype[Any], inputs: frozenset[np.dtype[Any]]) -> float | None:
-    """As a share of the largest element. None where only the full comparison can tell."""
-    if "float" not in result.name:
-        return None
-    return precision_of([result.name, *(dtype.name for dtype in inputs)]).absolute
-
-
-def _is_close(found: Array, expected: Array, inputs: frozenset[np.dtype[Any]]) -> bool:
-    """A quick test that settles most calls. It is stricter than `Comparison`, which has the last word."""
-    share = _absolute_tolerance(expected.dtype, inputs)
-    if share is None or not expected.size:
-        return same_bits(found, expected)
-    with np.errstate(all="ignore"):
-        if expected.itemsize < 4 or found.itemsize < 4:
-            found, expected = found.astype(np.float32), expected.astype(np.float32)
-        error, low = found - expected, expected.min()
-        allowed = share * max(expected.max(), -low if low > _MASK else 0)
-        is_close = max(error.max(), -error.min()) <= allowed < math.inf
-    return bool(is_close) or same_bits(found, expected)

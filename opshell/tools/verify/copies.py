@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -16,21 +15,18 @@ from opshell.engines.tensor_access import Array
 _ALIGNMENT = 64
 # Up to this size a second copy is cheap. It shows what a reference writes although its schema does not say so.
 _SMALL_BYTES = 64 << 10
-_FEW_BYTES = 16 << 10  # these compare faster as `bytes` than in numpy
+_PLAIN = frozenset((bool, int, float, str, type(None)))
 
 
-@dataclass
 class _Region:
     """The part of one storage that the arguments use."""
 
-    storage: Any
-    start: int
-    stop: int
-    is_written: bool = False
-    is_read: bool = False
-    views: dict[int, View] = field(default_factory=dict)  # by the id of the tensor
+    is_written = is_read = False
     copy: Any = None  # the storage that the reference gets
     before: Array | None = None  # the bytes before any kernel ran, if the reference may change `copy`
+
+    def __init__(self, label: str, storage: Any, start: int, stop: int) -> None:
+        self.label, self.storage, self.start, self.stop = label, storage, start, stop
 
 
 class Copies:
@@ -46,22 +42,17 @@ class Copies:
         whole: bool,
     ) -> None:
         self._references, self.originals = references, originals
-        self.tensors = dict(tensors_in(references, originals))  # by label, the originals
-        self._regions: dict[int, _Region] = {}
-        self._region_of: dict[str, _Region] = {}
+        self.tensors = tensors_in(references, originals)  # by label, the originals
+        self.written: dict[str, View] = {}  # by label, those that the op may write to
+        self._views: dict[int, tuple[View, _Region]] = {}  # by the id of the tensor
+        self._regions: dict[int, _Region] = {}  # by the id of the storage
         for label, tensor in self.tensors.items():
-            view = references.view(tensor)
-            start, stop = (0, view.storage.nbytes()) if whole else view.byte_range
-            region = self._regions.get(id(view.storage))
-            if region is None:
-                region = self._regions[id(view.storage)] = _Region(view.storage, start - start % _ALIGNMENT, stop)
-            else:
-                region.start, region.stop = min(region.start, start - start % _ALIGNMENT), max(region.stop, stop)
+            view, region = self._views.get(id(tensor)) or self._add(label, tensor, whole)
             name = label.partition("[")[0]
-            region.is_written |= name in written
-            region.is_read |= name not in unread
-            region.views[id(tensor)] = view
-            self._region_of[label] = region
+            if name in written:
+                region.is_written, self.written[label] = True, view
+            if name not in unread:
+                region.is_read = True
         for region in self._regions.values():
             size = region.stop - region.start
             region.copy = references.allocate(size)
@@ -71,34 +62,52 @@ class Copies:
                 region.before = data.copy() if region.is_written or size <= _SMALL_BYTES else None
         self.arguments = self._on(lambda region: region.copy)
 
+    def _add(self, label: str, tensor: Any, whole: bool) -> tuple[View, _Region]:
+        view = self._references.view(tensor)
+        storage = view.storage
+        start, stop = (0, storage.nbytes()) if whole else view.byte_range
+        start -= start % _ALIGNMENT
+        region = self._regions.get(id(storage))
+        if region is None:
+            region = self._regions[id(storage)] = _Region(label, storage, start, stop)
+        else:
+            region.start, region.stop = min(region.start, start), max(region.stop, stop)
+        found = self._views[id(tensor)] = view, region
+        return found
+
     def again(self) -> dict[str, Any]:
         """Fresh CPU arguments as they were before the call."""
         return self._on(lambda region: self._holding(self._before(region)))
 
     def dtypes(self) -> frozenset[np.dtype[Any]]:
-        return frozenset([view.dtype for region in self._regions.values() for view in region.views.values()])
+        return frozenset([view.dtype for view, _ in self._views.values()])
 
     def owner_of(self, storage: Any, *, among_copies: bool) -> str | None:
         """The label of an argument that lies in this storage."""
-        for label, region in self._region_of.items():
+        for region in self._regions.values():
             if storage is (region.copy if among_copies else region.storage):
-                return label
+                return region.label
         return None
+
+    def is_read(self, label: str) -> bool:
+        """Whether the op reads the argument's storage."""
+        return self._views[id(self.tensors[label])][1].is_read
 
     def is_written(self, label: str) -> bool:
         """Whether the op may write to the argument's storage, or the reference has done so."""
-        region = self._region_of[label]
+        _, region = self._views[id(self.tensors[label])]
         return region.is_written or not same_bytes(self._before(region), self._copied(region))
 
-    def suspects(self) -> Iterator[str]:
+    def suspects(self) -> list[str]:
         """After both kernels have run, the arguments that may differ from their copies."""
-        differing = {
-            id(region)
+        read = self._references.read
+        differing = [
+            region
             for region in self._regions.values()
             if region.is_written
-            or not same_bytes(self._references.read(region.storage, region.start, region.stop), self._copied(region))
-        }
-        return (label for label, region in self._region_of.items() if id(region) in differing)
+            or not same_bytes(read(region.storage, region.start, region.stop), self._copied(region))
+        ]
+        return [label for label, tensor in self.tensors.items() if self._views[id(tensor)][1] in differing]
 
     def _copied(self, region: _Region) -> Array:
         return self._references.read(region.copy, 0, region.stop - region.start)
@@ -115,11 +124,10 @@ class Copies:
 
     def _on(self, storage_for: Callable[[_Region], Any]) -> dict[str, Any]:
         references, copies = self._references, {}
-        for region in self._regions.values():
-            storage = storage_for(region)
-            for identity, (_, dtype, shape, strides, offset, *bits) in region.views.items():
-                offset = offset - region.start // dtype.itemsize if all(shape) else 0
-                copies[identity] = references.tensor(View(storage, dtype, shape, strides, offset, *bits))
+        storages = {region: storage_for(region) for region in self._regions.values()}
+        for identity, (view, region) in self._views.items():
+            offset = 0 if 0 in view.shape else view.offset - region.start // view.dtype.itemsize
+            copies[identity] = references.tensor(view, storages[region], offset)
 
         def on_cpu(value: Any) -> Any:
             if id(value) in copies:
@@ -128,17 +136,20 @@ class Copies:
                 return map_leaves(on_cpu, value, references.tensor_type)
             return references.cpu if type(value) is references.device_type else value
 
-        return {name: on_cpu(value) for name, value in self.originals.items()}
+        return {name: value if type(value) in _PLAIN else on_cpu(value) for name, value in self.originals.items()}
 
 
-def tensors_in(references: References, named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def tensors_in(references: References, named: dict[str, Any]) -> dict[str, Any]:
     """Each tensor, under a label such as `tensors[1]`."""
-    kind = references.tensor_type
+    kind, found = references.tensor_type, {}
     for name, value in named.items():
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, kind):
-            yield name, value
+            found[name] = value
         elif _may_hold_tensors(value):
-            yield from (pair for pair in labelled(name, value) if isinstance(pair[1], kind))
+            found.update(pair for pair in labelled(name, value) if isinstance(pair[1], kind))
+    return found
 
 
 def _may_hold_tensors(value: Any) -> bool:
@@ -147,7 +158,7 @@ def _may_hold_tensors(value: Any) -> bool:
 
 def same_bytes(first: Array, second: Array) -> bool:
     """Of two flat arrays of bytes with the same length."""
-    if first.size <= _FEW_BYTES:
+    if first.size <= _SMALL_BYTES:  # these compare faster as `bytes`
         return first.tobytes() == second.tobytes()
     words = first.size - first.size % 8
     is_head_same = np.array_equal(first[:words].view(np.uint64), second[:words].view(np.uint64))

@@ -15,7 +15,9 @@ from opshell.engines.tensor_access import Array
 UNDECLARED_WRITES = frozenset({"running_mean", "running_var", "dst", "noise"})
 
 _OPAQUE_TYPES = re.compile(r"Storage|Stream|__torch__|Future|RRef|Any")
-_ABOUT_MEMORY = re.compile(r"empty|resize|^set_|pin|^_fused_sdp_choice|^_has_compatible|^is_set_to|^record_stream")
+_ABOUT_MEMORY = re.compile(
+    r"empty|^_?resize|^set_|pin_memory|^is_pinned|^_fused_sdp_choice|^_has_compatible|^is_set_to|^record_stream"
+)
 _NOT_UNIQUE = re.compile(r"_?(linalg_)?(svd|eigh?|eigvals|qr|geqrf|lstsq|lu|lu_factor_ex|ldl_factor_ex)")
 _WORKSPACES = frozenset({"workspace", "buffer", "reserve", "reserveSpace", "offset2bag"})
 # By the op's name, how many of its results mean the same everywhere. The others only serve its own backward op.
@@ -94,3 +96,22 @@ def picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) ->
     if name in ("sort", "argsort", "topk") and not np.diff(np.sort(flat, axis), axis=axis).all():
         return None
     return in_order(op, arguments, np.take_along_axis(source, flat, axis))
+
+
+def writes_an_element_twice(op: str, arguments: dict[str, Any]) -> bool:
+    """Whether an op that scatters values, and does not accumulate them, has an index twice. Tensors come as arrays."""
+    name = op_name(op).name.strip("_").removeprefix("unsafe_").removesuffix("_impl")
+    if (
+        name not in ("index_put", "index_copy", "put", "scatter")
+        or arguments.get("accumulate")
+        or "reduce" in arguments
+    ):
+        return False
+    if name == "scatter":
+        index = np.atleast_1d(arguments["index"])
+        return "src" in arguments and not np.diff(np.sort(index, arguments["dim"]), axis=arguments["dim"]).all()
+    if name != "index_put":
+        return bool(np.unique(arguments["index"]).size < arguments["index"].size)
+    numbers = np.arange(arguments["self"].size).reshape(arguments["self"].shape)
+    written = numbers[tuple(slice(None) if index is None else index for index in arguments["indices"])]
+    return arguments["values"].size > 1 and np.unique(written).size < written.size

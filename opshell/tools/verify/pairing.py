@@ -18,6 +18,7 @@ from opshell.tools.verify.references import ReferenceFinder, Skip, is_built_in
 IS_THE_REFERENCE = "it ran the built-in kernel, which is the reference"
 IS_RANDOM = "its results are random"
 _FELL_BACK = "it fell back to the CPU, which is the reference"
+_PASSES_ON = Skip("")
 
 
 class Pair(NamedTuple):
@@ -37,41 +38,46 @@ class Pair(NamedTuple):
     random_switch: str  # an argument that makes a random op certain when it is 0 or False
 
 
-def may_compute(key: str) -> bool:
+def _may_compute(key: str) -> bool:
     """Whether a kernel at this key may compute a result. A device may do that at its autograd key too."""
     backend = key.removeprefix("Autograd")
     return backend != "Meta" and (key in ALIASES[EXPLICIT] or (backend in BACKENDS and backend != "CPU"))
 
 
-def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip | None:
-    """None for a hop that only passes the call on, or splits it into other calls."""
-    op, key, source = site.op, site.key, site.source
+def why_untested(engine: Engine, site: Site) -> Skip | None:
+    """The reason is empty for a hop that only passes the call on, or splits it into other calls."""
+    op, key, (source, served_from) = site.op, site.key, _serving(engine, site)
     backend = key.removeprefix("Autograd")
-    served_from = site.served_from
-    if source and source.label == "hands over to the fallback" and (code := engine.kernel_code(FALLBACK, key)):
-        source, served_from = code.record, "fallback"
-    if source is None:
-        return None
+    if source is None or not _may_compute(key):
+        return _PASSES_ON
     is_stock = is_built_in(source)
     if backend != key and (served_from != key or is_stock or _borrows(source)):
-        return None
+        return _PASSES_ON
     if source.origin == "derived" or (is_stock and served_from not in (key, "fallback")):
-        return None
-    if not engine.overloads(op_name(op).packet) or op_name(op).namespace in ("profiler", "prim", "prims"):
-        return None
-    is_aten = op_name(op).namespace == "aten"
+        return _PASSES_ON
+    if op_name(op).namespace in ("profiler", "prim", "prims"):
+        return _PASSES_ON
+    if source.origin == "builtin" or (is_stock and (key.endswith("CPU") or key == "Undefined")):
+        return Skip(IS_THE_REFERENCE)
+    return Skip(_FELL_BACK) if _borrows(source) else None
+
+
+def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip:
+    """For a site that `why_untested` has nothing against."""
+    op, key, (source, served_from) = site.op, site.key, _serving(engine, site)
+    backend, is_aten = key.removeprefix("Autograd"), op_name(op).namespace == "aten"
+    if source is None or not engine.overloads(op_name(op).packet):
+        return _PASSES_ON
     schema = engine.schema(op)
     is_random = "nondeterministic_seeded" in engine.describe(op).tags
     is_random |= any("Generator" in str(argument.type) for argument in schema.arguments)
     switch = leeway.random_switch(schema) if is_random and is_aten else ""
     if is_random and not switch:
         return Skip(IS_RANDOM)
-    if _borrows(source):
-        return Skip(_FELL_BACK)
-    if source.origin == "builtin" or (is_stock and (key.endswith("CPU") or key == "Undefined")):
-        return Skip(IS_THE_REFERENCE)
+    if key == "Undefined":
+        return _PASSES_ON
     if not has_memory(backend):
-        return None if key == "Undefined" else Skip(f"its kernel is at {key}, and only dense tensors are compared")
+        return Skip(f"its kernel is at {key}, and only dense tensors are compared")
     if why := leeway.why_incomparable(schema, is_aten):
         return Skip(why)
     found = finder.find(op, backend, source)
@@ -99,6 +105,14 @@ def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip
         is_view or "storage_offset" in names,
         switch,
     )
+
+
+def _serving(engine: Engine, site: Site) -> tuple[Source | None, str | None]:
+    """The kernel's source, and where it is served from."""
+    hands_over = site.source is not None and site.source.label == "hands over to the fallback"
+    if hands_over and (code := engine.kernel_code(FALLBACK, site.key)):
+        return code.record, "fallback"
+    return site.source, site.served_from
 
 
 def _borrows(source: Source) -> bool:

@@ -81,7 +81,7 @@ class ReferenceFinder:
             outcome = self._server.call(_run_stock, take_call(self._access, op, arguments))
         if isinstance(outcome, str):
             raise RuntimeError(outcome)
-        tensors = dict(tensors_in(self._references, arguments))
+        tensors = tensors_in(self._references, arguments)
         for label, values in outcome.changed.items():
             if tuple(tensors[label].shape) != values.shape:
                 tensors[label].resize_(values.shape)
@@ -100,7 +100,7 @@ class _Outcome(NamedTuple):
 def _run_stock(watch: Watch, call: StoredCall) -> _Outcome | str:
     access = watch.engine.tensor_access()
     references, arguments = access.references(), make_arguments(access, call.arguments, "cpu")
-    tensors = dict(tensors_in(references, arguments))
+    tensors = tensors_in(references, arguments)
     before = {label: access.values(tensor) for label, tensor in tensors.items()}
     args, kwargs = split_arguments(watch.engine.schema(call.op), arguments)
     try:

@@ -24,13 +24,17 @@ from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples
 from opshell.tools.record.target import shown
 from opshell.tools.verify.comparing import Difference, Incomparable, Repetition
-from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, may_compute, pair_for
+from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, pair_for, why_untested
 from opshell.tools.verify.references import ReferenceFinder, Skip
 from opshell.tools.verify.report import NOTHING_COMPARED, Divergence, VerifyReport
+from opshell.tools.verify.side_effects import LastResults
 
+_TRANSFER = "aten::_copy_from"
 _HINTS = {
     "undeclared-mutation": "work on a copy of the argument",
     "undeclared-alias": "return a copy: .copy() of an array, .clone() of a tensor",
+    "out-of-bounds": "mind the argument's strides and storage offset",
+    "reused-result": "allocate each result anew",
 }
 
 
@@ -80,13 +84,21 @@ class Verifier:
         self._faults: dict[str, _Fault] = {}  # the earliest first
         self._notes: dict[str, None] = {}
         self._thread = _Thread()
+        self._own_threads = threading.main_thread(), threading.current_thread()
+        self._last_results = LastResults(self._references)
         self.progress: Callable[[int], None] | None = None
 
     @contextmanager
     def watching(self) -> Iterator[Verifier]:
-        calls = self._engine.intercept(self._handle, every_hop=True, keys=may_compute, note=self._notes.setdefault)
+        calls = self._engine.intercept(self._handle, every_hop=True, sites=self._is_tested, note=self._notes.setdefault)
         with closing(self._finder), calls:
             yield self
+
+    def _is_tested(self, site: Site) -> bool:
+        """The engine asks when a call first gets there."""
+        if (skip := why_untested(self._engine, site)) is not None:
+            self._skip(site.op, skip.why)
+        return skip is None
 
     def _pair(self, site: Site) -> Pair | None:
         found = pair_for(self._engine, self._finder, site)
@@ -96,7 +108,7 @@ class Verifier:
         return pair
 
     def _skip(self, op: str, why: str) -> None:
-        if self._skipped.get(op, IS_THE_REFERENCE) == IS_THE_REFERENCE:
+        if why and self._skipped.get(op, IS_THE_REFERENCE) == IS_THE_REFERENCE:
             self._skipped[op] = why
 
     def _handle(self, call: InterceptedCall) -> Any:
@@ -107,6 +119,8 @@ class Verifier:
         arguments = call.arguments
         if pair.random_switch and arguments.get(pair.random_switch, 0) not in (0, False):
             self._skip(pair.op, IS_RANDOM)
+            return call.run()
+        if call.depth and pair.op == _TRANSFER and _is_plain_transfer(arguments["self"], arguments["dst"]):
             return call.run()
         settle = self._settle.get(pair.key)
         try:
@@ -141,12 +155,17 @@ class Verifier:
                     repetition = Repetition(pair, self._references, self._access, call.arguments)
                 with nullcontext() if pair.is_aten else self._leaving_no_trace():
                     difference = repetition.difference(result, self._uncovering)
+            difference = difference or repetition.side_effect(result, self._last_results, self._is_alone)
         except Incomparable as why:
             self._skip(pair.op, str(why))
         except Exception as error:  # the program must go on as it would have
             self._skip(pair.op, f"it could not be compared: {error_text(error)}")
         else:
             self._count(call, pair, repetition, difference)
+
+    def _is_alone(self) -> bool:
+        """Whether the program has no other thread at work. Those of autograd and of progress bars are daemons."""
+        return all(thread.daemon or thread in self._own_threads for thread in threading.enumerate())
 
     def _blame_for_error(self, call: InterceptedCall, pair: Pair, repetition: Repetition, error: Exception) -> None:
         with self._leaving_no_trace():
@@ -218,6 +237,12 @@ def nothing_compared() -> Divergence:
     hint = "it compares a device's kernels, replaced CPU kernels, and custom ops that have a CPU or a composite kernel"
     message = "nothing was compared, since no kernel that has a reference ran"
     return Divergence("", "", NOTHING_COMPARED, "error", message, hint)
+
+
+def _is_plain_transfer(source: Any, target: Any) -> bool:
+    """A fallback makes several for each call. It is how `verify` reads the device too, so a comparison tells little."""
+    is_alike = source.dtype == target.dtype and source.shape == target.shape
+    return bool(is_alike and source.device != target.device and source.is_contiguous() and target.is_contiguous())
 
 
 def _stored(repetition: Repetition) -> StoredCall | None:
