@@ -7,10 +7,13 @@ the kernel's error against that run may be as large as the sum of:
 - several times the reference's own error in the same dtype;
 - what the op makes of rounding errors in its inputs, which is large where the terms of a sum cancel.
 In 16 bits, a few outliers would so hide any error in the other elements. Those are judged once more without them.
+A custom op may round on the way, as a quantizer does. A few of its elements may then fall on the other side of a step,
+if the reference's do so too when its inputs move by a rounding error. ATen's ops define where each step lies.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -40,6 +43,7 @@ _PRECISIONS = {"bfloat16": Precision(2.0**-7, 3.2e-2, 1.6e-2, 2.0**-126), "float
 _REFERENCE_ERRORS = 4
 _STEPS = {"float64": 1e-9, "float32": 1e-4}  # by which inputs are moved, as a share of themselves
 _MASKED = -9000.0
+_AT_STEPS = 0.01  # the share of a result's elements that may lie at a step
 _OUTLIER = 16  # times the magnitude that nine in ten elements stay under
 _FEWEST_WITH_OUTLIERS = 256  # elements
 _CHUNK = 1 << 18  # elements; it bounds the memory that large results take
@@ -60,8 +64,8 @@ class Mismatch(NamedTuple):
 class Comparison:
     """For one call, given as stored arguments. `rerun` is called only when a result is not close at first sight."""
 
-    def __init__(self, arguments: dict[str, Any], rerun: Rerun | None = None) -> None:
-        self._arguments, self._rerun = arguments, rerun
+    def __init__(self, arguments: dict[str, Any], rerun: Rerun | None = None, *, is_custom: bool = False) -> None:
+        self._arguments, self._rerun, self._is_custom = arguments, rerun, is_custom
         self._inputs = [each for each in trees.leaves(arguments, TensorSpec) if is_inexact(each.dtype)]
         self._moved: list[Mapping[str, Array] | None] = []
 
@@ -69,6 +73,8 @@ class Comparison:
         """The arrays have the same shape."""
         with np.errstate(all="ignore"):
             excess = self._excess(label, found, expected)
+            if excess is not None and self._is_custom and 0 < np.count_nonzero(excess) <= excess.size * _AT_STEPS:
+                excess = self._beside_steps(label, found, excess.reshape(-1))
         if excess is None or not excess.any():
             return None
         position = tuple(map(int, np.unravel_index(int(excess.argmax()), found.shape)))
@@ -121,6 +127,20 @@ class Comparison:
             is_open |= (np.abs(precise) > limit) if has_limit else False
             parts.append(np.where(is_open, 0, np.clip(errors, 1e-37 * (errors > 0), 1e37)).astype(np.float32))
         return np.concatenate(parts)
+
+    def _beside_steps(self, label: str, found: Array, excess: Array) -> Array:
+        """The excess without those elements that the reference gives too, for inputs that are a little off."""
+        dtype = self._widest[0]
+        precision = precision_of([found.dtype.name, *(each.dtype for each in self._inputs)])
+        for seed, sign in itertools.product(range(3), (1, -1)):
+            if not (self._rerun and dtype and (wrong := np.flatnonzero(excess)).size):
+                break
+            outputs = self._rerun(widened(self._arguments, dtype, sign * precision.relative / 4, seed)) or {}
+            if label in outputs and outputs[label].shape == found.shape:
+                mine, moved = _wide(found.flat[wrong]), _wide(outputs[label].flat[wrong])
+                is_same = _errors(mine, moved, precision, 0) == 0 if is_inexact(found.dtype.name) else mine == moved
+                excess[wrong[is_same]] = 0
+        return excess
 
     @cached_property
     def _widest(self) -> tuple[str, Mapping[str, Array]]:

@@ -130,7 +130,7 @@ class Trial:
             outcome = self.runner.run(sample, reference)
             return outcome.arrays if outcome.error is None else None
 
-        return Comparison(self.contiguous.sample, rerun if exact else None)
+        return Comparison(self.contiguous.sample, rerun if exact else None, is_custom=not self.subject.is_aten)
 
     def reads_outside(self, target: Target) -> set[str]:
         """The outputs that follow what lies around the arguments in memory."""

@@ -230,7 +230,7 @@ class Repetition:
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return Comparison(self._on_cpu.arguments, self._rerun)
+        return Comparison(self._on_cpu.arguments, self._rerun, is_custom=not self._pair.is_aten)
 
     def _only_breaks_ties(self, found: Array, expected: Array) -> bool:
         if not self._pair.is_aten or expected.dtype != np.int64 or "self" not in self.copies.tensors:

@@ -112,6 +112,43 @@ impl --tensors f CPU,toy lambda a, b: (a.add_(1), b.mul_(2), a.stride(0))[2]
 
 
 @on_both_engines
+def test_an_in_place_kernel_that_returns_a_changed_copy(engine):
+    report, _ = verified(engine, DEVICE + "impl --tensors relu_ toy lambda x: x.clamp(min=0)", "x.relu_()")
+    assert "after the call, self[1, 0] is -4, not 0" in report["problems"][0]["message"]
+
+
+@on_both_engines
+@pytest.mark.parametrize(("view", "elements"), [("x[:, :2]", 1), ("x[0, 1:]", 1), ("x", 0)])
+def test_a_kernel_that_writes_around_its_argument(engine, view, elements):
+    flat = "np.lib.stride_tricks.as_strided(x, [{'x': 6, 'x[:, :2]': 5}.get(VIEW, 3)], [4])"
+    setup = f"{DEVICE}VIEW = {view!r}\nimpl zero_ toy lambda x: {flat}.fill(0) or x"
+    report, _ = verified(engine, setup, f"{view}.zero_()")
+    assert blamed(report) == [("aten::zero_", "out-of-bounds")] * elements
+
+
+@on_both_engines
+def test_a_kernel_may_write_between_the_elements_of_its_input(engine):
+    setup = DEVICE + "impl neg.out toy lambda x, out: np.negative(x, out)"
+    report, _ = verified(engine, setup, "aten.neg.out(x[:, 0], out=x[:, 1])")
+    assert (report["problems"], report["compared"]) == ([], 1)
+
+
+@on_both_engines
+@pytest.mark.parametrize(("second", "faults"), [("x + 1", 1), ("x", 0)])
+def test_a_kernel_that_overwrites_its_previous_result(engine, second, faults):
+    setup = DEVICE + "kept = x.clone()\nimpl --tensors neg toy lambda x: kept.copy_(x * -1)"
+    assert blamed(verified(engine, setup, f"(-x, -({second}))")[0]) == [("aten::neg", "reused-result")] * faults
+
+
+@on_both_engines
+@pytest.mark.parametrize(("index", "faults"), [("[0, 0]", 0), ("[0, 1]", 1)])
+def test_any_value_may_win_at_a_repeated_index(engine, index, faults):
+    setup = DEVICE + "impl index_put_ toy lambda x, i, v, _: x.__setitem__(i[0], v[::-1]) or x"
+    report, _ = verified(engine, setup, f"x.clone().index_put_([tensor({index}, device='toy')], x)")
+    assert (report["compared"], "repeated" in report["skipped"].get("aten::index_put_", "")) == (faults, not faults)
+
+
+@on_both_engines
 def test_a_result_that_is_secretly_an_argument(engine):
     setup = "define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x.copy()\nimpl f toy lambda x: x[...]"
     assert blamed(verified(engine, DEVICE + setup, "f(x)")[0]) == [("user::f", "undeclared-alias")]
