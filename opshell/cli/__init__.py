@@ -43,7 +43,7 @@ def reporting_errors(program: Callable[[], int]) -> int:
 
 
 def exit_code_of(stop: SystemExit) -> int:
-    """As Python ends: anything but a number is printed, and counts as a failure."""
+    """The exit code as Python would give it: anything but a number is printed, and counts as a failure."""
     if stop.code is None or isinstance(stop.code, int):
         return stop.code or 0
     _say(str(stop.code))

@@ -8,8 +8,8 @@ from opshell.cli.options import OPTIONS, SUBCOMMANDS, Options
 _INTRODUCTION = """\
 usage: opshell [OPTION…] [SUBCOMMAND …]
 
-A live PyTorch-style dispatcher: define ops, attach kernels, trace calls, export a backend.
-With no subcommand it starts the REPL, or runs standard input as a script if that is no terminal."""
+Trace PyTorch programs, test custom ops, and bring up backends on a live dispatcher.
+With no subcommand it starts a prompt, or runs standard input as a script if that is not a terminal."""
 
 
 def main(argv: list[str], options: Options) -> int:

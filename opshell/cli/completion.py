@@ -44,14 +44,14 @@ def main(argv: list[str], options: Options) -> int:
         valued="|".join(f":{name}:*" for name, (value, _) in OPTIONS.items() if value),
         options=" ".join(OPTIONS),
         subcommands=" ".join(SUBCOMMANDS),
-        flags="\n".join(f'        {name}:*:-*) words="{" ".join(_flags_of(name))}";;' for name in SUBCOMMANDS),
+        flags="\n".join(f'        {name}:*:-*) words="{" ".join(flags_of(name))}";;' for name in SUBCOMMANDS),
     )
     print(_ZSH_START * (shell == "zsh") + script, end="")
     return 0
 
 
-def _flags_of(subcommand: str) -> list[str]:
-    """Its parser exists only inside its `main`, so they are read from its help."""
+def flags_of(subcommand: str) -> list[str]:
+    """A subcommand's flags. They are read from its help, since its parser exists only inside its `main`."""
     with contextlib.redirect_stdout(io.StringIO()) as page, contextlib.suppress(SystemExit, ModuleNotFoundError):
         import_module(f"opshell.cli.{subcommand}").main(["--help"], Options())
     lines = re.findall(r"(?m)^  (-\S.*?)(?:  |$)", page.getvalue())

@@ -13,19 +13,19 @@ if TYPE_CHECKING:
     from opshell.shell.session import Session
 
 SUBCOMMANDS = {
-    "demo": ("", "a short tour: define, impl, trace, export"),
+    "demo": ("", "give a short tour: define, impl, trace, export"),
     "run": ("[-i] FILE [ARG…]", "run an .ops script, or a .py file with the session's names"),
     "test": ("[--update] PATH…", "run each X.ops and compare its output with X.out"),
-    "tui": ("[FILE]", "the full-screen workbench"),
-    "lint": ("YAML…", "every problem of a backend yaml"),
-    "stubs": ("-s YAML -o DIR", "C++ stubs for a backend yaml"),
-    "changes": ("OLD NEW [YAML]", "which ATen ops differ between two PyTorch versions"),
+    "tui": ("[FILE]", "start the full-screen workbench"),
+    "lint": ("YAML…", "report every problem of a backend yaml"),
+    "stubs": ("-s YAML -o DIR", "write C++ stubs for a backend yaml"),
+    "changes": ("OLD NEW [YAML]", "list the ATen ops that differ between two PyTorch versions"),
     "trace": ("PROGRAM", "trace an unchanged PyTorch program, or show a saved trace"),
-    "compare": ("A.trace B.trace", "where two saved traces differ"),
+    "compare": ("A.trace B.trace", "show where two saved traces differ"),
     "check": ("[--op GLOB] [PROGRAM]", "test ops, on a program's own calls if there is one"),
     "verify": ("PROGRAM", "find the first kernel that differs from its reference"),
     "record": ("-o FILE PROGRAM", "keep a program's distinct calls as samples"),
-    "coverage": ("YAML [PROGRAM]", "what a backend covers: of ATen, or of what a program calls"),
+    "coverage": ("YAML [PROGRAM]", "list the ops that a backend lacks, of ATen or of a program"),
     "completion": ("bash|zsh", "print a script that lets your shell complete this command line"),
 }
 OPTIONS = {

@@ -38,14 +38,14 @@ class Parser(argparse.ArgumentParser):
         """Parse a command line that ends in PROGRAM. `program` is a `Program` or None, made of `program_words`."""
         from opshell.cli.program import Program
 
-        words, arguments = self.split_off_program(argv)
+        words, arguments = self.split_off_program(argv, "PROGRAM" if required else "[PROGRAM]")
         if required and not words:
             self.error(f"{self.prog} needs PROGRAM")
         arguments.program = Program(words) if words else None
         arguments.program_words = words
         return arguments
 
-    def split_off_program(self, argv: Sequence[str]) -> tuple[list[str], argparse.Namespace]:
+    def split_off_program(self, argv: Sequence[str], shown_as: str = "PROGRAM") -> tuple[list[str], argparse.Namespace]:
         """The words from PROGRAM on, and the arguments before them. Flags may follow the other positional ones."""
         options = self._option_string_actions
         positionals = sum(not action.option_strings for action in self._actions)
@@ -57,7 +57,7 @@ class Parser(argparse.ArgumentParser):
                     break
                 positionals -= 1
             start += 2 if word in options and options[word].nargs != 0 else 1
-        self.usage = self.usage or f"{self.format_usage().removeprefix('usage: ').rstrip()} PROGRAM"
+        self.usage = self.usage or f"{self.format_usage().removeprefix('usage: ').rstrip()} {shown_as}"
         self.epilog = f"{_ABOUT_PROGRAM} {self.epilog or ''}"
         return list(argv[start:]), self.parse_args(argv[:start])
 
@@ -71,5 +71,5 @@ class Parser(argparse.ArgumentParser):
 
 def _positive_number(text: str) -> int:
     if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)

@@ -13,8 +13,12 @@ from opshell.core.files import read_text
 
 
 def main(argv: list[str], options: Options) -> int:
-    parser = Parser("run", "Run an .ops script, or a .py file as plain Python with the session's names.")
-    parser.add_argument("-i", "--interactive", action="store_true", help="then stay in the REPL, after an error too")
+    parser = Parser(
+        "run",
+        "Run an .ops script, or a .py file as plain Python with the session's names.",
+        usage="%(prog)s [-h] [-i] FILE [ARG…]",
+    )
+    parser.add_argument("-i", "--interactive", action="store_true", help="then stay at the prompt, after an error too")
     parser.add_argument("program", metavar="FILE [ARG…]", nargs=argparse.REMAINDER, help="the file, and its sys.argv")
     arguments = parser.parse_args(argv)
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program

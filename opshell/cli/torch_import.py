@@ -1,4 +1,4 @@
-"""Leaving it to a program to import PyTorch, which reads its environment variables just then."""
+"""Waiting for a program to import PyTorch itself, since it may first set variables that PyTorch reads at import."""
 
 from __future__ import annotations
 

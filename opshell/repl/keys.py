@@ -63,7 +63,7 @@ def key_bindings(bound: Container[str]) -> KeyBindingsBase:
 
     @keys.add("tab", filter=~has_completions)
     def complete(event: KeyPressEvent) -> None:
-        """At once: prompt_toolkit would complete in the background, after keys that were typed ahead."""
+        """Complete at once. prompt_toolkit would do it in the background, after the keys that were typed ahead."""
         buffer = event.current_buffer
         choices = list(buffer.completer.get_completions(buffer.document, CompleteEvent(completion_requested=True)))
         if len(choices) == 1:

@@ -1,4 +1,4 @@
-"""Read, run, and again."""
+"""The loop that reads an input and runs it, and what happens at its start and end."""
 
 from __future__ import annotations
 
@@ -48,13 +48,14 @@ def _read_and_run(session: Session, prompt: Prompt) -> bool:
 
 
 def _mention_edits(session: Session, mentioned: dict[str, float]) -> None:
-    """Once for each time that a file is saved. Only then is it read."""
+    """Mention an edited file once for each time that it is saved. A file is read only if its time has changed."""
     files = session.workspace.files
     times = {path: os.path.getmtime(path) for path in files.by_path if os.path.isfile(path)}
     touched = [path for path, time in times.items() if mentioned.get(path) != time]
     mentioned.update(times)
     if edited := files.edited(touched):
-        session.output.notice(f"{', '.join(map(shown_path, edited))} changed on disk; `reload` takes that up")
+        them = "it" if len(edited) == 1 else "them"
+        session.output.notice(f"{', '.join(map(shown_path, edited))} changed on disk; `reload` runs {them} again")
 
 
 def _leave(session: Session, journal: Journal) -> None:

@@ -105,7 +105,7 @@ class Prompt:
         )
 
     def _add_hint_window(self) -> None:
-        """Straight under the input. A toolbar would sit at the foot of the screen, and only on some terminals."""
+        """Show the hint right under the input. A toolbar would be at the foot of the screen, on some terminals only."""
         layout = self._prompt.layout
         layout.current_window.dont_extend_height = to_filter(True)
         window = Window(FormattedTextControl(self._hint), dont_extend_height=True)

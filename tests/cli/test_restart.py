@@ -127,7 +127,7 @@ def test_reloading_a_module_that_now_loads_another_build_keeps_the_old_one():
     Path("ext.py").write_text("import torch\ntorch.ops.load_library(open('chosen').read())")
     Path("chosen").write_text("lib.so")
     *_, said, result = type_in("pytorch", "load ext", "!printf new.so > chosen", "reload ext", "ops.rebuilt.which()")
-    assert "would abort the process" in said and "`restart`" in said and result == "1"
+    assert "would abort the process" in said and "some of its kernels may be gone" in said and result == "1"
 
 
 def test_a_compiled_library_needs_pytorch():

@@ -33,7 +33,7 @@ def type_in(engine, *steps):
         os.chdir(folder)
         for name in set(sys.modules) - modules:
             home = vars(sys.modules[name]).get("__file__") or str(vars(sys.modules[name]).get("__path__"))
-            if folder in home:
+            if folder in home and not __file__.startswith(folder):  # the user's files, in the test's own folder
                 del sys.modules[name]
 
 

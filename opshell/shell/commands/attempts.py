@@ -1,4 +1,4 @@
-"""Running a command's CALL when what it has done so far is worth showing even if it fails."""
+"""Running the CALL of a command that shows its partial results even if the call fails."""
 
 from __future__ import annotations
 

@@ -118,4 +118,4 @@ def _open_editor(workspace: Workspace, place: Place) -> None:
     except OSError as error:
         raise CommandError(f"cannot start {words[0]}: {error.strerror}", hint="set EDITOR to your editor") from None
     if code:
-        raise CommandError(f"{words[0]} ended with exit code {code}, so {place.file} was not taken up")
+        raise CommandError(f"{words[0]} ended with exit code {code}, so {place.file} was not reloaded")

@@ -28,7 +28,7 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
             for undo in undos:
                 workspace.on_undo(undo)
     registering.bind_name(workspace, twin)
-    workspace.notice(f"defined {engine.schema(twin)}, which stands for {op} under functionalize")
+    workspace.notice(f"defined {engine.schema(twin)}, which functionalize calls in place of {op}")
     workspace.last_op = twin
 
 

@@ -9,7 +9,7 @@ WORDS = {
     "one that a result is a view of. As an aspect of `check`, it tests that the kernel writes and aliases only those.",
     "kernel": "The function that serves one op at one dispatch key. `help kernels` says what yours get and return.",
     "key": "A dispatch key names one layer of a call, such as autograd, or one backend. A call takes the union of its "
-    "tensors' keys and the thread's, and runs the kernel of the highest. `keys` lists them.",
+    "tensors' keys and the thread's, and runs the kernel at the highest of them. `keys` lists them.",
     "alias": "An alias key, such as Autograd, is one that a kernel is registered to in order to serve several runtime "
     "keys. No call ever has it.",
     "hop": "One run of one kernel, for one op at one key. A call usually takes several hops: autograd's kernel runs "
@@ -58,11 +58,26 @@ WORDS = {
     "compile": "The aspect of `check` that runs an op under torch.compile and compares it with eager mode.",
     "autocast": "Mixed precision, in which a layer casts an op's arguments. It is an aspect of `check` too.",
     "vmap": "torch.vmap maps a function over a batch. As an aspect, `check` compares that with a loop.",
+    "passed": "In `check`, the aspects that were tested and showed no error.",
+    "failed": "In `check`, the aspects in which it found a problem. In `history`, a statement that raised.",
+    "compared": "In `check` and `verify`, the kernels whose results were held against a reference.",
+    "decompose": "In `coverage`, the ops that need no kernel of the backend's, since a composite kernel computes them "
+    "from other ops.",
+    "core": "The tag of the ATen ops that remain when a model is decomposed for export. A backend needs these first.",
+    "tag": "A label that PyTorch gives an op, such as `core` or `pointwise`. `show OP` lists an op's tags.",
+    "pointwise": "The tag of an op that computes each element of its result from the same element of its operands.",
+    "dispatcher": "The part of PyTorch that chooses a kernel for each call of an op, by the call's dispatch keys.",
+    "layer": "The kernels at a key above the backends, such as autograd's. They do their work and then redispatch.",
+    "device": "Where a tensor's memory is. Each device has a backend key, and `backend NAME` makes a simulated one.",
+    "catalogue": "opshell's list of the ATen ops, with the schema, tags and dispatch keys of each.",
+    "twin": "An op that returns the new values that a mutating op would write. `functional` makes one.",
+    "dropped": "In `plan`, a node that does not run because nothing uses its results.",
+    "thread": "In `why`, the keys that the running thread includes in every call or excludes from it.",
     "skipped": "In `why`, a key that fell through. In `check` and `verify`, what was not tested, with the reason.",
 }
 WORDS |= {"builtin": WORDS["built-in"], "shadows": WORDS["shadowed"], "operator": WORDS["op"]}
 
-# A key takes the first entry that its name starts with: a few words for `keys`, and the rest for `help`.
+# A key takes the first entry that its name starts with. The entry has a few words for `keys`, and a text for `help`.
 _KEYS = {
     "CompositeImplicitAutogradNestedTensor": ("", "A composite kernel that serves nested tensors only."),
     "CompositeImplicitAutograd": (
@@ -77,35 +92,65 @@ _KEYS = {
     ),
     "CompositeExplicitAutograd": ("", "A kernel that serves every backend. The op needs a derivative of its own."),
     "FuncTorchBatchedDecomposition": ("", "A kernel that lets vmap run an op as the ops that it is made of."),
-    "PythonDispatcher": ("lets Python take over the choice of kernel", ""),
-    "PreDispatch": ("Python modes that see ops before autograd does", "torch.export traces there."),
-    "TESTING_ONLY": ("free for a layer of your own", ""),
-    "FuncTorch": ("torch.func's transforms", "They are grad, vmap and those that are built on them."),
-    "PythonTLSSnapshot": ("remembers the thread's keys for Python modes", ""),
-    "DeferredInit": ("modules whose tensors are made later", ""),
-    "VmapMode": ("the old vmap", ""),
-    "Batched": ("tensors under vmap", ""),
-    "Autocast": ("casts arguments for mixed precision", "The thread excludes it until autocast is turned on."),
-    "Tracer": ("torch.jit.trace", ""),
-    "Autograd": ("records the backward graph", "Its kernel saves what the gradient needs, and then redispatches."),
-    "ADInplaceOrView": ("counts writes and tracks views", "So autograd notices that a saved tensor was changed."),
-    "ZeroTensor": ("zeros without memory", ""),
-    "Negative": ("a negation that is not carried out yet", ""),
-    "Conjugate": ("a conjugation that is not carried out yet", ""),
-    "Named": ("tensors with named dimensions", ""),
-    "Functionalize": ("removes mutation", "It replaces each in-place op and view by its functional twin."),
-    "Python": ("tensor subclasses and dispatch modes", "It calls their `__torch_dispatch__`."),
-    "Fake": ("fake tensors", "They have shapes and a device, and no data."),
-    "BackendSelect": ("finds the backend of a factory op, from its device", ""),
-    "NestedTensor": ("ragged tensors", ""),
-    "Sparse": ("sparse tensors", ""),
-    "Quantized": ("quantized tensors", ""),
-    "Mkldnn": ("oneDNN's layout", ""),
+    "PythonDispatcher": (
+        "lets Python take over the choice of kernel",
+        "While a thread includes this key, Python code chooses the kernel for each call. PyTorch's compiler uses it.",
+    ),
+    "PreDispatch": (
+        "Python modes that see ops before autograd does",
+        "It runs the Python modes that must see an op before autograd does, such as the tracer of torch.export.",
+    ),
+    "TESTING_ONLY": ("free for a layer of your own", "PyTorch keeps it for tests, so you can put a layer there."),
+    "FuncTorch": (
+        "torch.func's transforms",
+        "It is one of the layers of torch.func's grad, vmap and other transforms.",
+    ),
+    "PythonTLSSnapshot": (
+        "remembers the thread's keys for Python modes",
+        "It saves the thread's keys at the start of a call, so that `__torch_dispatch__` can run with them.",
+    ),
+    "DeferredInit": ("modules whose tensors are made later", "It lets a module be built now, and its tensors later."),
+    "VmapMode": ("the old vmap", "The vmap that came before torch.func includes it, to refuse random ops."),
+    "Batched": ("tensors under vmap", "A tensor has this key while vmap hides its batch dimension."),
+    "Autocast": (
+        "casts arguments for mixed precision",
+        "Its kernels cast an op's arguments for mixed precision. The thread excludes it until autocast is turned on.",
+    ),
+    "Tracer": ("torch.jit.trace", "Its kernels record each call while torch.jit.trace runs."),
+    "Autograd": (
+        "records the backward graph",
+        "Its kernel records the call for the backward pass, saves what the gradient needs, and then redispatches.",
+    ),
+    "ADInplaceOrView": (
+        "counts writes and tracks views",
+        "Its kernels count the writes to a tensor and track its views, so autograd notices a changed saved tensor.",
+    ),
+    "ZeroTensor": ("zeros without memory", "It marks a tensor of zeros that has no memory."),
+    "Negative": ("a negation that is not carried out yet", "It marks a view whose values are negated when read."),
+    "Conjugate": (
+        "a conjugation that is not carried out yet",
+        "It marks a view whose values are conjugated when read.",
+    ),
+    "Named": ("tensors with named dimensions", "It marks a tensor whose dimensions have names."),
+    "Functionalize": ("removes mutation", "Its kernels replace each in-place op by one that returns a new tensor."),
+    "Python": (
+        "tensor subclasses and dispatch modes",
+        "It calls the `__torch_dispatch__` of tensor subclasses and of dispatch modes.",
+    ),
+    "Fake": ("fake tensors", "It marks fake tensors, which have a shape and a device, but no data."),
+    "BackendSelect": (
+        "finds the backend of a factory op, from its device",
+        "A factory such as `empty` has no tensor to bring a backend key, so its kernel here takes one from `device=`.",
+    ),
+    "NestedTensor": ("ragged tensors", "Its kernels compute on nested tensors, whose rows may differ in length."),
+    "Sparse": ("sparse tensors", "Its kernels compute on sparse tensors."),
+    "Quantized": ("quantized tensors", "Its kernels compute on quantized tensors."),
+    "Mkldnn": ("oneDNN's layout", "Its kernels compute on CPU tensors in the layout of oneDNN."),
     "Metal": ("", "The backend for Apple's GPUs on mobile devices."),
-    "Meta": ("shapes without memory", "An op's fake kernel is registered here."),
+    "Meta": ("shapes without memory", "The backend of tensors that have a shape but no data. Fake kernels go here."),
     "PrivateUse": ("", "A backend that is free for an accelerator outside PyTorch. `backend NAME` takes PrivateUse1."),
-    "CustomRNGKeyId": ("", "Random ops that are given a generator of an extension's own."),
-    "Undefined": ("", "A call that has no tensor, and so no key. A composite kernel serves it."),
+    "CustomRNGKeyId": ("", "It serves random ops that are given an extension's own generator."),
+    "Undefined": ("", "It stands for a call that has no tensor, and so no key. A composite kernel serves it."),
     "Dense": ("", "Ordinary strided tensors. Each backend's own key, such as CPU, belongs to this layer."),
 }
 
@@ -116,9 +161,7 @@ def key_purpose(key: str) -> str:
 
 
 def key_explanation(key: str) -> str:
-    purpose, details = _entry(key)
-    text = f"Its purpose: {purpose}. {details}" if purpose else details
-    return text.strip() or f"The {key} backend. Its kernels compute the results of calls on that device's tensors."
+    return _entry(key)[1] or f"The {key} backend. Its kernels compute the results of calls on that device's tensors."
 
 
 def _entry(key: str) -> tuple[str, str]:

@@ -30,8 +30,10 @@ _TOPICS = {
     "language": HelpSection(
         "The language is Python plus commands",
         "A statement at the left edge is a command when it starts with a command's name and a space, and assigns "
-        "nothing: `table = 3` is Python, and `%table` is always the command. A variable named like a newer "
-        "command, such as `history` or `record`, keeps the statement Python. Flags come straight after the name. A "
+        "nothing: `table = 3` is Python, and `%table` is always the command. If you have a variable named "
+        "`history`, `record`, `verify`, `debug`, `reload`, `restart`, `edit` or `cd`, a statement that starts with "
+        "it is Python."
+        " Flags come straight after the name. A "
         "command that ends in a colon takes an indented block, which an empty line ends at the prompt. The value of an "
         "expression is printed, and kept in `_`.",
         (

@@ -1,4 +1,4 @@
-"""A command's text, taken apart by its entry in the registry."""
+"""Parsing a command's text into the flags and parameters that its declaration lists."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Invocation(NamedTuple):
 
     @property
     def required_code(self) -> Snippet:
-        """The code of a command that cannot do without."""
+        """The code of a command whose CALL, CALLABLE or SCHEMA is not optional."""
         assert self.code is not None
         return self.code
 

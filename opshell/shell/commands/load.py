@@ -78,7 +78,10 @@ def load_script_or_plugin(workspace: Workspace, path: str) -> None:
 
 
 def _make_room(workspace: Workspace, earlier: UserFile, is_edited: bool) -> bool:
-    """An op can be defined only once, and a kernel that was deleted from the file must not go on serving."""
+    """Remove what the file's last run registered and this run would clash with. Says whether a Library went.
+
+    An op can be defined only once, and a kernel that was deleted from the file must not go on serving.
+    """
     lost_libraries = workspace.files.libraries.destroy({earlier.name}, only_defining=not is_edited)
     for kernel in reversed(workspace.engine.own_kernels()) if is_edited else ():
         newest = workspace.engine.kernel_code(kernel.op, kernel.key)

@@ -43,7 +43,7 @@ def reload_files(workspace: Workspace, paths: Sequence[str]) -> Reloaded:
     try:
         modules.reload_modules(workspace, chosen)
     except Exception:
-        workspace.notice("the reload failed, so the old code stays")
+        workspace.notice("the reload failed, so the old code runs again")
         raise
     for path, file in others.items():
         _run_again(workspace, path, file)
@@ -90,7 +90,7 @@ def _files_named(workspace: Workspace, name: str) -> list[str]:
 
 
 def _warn_of_old_code(workspace: Workspace, files: Sequence[UserFile]) -> None:
-    """A function that another one made, such as a closure, has no name by which its new version could be found."""
+    """Warn of kernels that keep their old code. A closure has no name by which its new version could be found."""
     current = {
         file.name: set(codes_in(compile(file.text or "", file.name, "exec", dont_inherit=True))) for file in files
     }

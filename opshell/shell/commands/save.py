@@ -55,7 +55,7 @@ def typed_registrations(workspace: Workspace) -> set[tuple[str, str, object]]:
 
 
 def _way_to_folder(workspace: Workspace, path: str) -> list[str]:
-    """A session that changed its folder, or imported from one where the script is not, has to start in its own."""
+    """A `cd` to the session's first folder, if it moved, or imported from a folder other than the script's."""
     folders = [entry.folder for entry in workspace.history if entry.folder]
     has_moved = len({*folders, working_directory()}) > 1
     imports_elsewhere = folders[:1] != [os.path.dirname(path)] and set(folders) & workspace.files.imports.folders
@@ -118,7 +118,7 @@ def _reads_other_text(workspace: Workspace, entry: HistoryEntry, path: str) -> b
 
 
 def _statements(workspace: Workspace, path: str, name: str) -> list[str]:
-    """A `load` of the very file that is being replaced gives way to the text that it read."""
+    """The script's statements. A `load` of the file that is being written is replaced by the text that it read."""
     real_path = os.path.realpath(path)
     history = workspace.history
     texts = [entry.replay_text(os.path.dirname(path)) for entry in history]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def recording(
     workspace: Workspace, journal: Journal | None, statement: Statement, file: str, entries: Sequence[HistoryEntry]
 ) -> Iterator[None]:
-    """Afterwards `entries` holds the statement's entry, unless it failed."""
+    """Note a statement in the history and the journal. The block adds its entry to `entries` if it succeeds."""
     folder = working_directory()
     before = dict(workspace.namespace) if statement.command is None else None
     is_restart = False

@@ -1,4 +1,4 @@
-"""What could stand at the cursor: a function of the text before it and the session, for the REPL and the workbench."""
+"""Tab completion for the prompt and the workbench, from the session and the text before the cursor."""
 
 from __future__ import annotations
 

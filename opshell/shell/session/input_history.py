@@ -28,7 +28,7 @@ def load_inputs() -> list[str]:
 
 
 def store_input(text: str) -> None:
-    """One append, so that sessions side by side do not mix their lines. History is not worth an error."""
+    """Append in one write, so that concurrent sessions do not mix their lines. A failure is ignored."""
     with contextlib.suppress(OSError):
         os.makedirs(state_folder(), mode=0o700, exist_ok=True)
         with open(_path(), "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:

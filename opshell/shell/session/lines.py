@@ -1,4 +1,4 @@
-"""Logical lines: as many physical ones as their brackets, strings and backslashes join."""
+"""Joining physical lines into logical ones, across open brackets, strings and backslashes."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ class Journal:
 
 
 class Abandoned(NamedTuple):
-    """What a session left behind."""
+    """The journal of a session that ended without closing it."""
 
     path: Path
     time: float

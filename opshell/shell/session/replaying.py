@@ -1,4 +1,4 @@
-"""Running the statements of an earlier process again, to get its state back and repeat nothing else."""
+"""Running the statements of an earlier process again, to restore its state without repeating their outside effects."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
 
 
 def _execute(skipped: list[str], workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
-    """Also for each statement of a loaded script."""
+    """Run one statement of the replay. The statements of a script that it loads come here too."""
     command = COMMANDS.get(statement.command or "")
     entry = HistoryEntry(statement.text, command is None or command.replayed)
     try:
@@ -135,7 +135,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_asked_by_session(frame: FrameType | None) -> bool:
-    """A library may run a compiler or fill a cache, as it needs to for its own work."""
+    """Whether the user's own statement causes the effect. A library may run a compiler or fill a cache."""
     while frame is not None and _is_standard(frame.f_code.co_filename):
         frame = frame.f_back
     return frame is not None and frame.f_globals is _guarded[-1]

@@ -1,4 +1,4 @@
-"""An exception as its user should see it: their own lines, the cause and a hint."""
+"""Turning an exception into a report with the user's own frames, the cause and a hint."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ def recoverable(session: Session) -> list[Abandoned]:
 
 
 def restore(session: Session, journal: Abandoned) -> bool:
-    """The old journal goes only once the new one has its statements."""
+    """Replay a journal. It is deleted only if every statement succeeded, and so is in the new journal."""
     from opshell.shell.session.replaying import replay
 
     steps = zip_longest(journal.statements, journal.folders, fillvalue="")

@@ -96,7 +96,7 @@ def _drop_output(lines: list[str], index: int) -> int:
 
 
 def _is_code(lines: list[str]) -> bool:
-    """A printed value such as `tensor([1.])` reads as an expression too, so only other statements tell."""
+    """Whether pasted lines are code. Expressions do not count, since printed values look like them."""
     tells = False
     for statement in _statements(lines):
         try:
@@ -111,7 +111,7 @@ def _is_code(lines: list[str]) -> bool:
 def command_name(line: str, bound: Container[str] = ()) -> str | None:
     """The command that a statement with this first line is. After `%`, any name is a command's.
 
-    A command that is newer than the first release yields to a variable of its name, which is one of `bound`.
+    A command that is newer than the first release is Python instead if its name is among the variables in `bound`.
     """
     if line.startswith("!"):
         return SHELL

@@ -1,4 +1,4 @@
-"""What a piece of the user's code depends on, found without running it."""
+"""Finding what a piece of the user's code depends on, without running it."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Lets one kernel of a backend serve the rest of its functional, in-place and out= group.
 
-A derived kernel is always the newest at its key. So each change to a group lifts its derived kernels off, and then
-derives what is called for afterwards.
+A derived kernel is always the newest at its key. So each change to a group first removes its derived kernels, and
+afterwards derives new ones from the kernels that the group has then.
 """
 
 from __future__ import annotations

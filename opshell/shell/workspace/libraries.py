@@ -1,4 +1,4 @@
-"""Which file made or used each `Library`, so that a file's registrations can go before it runs again."""
+"""Which file made or used each `Library`, so that a file's registrations can be removed before a reload."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Use:
 
 
 class Libraries:
-    """It keeps no Library alive. A file is named as its code objects name it."""
+    """The libraries of a session, held by weak references. Files are named by their `co_filename`."""
 
     def __init__(self, library_type: type) -> None:
         self._type = library_type

@@ -1,4 +1,4 @@
-"""Ops, keys and backends, from the ways that people write them."""
+"""Finding the op, key or backend that a word in a command names."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from opshell.core.errors import CommandError
 from opshell.shell.workspace.lookup import is_op_handle
 from opshell.shell.workspace.snippets import keep_sources, remember_source
-from opshell.shell.workspace.user_files import UserFile, module_text
+from opshell.shell.workspace.user_files import UserFile, module_text, shown_path
 
 if TYPE_CHECKING:
     from opshell.shell.workspace.state import Workspace
@@ -83,7 +83,14 @@ def reload_modules(workspace: Workspace, files: Mapping[str, UserFile]) -> None:
 
     def go_back() -> None:
         known = {path: file for path, file in files.items() if file.text is not None and file.module in sys.modules}
-        _run_again(workspace, known, originals or None)
+        try:
+            _run_again(workspace, known, originals or None)
+        except Exception as error:  # as when it builds a C++ source that was edited too
+            names = ", ".join(map(shown_path, known))
+            workspace.warn(
+                f"the old text of {names} failed too, so some of its kernels may be gone: {error}",
+                "`restart` replays the session with the files as they are now",
+            )
 
     workspace.on_undo(go_back)
     try:
@@ -183,7 +190,7 @@ def _functions(names: Mapping[str, object], module: ModuleType, owner: str = "")
 
 
 def _rebind(namespace: dict[str, Any], old: Mapping[str, object], new: Mapping[str, object]) -> None:
-    """Follow `from module import name`. A renamed import is followed if it is callable: numbers have no identity."""
+    """Follow `from module import name`. A renamed import is found by identity, which is reliable only for callables."""
     callables = {id(value): name for name, value in old.items() if callable(value)}
     for name, value in list(namespace.items()):
         source = name if name in old and old[name] is value else callables.get(id(value), "__")
@@ -192,7 +199,7 @@ def _rebind(namespace: dict[str, Any], old: Mapping[str, object], new: Mapping[s
 
 
 def _look_up_again(workspace: Workspace, handles: Mapping[str, str]) -> None:
-    """A handle belongs to one definition of its op, and prints as `ns.name` or `ns.name.overload`."""
+    """Point variables that hold an op at its new definition. `handles` has each one's `ns.name[.overload]`."""
     for name, path in handles.items():
         handle = workspace.names.ops
         with contextlib.suppress(AttributeError, RuntimeError):

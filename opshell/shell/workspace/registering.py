@@ -1,4 +1,4 @@
-"""Defining ops and attaching kernels, each step with its way back."""
+"""Defining ops and attaching kernels. Each step also registers how `undo` reverts it."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
 
 
 class Attachment:
-    """A kernel that a command attached. Once it is taken back, this holds on to it no longer."""
+    """A kernel that a command attached. Taking it back drops the reference, so that its tensors can be freed."""
 
     def __init__(self, workspace: Workspace, op: str, key: str, kernel: Kernel) -> None:
         self.op, self.key = op, key

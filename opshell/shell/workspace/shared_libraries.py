@@ -71,7 +71,7 @@ class SharedLibraries:
             raise CommandError(
                 f"{os.path.basename(path)} defines {clash[1] or clash[2]}, which this process has already, "
                 "and loading it would abort the process",
-                hint="`restart` loads the new build, once it has the old file's name or the session builds it again",
+                hint="`restart` loads the new build if it replaces the old file, or if the session's code builds it",
             )
         self._builds[path] = _build_of(path)
 

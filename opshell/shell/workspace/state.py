@@ -1,4 +1,4 @@
-"""All that a session holds."""
+"""The state of a session, which commands read and change."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Workspace:
         self.names = cast("EngineNames", SimpleNamespace(**self.engine_names))
         self.files = UserFiles(self.namespace, self.names.Library)
         self.is_on_pytorch = engine.name == "pytorch"
-        self.owns_process = False  # whether somebody catches `Restart`
+        self.owns_process = False  # whether the command line runs this session, and so can handle `Restart`
         self.is_paused = False  # a statement waits while somebody types, as at a breakpoint
         self.knows_of_embedded = False  # the user has been told that PyTorch's calls are not seen here
         self.debugger: Debugger | None = None
@@ -92,7 +92,7 @@ class Workspace:
         self.typed: dict[object, str] = {}  # the expression behind each kernel that was given as one
 
     def notice(self, text: str) -> None:
-        # A plugin's steps are its own affair.
+        # A plugin's `define` and `impl` steps would only be noise to its user.
         if self.origin != "plugin":
             self.output.notice(text)
 

@@ -1,4 +1,4 @@
-"""The changes of a session, newest last, and the way back from each."""
+"""The changes of a session, newest last, each with the functions that revert it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class UndoLog:
 
     @contextmanager
     def outside_transactions(self) -> Iterator[None]:
-        """What is added meanwhile is a finished change, and does not share the fate of the open transactions."""
+        """What is added meanwhile is a finished change, which stays even if an open transaction fails."""
         suspended, self._levels = self._levels, self._levels[:1]
         try:
             yield

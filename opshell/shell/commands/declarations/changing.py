@@ -15,18 +15,19 @@ COMMANDS = (
         "impl",
         "attach a kernel to an op",
         (OP, Parameter("KEY", "keys"), CALLABLE),
-        (Flag("--tensors", "pass Tensors at a backend key too"),),
+        (Flag("--tensors", "give the kernel tensors, not numpy arrays, at a device's key"),),
         details="CALLABLE is a Python expression, or `fallthrough`. With a block in its place, the block is the body "
         "and its parameters are the schema's. A kernel gets every argument, defaults filled in, keyword-only ones by "
-        "keyword. At a backend key with memory it gets numpy arrays; at every other key it gets Tensors, and "
-        "`redispatch(...)` goes on below that key. At a backend key, it calls the kernel that this one shadows.",
+        "keyword. At a device's key, such as CPU, it gets numpy arrays, and at every other key it gets tensors. "
+        "`redispatch(...)` continues the call below the key, or at a device's key calls the kernel that this "
+        "one shadows.",
         example="impl axpy CPU lambda x, y, alpha: alpha * x + y\n"
         "impl axpy Autograd:\n    return redispatch(x, y, alpha=alpha)",
         takes_block=True,
     ),
     Command(
         "fallback",
-        "attach one kernel for every op of a key",
+        "attach one kernel for all ops at a key",
         (Parameter("KEY", "keys"), CALLABLE),
         details="CALLABLE takes (op, *args, **kwargs), and so does a block. `cpu` runs a device's missing ops on the "
         "CPU, and `fallthrough` skips the key.",
@@ -35,10 +36,10 @@ COMMANDS = (
     ),
     Command(
         "remove",
-        "take a kernel or an op away",
+        "remove a kernel or an op",
         (OP, Parameter("KEY", "keys", optional=True)),
-        details="With a key, the newest kernel at that key goes, and the one that it shadowed serves again. Without "
-        "one, the op goes. `remove fallback KEY` takes a fallback away.",
+        details="With a key, it removes the newest kernel at that key, and the one that it shadowed serves again. "
+        "Without a key, it removes the op. `remove fallback KEY` removes a fallback.",
         example="remove axpy Autograd",
     ),
     Command("undo", "take the last change back", details="A whole `load` counts as one change."),
@@ -46,7 +47,7 @@ COMMANDS = (
         "backend",
         "choose the current backend, and make it a usable device",
         (Parameter("NAME", "backend", optional=True),),
-        details="A name that is no dispatch key becomes PrivateUse1's. The CPU fallback is off until "
+        details="Any name but a dispatch key's names PrivateUse1. The CPU fallback is off until "
         "`fallback NAME cpu`. Without a name, it says which backend is the current one.",
         example="backend toy",
     ),
@@ -60,9 +61,10 @@ COMMANDS = (
     ),
     Command(
         "functional",
-        "derive the functional twin of a mutating op",
+        "define an op that does what a mutating op does, but on copies",
         (Parameter("NAME", "name"), OP),
-        details="The new op returns the old results, then each mutated argument.",
+        details="The new op returns OP's results, and then the new value of each mutated argument. Functionalization "
+        "calls it in place of OP.",
         example="functional scale scale_",
     ),
 )

@@ -12,10 +12,10 @@ COMMANDS = (
         "while there are none.",
         example="find conv*backward",
     ),
-    Command("show", "an op's schema, tags and kernels", (OP,), (JSON,), example="show add.Tensor"),
+    Command("show", "show an op's schema, tags and kernels", (OP,), (JSON,), example="show add.Tensor"),
     Command(
         "keys",
-        "the dispatch keys, or those of a tensor",
+        "list the dispatch keys, or those of a tensor",
         (Parameter("EXPR", "python", optional=True),),
         (JSON, Flag("--all", "list the keys of every backend")),
         details="EXPR is a tensor, a key set, or the name of an alias key.",
@@ -23,7 +23,7 @@ COMMANDS = (
     ),
     Command(
         "table",
-        "which kernel serves each key, and which ones it shadows",
+        "show which kernel serves each key, and which ones it shadows",
         (OP, Parameter("KEY", "keys", optional=True, repeated=True)),
         (JSON, Flag("--all", "show every runtime key")),
         details="An alias key stands for the runtime keys that it covers.",
@@ -31,7 +31,7 @@ COMMANDS = (
     ),
     Command(
         "why",
-        "how a call's key set came about, and why its kernel won",
+        "explain why a call takes its kernel, or finds none",
         (CALL,),
         (JSON,),
         details="It explains the last op that CALL itself calls, also when no kernel is found.",
@@ -43,8 +43,8 @@ COMMANDS = (
         "help",
         "explain a command, a word, a key, an op or a problem's code",
         (Parameter("TOPIC", "topic", optional=True),),
-        details="It also knows the dispatch keys, the words in opshell's output, ops and Python names. `NAME?` "
-        "explains a name too, and `NAME??` adds its source.",
+        details="It also explains Python names. `help words` lists the words that opshell's output uses. `NAME?` "
+        "explains a variable or an op, and `NAME??` shows a function's source.",
         example="help trace",
     ),
 )

@@ -60,7 +60,7 @@ COMMANDS = (
     ),
     Command(
         "plan",
-        "how each node of a static graph runs, and its time",
+        "show how each node of a static graph runs, and its time",
         (CALL,),
         (JSON,),
         example="plan fast(x, y)",

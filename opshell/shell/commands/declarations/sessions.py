@@ -15,7 +15,7 @@ COMMANDS = (
     Command(
         "restart",
         "replay the session in a new process",
-        flags=(Flag("--torch", "go on with PyTorch's dispatcher"),),
+        flags=(Flag("--torch", "change to PyTorch's dispatcher"),),
         details="The new process loads rebuilt libraries. The replay prints only errors, and does not repeat shell "
         "commands or overwrite files.",
         replayed=False,
@@ -23,7 +23,7 @@ COMMANDS = (
     ),
     Command(
         "edit",
-        "open a kernel in $EDITOR, and take the change up",
+        "open a kernel in $EDITOR, and reload it",
         (Parameter("OP", "op", optional=True), Parameter("KEY", "key", optional=True)),
         details="A kernel in a file is reloaded, and one that was typed runs again. Without OP, it is the op that a "
         "command named last, or an empty text if that op has no kernel of yours.",

@@ -20,7 +20,7 @@ COMMANDS = (
     ),
     Command(
         "save",
-        "write what succeeded so far as a script that replays",
+        "write the statements that succeeded as a script",
         (FILE,),
         (FORCE,),
         example="save work.ops",
