@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import FrameType
@@ -20,7 +21,7 @@ def outside_caller(own_frames: int = 1) -> tuple[str, int] | None:
     frame: FrameType | None = sys._getframe(own_frames)
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith(PACKAGE_FOLDER):
+        if not file.startswith((PACKAGE_FOLDER, contextlib.__file__)):  # a guard may be used as a decorator
             return file, frame.f_lineno
         frame = frame.f_back
     return None

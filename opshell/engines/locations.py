@@ -53,6 +53,10 @@ class ForwardCalls:
         self._locations.append(location)
         numbers.append(number)
 
+    def spans(self, number: int) -> bool:
+        """Whether this number lies among those of the calls so far."""
+        return bool(self._numbers) and self._numbers[0] <= number < self._numbers[-1]
+
     def find(self, number: int) -> Location | None:
         index = bisect_right(self._numbers, number)
         return self._locations[index - 1] if index else None

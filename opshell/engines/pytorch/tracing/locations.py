@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ PYTORCH_IMPORT = Location("an import")
 
 _USER, _LIBRARY, _IMPORTER = range(3)
 _IMPORTING: Line = ("", 0)
-_MAX_MODELS = 64
+_MAX_MODELS = _MAX_THREADS = 64
 _ACCUMULATE_GRAD = (2**64 - 1, -1)  # the number of every such node, without a sign and with one
 _kinds: dict[str, int] = {}
 
@@ -55,14 +56,21 @@ class _Model:
         return self._owners.get(id(parameter))
 
 
+class _ThreadsCalls(ForwardCalls):
+    """Each thread numbers its own nodes."""
+
+    runs_backward = False  # so no other thread is likely to run its nodes
+
+
 class _BackwardPass(NamedTuple):
-    forward_calls: ForwardCalls  # those of the thread that has started it
+    forward_calls: _ThreadsCalls  # those of the thread that has started it
     line: Line | None
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.forward_calls = ForwardCalls()  # each thread numbers its own nodes
+    def __init__(self, recent_threads: deque[_ThreadsCalls]) -> None:
+        self.forward_calls = _ThreadsCalls()
+        recent_threads.append(self.forward_calls)  # a thread may end before the backward pass of its calls
         self.backward_pass: _BackwardPass | None = None
         self.last_node = Location()
 
@@ -71,14 +79,24 @@ class Locator:
     def __init__(self) -> None:
         self._locations = Locations()
         self._models: dict[int, _Model] = {}
-        self._thread = _Thread()
+        self._recent_threads: deque[_ThreadsCalls] = deque(maxlen=_MAX_THREADS)
+        self._named_threads: weakref.WeakValueDictionary[int, _ThreadsCalls] = weakref.WeakValueDictionary()
+        self._thread = _Thread(self._recent_threads)
         self._passes: list[_BackwardPass] = []
 
     def forget(self) -> None:
         Locator.__init__(self)
 
-    def locate(self, last_ended_at: int) -> Location:
-        """For a call that is about to run. It takes autograd's next node number when the thread's last call ended."""
+    def name_thread(self, thread_id: int) -> None:
+        """Note the calling thread's number in PyTorch. Each node has that of its maker, which only C++ can read."""
+        self._named_threads[thread_id] = self._thread.forward_calls
+
+    def locate(self, last_ended_at: int, maker: int | None = None) -> Location:
+        """For a call that is about to run.
+
+        `last_ended_at` is autograd's next node number when the thread's last call ended. `maker` is the thread that
+        has made the running node, if that is known.
+        """
         node = private.running_node()
         if node is None:
             line, modules = _read_stack()
@@ -86,7 +104,7 @@ class Locator:
                 return PYTORCH_IMPORT
             location = self._locations[self._path(modules) if modules else None, "forward", line]
         else:
-            location = self._locate_backward(node)
+            location = self._locate_backward(node, maker)
         number, calls = private.next_node_number(), self._thread.forward_calls
         if number > last_ended_at:  # nodes were made between the two calls
             calls.mark(last_ended_at, None)
@@ -110,9 +128,10 @@ class Locator:
             lent_layers.remove(layers)
 
     def _new_pass(self) -> _BackwardPass:
+        self._thread.forward_calls.runs_backward = True
         return _BackwardPass(self._thread.forward_calls, _read_stack(with_modules=False)[0])
 
-    def locate_node(self, number: int) -> Location:
+    def locate_node(self, number: int, maker: int | None) -> Location:
         """For a call that computes the gradients of the running autograd node, which has this number."""
         thread = self._thread
         backward_pass = thread.backward_pass or (self._passes[-1] if self._passes else None)
@@ -121,17 +140,26 @@ class Locator:
             module = self._owner(getattr(private.running_node(), "variable", None))
             is_user = module is not None and module == thread.last_node.module
             return thread.last_node if is_user else self._locations[module, "backward", line]
-        forward = calls.find(number)
+        makers_calls = self._likely_maker(number, calls) if maker is None else self._named_threads.get(maker)
+        forward = makers_calls and makers_calls.find(number)
         location = self._locations.as_backward(forward) if forward else self._locations[None, "backward", line]
         thread.last_node = location
         return location
 
-    def _locate_backward(self, node: Any) -> Location:
+    def _likely_maker(self, number: int, starter: _ThreadsCalls) -> _ThreadsCalls | None:
+        """The thread that has started the backward pass, unless one that starts none has a node of this number."""
+        threads = [calls for calls in tuple(self._recent_threads) if not calls.runs_backward and calls.spans(number)]
+        if not threads or threads == [starter]:
+            return starter
+        return threads[0] if len(threads) == 1 and not starter.spans(number) else None
+
+    def _locate_backward(self, node: Any, maker: int | None) -> Location:
         if torch.is_grad_enabled():  # a checkpoint runs its modules once more
             line, modules = _read_stack()
             if modules:
+                self._thread.forward_calls.runs_backward = True
                 return self._locations[self._earlier_path(modules[0]), "backward", line]
-        return self.locate_node(private.node_number(node))
+        return self.locate_node(private.node_number(node), maker)
 
     def _path(self, modules: list[torch.nn.Module]) -> str | None:
         """`modules` are the running ones, the innermost first. One that is no part of the model has its caller's."""

@@ -1,9 +1,11 @@
-"""Devices whose kernels run later than their launch."""
+"""Devices whose kernels run later than their launch, and whose backward pass has a thread of its own."""
 
+import json
 import time
 
 import pytest
 from support.real_hops import traced, walk
+from support.shell import opshell
 
 pytestmark = pytest.mark.usefixtures("hook")
 
@@ -61,3 +63,27 @@ def test_an_error_of_the_device_reaches_the_program(torch, launch, monkeypatch):
 def test_sync_does_not_wait_while_a_graph_is_captured(torch, launch, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
     assert traced(launch, sync=True)[0] == 1
+
+
+ON_THE_DEVICES_THREAD = """
+backend toy
+fallback toy cpu
+torch.autograd.set_multithreading_enabled(True)
+model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Sigmoid())
+x = ones(2, device="toy", requires_grad=True)
+def step():
+    loss = model(x).sum()
+    loss.backward()
+
+trace --json --depth 1 --op *_backward step()
+"""
+
+
+def test_a_backward_hop_on_a_devices_thread_has_its_forward_calls_module_and_line(numpy_device):
+    done = opshell("--torch", "-c", ON_THE_DEVICES_THREAD)
+    assert done.returncode == 0, done.stderr
+    hops = json.loads(done.stdout.splitlines()[-1])["hops"]
+    assert [(hop["op"], hop["module"], hop["phase"], hop["thread"], hop["caller"]["text"]) for hop in hops] == [
+        (f"aten::{name}_backward", module, "backward", "PyTorch worker", "loss = model(x).sum()")
+        for name, module in (("sigmoid", "1"), ("tanh", "0"))
+    ]

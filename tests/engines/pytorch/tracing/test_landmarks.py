@@ -1,6 +1,7 @@
 """Each hop's results, phase and module, and the filters that use them."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.real_hops import outermost, traced, walk
@@ -99,11 +100,13 @@ def test_threads_do_not_mix_up_their_nodes(torch):
     x, ready = torch.ones(1, requires_grad=True), threading.Barrier(2)
 
     def sine():
+        torch.autograd.grad(x.neg(), x, x)
         y = x.sin()
         ready.wait()
         torch.autograd.grad(y, x, x)
 
     def cosine():
+        torch.autograd.grad(x.neg(), x, x)
         y = x.cos()
         ready.wait()
         torch.autograd.grad(y, x, x)
@@ -116,6 +119,23 @@ def test_threads_do_not_mix_up_their_nodes(torch):
     _, trace = traced(work)
     assert (None, "backward", "y = x.sin()") in places(trace, "aten::cos")
     assert (None, "backward", "y = x.cos()") in places(trace, "aten::sin")
+
+
+def in_a_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def test_a_forward_call_of_another_thread_is_not_taken_for_one_of_this(torch, model, hook):
+    def work():
+        x = torch.ones(1, requires_grad=True)
+        [x.exp() for _ in range(20)]  # nodes with the same numbers as the model's
+        in_a_thread(lambda: model(torch.ones(1, 2)).sum()).backward()
+
+    _, trace = traced(lambda: in_a_thread(work))
+    found = [(module, "sin" in line, "backward" in line) for module, _, line in places(trace, "aten::cos")]
+    known, unknown = [("blocks.1", True, False), ("blocks.0", True, False)], [(None, False, True)] * 2
+    assert found == (known if hook == "native" else unknown)
 
 
 def test_an_op_is_found_after_the_cap_would_have_been_reached(torch):

@@ -194,7 +194,7 @@ struct Trace {
     Lane*& lane = known[this];
     if (!lane) {
       auto fresh = std::make_unique<Lane>();
-      fresh->number = std::max<int64_t>(python.ask("add_thread"), 0);
+      fresh->number = std::max<int64_t>(python.ask("add_thread", at::RecordFunction::currentThreadId()), 0);
       std::lock_guard guard(lock);
       lane = lanes.emplace_back(std::move(fresh)).get();
     }
@@ -204,12 +204,13 @@ struct Trace {
 
   // The calls of one backward node share their location, unless a checkpoint runs modules inside it.
   int64_t locate(Lane& lane) {
-    auto node = c10::GradMode::is_enabled() ? nullptr : torch::autograd::get_current_node();
-    auto identity = node ? decltype(lane.last_node){node.get(), node->sequence_nr()} : decltype(lane.last_node){};
-    if (!node)
-      lane.last_location = python.ask("locate", lane.next_node);
+    auto node = torch::autograd::get_current_node();
+    bool is_shared = node && !c10::GradMode::is_enabled();
+    auto identity = is_shared ? decltype(lane.last_node){node.get(), node->sequence_nr()} : decltype(lane.last_node){};
+    if (!is_shared)
+      lane.last_location = python.ask("locate", lane.next_node, node ? node->thread_id() : 0);
     else if (identity != lane.last_node)
-      lane.last_location = python.ask("locate_node", node->sequence_nr());
+      lane.last_location = python.ask("locate_node", node->sequence_nr(), node->thread_id());
     lane.last_node = identity;
     return lane.last_location;
   }

@@ -94,21 +94,22 @@ class NativeRecording:
 
     # What C++ asks
 
-    def add_thread(self) -> int:
+    def add_thread(self, thread_id: int) -> int:
+        locator.name_thread(thread_id)
         with self._lock:
             self._threads.append(self._recorder.thread_name())
             return len(self._threads) - 1
 
-    def locate(self, last_ended_at: int) -> int:
+    def locate(self, last_ended_at: int, maker: int) -> int:
         if not self._needs_locations:
             return _UNTRACED if is_pytorchs_import() else _IN_MODULE
-        location = locator.locate(last_ended_at)
+        location = locator.locate(last_ended_at, maker)
         return self._location_answers.get(id(location)) or self._add_location(location)
 
-    def locate_node(self, number: int) -> int:
+    def locate_node(self, number: int, maker: int) -> int:
         if not self._needs_locations:
             return _IN_MODULE
-        location = locator.locate_node(number)
+        location = locator.locate_node(number, maker)
         return self._location_answers.get(id(location)) or self._add_location(location)
 
     def _add_location(self, location: Location) -> int:
