@@ -1,40 +1,88 @@
 """Running `check` in a session of either engine, and reading its JSON."""
 
+import contextlib
+import functools
+import importlib.util
 import json
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 
+import pytest
+
 from opshell import Session
+from opshell.core.errors import OpshellError
 from opshell.render import json_text
-from support.shell import Collected
+from opshell.tools.check.report import CheckReport
+from support.shell import Collected, start
 
-_REPLAYED = ("transposed", "only_autograd", "broadcast", "float64", "out")  # one of each spelling, to save time
 
-
-def findings(session, what=""):
-    """The problems, and whether the command passed."""
+def report_of(session, what=""):
+    """The JSON, and whether the command passed."""
     session.output = output = Collected()
     passed = session.interact(f"check --json {what}")
     assert output.records, output.errors
-    return json.loads(json_text(output.records[-1]))["problems"], passed
+    return json.loads(json_text(output.records[-1])), passed
 
 
-def verdict(session, script, what, replay=True):
-    """With the codes that each finding's own call gets. The script's last kernel is taken back afterwards."""
-    session.run(script)
-    problems, passed = findings(session, what)
-    again = [[each["code"] for each in findings(session, problem["call"])[0]] for problem in problems if replay]
-    session.run("undo")
-    return {"problems": problems, "passed": passed, "again": again}
+def findings(session, what=""):
+    report, passed = report_of(session, what)
+    return report["problems"], passed
 
 
-def verdicts_on_pytorch(scripts):
-    """All in one new process: a device changes PyTorch for good, and opcheck takes seconds to import."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_verdicts, scripts).result()
+def problems_of_script(session, script):
+    """Of a script that ends with its `check`."""
+    with contextlib.suppress(OpshellError):  # a check that fails ends the script
+        session.run(script)
+    (report,) = (each for each in session.output.records if isinstance(each, CheckReport))
+    return json.loads(json_text(report))["problems"]
 
 
-def _verdicts(scripts):
-    session = Session(torch=True, output=Collected())
-    session.run("torch.set_num_threads(1)")
-    return {name: verdict(session, *script, replay=name.endswith(_REPLAYED)) for name, script in scripts.items()}
+def labels(problems, severity=""):
+    """Such as `error[crash]`."""
+    return {f"{each['severity']}[{each['code']}]" for each in problems if severity in ("", each["severity"])}
+
+
+def matching(problems, label, words=""):
+    return [each for each in problems if labels([each]) == {label} and re.search(words, each["message"])]
+
+
+def on_engine(engine, work, *args):
+    """`work(session, *args)` in a new session. On PyTorch that is a new process, since a device stays for good."""
+    if engine == "embedded":
+        return work(start(), *args)
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+    has_device, result = _server().submit(_in_fork, work, *args).result()
+    if not has_device:
+        pytest.skip("this PyTorch cannot have a device written in Python")
+    return result
+
+
+@functools.cache
+def _server():
+    """It imports PyTorch's compiler once, which takes longer than most checks."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _import_all)
+
+
+def _import_all():
+    import ml_dtypes  # noqa: F401
+
+    import opshell.shell.commands.check  # noqa: F401
+    from opshell.engines.pytorch.transforms import PyTorchTransforms
+
+    PyTorchTransforms().load()
+
+
+def _in_fork(work, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(_in_session, work, *args).result()
+
+
+def _in_session(work, *args):
+    import torch
+
+    torch.set_num_threads(1)
+    if not hasattr(torch._C, "_acc") and "backend " in repr(args):
+        return False, None
+    return True, work(Session(torch=True, output=Collected()), *args)

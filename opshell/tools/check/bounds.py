@@ -57,7 +57,7 @@ def _is_suspect(trial: Trial, target: Target) -> bool:
 
 def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Iterator[Fault]:
     for label, where in list(strays.items())[:1]:
-        if not _stock_does_too(trial, lambda reference: trial.on(reference).strays):
+        if not _stock_does_too(trial, lambda reference: trial.on(reference, marks=NAN_MARKS).strays):
             message = f"{trial.subject.kernel_name(target)} writes {where} {label}{trial.cause.text}"
             hint = (
                 "bound each write by the tensor's own shape, strides and offset, since the memory around it is in use"
@@ -67,7 +67,7 @@ def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Ite
 
 def _reads_outside(trial: Trial, target: Target) -> list[Fault]:
     labels = trial.reads_outside(target)
-    if not labels or _stock_does_too(trial, trial.reads_outside):
+    if not labels or _stock_does_too(trial, lambda each: differing(trial.on(each), trial.on(each, marks=NAN_MARKS))):
         return []
     message = (
         f"{trial.subject.kernel_name(target)} reads outside its arguments{trial.cause.text}: "

@@ -88,8 +88,10 @@ def check_op(watch: Watch, job: Job, state: State) -> State:
 
 
 def registrations_of(watch: Watch, op: str) -> object:
+    """With the names of their devices, which a new process lacks unless it imports what sets them up."""
     found = watch.engine.describe(op).registrations if op in watch.engine.op_names() else ()
-    return [(each.key, each.source.file, each.source.line) for each in found if is_own(each.source)]
+    kernels = (each for each in found if is_own(each.source))
+    return [(each.key, each.source.file, each.source.line, watch.engine.find_backend(each.key)) for each in kernels]
 
 
 class _Checker:

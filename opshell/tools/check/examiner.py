@@ -121,7 +121,8 @@ class Examiner:
 
     def _weighed(self, fault: Fault, trial: Trial, target: Target) -> Fault:
         # A backend is not to blame for an op that never had a gradient, and may be for inference only.
-        is_not_the_backends = self.for_backend and not self.subject.has_composite
+        # Nor for a kernel of a core op, since those are the ops that PyTorch asks backends to implement.
+        is_not_the_backends = "core" in self.subject.tags if self.subject.has_composite else self.for_backend
         if fault.code == "missing-autograd" and is_not_the_backends:
             return fault._replace(severity="warning")
         return by_validity(fault, trial, target)

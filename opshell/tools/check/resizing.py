@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -41,10 +42,7 @@ def resized(sample: Sample, dimension: Dimension, new: int, *, counts: bool = Tr
     has_indices = not all(map(is_index, tensors))
 
     def resize(label: str, tensor: TensorSpec) -> TensorSpec:
-        shape = tuple(
-            size // old * new if (label, axis) in dimension.axes else size for axis, size in enumerate(tensor.shape)
-        )
-        seed = next(seeds)
+        shape, seed = _shape_at(label, tensor.shape, dimension, new), next(seeds)
         if shape != tensor.shape:
             tensor = numbers.resized(tensor, shape, seed)
         # Scaling keeps indices in range, offsets in order, and a length that was the whole size whole.
@@ -59,6 +57,17 @@ def resized(sample: Sample, dimension: Dimension, new: int, *, counts: bool = Tr
     if not counts or old < 2:
         return sample
     return {name: value if is_dim(name) else trees.map_leaves(follow, value) for name, value in sample.items()}
+
+
+def largest_size_at(sample: Sample, dimension: Dimension, new: int) -> int:
+    """What `resized` would give, without making it."""
+    tensors = operands(sample).items()
+    return max((math.prod(_shape_at(label, each.shape, dimension, new)) for label, each in tensors), default=0)
+
+
+def _shape_at(label: str, shape: Shape, dimension: Dimension, new: int) -> Shape:
+    axes = enumerate(shape)
+    return tuple(size // dimension.size * new if (label, axis) in dimension.axes else size for axis, size in axes)
 
 
 def dimensions(sample: Sample, *, is_validated: bool) -> list[Dimension]:

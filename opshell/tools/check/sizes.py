@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -11,7 +12,7 @@ import numpy as np
 
 from opshell.core.tensor_spec import Layout
 from opshell.tools.check.combinations import combinations
-from opshell.tools.check.resizing import Dimension, dimensions, resized, sizes_in
+from opshell.tools.check.resizing import Dimension, dimensions, largest_size_at, resized, sizes_in
 from opshell.tools.check.samples import Sample, floats_as, laid_out, largest_size, operands, with_floats
 from opshell.tools.check.subject import Target
 from opshell.tools.check.trial import Trial
@@ -22,6 +23,7 @@ _OTHER_LAYOUTS: dict[int, tuple[Layout, ...]] = {6: ("transposed", "strided", "s
 _TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  # by rank
 _MOST_DIMENSIONS = 6
 _MOST_ELEMENTS = 1 << 21  # in any argument or result
+_THIN_FROM = 1 << 19  # elements; beyond it, the other dimensions are made as small as the op allows
 _MOST_SECONDS = (2.5, 1.0)  # of CPU time, for the first size of each power, and for the others
 
 
@@ -30,28 +32,37 @@ class _Ladder:
 
     def __init__(self, small: Trial, dimension: Dimension, counts: bool) -> None:
         self.small, self.dimension, self.counts = small, dimension, counts
-        self.elements = self.reached = 0
-        self.growth = 2.0
+        self.thin = small.sample
+        self._results = [(1, 0)] * 2  # the last two sizes that were taken, each with the elements of its results
         self._refusals: Counter[int] = Counter()  # in a row, by the distance from the power of two
         self._tried: set[int] = set()
 
     def at(self, size: int) -> Sample:
-        return resized(self.small.sample, self.dimension, size, counts=self.counts)
+        return resized(self._start(size), self.dimension, size, counts=self.counts)
+
+    def fits(self, size: int) -> bool:
+        """Results may grow faster than the arguments, as an outer product does."""
+        (small, few), (large, many) = self._results
+        exponent = round(math.log(many / few, large / small)) if 0 < few < many and 1.5 * small < large else 1
+        elements = many * (size / large) ** exponent
+        return max(elements, largest_size_at(self._start(size), self.dimension, size)) <= _MOST_ELEMENTS
+
+    def _start(self, size: int) -> Sample:
+        return self.thin if largest_size_at(self.small.sample, self.dimension, size) > _THIN_FROM else self.small.sample
 
     def tried(self, judge: Target, power: int, distance: int, *, light: bool) -> Generator[Trial, None, Trial | None]:
         """Gives the trials of one size, and returns the first if the op takes it."""
         size = 2**power + distance
-        if self._refusals[distance] >= 2 or size in self._tried:
+        if self._refusals[distance] >= 2 or size in self._tried or not self.fits(size):
             return None
         self._tried.add(size)
         trial = Trial(self.small.runner, self.at(size), "size", light=light).fitted(judge)
         yield trial
         is_taken = trial.accepted_by(judge)
         self._refusals[distance] = 0 if is_taken or size < 256 else self._refusals[distance] + 1
-        elements = max([largest_size(trial.sample), *(each.size for each in trial.on(judge).arrays.values())])
-        if size > 1.5 * self.reached and self.elements:
-            self.growth = max(elements / self.elements, 2)
-        self.elements, self.reached = elements, size
+        if is_taken and size > 1.5 * self._results[1][0]:
+            elements = max((each.size for each in trial.on(judge).arrays.values()), default=0)
+            self._results = [self._results[1], (size, elements)]
         for layout in _OTHER_LAYOUTS.get(power, ()) if is_taken and distance >= 0 else ():
             yield Trial(trial.runner, laid_out(trial.sample, layout), "size", light=light or layout != "transposed")
         return trial if is_taken else None
@@ -60,10 +71,11 @@ class _Ladder:
 def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
     """One more than a power of two shows the most, so a slow kernel gets those sizes first, and maybe no others."""
     ladders, start = _ladders(small, judge), time.process_time()
+    for ladder in ladders:
+        if largest_size_at(small.sample, ladder.dimension, 2 ** _POWERS[-1]) > _THIN_FROM:
+            ladder.thin = _thinned(ladder, ladders, judge)
     for is_first, limit in zip((True, False), _MOST_SECONDS, strict=True):
         seconds = 0.0
-        for ladder in ladders:
-            ladder.elements = ladder.reached = 0
         for power in _POWERS:
             spent = time.process_time() - start
             if spent + 2 * seconds > limit:
@@ -72,10 +84,26 @@ def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
                 small.runner.remark(f"{which} were not tried, because the op is too slow")
                 return
             for ladder in ladders:
-                if ladder.elements * ladder.growth <= _MOST_ELEMENTS:
-                    yield from (_first_of_rung if is_first else _rest_of_rung)(ladder, judge, power)
+                yield from (_first_of_rung if is_first else _rest_of_rung)(ladder, judge, power)
             seconds = time.process_time() - start - spent
         start = time.process_time()
+
+
+def _thinned(ladder: _Ladder, ladders: list[_Ladder], judge: Target) -> Sample:
+    sample = ladder.small.sample
+    for other in (each for each in ladders if each.dimension.axes.isdisjoint(ladder.dimension.axes)):
+        thinner = (resized(sample, other.dimension, size, counts=other.counts) for size in (1, 2))
+        trials = (
+            ladder.small.with_sample(each).fitted(judge)
+            for each in thinner
+            if largest_size(each) < largest_size(sample)
+        )
+        sample = next((each.sample for each in trials if _is_sound(each, judge)), sample)
+    return sample
+
+
+def _is_sound(trial: Trial, judge: Target) -> bool:
+    return trial.accepted_by(judge) and not trial.on(judge).strays
 
 
 def _first_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
@@ -98,15 +126,15 @@ def _rest_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]
 def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
     """The dimensions that the op lets change. Of those that overlap, the finest is enough."""
     found: list[_Ladder] = []
-    for dimension in dimensions(small.sample, is_validated=small.subject.is_aten):
+    for dimension in dimensions(small.sample, is_validated=small.subject.validates_sizes):
         covered = frozenset().union(*(each.dimension.axes for each in found))
         if dimension.axes <= covered:
             continue
         for ladder in (
             _Ladder(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)
         ):
-            probes = (small.with_sample(ladder.at(size)).fitted(judge) for size in (16, 2 * dimension.size, 128))
-            if any(probe.accepted_by(judge) and not probe.on(judge).strays for probe in probes):
+            sizes = filter(ladder.fits, (16, 2 * dimension.size, 128))
+            if any(_is_sound(small.with_sample(ladder.at(size)).fitted(judge), judge) for size in sizes):
                 found.append(ladder)
                 break
     return found[:_MOST_DIMENSIONS]
@@ -127,15 +155,16 @@ def all_large(small: Trial, judge: Target) -> Iterator[Trial]:
 def _grown(small: Trial, judge: Target, ladders: list[_Ladder], sizes: tuple[int, ...], most: int) -> Sample:
     sample = small.sample
     for ladder, size in zip(ladders, itertools.cycle(sizes)):
-        grown = resized(sample, ladder.dimension, size, counts=ladder.counts)
-        if largest_size(grown) <= most and small.with_sample(grown).fitted(judge).accepted_by(judge):
-            sample = grown
+        if largest_size_at(sample, ladder.dimension, size) <= most:
+            grown = resized(sample, ladder.dimension, size, counts=ladder.counts)
+            sample = grown if _is_sound(small.with_sample(grown).fitted(judge), judge) else sample
     return sample
 
 
 def near_own_sizes(base: Trial, judge: Target) -> Iterator[Trial]:
     """A fast path may be chosen by one size, and go wrong in another."""
     if largest_size(base.sample) <= _MOST_ELEMENTS // 8 and max(sizes_in(base.sample), default=0) >= 8:
-        for dimension in dimensions(base.sample, is_validated=base.subject.is_aten)[:_MOST_DIMENSIONS]:
+        for dimension in dimensions(base.sample, is_validated=base.subject.validates_sizes)[:_MOST_DIMENSIONS]:
             for size in (dimension.size - 1, dimension.size + 1, 2 * dimension.size + 1):
-                yield Trial(base.runner, resized(base.sample, dimension, size), "size").fitted(judge)
+                if largest_size_at(base.sample, dimension, size) <= _MOST_ELEMENTS:
+                    yield Trial(base.runner, resized(base.sample, dimension, size), "size").fitted(judge)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opshell.core.files import write_atomically
+from opshell.core.files import cache_folder, write_atomically
 from opshell.core.op_names import op_name
 from opshell.core.schema import Schema
 from opshell.core.tensor_spec import Constant, TensorSpec, geometry, numpy_dtype
@@ -146,7 +146,7 @@ def _contiguous(values: Array, device: str) -> str:
 def _from_file(values: Array) -> str:
     """The file is in the user's cache, under a name that follows from its content."""
     is_native = values.dtype.type.__module__ == "numpy"
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opshell", "check")
+    folder = os.path.join(cache_folder(), "check")
     path, content = os.path.join(folder, f"{TensorSpec.of(values).digest}.npy"), io.BytesIO()
     np.save(content, np.ascontiguousarray(values if is_native else values.astype(np.float32)))
     try:

@@ -169,10 +169,10 @@ class Subject:
         return not self.is_aten and is_from_library(self.engine.describe(self.op).source)
 
     @property
-    def trusts_its_caller(self) -> bool:
-        """Whether this is one of ATen's inner ops, which take arguments that other ops have checked or computed."""
+    def validates_sizes(self) -> bool:
+        """Whether the reference refuses sizes that do not fit. ATen's inner ops leave that to their callers."""
         is_inner = "backward" in self.name or self.name.startswith(("_", "native_"))
-        return self.is_aten and is_inner and "pointwise" not in self.tags and not self.name.endswith("__")
+        return self.is_aten and (not is_inner or "pointwise" in self.tags)
 
     def reference_name(self, target: Target) -> str:
         """What the target is compared with."""

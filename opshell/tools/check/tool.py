@@ -51,7 +51,7 @@ def check(
                 None
             )
     found = [*(problem for state in states for problem in state.findings.problems.values()), *also]
-    problems = [problem for problem in found if not rules.ignores(problem)]
+    problems = sorted((each for each in found if not rules.ignores(each)), key=lambda each: each.severity != "error")
     reports = [state.findings.report(op, state.why_not) for op, state in zip(ops, states, strict=True)]
     unknown = [op for op in by_op if op not in known] if not request.ops else []
     notes = [

@@ -134,7 +134,7 @@ class Trial:
 
     def reads_outside(self, target: Target) -> set[str]:
         """The outputs that follow what lies around the arguments in memory."""
-        if self.subject.is_view:
+        if self.subject.is_view or (self.subject.is_aten and self.subject.name.startswith(_UNINITIALISED)):
             return set()
         first = self.on(target, marks=NAN_MARKS)
         suspects = differing(first, self.on(target, marks=Marks(NAN_MARKS.byte, OTHER_MARKS.padding)))

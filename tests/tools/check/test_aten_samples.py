@@ -49,11 +49,11 @@ def test_a_right_kernel_passes_and_a_wrong_one_fails(op):
         return result
 
     session.impl(op, "toy", right, tensors=True)
-    assert findings(session) == ([], True)
+    assert findings(session, "--quick") == ([], True)
     session.impl(op, "toy", slightly_off, tensors=True)
-    assert [problem["code"] for problem in findings(session)[0]] == ["wrong-result"]
+    assert [problem["code"] for problem in findings(session, "--quick")[0]] == ["wrong-result"]
 
 
 @pytest.mark.parametrize("op", ["add.Tensor", "softmax.int", "transpose.int", "reshape", "empty_like", "randn"])
 def test_built_in_kernels_pass(op):
-    assert findings(start(), op) == ([], True)
+    assert findings(start(), f"--quick {op}") == ([], True)

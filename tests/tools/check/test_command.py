@@ -32,21 +32,23 @@ def draw():
 manual_seed(1); np.random.seed(1); expected = draw()
 manual_seed(1); np.random.seed(1)
 """
-CHECKS = ("check aten.hardsigmoid(x[1:])", "check x.add_(w)", "check x.unsqueeze_(0)", "check w * x")
+CHECKS = [f"check --quick {call}" for call in ("aten.hardsigmoid(x[1:])", "x.add_(w)", "x.unsqueeze_(0)", "w * x")]
 UNTOUCHED = "print(x.tolist(), w.grad, draw() == expected); product.backward(); print(w.grad.tolist())"
 AS_IT_WAS = "[1.0, -2.0, 3.0] None True\n[1.0, -2.0, 3.0]"
 
 
-def test_a_sound_backend_passes_and_an_op_without_gradient_is_only_a_warning():
+def test_a_sound_backend_passes_with_warnings_of_other_dtypes_and_of_an_op_without_gradient():
     problems, passed = findings(start(BACKEND))
     assert passed
     assert [(each["code"], each["severity"], each["op"]) for each in problems] == [
-        ("missing-autograd", "warning", "user::twice")
+        ("wrong-dtype", "warning", "aten::add.Tensor"),  # on booleans
+        ("wrong-dtype", "warning", "aten::mm"),  # on bfloat16
+        ("missing-autograd", "warning", "user::twice"),
     ]
 
 
 def test_a_faulty_backend_fails_with_its_json_and_the_same_in_every_run():
-    first, second = (opshell("-c", f"{BACKEND}{FAULTY_NEG}check --json\nprint('went on')") for _ in range(2))
+    first, second = (opshell("-c", f"{BACKEND}{FAULTY_NEG}check --json --quick\nprint('went on')") for _ in range(2))
     assert (first.returncode, first.stdout) == (1, second.stdout)
     error = json.loads(first.stdout)["problems"][0]
     assert (error["code"], error["severity"], error["op"], error["line"]) == ("wrong-result", "error", "aten::neg", 7)
@@ -55,7 +57,7 @@ def test_a_faulty_backend_fails_with_its_json_and_the_same_in_every_run():
 def test_the_progress_counts_ops():
     session, steps = start(BACKEND), []
     session.output.progress = lambda label, total: steps.append(total) or contextlib.nullcontext(steps.append)
-    session.run("check")
+    session.run("check --quick")
     assert steps == [3, 1, 2, 3]
 
 
@@ -100,12 +102,12 @@ def test_nothing_is_changed_on_pytorch(torch):
 
 @pytest.mark.parametrize("what", ["twice", "user::twice", "ops.user.twice.default", "held", "twice(ones(2)).sum()"])
 def test_ways_to_name_an_op(what):
-    problems, _ = findings(start(BACKEND + "held = ops.user.twice.default"), what)
+    problems, _ = findings(start(BACKEND + "held = ops.user.twice.default"), f"--quick {what}")
     assert [each["op"] for each in problems] == ["user::twice"]
 
 
 def test_an_aten_name_means_the_overloads_with_own_kernels():
-    assert start(BACKEND).run("check add").subject == "aten::add.Tensor"
+    assert start(BACKEND).run("check --quick add").subject == "aten::add.Tensor"
 
 
 def test_an_op_without_a_valid_sample_does_not_pass_in_silence():
@@ -115,10 +117,10 @@ def test_an_op_without_a_valid_sample_does_not_pass_in_silence():
     assert findings(session, "picky(ones(7, 7))") == ([], True)
 
 
-def test_pytorch_kernels_that_trust_their_arguments_get_no_guesses(torch):
-    unguarded = ["_sobol_engine_initialize_state_", "_sobol_engine_scramble_", "_convert_indices_from_coo_to_csr"]
-    for output in after("", *(f"check aten.{op}.default" for op in unguarded)):
-        assert "might crash on made-up ones" in output
+def test_a_pytorch_kernel_that_trusts_its_arguments_cannot_end_the_session(torch):
+    report, alive = after("", "check --quick aten._sobol_engine_initialize_state_.default", "print('alive')")
+    assert "error[crash]" not in report and "_sobol_engine_initialize_state_" in report
+    assert alive == "alive"
 
 
 @pytest.mark.parametrize(

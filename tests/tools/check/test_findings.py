@@ -1,39 +1,49 @@
-"""Each kind of fault is found, with a call that shows it again, and sound ops get no finding. On both engines."""
-
-import importlib.util
+"""`--quick` finds each ordinary kind of fault, with a call that shows it again, and sound ops get no error."""
 
 import pytest
 from support.checked_ops import FAULTY, ONLY_FOR_OPCHECK, SOUND, script_of
-from support.checking import verdict, verdicts_on_pytorch
-from support.shell import start
+from support.checking import findings, labels, on_engine
 
-CASES = {f"{code}/{name}": ({code}, case) for code, cases in FAULTY.items() for name, case in cases.items()}
-CASES |= {f"sound/{name}": (set(), case) for name, case in SOUND.items()}
-TORCH_CASES = CASES | {f"opcheck/{name}": ({"opcheck"}, case) for name, case in ONLY_FOR_OPCHECK.items()}
-
-
-def assert_verdict(found, codes):
-    assert {problem["code"] for problem in found["problems"]} == codes, found["problems"]
-    assert found["passed"] == (not codes)
-    assert all(problem["hint"] and problem["call"] for problem in found["problems"])
-    for problem, again in zip(found["problems"], found["again"], strict=False):
-        assert problem["code"] in again, problem["call"]
+CASES = {f"{code}/{name}": (code, case) for code, cases in FAULTY.items() for name, case in cases.items()}
+# numpy has the one answer and PyTorch the other, on values that a model can reach.
+OVERFLOWING = {"aten_softmax"}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_embedded(name):
-    codes, case = CASES[name]
-    assert_verdict(verdict(start(), *script_of("f", case)), codes)
+def verdict(session, script, what, flags):
+    """The problems, and those that the first error's own call gets."""
+    session.run(script)
+    problems, passed = findings(session, f"{flags} {what}")
+    errors = [each for each in problems if each["severity"] == "error"]
+    assert passed == (not errors)
+    return problems, [each for error in errors[:1] for each in findings(session, f"{flags} {error['call']}")[0]]
 
 
-@pytest.fixture(scope="module")
-def on_pytorch():
-    if importlib.util.find_spec("torch") is None:
-        pytest.skip("needs PyTorch")
-    numbered = enumerate(TORCH_CASES.items())
-    return verdicts_on_pytorch({name: script_of(f"f{number}", case) for number, (name, (_, case)) in numbered})
+def cases(names):
+    """The engines share the checks, so PyTorch gets every third case."""
+    return [("embedded", name) for name in names] + [("pytorch", name) for name in list(names)[::3]]
 
 
-@pytest.mark.parametrize("name", TORCH_CASES)
-def test_pytorch(on_pytorch, name):
-    assert_verdict(on_pytorch[name], TORCH_CASES[name][0])
+@pytest.mark.parametrize(("engine", "name"), cases(CASES))
+def test_a_fault_is_found_and_its_call_shows_it_again(engine, name):
+    code, case = CASES[name]
+    problems, again = on_engine(engine, verdict, *script_of("f", case), "--quick")
+    assert labels(problems, "error") == {f"error[{code}]"}, problems
+    assert all(each["hint"] and each["call"] for each in problems)
+    assert f"error[{code}]" in labels(again), problems[0]["call"]
+
+
+@pytest.mark.parametrize(("engine", "name"), cases([name for name in SOUND if name not in OVERFLOWING]))
+def test_a_sound_op_gets_no_error(engine, name):
+    problems, _ = on_engine(engine, verdict, *script_of("f", SOUND[name]), "")
+    assert not labels(problems, "error"), problems
+
+
+@pytest.mark.parametrize("name", OVERFLOWING)
+def test_quick_leaves_out_the_hard_values(name):
+    assert on_engine("embedded", verdict, *script_of("f", SOUND[name]), "--quick") == ([], [])
+
+
+@pytest.mark.parametrize("name", ONLY_FOR_OPCHECK)
+def test_what_only_pytorch_can_show(name):
+    problems, _ = on_engine("pytorch", verdict, *script_of("f", ONLY_FOR_OPCHECK[name]), "")
+    assert [each["code"] for each in problems if "device" in each["message"]] == ["meta-mismatch"], problems
