@@ -21,7 +21,7 @@ from opshell.render.hops import (
 from opshell.render.lines import GAP, Line, Span, clip, count, is_narrow, joined, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
-from opshell.tools.trace.comparison import Change, compare, site_of
+from opshell.tools.trace.comparison import Change, compare, serving_kernel, site_of
 from opshell.tools.trace.difference import compare_values, has_values
 from opshell.tools.trace.routes import Route
 
@@ -116,7 +116,7 @@ def _remarks(change: Change, short: bool) -> Iterator[Span]:
     old, new = change.before, change.after
     if old is None or new is None:
         return
-    if (site_of(old).served_from, site_of(old).source) != (site_of(new).served_from, site_of(new).source):
+    if serving_kernel(site_of(old)) != serving_kernel(site_of(new)):
         yield f"was {text_of(origin_cell(site_of(old), short))}", "dim"
     if old.error != new.error:
         yield f"now raises {new.error}" if new.error else f"no longer raises {old.error}", "mark"

@@ -108,7 +108,7 @@ def call_cell(hop: Hop, room: int | None = None) -> Line:
     arguments = [(", ".join(hop.arguments), "argument")] if hop.arguments else []
     results = [("→ ", "dim"), (", ".join(hop.results), "result")] if hop.results else []
     if room is not None and results:
-        arguments = clip(arguments, max(room - width_of(results) - 1, room // 2))
+        arguments = clip(arguments, max(room - width_of(results) - 1, room // 5))
     return joined([arguments, results], (" ", ""))
 
 

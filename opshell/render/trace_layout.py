@@ -25,6 +25,8 @@ _ROOM_FOR_ARGUMENTS = 24  # is enough for their column, even if some are clipped
 _WIDEST_ORIGIN = 36
 _LEAST_FOR_NAME = 14
 _TYPICAL_SHARE = 0.9
+_SHORT_BAR_CELLS = 5
+_WIDTH_FOR_LONG_BARS = 130
 
 
 class Layout(NamedTuple):
@@ -56,7 +58,8 @@ class Layout(NamedTuple):
 
 
 def empty_layout(width: int | None) -> Layout:
-    return Layout(width or _LONGEST_LINE, is_narrow(width), 5 if is_narrow(width) else BAR_CELLS, width is not None)
+    cells = _SHORT_BAR_CELLS if is_narrow(width) else BAR_CELLS
+    return Layout(width or _LONGEST_LINE, is_narrow(width), cells, width is not None)
 
 
 def lay_out(
@@ -64,9 +67,11 @@ def lay_out(
 ) -> Layout:
     """Whole names if the arguments still fit beside them, and else short ones. `marks` is room before each name.
 
-    With `typical`, the longest tenth of the names may be cut to make room for the arguments.
+    With `typical`, the bars and the longest tenth of the names may be cut to make room for the arguments.
     """
     layout = empty_layout(width)._replace(longest_ns=max([node.total_ns for node in roots], default=0))
+    if typical and layout.width < _WIDTH_FOR_LONG_BARS:
+        layout = layout._replace(bar_cells=_SHORT_BAR_CELLS)
     layout = _measured(rows, layout, marks)
     if not layout.arguments_fit and not layout.short:
         layout = _measured(rows, layout._replace(short=True), marks)

@@ -327,7 +327,7 @@ class WorkbenchApp(App[None]):
             self.notify("Nothing is running. Ctrl-Q quits.")
 
     def action_help(self) -> None:
-        self.push_screen(HelpScreen())
+        self.push_screen(HelpScreen(self.bench.current_title))
 
     def action_toggle_theme(self) -> None:
         self.theme = (LIGHT if self.current_theme.dark else DARK).name

@@ -16,6 +16,7 @@ from opshell.shell.session.completion import Completion
 from opshell.shell.session.hints import hint
 from opshell.shell.session.input_history import load_inputs, store_input
 from opshell.shell.session.unfinished import asks_to_leave, enter_runs
+from opshell.shell.workspace.debugger import PROMPT
 from opshell.tui.code_area import CodeArea
 from opshell.tui.menu import Menu
 from opshell.tui.output import Question
@@ -25,6 +26,8 @@ from opshell.tui.widgets import Page
 
 _MOST_HINT_LINES = 2
 _PLACEHOLDER = "a command or Python; try `help`"
+_ASKED = "the running code waits for this; Ctrl-D ends the input"
+_AT_A_BREAK = "step, finish, continue, why, check, impl, or any Python"
 
 
 class ConsolePane(Pane):
@@ -63,7 +66,8 @@ class ConsolePane(Pane):
     def ask(self, question: Question | None) -> None:
         self.question = question
         self.prompt.update(text_of(harmless([(f"{question.prompt if question else '>>> '}|", "")]))[:-1])
-        self.input.placeholder = "the running code waits for this; Ctrl-D ends the input" if question else _PLACEHOLDER
+        asking = _AT_A_BREAK if question and question.prompt == PROMPT else _ASKED
+        self.input.placeholder = asking if question else _PLACEHOLDER
         if question:
             self.transcript.take_back(question.prompt)
 

@@ -41,15 +41,16 @@ KEYS = {
         "/": "list the hops that match as you type; Enter on one shows it in the tree, and Esc goes back",
         "n, p": "the next or the previous match, or without a filter the next or the previous hop",
         "s": "the slowest match, or the hop with the most self time; again for the next slowest",
-        "!": "the first NaN",
+        "!": "the first NaN; again for the infinity that led to it",
         "b": "the next hop that took a backend's fallback",
         "Space, ←, →": "open and close a row",
         "+, -": "open or close all rows",
         "u": "unfold repeats, and fold them again",
-        "t": "the totals: o sorts them, g groups by op or by module, and Enter lists a row's calls",
+        "t": "the totals: / filters and o sorts them, g groups by op or by module, and Enter lists a row's calls",
         "f": "the flame graph: arrows move, + and - zoom, and Enter goes to a block's slowest call",
         "y": "copy the row",
         "d": "hide or show the details",
+        "i": "the trace's notes, and its first NaN in full",
         "[, ]": "an earlier or a later trace",
         "c": "compare with the trace before, or with the one marked with m",
         "e": "edit the hop's kernel",
@@ -69,7 +70,12 @@ KEYS = {
 
 
 class HelpScreen(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f1,q", "dismiss", "Close")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f1,q,question_mark", "dismiss", "Close")]
+
+    def __init__(self, first: str) -> None:
+        """`first` is the pane whose keys are to stand at the top."""
+        super().__init__()
+        self._first = first
 
     def compose(self) -> ComposeResult:
         yield Page(id="help")
@@ -77,7 +83,7 @@ class HelpScreen(ModalScreen[None]):
     def on_mount(self) -> None:
         sections = [
             HelpSection(title, rows=tuple((f"{key:11}", about) for key, about in keys.items()))
-            for title, keys in KEYS.items()
+            for title, keys in sorted(KEYS.items(), key=lambda section: section[0] != self._first)
         ]
         page = self.query_one(Page)
         page.border_title, page.border_subtitle = "Keys", "Esc closes"

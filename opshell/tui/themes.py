@@ -65,6 +65,13 @@ def _styles(*colours: str) -> dict[str, Style]:
 
     # The terminal's own colours cannot be mixed.
     plain = paper.ansi is not None
+    blocks = {
+        "flame backend": fill(primary, 0.42),
+        "flame layer": fill(secondary, 0.34),
+        "flame own": fill(success, 0.42),
+        "flame error": fill(error, 0.5),
+        "flame module": fill(accent, 0.26),
+    }
     return {
         "title": Style(bold=True),
         "op": Style(bold=True),
@@ -84,11 +91,9 @@ def _styles(*colours: str) -> dict[str, Style]:
         "chip": Style(reverse=True) if plain else fill(primary, 0.3) + ink(text, True),
         "cursor": Style(reverse=True) if plain else fill(primary, 0.26),
         "resting cursor": Style(underline=True) if plain else fill(text, 0.09),
-        "flame backend": fill(primary, 0.42),
-        "flame layer": fill(secondary, 0.34),
-        "flame own": fill(success, 0.42),
-        "flame error": fill(error, 0.5),
-        "flame module": fill(accent, 0.26),
+        **blocks,
+        **{f"{role} edge": style + ink(paper) for role, style in blocks.items()},
+        "chosen edge": Style(reverse=True),
         **dict.fromkeys(("user", "good", "string"), ink(success)),
         **dict.fromkeys(("code", "keyword"), ink(secondary)),
     }

@@ -98,6 +98,10 @@ class Workbench(Screen[None]):
         self._show_tabs()
 
     @property
+    def current_title(self) -> str:
+        return self.panes[self._current].TITLE
+
+    @property
     def shows_only_trace(self) -> bool:
         return self._zoomed and self._current == "trace"
 
@@ -108,6 +112,8 @@ class Workbench(Screen[None]):
         }
         workspace = self.session.workspace
         engine = "PyTorch" if workspace.engine.name == "pytorch" else "embedded"
+        if self.shows_only_trace and self.trace.view and self.trace.view.foreign:
+            engine = "saved trace" if self.trace.view.file else "traced program"
         backend = f" · {workspace.backend.name}" if workspace.backend else ""
         remark = self._activity or [("opshell", "command"), (f" {engine}{backend}", "dim")]
         self.tabs.show(labels, self._current, remark)

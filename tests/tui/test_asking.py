@@ -2,10 +2,9 @@
 
 import termios
 
+import pytest
 from support.terminal import Terminal
 from support.workbench import piloted, workbench
-
-WRONG_KERNEL = "define double(Tensor x) -> Tensor\nimpl double CPU lambda x: x * 3"
 
 
 @piloted
@@ -29,22 +28,47 @@ async def test_ctrl_d_and_ctrl_c_end_a_question():
         assert user.transcript.endswith("interrupted")
 
 
-def test_a_breakpoint_in_a_kernel_opens_pdb():
-    with Terminal("tui") as terminal:
-        terminal.send("define f(Tensor x) -> Tensor\rimpl f CPU:\rbreakpoint()\rreturn x + 1\r\rf(ones(2))\r")
-        terminal.wait_for("(Pdb) the running code waits")
-        terminal.send("p x.shape * 2\rc\r")
-        terminal.wait_for("tensor([2., 2.])")
-        assert "│ (2, 2)" in terminal.text
+@pytest.fixture(scope="module", params=["embedded", "pytorch"])
+def terminal(request, tmp_path_factory):
+    """One workbench for each engine. Each test gives `double` the kernel that it needs."""
+    options = ["--torch"] if request.param == "pytorch" and request.getfixturevalue("torch") else []
+    folder = tmp_path_factory.mktemp("asking")
+    (folder / "a.ops").write_text("define double(Tensor x) -> Tensor")
+    with Terminal(*options, "tui", "a.ops", cwd=folder, rows=60, XDG_STATE_HOME=str(folder)) as started:
+        yield started
 
 
-def test_a_kernel_is_mended_at_a_conditional_break(tmp_path):
-    (tmp_path / "a.ops").write_text(WRONG_KERNEL)
-    with Terminal("tui", "a.ops", cwd=tmp_path, rows=40) as terminal:
-        terminal.send("break double if x.numel() == 2\r[double(ones(n)).sum().item() for n in (1, 2)]\r")
-        terminal.wait_for("stopped")
-        terminal.send("impl double CPU lambda x: x * 2\rcontinue\r")
-        terminal.wait_for("[3.0, 4.0]")
+def test_a_breakpoint_in_a_kernel_opens_pdb(terminal):
+    terminal.send("impl double CPU:\rbreakpoint()\rreturn x + 1\r\rdouble(ones(2))\r")
+    terminal.wait_for("(Pdb) the running code waits")
+    terminal.send("p x.shape * 2\rc\r")
+    terminal.wait_for("tensor([2., 2.])")
+    assert "│ (2, 2)" in terminal.text
+
+
+@pytest.mark.parametrize("opening", ["debug", "import pdb; pdb.pm()"])
+def test_the_debugger_opens_the_kernel_that_raised(terminal, opening):
+    size = len(opening)
+    terminal.send(f"impl double CPU lambda x: [][x.size]\rdouble(ones({size}))\r{opening}\r")
+    terminal.wait_for("(Pdb) the running code waits")
+    terminal.send("p f'size {x.size}'\rq\r")
+    terminal.wait_for(f"'size {size}'")
+    terminal.wait_for(">>> a command or Python")
+
+
+def test_a_kernel_is_mended_at_a_conditional_break(terminal):
+    terminal.send("impl double CPU lambda x: x * 3\rbreak double if x.numel() == 2\r")
+    terminal.send("[double(ones(n)).sum().item() for n in (1, 2)]\r")
+    terminal.wait_for("(break) step, finish")
+    for typed, answer in {
+        "why": "user::double takes",
+        "check --quick": "user::double failed the check",
+        "step": "step to user::double(f32[2])",
+        "impl double CPU lambda x: x * 2\rfinish": "back from user::double",
+        "break --clear\rcontinue": "[3.0, 4.0]",
+    }.items():
+        terminal.send(f"{typed}\r")
+        terminal.wait_for(answer)
 
 
 def test_a_crash_leaves_a_usable_terminal():

@@ -52,12 +52,16 @@ def selected(user):
 async def test_a_model_opens_folded_to_its_modules(transformer):
     async with workbench(size=(120, 35), trace=transformer) as user:
         assert "layers.{0-3} ×4" in user.screen_text
-        assert "addmm" not in user.bench.trace.hops.text
+        assert "▸ addmm" not in user.bench.trace.hops.text
+        assert "100% layer_norm" in user.bench.trace.hops.text
         assert user.bench.trace.hops.size.height >= 20
         await user.press("plus")
         assert "addmm" in user.bench.trace.hops.text
         await user.press("minus")
-        assert [row.split()[-1] for row in user.bench.trace.hops.text.split("\n")[1::2]] == ["forward", "backward"]
+        assert [row.split("▸")[1].split()[0] for row in user.bench.trace.hops.text.split("\n")[1::2]] == [
+            "forward",
+            "backward",
+        ]
 
 
 @piloted
@@ -101,15 +105,42 @@ async def test_totals_are_sorted_and_lead_to_their_calls(transformer):
 
 
 @piloted
+async def test_the_filter_narrows_the_totals_and_keeps_their_shares(transformer):
+    async with workbench(size=(120, 35), trace=transformer) as user:
+        totals = user.bench.trace.totals
+        await user.press("t")
+        every_row = totals.line_count
+        await user.press("slash", *"addmm !autograd", "enter")
+        assert totals.line_count == 1 and " 0% " in totals.text and "aten::addmm" in totals.text
+        await user.press("escape")
+        assert totals.display and totals.line_count == every_row
+
+
+@piloted
+async def test_the_first_nan_stays_in_sight_and_leads_to_its_infinity():
+    async with workbench(size=(120, 35)) as user:
+        await user.run("trace --nan (ones(2) * 200).exp().mul(0).sum()")
+        await user.press("f4", "f7")
+        assert "first NaN: aten::mul.Tensor; inf from aten::exp" in user.screen_text
+        assert selected(user)[0] == "aten::mul.Tensor"
+        await user.press("exclamation_mark")
+        assert selected(user)[0] == "aten::exp"
+        await user.press("i")
+        assert "the infinity that led to it: aten::exp" in user.screen_text
+
+
+@piloted
 async def test_the_flame_graph_has_the_whole_trace_and_leads_to_a_blocks_slowest_call(transformer):
     async with workbench(trace=transformer) as user:
+
+        def first_blocks():
+            return [line.replace("▏", " ").split()[0] for line in user.bench.trace.flame.text.split("\n")[:4]]
+
         await user.press("f")
-        assert [line.split()[0] for line in user.bench.trace.flame.text.split("\n")[:4]] == [
-            "forward",
-            "layers",
-            "2",
-            "norm2",
-        ]
+        assert first_blocks() == ["forward", "layers", "{0-3}", "norm2"]
+        assert user.bench.trace.details.text.split("\n")[1].split()[2:4] == ["100%", "layers"]
+        await user.press("u")
+        assert first_blocks() == ["forward", "layers", "2", "norm2"]
         await user.press("down", "down", "plus")
         assert user.bench.trace.heading.text.startswith("layers.2 forward")
         await user.press("enter")

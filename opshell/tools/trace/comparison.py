@@ -73,4 +73,10 @@ def _paired(before: Routes, after: Routes, depth: int) -> Iterator[Change]:
 
 
 def _outcome(route: Route) -> tuple[object, ...]:
-    return site_of(route).served_from, site_of(route).source, route.calls, route.error
+    return serving_kernel(site_of(route)), route.calls, route.error
+
+
+def serving_kernel(site: Site) -> tuple[object, ...]:
+    """The engine's own kernels move to other lines and files with each version, and are still the same ones."""
+    source = site.source
+    return site.served_from, source.origin if source and source.origin in ("pytorch", "builtin") else source

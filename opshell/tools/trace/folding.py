@@ -54,6 +54,7 @@ class Node:
         at = bisect_right(self.starts, row)
         return at > 0 and row < self.starts[at - 1] + self.length
 
+    @cached_property
     def self_times(self) -> list[tuple[Site, int]]:
         """The time that each site took in this node, the longest first."""
         import numpy as np

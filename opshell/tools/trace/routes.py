@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from opshell.core.hop_table import HopTable, numbered
 from opshell.core.records import Site
 from opshell.tools.trace.groups import Path, Stretches
@@ -13,6 +15,7 @@ class Route:
     def __init__(self, site: Site | None, path: Path = ()) -> None:
         self.site = site  # None for a module or a phase
         self.path = path
+        self.paths = [path]  # with those of the like modules that it stands for too
         self.calls = self.total_ns = self.self_ns = 0
         self.first = self.slowest = 0  # the rows of these two of its hops
         self.error = ""
@@ -57,6 +60,38 @@ def routes_of(table: HopTable, *, by_module: bool = False) -> Routes:
         routes[route_of[row]].error = text
     _add_up(top, table)
     return top.children
+
+
+def with_like_modules_merged(routes: Routes, table: HopTable) -> Routes:
+    """The members of a list of modules become one route, if they have the same routes directly inside them."""
+    families: dict[object, list[tuple[tuple[str, ...], Route]]] = {}
+    for name, route in routes.items():
+        is_member = route.site is None and route.path[-1].isdecimal()
+        families.setdefault(frozenset(route.children) if is_member else name, []).append((name, route))
+    merged = {}
+    for family in families.values():
+        name, route = family[0]
+        if route.site is None:
+            route = _sum([member for _, member in family], table)
+            route.children = with_like_modules_merged(route.children, table)
+        merged[name] = route
+    return merged
+
+
+def _sum(routes: list[Route], table: HopTable) -> Route:
+    total = copy.copy(routes[0])
+    if len(routes) == 1:
+        return total
+    total.paths = [path for route in routes for path in route.paths]
+    for name in ("calls", "total_ns", "self_ns"):
+        setattr(total, name, sum(getattr(route, name) for route in routes))
+    total.slowest = max((route.slowest for route in routes), key=table.total_ns.item)
+    total.error = max(route.error for route in routes)
+    names = dict.fromkeys(name for route in routes for name in route.children)
+    total.children = {
+        name: _sum([route.children[name] for route in routes if name in route.children], table) for name in names
+    }
+    return total
 
 
 def _module_route(route: Route, path: Path) -> Route:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from opshell.core.hop_table import HopTable, spread
+from opshell.core.records import Culprit
 from opshell.tools.trace.filters import module_matcher, op_matcher
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def _matches(table: HopTable, word: str) -> Column:
         return table.where_location(lambda location: is_module(location.module))
     if colon and field == "is":
         return _state(table, value.lower())
-    has = _containing(word.lower())
+    has = containing(word.lower())
     if "[" in word or "@" in word:
         in_texts = [any(map(has, texts)) for texts in table.summaries]
         return spread(in_texts, table.arguments, "?") | spread(in_texts, table.results, "?")
@@ -48,7 +49,7 @@ def _matches(table: HopTable, word: str) -> Column:
     return found | _state(table, word.lower())
 
 
-def _containing(word: str) -> Callable[[str], bool]:
+def containing(word: str) -> Callable[[str], bool]:
     if "*" in word or "?" in word:
         glob = f"*{word.replace('[', '[[]')}*"
         return lambda text: fnmatchcase(text.lower(), glob)
@@ -87,11 +88,13 @@ def following(rows: Column, row: int, step: int) -> int | None:
     return int(rows[index % len(rows)])
 
 
-def first_nan(table: HopTable, op: str = "", module: str | None = None) -> int | None:
-    """The first hop to return a NaN, or the first one of this op in this module, if there is one."""
-    rows = table.values.rows_with("nan")
-    if op:
-        own = table.where_site(lambda site: site.op == op) & table.where_location(lambda where: where.module == module)
+def first_with(table: HopTable, kind: str, culprit: Culprit | None = None) -> int | None:
+    """The first hop to return a `nan`, or an `inf`. If that call is in the table, it is the first one like it."""
+    rows = table.values.rows_with(kind)
+    if culprit:
+        module, phase, _ = culprit.location
+        own = table.where_site(lambda site: site.op == culprit.op)
+        own &= table.where_location(lambda where: where[:2] == (module, phase))
         rows = rows[own[rows]] if own[rows].any() else rows
     # Of hops that end together, the innermost returns first.
     return int(rows[table.end[rows] == table.end[rows].min()].max()) if len(rows) else None

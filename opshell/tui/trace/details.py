@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from itertools import chain
 
 from opshell.core.records import Call, Site, Step, Table, TableEntry
-from opshell.render.hops import caller_cell, failure, name_cell, stats_cell, where_cell
+from opshell.render.hops import caller_cell, failure, name_cell, op_name, stats_cell, where_cell
 from opshell.render.lines import Line, columns, count, joined, wrap
 from opshell.render.sources import shadow_line, source_line
 from opshell.render.times import duration
 from opshell.render.why import key_list
-from opshell.tools.trace.folding import HopNode, ModuleNode, Node
+from opshell.tools.trace.folding import CallsNode, HopNode, ModuleNode, Node
 from opshell.tools.why import explain
 
 _KERNELS_LISTED = 6
+_OPS_IN_A_ROW = 3
+_LEAST_SHARE = 0.1
 
 
 def details(node: Node, table: Table | None, width: int, is_foreign: bool = False) -> Iterator[Line]:
@@ -29,11 +31,20 @@ def details(node: Node, table: Table | None, width: int, is_foreign: bool = Fals
 def _busiest(node: Node) -> Iterator[list[Line]]:
     """The kernels with the most self time in a module or a loop."""
     times: Counter[tuple[str, str]] = Counter()
-    for site, self_ns in node.self_times():
+    for site, self_ns in node.self_times:
         times[site.op, site.key] += self_ns
     for (op, key), self_ns in times.most_common(_KERNELS_LISTED):
         share = f"{self_ns / (node.total_ns or 1):.0%}"
         yield [[(duration(self_ns), "time")], [(share, "dim")], [(op, "op")], [(key, "key")]]
+
+
+def busiest_ops(node: Node) -> Line:
+    """In a few words, where the time of a module or a loop went."""
+    times: Counter[str] = Counter()
+    for site, self_ns in node.self_times:
+        times[site.op] += self_ns
+    shares = ((op, self_ns / (node.total_ns or 1)) for op, self_ns in times.most_common(_OPS_IN_A_ROW))
+    return [(", ".join(f"{share:.0%} {op_name(op, True)}" for op, share in shares if share >= _LEAST_SHARE), "dim")]
 
 
 def call_text(node: Node) -> Line:
@@ -42,7 +53,9 @@ def call_text(node: Node) -> Line:
     if not isinstance(node, HopNode):
         hops = f" in {count(node.length * len(node.starts), 'hop')}"
         phase = f" of the {node.phase}" if isinstance(node, ModuleNode) and node.name else ""
-        return [*name_cell(node, False), (phase, "dim"), time, (hops, "dim")]
+        name = name_cell(node, False)[: 1 if isinstance(node, CallsNode) else None]
+        name = [(text.removesuffix(": "), role) for text, role in name]
+        return [*name, (phase, "dim"), time, (hops, "dim")]
     return joined([_call(node), [(node.hop.site.key, "key"), time], _origin(node)])
 
 

@@ -13,15 +13,18 @@ from textual.widgets import Input, Static
 
 from opshell.core.errors import OpshellError
 from opshell.core.hop_table import table_of as hop_table_of
-from opshell.core.records import Site
+from opshell.core.records import FirstNaN, Site
 from opshell.core.views import TraceView
 from opshell.render import draw
-from opshell.render.lines import count, text_of
+from opshell.render.hops import call_line
+from opshell.render.lines import Line, count, text_of
+from opshell.render.trace import ending
 from opshell.shell.session import Session
 from opshell.tools.trace.comparison import comparison_of
 from opshell.tools.trace.filters import select
 from opshell.tools.trace.folding import HopNode, Node
-from opshell.tools.trace.search import first_nan, following, next_fallback, search
+from opshell.tools.trace.search import first_with, following, next_fallback, search
+from opshell.tools.trace.showing import shown as part_shown
 from opshell.tui.pane import Pane, Select, table_of
 from opshell.tui.trace.details import call_text, details
 from opshell.tui.trace.flame import Flame
@@ -34,7 +37,7 @@ from opshell.tui.widgets import Page
 
 _MOST_LINES_COMPARED = 5_000
 _FILTER_HINT = "words of an op, key or module; f32[2,3]; is:nan; is:fallback; !word"
-_NEED_HOPS = ("filter", "step", "slowest", "fallback", "flame", "totals")
+_NEED_HOPS = ("step", "slowest", "fallback", "flame", "totals")
 
 
 class TracePane(Pane):
@@ -42,6 +45,7 @@ class TracePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter", key_display="/"),
         Binding("escape", "back", "Back"),
+        Binding("n", "next_match", "Next"),
         Binding("n", "step(1)", show=False),
         Binding("p,N", "step(-1)", show=False),
         Binding("s", "slowest", "Slowest"),
@@ -52,6 +56,7 @@ class TracePane(Pane):
         Binding("f", "flame", "Flame"),
         Binding("y", "copy", show=False),
         Binding("d", "details", show=False),
+        Binding("i", "notes", show=False),
         Binding("left_square_bracket", "switch(-1)", show=False),
         Binding("right_square_bracket", "switch(1)", show=False),
         Binding("c", "compare", show=False),
@@ -65,20 +70,23 @@ class TracePane(Pane):
         super().__init__(session)
         self.filter = Input(placeholder=_FILTER_HINT, compact=True, select_on_focus=True)
         self.filter.cursor_blink = False
+        self.banner = Page(id="banner", can_focus=False)
         self.heading = Page(id="heading", can_focus=False)
         self.hops, self.matches, self.totals, self.flame = HopTree(), Matches(), Totals(), Flame()
         self.start = Start(session.workspace.engine.name == "pytorch")
-        self.sheet = Page(id="sheet")  # a comparison, or why there is nothing to show
+        self.sheet = Page(id="sheet")  # a comparison, the notes, or why there is nothing to show
         self.details = Page(id="details")
         self.view: TraceView | None = None
         self._table = hop_table_of(())
         self._shown: View | Page = self.start
         self._came_from: View = self.hops  # where Esc leads from the matches
         self._query = ""  # that `matches` has the rows of
+        self._filters_totals = False  # and not the hops
         self._marked: TraceView | None = None
         self._slowest_shown = (-1, 0)  # the row that `s` went to last, and its rank
 
     def compose(self) -> ComposeResult:
+        yield self.banner
         with Horizontal(id="search"):
             yield from (Static("/", id="slash"), self.filter)
         yield from (
@@ -120,6 +128,7 @@ class TracePane(Pane):
         self.view, self._table = view, select(hop_table_of(view.trace.hops), view.selection)
         self._set_filter("")
         self.hops.show(self._table)
+        self.banner.show_lines(_nan_line(view.trace.first_nan) if view.trace.first_nan else [])
         if view.summary and view.trace.totals:
             self.totals.show(view)
             self._switch_to(self.totals)
@@ -146,14 +155,17 @@ class TracePane(Pane):
 
     def _first_nan_row(self) -> int | None:
         found = self.view and self.view.trace.first_nan
-        return first_nan(self._table, found.call.op, found.call.location.module) if found else first_nan(self._table)
+        return first_with(self._table, "nan", found.call if found else None)
 
     def _switch_to(self, shown: View | Page) -> None:
+        if self._filters_totals and shown is not self.totals:
+            self._set_filter("")
         had_focus, self._shown = self.has_focus_within and not self.filter.has_focus, shown
         for each in (self.start, self.hops, self.matches, self.totals, self.flame, self.sheet):
             each.display = each is shown
         self.heading.display = shown is not self.sheet
-        self.set_class(shown in (self.hops, self.matches), "detailed")
+        self.banner.display = shown is not self.sheet and bool(self.view and self.view.trace.first_nan)
+        self.set_class(shown in (self.hops, self.matches, self.flame), "detailed")
         if had_focus:
             shown.focus()
         self.refresh_bindings()
@@ -166,7 +178,10 @@ class TracePane(Pane):
     def show_details(self) -> None:
         node, site = self.selected, self.selected_site
         table = table_of(self.session, site.op) if site else None
-        self.details.show(lambda width: details(node, table, width, self._is_foreign) if node else ())
+        if self._shown is self.flame:
+            self.details.show(self.flame.details)
+        else:
+            self.details.show(lambda width: details(node, table, width, self._is_foreign) if node else ())
         if isinstance(self._shown, View):
             self.heading.show_lines(self._shown.heading)
         if (view := self.view) is not None:
@@ -174,8 +189,9 @@ class TracePane(Pane):
             remarks = [count(self.matches.line_count, "match", "matches") if self._query else ""]
             remarks += ["slowest first"] * (self._shown is self.matches and self.matches.by_time)
             remarks += [self.totals.remark] * (self._shown is self.totals) + ["marked"] * (view is self._marked)
-            remarks += [count(view.trace.count, "hop"), f"{view.number} of {kept[-1].number}" if kept else ""]
-            remarks += [str(view.selection if any(view.selection) else view.recorded), *view.trace.notes[:1]]
+            remarks += [count(view.trace.count, "hop"), f"trace {view.number} of {kept[-1].number}" if kept[1:] else ""]
+            remarks += [str(view.selection if any(view.selection) else view.recorded)]
+            remarks += [f"i shows {count(len(view.trace.notes), 'note')}"] * bool(view.trace.notes)
             subject = [os.path.basename(view.file), " ".join(view.call.split())]
             self.set_title(" · ".join(filter(None, subject)), " · ".join(filter(None, remarks)))
 
@@ -205,6 +221,10 @@ class TracePane(Pane):
         if action == "back":
             is_home = self._shown is self.hops or not len(self._table)
             return self.has_class("searching") or not is_home
+        if action == "filter":
+            return bool(len(self._table)) or self._shown is self.totals
+        if action == "next_match":
+            return bool(self._query) and self._shown is self.hops
         if action == "first_nan":
             return bool(self._table.stats)
         return bool(len(self._table)) if action in _NEED_HOPS else True
@@ -212,15 +232,21 @@ class TracePane(Pane):
     def _set_filter(self, text: str) -> None:
         with self.filter.prevent(Input.Changed):
             self.filter.value = text
-        self._query = ""
+        self._query, self._filters_totals = "", False
+        self.totals.narrow("")
         self.set_class(bool(text), "searching")
 
     def action_filter(self) -> None:
-        self._came_from = self.hops
+        if self._filters_totals != (self._shown is self.totals):
+            self._set_filter("")
+        self._came_from, self._filters_totals = self.hops, self._shown is self.totals
         self.add_class("searching")
         self.filter.focus()
 
     def on_input_changed(self) -> None:
+        if self._filters_totals:
+            self.totals.narrow(self.filter.value)
+            return
         self._query = self.filter.value.strip()
         if self._query:
             self.matches.show(self._table, search(self._table, self._query))
@@ -231,9 +257,9 @@ class TracePane(Pane):
 
     def action_leave_filter(self) -> None:
         if self.filter.has_focus:
-            self._switch_to(self.matches if self._query else self.hops)
+            self._switch_to(self.totals if self._filters_totals else self.matches if self._query else self.hops)
             self.take_focus()
-            self.set_class(bool(self._query), "searching")
+            self.set_class(bool(self.filter.value.strip()), "searching")
 
     def on_filter(self, message: Filter) -> None:
         if not len(self._table):
@@ -244,7 +270,8 @@ class TracePane(Pane):
         self.on_input_changed()
 
     def action_back(self) -> None:
-        self._switch_to(self._came_from if self._shown is self.matches else self.hops)
+        if not self._filters_totals:
+            self._switch_to(self._came_from if self._shown is self.matches else self.hops)
         self.take_focus()
         self._set_filter("")
         self.show_details()
@@ -254,6 +281,9 @@ class TracePane(Pane):
         """The hop at the cursor. For a module, it is the last one before it."""
         node = self.selected
         return -1 if node is None else node.starts[0] - (not isinstance(node, HopNode))
+
+    def action_next_match(self) -> None:
+        self.action_step(1)
 
     def action_step(self, step: int) -> None:
         if self._shown is not self.hops:
@@ -284,7 +314,20 @@ class TracePane(Pane):
         self._go_to(self._slowest_shown[0])
 
     def action_first_nan(self) -> None:
-        self._go_to(self._first_nan_row(), "No result has a NaN.")
+        """From there, it goes to the infinity that led to it."""
+        row, found = self._first_nan_row(), self.view and self.view.trace.first_nan
+        if found and found.infinity and row == self._row and self._shown is self.hops:
+            row = first_with(self._table, "inf", found.infinity)
+        self._go_to(
+            row, "No result has a NaN." if not found or not found.infinity else "That call is not in this trace."
+        )
+
+    def action_notes(self) -> None:
+        if self._shown is self.sheet and len(self._table):
+            self._switch_to(self.hops)
+        elif (view := self.view) is not None and len(self._table):
+            self.sheet.show(lambda width: ending(view, part_shown(view), width))
+            self._switch_to(self.sheet)
 
     def action_no_values(self) -> None:
         self.notify("This trace has no values. Record it with --nan or --values.")
@@ -294,6 +337,7 @@ class TracePane(Pane):
 
     def action_totals(self) -> None:
         if self._shown is not self.totals and self.view is not None:
+            self._set_filter("")
             self.totals.show(self.view)
         self._switch_to(self.hops if self._shown is self.totals else self.totals)
 
@@ -340,3 +384,15 @@ class TracePane(Pane):
 
     def action_edit(self) -> None:
         self._announce("editor")
+
+
+def _nan_line(found: FirstNaN) -> Line:
+    line = [("first NaN", "error"), (": ", ""), *call_line(found.call.op, *found.call.location[:2])]
+    if found.infinity:
+        line += [
+            ("; ", ""),
+            ("inf", "warning"),
+            (" from ", ""),
+            *call_line(found.infinity.op, *found.infinity.location[:2]),
+        ]
+    return line

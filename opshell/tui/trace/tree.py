@@ -11,16 +11,18 @@ from textual.binding import Binding, BindingType
 from opshell.core.garbage import no_collections
 from opshell.core.hop_table import HopTable
 from opshell.render.hops import Row, arguments_cell, failure, walk
-from opshell.render.lines import Line
+from opshell.render.lines import GAP, Line, pad, width_of
 from opshell.render.trace_layout import empty_layout, heading, lay_out, node_line
 from opshell.tools.trace.folding import HopNode, LoopNode, ModuleNode, Node, PartNode, Tree, find
+from opshell.tui.trace.details import busiest_ops
 from opshell.tui.trace.view import View
 
 _MOST_SIBLINGS = 10_000  # more are cut into parts
 _ROWS_AT_START = 2_000  # of a trace without modules
-_MODULE_ROWS_AT_START = 24  # or as many as fill the screen
+_MODULE_ROWS_AT_START = 36  # or as many as fill the screen
 _OTHER_ROWS = 14  # of the screen, around the tree
 MOST_ROWS_UNFOLDED = 30_000
+_LEAST_FOR_OPS = 16
 _ROWS_MEASURED = 600  # around the cursor
 
 
@@ -77,18 +79,22 @@ class HopTree(View):
 
     def _open_up_to(self, most: int, wanted: Callable[[Node], bool]) -> bool:
         """Open level after level, the slowest rows first, while there is room. Says whether there was room for all."""
-        level, rows = list(self._roots), len(self._roots)
+        level, rows, has_room = list(self._roots), len(self._roots), True
         while level:
             below: list[Node] = []
             for node in sorted(level, key=lambda node: -node.total_ns):
-                if node.has_children and wanted(node):
-                    if rows > most or (node.parent is not None and rows + len(node.children) > most):
-                        return False
-                    self._open.add(_identity(node))
-                    rows += len(node.children)
-                    below += node.children
+                if not (node.has_children and wanted(node)):
+                    continue
+                if rows >= most:
+                    return False
+                if node.parent is not None and rows + len(node.children) > most:
+                    has_room = False
+                    continue
+                self._open.add(_identity(node))
+                rows += len(node.children)
+                below += node.children
             level = below
-        return True
+        return has_room
 
     def reveal(self, row: int) -> None:
         """Put the cursor on one hop. If it is folded with its likes, it gets a row of its own."""
@@ -122,6 +128,9 @@ class HopTree(View):
         first = max(self.cursor - _ROWS_MEASURED // 2, 0)
         self._measured = range(first, first + _ROWS_MEASURED)
         self._columns = lay_out(self._roots, self.rows[first : self._measured.stop], self.room, marks=2, typical=True)
+        modules = (row for row in self.rows[first : self._measured.stop] if isinstance(row.node, ModuleNode | LoopNode))
+        widths = (width_of(node_line(node, [(f"{guide}▸ ", "")], self._columns, [])) for node, guide, _ in modules)
+        self._widest_module = max(widths, default=0)
         self.heading = heading(self._columns, self._shows_arguments)
 
     def on_picker_moved(self) -> None:
@@ -141,7 +150,16 @@ class HopTree(View):
             mark, last = ("✗ ", "error"), [(error, "error")]
         elif isinstance(node, HopNode):
             last = arguments_cell(node, self._columns.room_for_arguments)
+        elif isinstance(node, ModuleNode | LoopNode) and not self._is_open(node):
+            return self._with_busiest_ops(node, node_line(node, [(guide, "guide"), mark], self._columns, []))
         return node_line(node, [(guide, "guide"), mark], self._columns, last if self._shows_arguments else [])
+
+    def _with_busiest_ops(self, node: Node, line: Line) -> Line:
+        """They stand in the first column that the module's name leaves free."""
+        key = self._columns.margin + self._columns.name + len(GAP)
+        starts = (key, key + self._columns.key + len(GAP), self._widest_module + len(GAP))
+        start = next(start for start in starts if start > self._widest_module)
+        return pad(line, start) + busiest_ops(node) if self.room - start >= _LEAST_FOR_OPS else line
 
     def action_choose(self) -> None:
         if (node := self.selected) and node.has_children:

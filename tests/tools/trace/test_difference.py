@@ -3,6 +3,7 @@ import json
 import pytest
 from support.traces import hop, stats, trace_of
 
+from opshell.core.records import Source
 from opshell.core.views import TraceComparison
 from opshell.render import json_text, plain
 
@@ -40,3 +41,11 @@ def test_without_values_on_one_side_nothing_is_claimed():
 
 def test_values_that_could_not_be_read_are_not_called_the_same():
     assert plain(TraceComparison(run("mm="), run("mm="))).endswith("no values could be compared")
+
+
+def test_pytorchs_own_kernel_is_the_same_in_another_version():
+    def change(origin):
+        before, after = (trace_of(hop("mm", source=Source(origin, "RegisterCPU.cpp", line))) for line in (10, 20))
+        return json.loads(json_text(TraceComparison(before, after)))["hops"][0]["change"]
+
+    assert (change("pytorch"), change("user")) == ("same", "changed")

@@ -10,7 +10,7 @@ from opshell.core.hop_table import table_of
 from opshell.core.views import Selection
 from opshell.tools.trace.filters import module_matcher, select
 from opshell.tools.trace.routes import routes_of
-from opshell.tools.trace.search import first_nan, next_fallback, search
+from opshell.tools.trace.search import first_with, next_fallback, search
 from opshell.tools.trace.totals import by_module, totals_of
 
 TRACES = [random_trace(seed) for seed in range(8)]
@@ -98,7 +98,7 @@ def test_the_first_nan_is_the_first_to_be_returned():
     trace = trace_of(
         hop("ok"), hop("outer", hop("log", hop("inner", stats=bad), stats=bad), hop("mul", stats=bad), stats=bad)
     )
-    assert first_nan(table_of(trace.hops)) == 3
+    assert first_with(table_of(trace.hops), "nan") == 3
 
 
 def test_the_next_fallback_is_a_backends():
