@@ -11,6 +11,7 @@ from opshell.render import json_text
 SQUARE, DOUBLE = "lambda x: x * x", "lambda x: x + x"
 MATRIX = "NAME(tensor([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]]))"
 SYMMETRIC = "tensor([[2.0, 0.5, 0.25], [0.5, 3.0, 1.0], [0.25, 1.0, 4.0]])"
+SAME_SHAPES = "assert x.shape == y.shape; "
 ONLY_HALF = "assert x.dtype == np.float16; return x * x"
 
 
@@ -26,9 +27,13 @@ def checked(case):
     return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
 
 
+def registered(backward, setup="None"):
+    functions = f"lambda ctx, g: {backward}, setup_context=lambda ctx, inputs, output: {setup}"
+    return f'register_autograd("user::NAME", {functions})'
+
+
 def with_ctx(forward, save, backward):
-    setup = f"lambda ctx, inputs, output: setattr(ctx, 'kept', {save})"
-    return op(UNARY, forward, f'register_autograd("user::NAME", lambda ctx, g: {backward}, setup_context={setup})')
+    return op(UNARY, forward, registered(backward, f"setattr(ctx, 'kept', {save})"))
 
 
 WRONG, WRITES = ("wrong-gradient", "error"), ("backward-mutation", "error")
@@ -94,6 +99,42 @@ FAULTY = {
         ("wrong-gradient", "warning"),
         "gives nan",
     ),
+    "only_when_both_require_one": (
+        op(BINARY, SAME_SHAPES + "return x + y", registered("(g, g * (1 + all(ctx.needs_input_grad)))")),
+        WRONG,
+        "when x and y all require a gradient",
+    ),
+    "saved_in_a_global": (
+        op(UNARY, SQUARE, "kept = {}", registered("2 * g * kept['x']", "kept.update(x=inputs[0])")),
+        WRONG,
+        "if the op is called again before it",
+    ),
+    "draws_its_random_numbers_again": (
+        op(
+            UNARY,
+            None,
+            "impl --tensors NAME CPU lambda x: x * rand(x.shape)",
+            backward="lambda g, x: g * rand(x.shape)",
+        ),
+        WRONG,
+        "finite differences",
+    ),
+    "long_sum_in_16_bits": (
+        op(
+            BINARY,
+            "assert x.ndim == 1 and y.ndim == 0 and x.dtype == y.dtype; return x + y",
+            "in_order = lambda g: tensor(np.add.accumulate(g.detach().numpy())[-1]) if g.dtype == float16 else g.sum()",
+            backward="lambda g, x, y: (g, in_order(g))",
+            check="NAME(ones(3), tensor(1.0))",
+        ),
+        WRONG,
+        "for y in float16",
+    ),
+    "second_derivative_after_a_warning": (
+        op(UNARY, SQUARE, backward="lambda g, x: g * (x + x.detach()) * x / x", check="NAME(tensor([0.0, 1.0]))"),
+        WRONG,
+        "has the second derivative",
+    ),
     "transposed_at_a_symmetric_sample": (
         op(UNARY, DOUBLE, backward="lambda g, x: 2 * g.t() if g.shape == (2, 2) else 2 * g", check="NAME(ones(2, 2))"),
         WRONG,
@@ -148,8 +189,14 @@ def test_a_straight_through_gradient_is_not_judged():
     assert "step functions" in report["skipped"]["gradient"]
 
 
+def test_a_real_op_that_takes_complex_numbers_by_accident_gets_no_finding():
+    found, report = checked(op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x"))
+    assert found == {}
+    assert report["aspects"]["gradient"] == "passed"
+
+
 def test_the_engines_own_derivative_is_not_judged():
-    found, report = checked(("", "aten.abs(zeros(2))"))
+    found, report = checked(("", "--device cpu aten.abs(zeros(2))"))
     assert found == {}
     assert report["skipped"]["gradient"] == "its derivative is PyTorch's own"
 
