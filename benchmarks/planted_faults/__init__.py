@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from benchmarks.planted_faults.planting import Planting
 
 TESTERS = ("check", "opcheck", "opinfo_samples")
+_BROKE = ("tester", "error")  # the complaint of a tester that raised or died
 
 
 class Results(NamedTuple):
@@ -61,11 +62,16 @@ def run(seed: int, testers: Sequence[str] = TESTERS, only: str = "") -> Results:
     if "opinfo_samples" in testers:
         PyTorchTransforms().load_opinfo()
     kinds = {each: KINDS[each.kind or 0] for each in plantings(seed) if only in KINDS[each.kind or 0].name}
-    everything = [*kinds, *dict.fromkeys(each.sound for each in kinds)]
-    said = {tester: _in_processes(getattr(by_name, tester), everything) for tester in testers}
+    said = {tester: _in_processes(getattr(by_name, tester), list(kinds)) for tester in testers}
+    for tester, complaints in said.items():
+        # Only `check` is judged on its false alarms, so a peer that has no complaint need not see the sound op.
+        sound = dict.fromkeys(each.sound for each in kinds if tester == "check" or complaints[each])
+        complaints |= _in_processes(getattr(by_name, tester), list(sound))
+        for each in (each for each in sound if _BROKE in complaints[each]):
+            raise RuntimeError(f"{tester} does not run on the sound {each.op}: {complaints[each][_BROKE]}")
 
     def finds(tester: str, planting: Planting) -> bool:
-        new = set(said[tester][planting]) - set(said[tester][planting.sound])
+        new = set(said[tester][planting]) - set(said[tester].get(planting.sound, ()))
         return any(code in kinds[planting].codes for code, _ in new) if tester == "check" else bool(new)
 
     return Results({each: [tester for tester in testers if finds(tester, each)] for each in kinds}, said["check"])
@@ -88,7 +94,7 @@ def _in_processes(tester: Callable[[Planting], Any], plantings: Sequence[Plantin
             try:
                 results[planting] = receiver.recv()  # type: ignore[union-attr]
             except EOFError:
-                results[planting] = {("died", "error"): "the tester's process died"}
+                results[planting] = {_BROKE: "the tester's process died"}
             process.join()
     return results
 
@@ -100,4 +106,4 @@ def _quietly(tester: Callable[[Planting], Any], planting: Planting, sender: Conn
     try:
         sender.send(tester(planting))
     except Exception as error:
-        sender.send({("raised", "error"): repr(error)})
+        sender.send({_BROKE: repr(error)})

@@ -77,7 +77,7 @@ def _contiguous(original: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
 def _device_kernel(original: Any, kind: Kind | None, part: Callable[..., Any]) -> Any:
     session = Session(torch=True)
     session.run(f"backend {DEVICE}\nfallback {DEVICE} cpu")
-    on_device = part("device", partial(session.engine.cpu_fallback, original))
+    on_device = part("device", partial(session.cpu_fallback, original))
     on_cpu = part("values", partial(_contiguous, original))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

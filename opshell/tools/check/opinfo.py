@@ -27,13 +27,14 @@ from opshell.tools.check.trial import Trial
 def opinfo(base: Trial, target: Target) -> Iterator[Verdict]:
     runner, subject, reference = base.runner, base.subject, base.subject.reference
     transforms = runner.access.transforms()
-    if not runner.opinfo or transforms is None or not subject.is_aten or reference is None:
+    if not runner.opinfo or transforms is None:
         return
-    if (
-        target == reference
-        or target.mode != "normal"
-        or runner.notes.setdefault("opinfo", (base, target)) != (base, target)
-    ):
+    if not subject.is_aten or reference is None:
+        runner.remark("--opinfo was left out, because it is for ATen's ops that the CPU has a kernel for")
+        return
+    if target == reference or target.mode != "normal":
+        return
+    if runner.notes.setdefault("opinfo", (base, target)) != (base, target):  # once is enough for an op
         return
     cells = {}
     for dtype in DTYPES:

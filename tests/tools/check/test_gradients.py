@@ -15,13 +15,13 @@ SAME_SHAPES = "assert x.shape == y.shape; "
 ONLY_HALF = "assert x.dtype == np.float16; return x * x"
 
 
-def checked(case):
+def checked(case, flags="--quick"):
     """The findings about gradients by code and severity, and the report of the op."""
     script, what = script_of("f", case)
     session = start()
     session.run(script)
     session.output = output = Collected()
-    session.interact(f"check --json {what}")
+    session.interact(f"check --json {flags} {what}")
     report = json.loads(json_text(output.records[-1]))
     found = [each for each in report["problems"] if any(word in each["code"] for word in ("grad", "backward"))]
     return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
@@ -127,7 +127,7 @@ FAULTY = {
             backward="lambda g, x, y: (g, in_order(g))",
             check="NAME(ones(3), tensor(1.0))",
         ),
-        WRONG,
+        ("wrong-gradient", "warning"),
         "for y in float16",
     ),
     "second_derivative_after_a_warning": (
@@ -171,14 +171,14 @@ SOUND = {
 @pytest.mark.parametrize("name", FAULTY)
 def test_finds(name):
     case, finding, words = FAULTY[name]
-    found, report = checked(case)
+    found, report = checked(case, "" if name == "long_sum_in_16_bits" else "--quick")
     assert words in found.get(finding, ""), found
     assert report["aspects"]["gradient"] == ("passed" if finding[0] == "missing-double-backward" else "failed")
 
 
 @pytest.mark.parametrize("name", SOUND)
 def test_passes(name):
-    found, report = checked(SOUND[name])
+    found, report = checked(SOUND[name], "")
     assert [message for (_, severity), message in found.items() if severity == "error"] == []
     assert report["aspects"]["gradient"] == "passed"
 
@@ -190,7 +190,7 @@ def test_a_straight_through_gradient_is_not_judged():
 
 
 def test_a_real_op_that_takes_complex_numbers_by_accident_gets_no_finding():
-    found, report = checked(op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x"))
+    found, report = checked(op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x"), "")
     assert found == {}
     assert report["aspects"]["gradient"] == "passed"
 

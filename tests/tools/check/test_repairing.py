@@ -17,7 +17,7 @@ def codes(signature, *checks):
     first = signature.split()[1].rstrip(",)")
     lines = [*(f"assert {test}, {message!r}" for test, message in checks), f"{first}[...] = 3"]
     session = start(f"define f{signature} -> ()\nimpl f CPU:\n    " + "\n    ".join(lines))
-    return {each["code"] for each in findings(session, "--quick f")[0]}
+    return {each["code"] for each in findings(session, "--quick --ignore missing-autocast f")[0]}
 
 
 @pytest.mark.parametrize("name", NEEDS)

@@ -165,7 +165,9 @@ def _too_far(trial: Trial, target: Target, change: Callable[[Incoming], Incoming
             what = f"gives {given}{{when}}, but {number(right[index])} in {operands(wide.sample)[label].dtype}"
             hint = f"mend the 16-bit gradient of {name_in(label)}; compute and accumulate it in float32"
             fault = backward_fault(trial, target, labels, what, hint, "16 bits")
-            return fault if np.isfinite(found[index]) else fault._replace(severity="warning")
+            # PyTorch's own index_add and put_ keep long sums in 16 bits too.
+            is_mild = trial.kind == "size" or not np.isfinite(found[index])
+            return fault._replace(severity="warning") if is_mild else fault
     return None
 
 
