@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import OpshellError, UsageError
@@ -52,9 +53,11 @@ class Options(NamedTuple):
     def session(self) -> Session:
         # Imports make much that lives for ever, and looking for garbage in it is a good part of the start-up time.
         with making_lasting_objects():
+            from opshell.cli.open_files import finalize_open_files
             from opshell.shell.session import Session
 
             session = Session(torch=self.torch, native_functions=self.native_functions)
+        atexit.register(finalize_open_files, session.namespace)
         for what in self.load:
             try:
                 session.load(what)

@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from opshell.cli.open_files import flush_open_files
 from opshell.core.errors import OpshellError
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def restart(session: Session, options: Options, request: Restart, *, then_prompt
         json.dump(state, stream)
     if journal is not None:
         journal.close(keep=True)
+    flush_open_files()
     sys.stdout.flush()
     sys.stderr.flush()
     command = [sys.executable, "-c", _START, path, *sys.path]

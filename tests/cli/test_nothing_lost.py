@@ -1,5 +1,6 @@
 """A write that cannot finish leaves the old file whole, and `save` then `run` rebuilds a session."""
 
+import gzip
 import os
 import random
 import signal
@@ -9,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.shell import failure, snapshot, start
+from support.shell import failure, opshell, snapshot, start
 
 from opshell.cli import main
 
@@ -136,3 +137,11 @@ def tables(session):
         for op in (*engine.own_ops(), "aten::add.Tensor", "aten::add_.Tensor", "aten::add.out")
         for key, entry in engine.table(op).entries.items()
     }
+
+
+def test_files_that_a_script_leaves_open_are_written(tmp_path):
+    script = (
+        "import gzip\nplain, packed = open('a', 'w'), gzip.open('b', 'wt')\nplain.write('abc'), packed.write('def')"
+    )
+    assert opshell("-c", script, cwd=tmp_path).returncode == 0
+    assert ((tmp_path / "a").read_text(), gzip.decompress((tmp_path / "b").read_bytes())) == ("abc", b"def")

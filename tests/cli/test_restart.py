@@ -63,6 +63,17 @@ def test_the_replay_repeats_no_shell_command_and_overwrites_no_file(folder):
     assert (folder / "log").read_text() == "a\nb\nc" and (folder / "kept.ops").read_text() == "# mine\n"
 
 
+def test_a_file_that_is_still_open_is_flushed(folder):
+    run("log = open('log', 'w')\nif True:\n    log.write('abc')\nrestart")
+    assert (folder / "log").read_text() == "abc"
+
+
+def test_the_replay_waits_for_no_input():
+    Path("script.ops").write_text("answer = input()\nrestart\nprint('went on')")
+    done = opshell("run", "script.ops", input="yes\n")
+    assert done.stdout == "went on\n" and "waits for input: answer = input()" in done.stderr
+
+
 def test_history_keeps_its_statements_and_their_places():
     done = run(KERNEL + "!true\nrestart\nhistory")
     assert [line.split(maxsplit=1) for line in done.stdout.splitlines()][2:] == [

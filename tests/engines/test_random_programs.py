@@ -87,7 +87,7 @@ def test_a_random_program(seed, torch):
     for code, index in program(seed):
         lines.append(f"v{index} = {code}")
         expected = run(theirs, code)
-        if isinstance(expected, Exception):
+        if isinstance(expected, Exception) or ("softmax" in code and not expected.is_floating_point()):  # an empty one
             lines[-1] = f"v{index} = v0"
             ours[f"v{index}"], theirs[f"v{index}"] = ours["v0"], theirs["v0"]
             continue

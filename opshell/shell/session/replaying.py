@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from opshell.shell.session import Session
     from opshell.shell.workspace.state import Workspace
 
-# Python's audit events for running a program, and for changing a file that exists.
+# Python's audit events for running a program, for changing a file that exists, and for waiting for the user.
 _OUTSIDE_EFFECTS = {
     *("os.system", "subprocess.Popen", "os.posix_spawn", "os.spawn", "os.exec"),
     *("open", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"),
+    *("builtins.input", "builtins.breakpoint", "pdb.Pdb"),
 }
 _guarded: list[dict[str, Any]] = []  # the namespace of the session that is replaying, if one is
 _hook_is_added = False
@@ -55,7 +56,9 @@ def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
         with _quietly(session), _refusing_outside_effects(session), session.executing_with(partial(_execute, skipped)):
             failed += not session.interact("\n" * (step.line - 1) + step.text, step.file or None)
     for text in skipped:
-        session.output.warning(f"not repeated, since it runs a program or changes a file: {first_line(text)}")
+        session.output.warning(
+            f"not repeated, since it runs a program, changes a file or waits for input: {first_line(text)}"
+        )
     if working_directory() != start:
         session.output.notice(f"the working directory is {working_directory()}")
     return Outcome(len(steps), failed)

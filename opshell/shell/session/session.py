@@ -179,7 +179,10 @@ class Session:
         except BaseException as error:
             from opshell.shell.session.reports import report
 
-            self.output.error(report(error))
+            if type(error).__name__ == "BdbQuit":  # `q` in Python's debugger
+                self.output.notice("interrupted")
+            else:
+                self.output.error(report(error))
         else:
             return True
         return False

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from opshell.shell.commands.invocation import Invocation
     from opshell.shell.workspace.state import Workspace
 
+# Like `debug`, it looks at an error that a replay does not repeat.
+_POST_MORTEM = re.compile(r"^(?:import i?pdb; *)?i?pdb\.(?:pm|post_mortem)\(")
+
 
 def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
     """Gives the statement's value or record, and its entry for the history."""
@@ -43,7 +46,8 @@ def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any,
 
 def _execute(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, HistoryEntry]:
     if statement.command is None:
-        return _run_python(workspace, Snippet(statement.text, place)), HistoryEntry(statement.text)
+        entry = HistoryEntry(statement.text, replayed=not _POST_MORTEM.search(statement.text))
+        return _run_python(workspace, Snippet(statement.text, place)), entry
     if statement.command == SHELL:
         from opshell.shell.commands.system import run_in_shell
 

@@ -159,3 +159,13 @@ def test_bash_completes_the_command_line(words, expected, completion_script):
 @pytest.fixture(scope="module")
 def completion_script():
     return opshell("completion", "bash").stdout
+
+
+def test_quitting_pythons_debugger_is_no_error():
+    assert type_in("embedded", "import bdb; raise bdb.BdbQuit") == ["interrupted"]
+
+
+def test_a_post_mortem_is_saved_as_a_comment(folder, monkeypatch):
+    monkeypatch.setattr("pdb.pm", lambda: None)
+    start("import pdb; pdb.pm()\nsave s.ops")
+    assert (folder / "s.ops").read_text().endswith("\n# import pdb; pdb.pm()\n")

@@ -76,7 +76,9 @@ def floor_divide(self: Array, other: Array) -> Any:
 @pointwise("remainder.Tensor", "remainder.Scalar_Tensor", operands=2)
 def remainder(self: Array, other: Array) -> Any:
     _divides_integers(self, other)
-    return self % other
+    result = self % other
+    # A zero has the dividend's sign in PyTorch, and the divisor's in numpy.
+    return np.where(result == 0, np.copysign(result, self), result) if result.dtype.kind == "f" else result
 
 
 @pointwise("fmod.Tensor", operands=2)
