@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opshell.core.errors import Place
 from opshell.core.keys import BACKENDS, has_memory
 from opshell.core.op_names import FALLBACK, op_name
-from opshell.core.precedence import ALIASES, EXPLICIT
+from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT
 from opshell.core.records import Site, Source
 from opshell.core.schema import returns_view
 from opshell.engines.protocol import Engine
@@ -18,6 +18,7 @@ from opshell.tools.verify.references import ReferenceFinder, Skip, is_built_in
 IS_THE_REFERENCE = "it ran the built-in kernel, which is the reference"
 IS_RANDOM = "its results are random"
 _FELL_BACK = "it fell back to the CPU, which is the reference"
+_ONLY_COMPOSITE = "it has only a composite kernel, so only the ops that it calls count"
 _PASSES_ON = Skip("")
 
 
@@ -41,16 +42,18 @@ class Pair(NamedTuple):
 def _may_compute(key: str) -> bool:
     """Whether a kernel at this key may compute a result. A device may do that at its autograd key too."""
     backend = key.removeprefix("Autograd")
-    return backend != "Meta" and (key in ALIASES[EXPLICIT] or (backend in BACKENDS and backend != "CPU"))
+    return backend != "Meta" and (key in ALIASES[EXPLICIT] or backend in BACKENDS)
 
 
 def why_untested(engine: Engine, site: Site) -> Skip | None:
     """The reason is empty for a hop that only passes the call on, or splits it into other calls."""
     op, key, (source, served_from) = site.op, site.key, _serving(engine, site)
     backend = key.removeprefix("Autograd")
-    if source is None or not _may_compute(key):
+    is_aten, is_stock = op_name(op).namespace == "aten", is_built_in(source)
+    if source is None or not _may_compute(key) or (key == "AutogradCPU" and not is_aten):
         return _PASSES_ON
-    is_stock = is_built_in(source)
+    if is_aten and not is_stock and served_from == IMPLICIT:
+        return Skip(_ONLY_COMPOSITE)
     if backend != key and (served_from != key or is_stock or _borrows(source)):
         return _PASSES_ON
     if source.origin == "derived" or (is_stock and served_from not in (key, "fallback")):
@@ -80,11 +83,11 @@ def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip
         return Skip(f"its kernel is at {key}, and only dense tensors are compared")
     if why := leeway.why_incomparable(schema, is_aten):
         return Skip(why)
-    found = finder.find(op, backend, source)
+    found = finder.find(op, key, source)
     if isinstance(found, Skip):
         # A composite that is the same everywhere has no reference, but the ops that it calls may have.
         is_composite = (served_from or "").startswith("Composite")
-        return Skip("it has only a composite kernel, so only the ops that it calls count") if is_composite else found
+        return Skip(_ONLY_COMPOSITE) if is_composite else found
     device = engine.find_backend(backend)
     name = "CPU" if backend == "CPU" else device.name if device else backend
     kernel = f"the {name} kernel of {op}" if served_from == key else f"{op} on {name}"

@@ -43,13 +43,13 @@ class ReferenceFinder:
             self._server._child.close()
             self._server = None
 
-    def find(self, op: str, backend: str, tested: Source | None) -> Found | Skip:
-        """For the kernel that serves a backend's key."""
+    def find(self, op: str, key: str, tested: Source | None) -> Found | Skip:
+        """For the kernel that serves a backend's key, or its autograd key."""
         entry, is_aten = self._engine.table(op).entries["CPU"], op_name(op).namespace == "aten"
         is_replaced = entry.served_from == "CPU" and not is_built_in(entry.source)
-        if is_replaced and (backend == "CPU" or is_aten) and (found := self._hidden(op, entry)):
+        if is_replaced and (key == "CPU" or is_aten) and (found := self._hidden(op, entry)):
             return found
-        if backend == "CPU":
+        if key == "CPU":
             return Skip("it has no reference: no composite or built-in kernel lies under the one that ran")
         is_composite = (entry.served_from or "").startswith("Composite")
         reference = None if is_composite and entry.source == tested else self._references.cpu_kernel(op)

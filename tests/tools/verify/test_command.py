@@ -69,6 +69,12 @@ def test_a_replaced_cpu_kernel_is_compared_with_the_built_in_one(engine):
 
 
 @on_both_engines
+def test_a_kernel_at_the_cpus_autograd_key_is_compared_too(engine):
+    report, _ = verified(engine, "impl relu AutogradCPU lambda x: x.abs()", "(-ones(1, requires_grad=True)).relu()")
+    assert blamed(report) == [("aten::relu", "wrong-result")]
+
+
+@on_both_engines
 def test_a_reference_is_not_misled_by_a_faulty_cpu_kernel_that_it_calls(engine):
     setup = """
 define f(Tensor x) -> Tensor
