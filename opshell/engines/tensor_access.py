@@ -57,6 +57,9 @@ class TensorAccess(Protocol):
 
     def seed(self, seed: int, device: str = "cpu") -> None: ...
 
+    def generator(self, seed: int, device: str) -> Any:
+        """One for an op's `Generator` argument. None if the engine has no such objects."""
+
     def keeping_random_state(self) -> AbstractContextManager[None]: ...
 
     def with_python_warnings(self, work: Callable[[], Any]) -> Any:

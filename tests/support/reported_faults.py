@@ -398,6 +398,12 @@ impl --tensors uniform_ toy:
         "error[ignores-seed]",
         "ignores the seed when self is (transposed|strided)",
     ),
+    "generator is ignored": Case(
+        "impl --tensors bernoulli toy host(lambda self, generator: aten.bernoulli(self«¦, generator=generator»))",
+        "error[ignores-seed]",
+        "ignores its argument generator",
+        needs_torch=True,
+    ),
     "noise from an unseeded generator": Case(
         custom("(Tensor x) -> Tensor", "return x + «np.random.default_rng().random()¦rand(1).item()»"),
         "warning[ignores-seed]",

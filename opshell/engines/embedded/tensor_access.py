@@ -100,6 +100,9 @@ class EmbeddedTensorAccess:
     def seed(self, seed: int, device: str = "cpu") -> None:
         self._runtime.random = np.random.default_rng(seed)
 
+    def generator(self, seed: int, device: str) -> None:
+        return None
+
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:
         generator = self._runtime.random

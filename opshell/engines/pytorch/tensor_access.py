@@ -116,6 +116,9 @@ class PyTorchTensorAccess:
         if device != "cpu" and (seed_device := getattr(getattr(torch, device, None), "manual_seed", None)):
             seed_device(seed)
 
+    def generator(self, seed: int, device: str) -> Any:
+        return torch.Generator("cpu" if self.is_in_host_memory(device) else device).manual_seed(seed)
+
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:
         accelerator = torch.accelerator.current_accelerator()

@@ -6,7 +6,7 @@ import os
 import traceback
 from collections.abc import Sequence
 
-from opshell.tools.check import aspect_checks, bounds, consistency, declarations, repeatability, results
+from opshell.tools.check import aspect_checks, bounds, consistency, declarations, randomness, repeatability, results
 from opshell.tools.check.aspects import Check, Detail, Skipped, Tested, Verdict
 from opshell.tools.check.causes import cause_of
 from opshell.tools.check.findings import Findings
@@ -29,8 +29,8 @@ CORE_CHECKS = (
     Check("memory", bounds.reads, EVERY_KIND),
     Check("values", consistency.across_sizes, ("base", "values", "size")),
     Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
-    Check("values", repeatability.random_numbers, ("base", "option", "layout"), shrinks=False),
-    Check("values", repeatability.wrong_distribution, ("size",), shrinks=False),
+    Check("values", randomness.random_numbers, ("base", "option", "layout"), shrinks=False),
+    Check("values", randomness.wrong_distribution, ("size",), shrinks=False),
     Check("memory", repeatability.reused_memory, ("base",), shrinks=False),
     Check("values", repeatability.call_order, last=True, shrinks=False),
 )

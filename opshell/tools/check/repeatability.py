@@ -1,16 +1,13 @@
-"""What a result may not depend on: later calls, earlier calls, and random numbers that no seed governs."""
+"""What a result may not depend on: later calls and earlier calls."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from opshell.engines.tensor_access import Array
-from opshell.tools.check.allocations import NAN_MARKS
 from opshell.tools.check.aspects import Skipped, Verdict
 from opshell.tools.check.outcomes import Outcome
 from opshell.tools.check.results import difference
@@ -19,19 +16,19 @@ from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 from opshell.tools.check.trial import Trial, differing
 
-_SEEDS = 10
 _CACHED_KINDS = ("option", "dtype", "layout")  # what a cache's key most often leaves out
 _STATE_HINT = "a cache's key must hold all that the cached thing depends on: values in full, dtypes, shapes and strides"
 
 
-def _is_tested(trial: Trial, target: Target) -> bool:
+def is_repeated(trial: Trial, target: Target) -> bool:
+    """Whether the call is worth making again, to see if it gives the same."""
     is_own = trial.subject.has_own_kernel(target.backend.key)
     return is_own and target.mode == "normal" and not trial.runner.quick and trial.accepted_by(target)
 
 
 def reused_memory(trial: Trial, target: Target) -> Iterator[Verdict]:
     """A second call on other values may change nothing of the first one's results, nor remember its arguments."""
-    if not _is_tested(trial, target) or trial.subject.is_view:
+    if not is_repeated(trial, target) or trial.subject.is_view:
         return
     runner, access, kernel = trial.runner, trial.runner.access, trial.subject.kernel_name(target)
     other = trial.with_sample(changed(trial.sample, _other_values))
@@ -84,112 +81,10 @@ def _stale(trial: Trial, other: Trial, target: Target) -> str:
     return ""
 
 
-def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
-    subject, reference, kernel = trial.subject, trial.subject.reference, trial.subject.kernel_name(target)
-    is_random = "nondeterministic_seeded" in subject.tags
-    if trial.light or not _is_tested(trial, target) or ((subject.is_aten or trial.kind == "layout") and not is_random):
-        return
-    compared = reference if reference and subject.is_compared(target) and trial.accepted_by(reference) else None
-    first = trial.on(target, marks=NAN_MARKS)
-    is_random = is_random or bool(compared and differing(trial.on(compared), trial.on(compared, 1)))
-    hint = "draw from the device's generator, or from the one given, and advance it"
-    if text := _how(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
-        trial.runner.notes["unrepeatable", target] = True
-        message = f"{kernel} gives other random numbers after the same seed{trial.cause.text}"
-        yield Fault("ignores-seed", "", message, hint, target.key) if is_random else _unrepeatable(trial, target, text)
-        return
-    if not is_random and not differing(first, trial.on(target, 1, NAN_MARKS)):
-        return
-    severity: Any = "error" if is_random else "warning"
-    by_seed = _draws(trial, target, range(_SEEDS))
-    if by_seed == 1 and (_draws(trial, compared, range(_SEEDS)) > _SEEDS // 2 if compared else trial.kind == "base"):
-        message = f"{kernel} ignores the seed{trial.cause.text}: it gives the same numbers for {_SEEDS} different seeds"
-        yield Fault("ignores-seed", "", message, hint, target.key, severity="error" if compared else "warning")
-    elif by_seed > _SEEDS // 2 and _draws(trial, target, [0, *[None] * _SEEDS]) == 1:
-        message = f"{kernel} does not advance the generator: each call after a seed gives the same random numbers"
-        yield Fault("ignores-seed", "", message, hint, target.key, call="{call}; {call}")
-    elif by_seed > _SEEDS // 2 and _draws(trial, target, range(3), only_numpy=True) > 1:
-        message = f"{kernel} draws from numpy's or Python's generator, which manual_seed does not set"
-        yield Fault("ignores-seed", "", message, hint, target.key, severity=severity)
-
-
-def _unrepeatable(trial: Trial, target: Target, text: str) -> Fault:
-    """For an op that is not known to be random. State gives the same first result in each new process."""
-    kernel, twice = trial.subject.kernel_name(target), "{call}; {call}"
-    first, second = (trial.runner.afresh([trial.sample], target) for _ in range(2))
-    message = f"{kernel} gives other values when the call is repeated with the same seed: {text}"
-    if first and second and not differing(first[0], second[0]):
-        hint = "it keeps state from call to call, or draws from a generator of its own that ignores the seed"
-        return Fault("call-order", "", message, hint, target.backend.key, call=twice)
-    hint = "it draws random numbers that ignore the seed, or has a race"
-    return Fault("ignores-seed", "", message, hint, target.backend.key, severity="warning", call=twice)
-
-
-def _draws(trial: Trial, target: Target, seeds: Sequence[int | None], *, only_numpy: bool = False) -> int:
-    """How many different outputs these seeds give."""
-    runner, seen = trial.runner, set()
-    if target.mode in ("stock", "shadowed"):
-        return len({_content(trial.on(target, seed or 0).arrays) for seed in seeds})
-    for seed in seeds:
-        arguments = runner.realize(trial.sample, target)
-        if only_numpy:
-            runner.seed(seed or 0, target)
-            runner.access.seed(0, target.backend.name)
-        results = runner.call(arguments, target, None if only_numpy else seed)
-        tensors = runner.tensors_in(results | arguments)
-        seen.add(_content({label: runner.access.values(tensor) for label, tensor in tensors.items()}))
-    return len(seen)
-
-
-def _content(arrays: dict[str, Array]) -> int:
-    return hash(tuple(values.tobytes() for values in arrays.values()))
-
-
-def wrong_distribution(trial: Trial, target: Target) -> Iterator[Verdict]:
-    """Random results cannot be compared one by one, but many of them can."""
-    subject, reference = trial.subject, trial.subject.reference
-    if "nondeterministic_seeded" not in subject.tags or not _is_tested(trial, target):
-        return
-    if reference is None or not subject.is_compared(target) or not trial.accepted_by(reference):
-        return
-    for label, right in trial.on(reference).arrays.items():
-        found = trial.on(target).arrays.get(label)
-        if (
-            found is None
-            or found.shape != right.shape
-            or not 1 << 12 <= right.size <= 1 << 16
-            or right.dtype.kind == "c"
-        ):
-            continue
-        gap = _distance(found, right)
-        if gap > 6 / math.sqrt(right.size) + 0.01:
-            usual = max(_distance(trial.on(reference, seed).arrays[label], right) for seed in range(1, 5))
-            if (
-                gap > 5 * usual
-                and min(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2)) > 5 * usual
-            ):
-                means = [float(each.astype(np.float64).mean()) for each in (found, right)]
-                message = (
-                    f"the random {label} of {subject.kernel_name(target)} has another distribution than "
-                    f"{subject.reference_name(target)}: {gap:.0%} of the values lie elsewhere, and the mean is "
-                    f"{means[0]:.3g}, not {means[1]:.3g}"
-                )
-                yield Fault("wrong-result", "random", message, "check the probability and the scale", target.key)
-
-
-def _distance(first: Array, second: Array) -> float:
-    """The largest gap between two samples' cumulative distributions, with some room for rounding."""
-    one, other = (np.sort(each.astype(np.float64), axis=None) for each in (first, second))
-    room = np.abs(one) * (2e-2 if first.itemsize < 4 else 1e-4)
-    below = np.searchsorted(other, one - room, "left") - np.searchsorted(one, one, "left")
-    above = np.searchsorted(one, one, "right") - np.searchsorted(other, one + room, "right")
-    return float(max(below.max(), above.max(), 0) / one.size)
-
-
 def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
     """The small calls so far are made again in new processes, where others than before come first."""
     runner = trial.runner
-    if not _is_tested(trial, target) or ("order", target) in runner.notes or ("unrepeatable", target) in runner.notes:
+    if not is_repeated(trial, target) or ("order", target) in runner.notes or ("unrepeatable", target) in runner.notes:
         return
     runner.notes["order", target] = True
     calls = [(kind, sample, outcomes[target]) for kind, sample, outcomes in runner.history if target in outcomes]
@@ -204,7 +99,7 @@ def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
             return
         for position, (place, there) in enumerate(zip(order, outcomes, strict=True)):
             again = trial.with_sample(samples[place])
-            if _how(again, target, calls[place][2], there) and not again.unsteady(target, reseeding=False):
+            if how_runs_differ(again, target, calls[place][2], there) and not again.unsteady(target, reseeding=False):
                 others = samples[:place], [samples[each] for each in order[:position]]
                 yield from itertools.islice(filter(None, (_order_fault(again, target, each) for each in others)), 1)
                 return
@@ -221,12 +116,12 @@ def explained_by_order(trial: Trial, target: Target) -> Fault | None:
 def _order_fault(trial: Trial, target: Target, earlier: list[Sample], seen: Outcome | None = None) -> Fault | None:
     runner = trial.runner
     outcomes = runner.afresh([trial.sample], target)
-    if outcomes is None or (seen is not None and not _how(trial, target, seen, outcomes[0])):
+    if outcomes is None or (seen is not None and not how_runs_differ(trial, target, seen, outcomes[0])):
         return None
     alone = outcomes[0]
 
     def after(samples: list[Sample]) -> str:
-        return _how(trial, target, (runner.afresh([*samples, trial.sample], target) or [alone])[-1], alone)
+        return how_runs_differ(trial, target, (runner.afresh([*samples, trial.sample], target) or [alone])[-1], alone)
 
     text = after(earlier)
     while text and len(earlier) > 1:
@@ -243,7 +138,7 @@ def _order_fault(trial: Trial, target: Target, earlier: list[Sample], seen: Outc
     return Fault("call-order", "", message, _STATE_HINT, target.backend.key, trial.sample, call=call, other=earlier[0])
 
 
-def _how(trial: Trial, target: Target, found: Outcome, expected: Outcome) -> str:
+def how_runs_differ(trial: Trial, target: Target, found: Outcome, expected: Outcome) -> str:
     """How two runs of one kernel differ, beyond the rounding that threads and atomic additions change."""
     if not differing(found, expected):
         return ""
