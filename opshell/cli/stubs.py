@@ -103,4 +103,4 @@ def _bring_up_to_date(plan: Plan, arguments: argparse.Namespace, warnings: Seque
     for warning in (*warnings, *prepared.warnings):
         _streams().warning(*warning)
     if "setup.py" in prepared.changed and not arguments.dry_run:
-        _say(output.how_to_install(folder))
+        _say(output.how_to_install(folder, plan))

@@ -119,7 +119,7 @@ def _export_project(workspace: Workspace, backend: Backend, folder: str, force: 
     workspace.notice(f"wrote the project {folder}: {project.summary}")
     for warning in project.warnings:
         workspace.warn(*warning)
-    workspace.notice(output.how_to_install(folder))
+    workspace.notice(output.how_to_install(folder, project.plan))
 
 
 def _code_of(workspace: Workspace) -> SessionCode:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
+from opshell.core import keys
 from opshell.core.errors import CommandError
 from opshell.core.files import SIGNATURE, TextFile
 from opshell.core.op_names import FALLBACK
@@ -31,6 +32,7 @@ _NO_PROTOTYPES = f'{SIGNATURE} (format 1).\n"""The session had no Python kernels
 class ProjectExport(NamedTuple):
     files: dict[str, TextFile]  # by path, those that come from the session
     stubs: output.Output  # those that follow from the yaml
+    plan: Plan
     summary: str
     warnings: list[Caution]
 
@@ -47,6 +49,10 @@ def export_project(engine: Engine, code: SessionCode, subject: Subject, folder: 
     if problems := problems_of(doc, catalogue, request):
         raise CommandError(problems[0].message, hint=problems[0].hint, place=problems[0].place)
     plan, warnings = plan_for(doc, catalogue, request, parse_backend_yaml(custom_file, custom, catalogue))
+    if backend.name != keys.device_name(backend.key):
+        plan = plan._replace(device=backend.name)
+        if (name := project.device_name(plan)) != backend.name:
+            warnings.append(Caution(f"the project's device is called {name}, since it cannot be called {backend.name}"))
     files = {main: listed.main, **({custom: custom_file} if listed.custom or os.path.exists(custom) else {})}
 
     authored = {(found.op, found.key) for found in engine.own_kernels() if found.source.is_authored}
@@ -63,11 +69,12 @@ def export_project(engine: Engine, code: SessionCode, subject: Subject, folder: 
         )
 
     stubs = output.prepare(plan, folder, as_project=True)
-    warnings += [*_left_out(engine, plan, authored), *listed.warnings, *stubs.warnings]
+    warnings += [*_left_out(engine, plan, authored), *_beyond_the_device(engine, plan, authored)]
+    warnings += [*listed.warnings, *stubs.warnings]
     kernels = count(len(plan.kernels), "kernel")
     summary = f"{kernels} in {project.KERNEL_FILE}, {len(for_project.prototypes.kernels)} with a Python prototype"
     summary += f", and {count(len(plan.custom_ops), 'custom op')}" if plan.custom_ops else ""
-    return ProjectExport(files, stubs, summary, warnings)
+    return ProjectExport(files, stubs, plan, summary, warnings)
 
 
 def _check_folder(folder: str, force: bool) -> None:
@@ -97,3 +104,13 @@ def _left_out(engine: Engine, plan: Plan, authored: set[tuple[str, str]]) -> lis
     if fallback and fallback.function is not None:
         warnings.append(Caution(f"the project's CPU fallback serves in place of the session's fallback ({fallback})"))
     return warnings
+
+
+def _beyond_the_device(engine: Engine, plan: Plan, authored: set[tuple[str, str]]) -> list[Caution]:
+    """Every `import torch` loads the installed package, so these would change programs that never use the device."""
+    own = set(engine.own_ops())
+    others = {
+        op or f"the {key} fallback" for op, key in authored if op not in own and not key.endswith(plan.backend.key)
+    }
+    text = f"the package will also change {op_list(sorted(others), limit=5)} for other devices, at every `import torch`"
+    return [Caution(text, "if you do not want that, `remove` those kernels and export again")] if others else []

@@ -14,7 +14,7 @@ from opshell.tools.stubs.wrappers import function
 # Like views, these must not run on copies: they move tensors between devices, or they see the whole storage.
 _NEVER_ON_COPIES = (
     *("_to_copy", "_to_cpu", "copy_", "clone", "empty_like", "as_strided_copy", "as_strided_scatter"),
-    *("_foreach_copy", "resize_as", "_pin_memory"),
+    *("_foreach_copy", "resize_as", "_pin_memory", "_pack_padded_sequence"),
 )
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 

@@ -66,7 +66,8 @@ def plan_for(
     elif doc.custom:
         text = f"the ops outside ATen are left out: {op_list([entry.op for entry in doc.custom], limit=5)}"
         warnings.append(Caution(text, "a new project, made with --project, defines them"))
-    return plan._replace(is_project=is_project), warnings
+    device = doc.backend if doc.backend and doc.backend not in rules.BACKEND_KEYS else ""  # as in `backend: NPU`
+    return plan._replace(is_project=is_project, device=device), warnings
 
 
 def _check_vendors_file(doc: BackendYaml, catalogue: Catalogue, request: Request) -> list[Caution]:

@@ -62,11 +62,12 @@ def write(output: Output, folder: str) -> None:
         write_atomically(os.path.join(folder, name), text)
 
 
-def how_to_install(folder: str) -> str:
+def how_to_install(folder: str, plan: Plan) -> str:
+    from opshell.tools.stubs.project import device_name
+
     path = folder if os.path.isabs(folder) or folder.startswith(".") else os.path.join(".", folder)
-    return (
-        f"install it with `pip install --no-build-isolation {shlex.quote(path)}`; `import torch` then finds the device"
-    )
+    command = f"pip install --no-build-isolation {shlex.quote(path)}"
+    return f"install it with `{command}`; `import torch` then finds the device {device_name(plan)}"
 
 
 def _faults_of_first_release(folder: str) -> Iterator[Caution]:

@@ -51,6 +51,7 @@ class Plan(NamedTuple):
     autograd: Registration
     is_project: bool = False  # the wrappers may then use the project's headers, and count on its runtime
     custom_ops: tuple[OpFacts, ...] = ()  # the ops to define
+    device: str = ""  # the name that a PrivateUse1 device has already; without one, it is named after the namespace
 
     @property
     def header_name(self) -> str:

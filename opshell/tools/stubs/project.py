@@ -42,14 +42,18 @@ _FILES_OF_ANY_RELEASE = (KERNEL_FILE, "fallback.h", "fallback.cpp", "device_only
 def device_name(plan: Plan) -> str:
     if plan.backend.key != "PrivateUse1":
         return plan.backend.key.lower()
-    # A device's name has only letters and underscores.
-    return re.sub("[^a-z_]", "", plan.namespace.replace("::", "_").lower()).removeprefix("torch_").strip("_") or "my"
+    return _as_device_name(plan.device or plan.namespace)
+
+
+def _as_device_name(name: str) -> str:
+    """PyTorch allows only letters and underscores."""
+    return re.sub("[^a-z_]", "", name.replace("::", "_").lower()).removeprefix("torch_").strip("_") or "my"
 
 
 def package_name(plan: Plan) -> str:
     if plan.backend.key != "PrivateUse1":
         return f"{plan.namespace.replace('::', '_').lower().strip('_')}_backend"  # torch_xla and the like are taken
-    return f"torch_{device_name(plan)}"
+    return f"torch_{_as_device_name(plan.namespace)}"
 
 
 def prototype_namespace(plan: Plan) -> str:

@@ -94,6 +94,8 @@ def _check_target(op: OpFacts, value: str, target: Argument) -> Iterator[str]:
         inputs = []
     else:
         inputs = [each.name for each in op.schema.arguments if each.type.kind == "Tensor" and not each.is_write]
+    if target.is_out and "generated" in op.tags:  # PyTorch's generated out= kernels do not cast
+        yield _for_each(value, target, "check_same_dtype({0}, {1});")
     is_out = "true" if target.is_out else "false"
     yield _for_each(value, target, f"check_target({{0}}, {{1}}, {is_out}, {{{{{', '.join(inputs)}}}}});")
 

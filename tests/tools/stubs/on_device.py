@@ -186,6 +186,7 @@ def derived_ops_check_dtype_shape_and_overlap():
     refused("single memory location", lambda: row[1:].add_(row[:-1]))
     refused("single memory location", lambda: torch.abs(row[1:], out=row[:-1]))
     refused("dtype", lambda: torch.mm(ones(2, 2), ones(2, 2), out=ones(2, 2, dtype=torch.float64)))
+    refused("dtype", lambda: torch.ops.aten.relu.out(ones(2), out=ones(2, dtype=torch.float64)))
 
 
 @scenario

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -29,6 +30,7 @@ LATER = """
   - index.Tensor
   - _foreach_mul.Scalar
   - native_batch_norm
+  - _pack_padded_sequence
   - linear
   - type_as
   - empty.memory_format
@@ -42,6 +44,21 @@ symint: [empty.memory_format, expand]
 autograd: [max_pool2d, silu]
 """
 CPP_KERNELS = {"log2": "self.log().div(0.6931471805599453)", "log10": "self.log()"}  # the second is wrong
+# Ops that are listed, derived from a listed one, and left to the fallback.
+OPINFO_OPS = (
+    ("add.Tensor", "abs", "log2", "sum.dim_IntList", "masked_fill.Scalar"),
+    ("add_.Tensor", "add.out", "abs.out", "log2.out", "masked_fill_.Scalar"),
+    ("atan2", "cumsum", "flip", "gather", "index_add"),
+)
+CHECKING = """
+import json, sys, opshell, torch
+from loader import device
+checked = {op: opshell.check(op, opinfo=True, quick=True, device="toy", raise_exception=False) for op in sys.argv[1:]}
+model = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.ReLU(), torch.nn.Linear(3, 2))
+with opshell.verify() as verified:
+    model.to(device)(torch.randn(2, 1, 5, 5, device=device)).abs().add(1).log10().sum().backward()
+print(json.dumps({name: result.to_json() for name, result in (checked | {"verify": verified}).items()}))
+"""
 
 
 def run(*command, cwd, **environment):
@@ -143,3 +160,45 @@ def test_the_export_of_the_loaded_backend_lists_its_kernels(folder, project):
     custom = (folder / "loaded.custom_ops.yaml").read_text()
     assert "user::axpy" in custom
     assert "prototype" not in custom
+
+
+def test_the_projects_own_tests_find_the_kernel_that_differs_from_its_prototype(project):
+    chosen = "(prototype and (log or triple)) or model"
+    done = run(sys.executable, "-m", "pytest", "-rA", "-k", chosen, "test_backend.py", cwd=project)
+    assert dict(map(reversed, re.findall(r"^(PASSED|FAILED) test_backend.py::test_(\S+)", done.stdout, re.M))) == {
+        "kernel_against_its_prototype[aten::log10]": "FAILED",
+        "kernel_against_its_prototype[aten::log2]": "PASSED",
+        "kernel_against_its_prototype[user::triple_]": "PASSED",
+        "a_model_trains_and_evaluates_as_on_the_cpu": "PASSED",
+    }, done.stdout
+    assert "aten::log10 differs from prototype" in done.stdout
+
+
+def full_name(op):
+    return f"aten::{op}" if "." in op else f"aten::{op}.default"
+
+
+OPINFO_SLICE = [full_name(op) for ops in OPINFO_OPS for op in random.Random(0).sample(ops, 2)]
+
+
+@pytest.fixture(scope="module")
+def reports(project):
+    pytest.importorskip("expecttest")
+    return json.loads(printed(sys.executable, "-c", CHECKING, *OPINFO_SLICE, full_name("log10"), cwd=project))
+
+
+@pytest.mark.parametrize("op", OPINFO_SLICE)
+def test_opinfo_finds_nothing_in_what_was_generated(reports, op):
+    [row] = reports[op]["ops"]
+    assert reports[op]["problems"] == []
+    assert ("toy" in row["devices"], row["aspects"]["values"]) == (True, "passed")
+    assert row["opinfo"]["dtypes"]["float32"]["passed"] > 0
+
+
+def test_opinfo_finds_the_wrong_kernel(reports):
+    assert "wrong-result" in [problem["code"] for problem in reports[full_name("log10")]["problems"]]
+
+
+def test_verify_finds_only_the_wrong_kernel(reports):
+    assert [problem["op"] for problem in reports["verify"]["problems"]] == ["aten::log10"]
+    assert reports["verify"]["compared"] > 20

@@ -55,6 +55,7 @@ def test_a_second_run_changes_nothing(tmp_path, capsys, flags):
         ("supported", "empty_strided", "runtime::empty_strided("),
         ("supported", "permute", "pytorch_kernel<c10::DispatchKey::CompositeExplicitAutograd>"),
         ("supported", "abs", "&cpu_fallback"),  # PyTorch's composite calls abs.out, which is derived from this
+        ("supported", "_pack_padded_sequence", "pytorch_kernel"),  # its batch sizes stay on the CPU
         ("autograd", "mm", "autograd_kernel<c10::DispatchKey::Autograd>"),
     ],
 )
@@ -196,3 +197,25 @@ def test_a_kernel_that_cannot_be_carried_leaves_no_project(session):
 def test_a_folder_of_other_files_is_not_made_a_project_unasked(session):
     Path("Makefile").write_text("mine")
     assert "not empty" in failure(session, "export --project .").message
+
+
+def test_the_device_keeps_its_name_whatever_the_namespace_is(tmp_path):
+    (tmp_path / "acme.yaml").write_text("backend: NPU\ncpp_namespace: at_npu::native\nsupported: [abs]\n")
+    start(f"load {tmp_path / 'acme.yaml'}\nexport --project {tmp_path / 'exported'}")
+    main(
+        ["stubs", "-s", str(tmp_path / "acme.yaml"), "-o", str(tmp_path / "out"), "--backend=PrivateUse1", "--project"]
+    )
+    for folder in ("exported", "out"):
+        assert 'NAME = "npu"' in (tmp_path / folder / "torch_at_npu_native" / "__init__.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("script", "warning"),
+    [
+        ("backend toy\nimpl neg CPU np.negative", "also change neg for other devices"),
+        ("backend toy2", "the project's device is called toy,"),
+    ],
+)
+def test_what_the_package_does_otherwise_than_expected_is_said(tmp_path, capsys, script, warning):
+    assert main(["-c", f"{script}\nexport --project {tmp_path / 'out'}"]) == 0
+    assert warning in " ".join(capsys.readouterr().err.split())
