@@ -21,8 +21,11 @@ def launch(torch, monkeypatch):
         while queued:
             time.sleep(queued.pop())
 
+    def included_and_excluded():
+        return torch._C._dispatch_tls_local_include_set().add(key), torch._C._dispatch_tls_local_exclude_set()
+
     def call():
-        with torch._C._IncludeDispatchKeyGuard(key):
+        with torch._C._ForceDispatchKeyGuard(*included_and_excluded()):
             torch.ops.launches.f()
         return len(queued)
 
