@@ -85,7 +85,8 @@ def _outs(schema: Schema) -> list[str]:
 
 def _functional_form(subject: Subject) -> str:
     def inputs(schema: Schema) -> list[tuple[str, str]]:
-        return [(each.name, str(each.type)) for each in schema.arguments if each.name not in _outs(schema)]
+        given = (each for each in schema.arguments if each.name not in _outs(schema))
+        return [(each.name, str(each.type).replace("(a!)", "")) for each in given]
 
     engine, packet = subject.engine, op_name(subject.op).packet
     if subject.schema.is_mutable:
