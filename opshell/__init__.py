@@ -1,4 +1,7 @@
-"""A live PyTorch-style dispatcher: define ops, attach kernels, trace calls, export a backend."""
+"""A live PyTorch-style dispatcher: define ops, attach kernels, trace calls, export a backend.
+
+PYTEST_DONT_REWRITE: without this word, `opshell check -m pytest` would warn that its plugin was imported too early.
+"""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def main(argv: list[str], options: Options) -> int:
     sys.path.append(os.getcwd())
     for module in arguments.imports:
         _import(module)
-    engine, recorded, status = _engine_after_program(arguments, options)
+    engine, recorded, notes, status = _engine_after_program(arguments, options)
     if status == INTERRUPTED:
         return status
     calls += recorded
@@ -62,7 +62,8 @@ def main(argv: list[str], options: Options) -> int:
     request = tool.Request(list(dict.fromkeys(ops)), calls, against, device, None, *flags, ", ".join(arguments.globs))
     out = Streams()
     report = tool.check(engine, request._replace(imports=arguments.imports), out.progress)
-    notes = [f"the program ended with exit code {status}, so it may make more calls"] * bool(status)
+    if arguments.program and not calls:
+        notes.append("the program called none of these ops, so their calls were made up")
     out.record(report._replace(notes=[*report.notes, *notes]), json=arguments.json)
     return status or int(not report.ok or not report.ops)
 
@@ -75,17 +76,20 @@ def _import(module: str) -> None:
         raise UsageError(f"cannot import {module}: {type(error).__name__}: {error}") from None
 
 
-def _engine_after_program(arguments: argparse.Namespace, options: Options) -> tuple[Engine, list[StoredCall], int]:
+def _engine_after_program(
+    arguments: argparse.Namespace, options: Options
+) -> tuple[Engine, list[StoredCall], list[str], int]:
+    """With the program's calls, the notes on what they leave out, and its exit code."""
     if arguments.program is not None:
         from opshell.cli.record import record_program
 
         samples, engine, status = record_program(arguments.program, arguments.globs, options, values=True)
-        return engine, list(samples.calls), status
+        return engine, list(samples.calls), list(samples.notes), status
     if options.load:
-        return options._replace(torch=True).session().workspace.engine, [], 0
+        return options._replace(torch=True).session().workspace.engine, [], [], 0
     from opshell.engines.pytorch.engine import PyTorchEngine
 
-    return PyTorchEngine(options.catalogue(), for_session=False), [], 0
+    return PyTorchEngine(options.catalogue(), for_session=False), [], [], 0
 
 
 def _function(name: str, imports: list[str]) -> Callable[..., Any]:

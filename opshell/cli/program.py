@@ -86,6 +86,7 @@ class Program:
                 threading._shutdown()  # type: ignore[attr-defined]  # wait for its threads, as Python does at exit
             except KeyboardInterrupt:
                 status = INTERRUPTED
+            vars(threading)["_SHUTTING_DOWN"] = False  # or the report could not import `concurrent.futures`
         if os.getpid() != process:
             raise SystemExit(status)  # the program has forked, and the report is its parent's
         if _is_usable(sys.stdout):

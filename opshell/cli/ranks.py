@@ -1,4 +1,4 @@
-"""Ending together under `torchrun`, which stops every rank as soon as one of them has failed."""
+"""Under `torchrun`, each rank has its own file, and must get to its report although another rank has failed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,17 @@ import sys
 from contextlib import suppress
 
 
+def for_this_rank(name: str) -> str:
+    """All ranks get the same command line, and would replace each other's file."""
+    has_several = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    if not has_several or "{rank}" in name or "{pid}" in name:
+        return name
+    stem, extension = os.path.splitext(name)
+    return f"{stem}-{{rank}}{extension}"
+
+
 class LocalRanks:
-    """Each rank shares a lock on the folder that `torchrun` has made for this attempt, until it has reported."""
+    """`torchrun` stops all ranks once one has failed. Until it has reported, each shares a lock on their folder."""
 
     def __init__(self) -> None:
         self._folder: int | None = None

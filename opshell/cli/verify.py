@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
-from opshell.cli.ranks import LocalRanks
+from opshell.cli.ranks import LocalRanks, for_this_rank
 from opshell.cli.watching import ending_of, run_watched, subject_of
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
@@ -28,7 +28,7 @@ def main(argv: list[str], options: Options) -> int:
     )
     parser.add_flags(COMMANDS["verify"])
     arguments = parser.parse_with_program(argv, required=True)
-    target = samples_target(arguments.save, force=arguments.force) if arguments.save else ""
+    target = samples_target(for_this_rank(arguments.save), force=arguments.force) if arguments.save else ""
     ranks = LocalRanks()
     with suppress(OSError, ValueError):  # standard error may be no file
         faulthandler.enable()  # a kernel that crashes takes the report with it, but its call can still be shown

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from opshell.cli import INTERRUPTED
@@ -36,7 +35,6 @@ def run_watched(program: Program, options: Options, make: Callable[[Engine], Too
         engine = session.workspace.engine if session else PyTorchEngine(options.catalogue(), for_session=False)
         return make(engine), engine
 
-    import_module("concurrent.futures.thread")  # PyTorch needs it, and it cannot be imported once a program has ended
     with once_torch_is_imported(lambda: started()[0].watching()):
         status = program.run()
     return *started(), status

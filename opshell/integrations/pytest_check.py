@@ -38,7 +38,7 @@ class SuiteCheck:
             return
         from opshell.tools.record.recorder import CallRecorder
 
-        with process_engine() as engine, CallRecorder(engine, self._globs).watching() as recorder:
+        with process_engine() as engine, CallRecorder(engine, self._globs, values=True).watching() as recorder:
             yield
         self._samples = recorder.samples()
 
@@ -58,9 +58,9 @@ class SuiteCheck:
             self._config.workeroutput[_SENT] = to_data(_merged(self._reports, self._subject))
         elif self._reports:
             self._report = report = _merged(self._reports, self._subject)
-            if not report.ops and not report.problems:
-                message = f"the tests called no op that matches {self._subject}, so nothing was checked"
-                self._report = report._replace(problems=[Problem("unchecked", "error", message)])
+            if not report.ops and report.ok:
+                message = f"nothing was checked, as the tests left no call of an op that matches {self._subject}"
+                self._report = report._replace(problems=[*report.problems, Problem("unchecked", "error", message)])
             if not self._report.ok:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -74,14 +74,19 @@ class SuiteCheck:
 
         with process_engine() as engine:
             called, known = dict.fromkeys(call.op for call in samples.calls), engine.op_names()
-            notes = [*samples.notes, *(f"{op} was gone when the tests ended" for op in called if op not in known)]
+            hint = "define it as a module is imported, not in a test or a fixture"
+            gone = [
+                Problem("unchecked", "warning", f"{op} was gone when the tests ended", hint, op)
+                for op in called
+                if op not in known
+            ]
             if not (ops := [op for op in called if op in known]):
-                return CheckReport(self._subject, (), (), notes=notes)
+                return CheckReport(self._subject, gone, (), notes=samples.notes)
             try:
-                report = check(engine, Request(ops, samples.calls, subject=self._subject))
+                report = check(engine, Request(ops, samples.calls, subject=self._subject), also=gone)
             except OpshellError as error:
                 return CheckReport(self._subject, [Problem("unchecked", "error", error.message, error.hint)], ())
-        return report._replace(notes=[*notes, *report.notes])
+        return report._replace(notes=[*samples.notes, *report.notes])
 
 
 def _merged(reports: Sequence[CheckReport], subject: str) -> CheckReport:

@@ -83,6 +83,7 @@ def divergence_json(problem: Divergence) -> object:
 @json_form(VerifyReport)
 def verify_json(report: VerifyReport) -> object:
     return {
+        "subject": report.subject,
         "compared": report.compared,
         "skipped": dict(report.skipped),
         "problems": [divergence_json(problem) for problem in report.problems],

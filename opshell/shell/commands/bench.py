@@ -98,7 +98,7 @@ def _against(workspace: Workspace, stopwatch: Stopwatch, code: Snippet, rival: R
     calls = _calls_in(workspace, typed or workspace.prepare(code))
     if len(calls) != 1:
         hint = f"write CALL as f(x, y), and {rival.name} gets x and y" if rival.function else "`verify` takes several"
-        raise CommandError(f"this calls {len(calls)} ops, so {rival.name} cannot take its place", hint=hint)
+        raise CommandError(f"this calls {len(calls)} ops, and --against compares only one", hint=hint)
     backend = workspace.engine.find_backend(calls[0].device) or _CPU
     [row] = on_samples(stopwatch, code.title, calls, backend, rival).rows
     assert row.against is not None

@@ -101,12 +101,15 @@ def test_the_api_on_kernels_that_were_registered_before_opshell_was_imported(fol
 def test_each_rank_writes_its_own_file_and_report(folder):
     launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0")
     launch += ("--local-addr=127.0.0.1", "-m", "opshell")
-    recorded = python(folder, *launch, "record", "-o", "{rank}.samples", "ranks.py", GLOO_SOCKET_IFNAME="lo")
+    recorded = python(folder, *launch, "record", "-o", "calls.samples", "ranks.py", GLOO_SOCKET_IFNAME="lo")
     assert recorded.returncode == 0, recorded.stderr
     for rank in (0, 1):
-        linear = next(call for call in read_samples(folder / f"{rank}.samples").calls if call.op == "aten::linear")
+        linear = next(
+            call for call in read_samples(folder / f"calls-{rank}.samples").calls if call.op == "aten::linear"
+        )
         assert linear.arguments["input"].shape == (2 + rank, 2)
-    verified = python(folder, *launch, "verify", "ranks.py", GLOO_SOCKET_IFNAME="lo")
+    verified = python(folder, *launch, "verify", "--save", "{rank}.samples", "ranks.py", GLOO_SOCKET_IFNAME="lo")
+    assert [len(read_samples(folder / f"{rank}.samples").calls) for rank in (0, 1)] == [0, 1]
     assert "ranks.py, rank 0: no differences" in verified.stdout
     assert "ranks.py, rank 1: 1 faulty op, first aten::softplus" in verified.stdout
 
@@ -117,6 +120,15 @@ def test_pytest_checks_the_ops_on_the_suites_own_calls(folder, workers):
     assert done.returncode == 1 and "4 passed" in done.stdout, done.stdout + done.stderr
     [finding] = [line for line in done.stdout.splitlines() if line.startswith("error")]
     assert finding.startswith("error[undeclared-mutation]") and "suite::faulty" in finding
+
+
+def test_the_command_line_checks_the_ops_on_a_suites_own_calls(folder):
+    suite = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error::pytest.PytestWarning", "test_suite.py")
+    done = opshell("check", "--json", "--op", "suite::*", *suite, cwd=folder)
+    assert done.returncode == 1 and "4 passed" in done.stdout, done.stdout + done.stderr
+    problems = json.loads(done.stdout.splitlines()[-1])["problems"]
+    errors = [(each["op"], each["code"]) for each in problems if each["severity"] == "error"]
+    assert errors == [("suite::faulty", "undeclared-mutation")]
 
 
 def test_pytest_passes_on_sound_ops(folder):
