@@ -147,10 +147,13 @@ def test_the_compiler_takes_up_the_same_frames(torch):
         torch.compile(step, backend="eager")(torch.ones(2, requires_grad=True))
         return torch._dynamo.utils.counters["frames"]["total"]
 
+    frames_compiled()  # the first time, it also takes up what PyTorch does only once
     assert traced(frames_compiled)[0] == frames_compiled()
 
 
 def test_a_function_that_was_compiled_before_the_trace_is_not_compiled_again(torch):
+    if torch.__version__ < "2.13":
+        pytest.skip("the guards of an older compiler hold the thread's whole key set")
     graphs, x = [], torch.ones(2)
     compiled = torch.compile(lambda t: t.cos(), backend=lambda graph, inputs: graphs.append(graph) or graph)
     compiled(x)
