@@ -11,6 +11,7 @@ import numpy as np
 from opshell.core import trees
 from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.engines.tensor_access import Array
+from opshell.tools.check.resizing import sizes_in
 from opshell.tools.check.samples import Sample, is_index, largest_size, operands
 from opshell.tools.check.tolerance import largest
 
@@ -21,7 +22,7 @@ _LAYOUT_WORDS = {
     "irregular": "not contiguous",
 }
 _USUAL_DTYPES = ("float32", "int64", "bool")
-_FEW = 128  # elements; more than that repeat in 16 bits in any case
+_FEW = 128  # elements; more repeat in any case, in 16 bits and once they are shrunk
 _LARGE = 8  # the sizes of made-up samples are below it
 
 
@@ -72,11 +73,11 @@ def _in_memory(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
 
 
 def _in_options(sample: Sample, base: Sample) -> Iterator[Cause]:
-    sizes = {size for tensor in operands(base).values() for size in tensor.shape}
-    resized = [each.shape for each in operands(sample).values()] != [each.shape for each in operands(base).values()]
+    before, now = sizes_in(base), sizes_in(sample)
     for name, value in sample.items():
         old = base.get(name, "the default")
-        follows_a_size = resized and any(type(each) is int and each in sizes for each in trees.leaves(old))
+        pairs = zip(trees.leaves(old, int), trees.leaves(value, int), strict=False)
+        follows_a_size = before != now and any(was in before and count in now for was, count in pairs)
         if trees.leaves(value, TensorSpec):
             yield from [Cause("option", f"{name} is given")] * (base.get(name) is None)
         elif repr(value) != repr(old) and not follows_a_size:
@@ -102,7 +103,7 @@ def _in_shapes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
 
 
 def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
-    has_floats = any(each.is_float for each in tensors.values())
+    has_floats, are_few = any(each.is_float for each in tensors.values()), largest_size(tensors) <= _FEW
     for label, tensor in tensors.items():
         values, old = tensor.values, before.get(label)
         if not tensor.size or tensor.dtype == "bool" or "complex" in tensor.dtype:
@@ -124,7 +125,7 @@ def _in_values(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) ->
         elif not values.any() and old is not None and old.values.any():
             yield Cause("values", f"{label} holds only zeros")
         elif (
-            1 < tensor.size <= _FEW
+            are_few
             and tensor.layout != "expanded"
             and old is not None
             and _repeats(values)

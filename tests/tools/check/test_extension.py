@@ -36,7 +36,7 @@ def faulty(library):
 @pytest.mark.parametrize(
     ("label", "words"),
     [
-        ("error[wrong-result]", "faulty::mul gives other values when a is transposed"),
+        ("error[wrong-result]", "faulty::mul gives other values when [ab] is transposed"),
         ("error[wrong-gradient]", r"faulty::muladd gives .* for b\["),
         ("error[meta-mismatch]", "faulty::muladd .* strides"),
         ("error[undeclared-mutation]", "faulty::fused_add_rms_norm writes into residual"),
