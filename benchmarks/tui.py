@@ -30,7 +30,8 @@ from opshell.tui.output import Mailbox
 from opshell.tui.runner import Runner
 
 HOPS = 100_000
-ROUNDS = 5
+STEPS = 120  # of training, which make more than a million hops
+ROUNDS = 3
 SIZE = (200, 60)
 
 # A loop folds into a few rows. Calls in a random order hardly fold, and are the worst case.
@@ -51,10 +52,10 @@ def measure() -> list[Ratio]:
 
 def _saved_traces(folder: str) -> list[Ratio]:
     """A transformer's training steps fold into a few rows. The same calls in a random order do not fold at all."""
-    step, ratios = _training_step(), []
+    step, ratios = _training_steps(), []
     table = table_of(step.trace.hops)
-    roots = np.tile(table.roots, MAX_HOPS // len(table) + 1)
-    for name, order in (("of training steps", roots), ("in random order", np.random.default_rng(0).permutation(roots))):
+    shuffled = np.random.default_rng(0).permutation(table.roots)
+    for name, order in (("of training steps", table.roots), ("in random order", shuffled)):
         sizes = table.end[order] - order
         rows = (order - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum())
         path = os.path.join(folder, "million.trace")
@@ -75,13 +76,16 @@ def _saved_traces(folder: str) -> list[Ratio]:
     return ratios
 
 
-def _training_step() -> TraceView:
+def _training_steps() -> TraceView:
+    """They are really run, on inputs of many lengths, since copies of one step would compress and open faster."""
     import torch
 
-    layer = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
     with opshell.trace() as trace:
-        model(torch.randn(2, 16, 64)).sum().backward()
+        for step in range(STEPS):
+            model(torch.randn(1, 2 + step % 40, 8)).sum().backward()
+    assert trace._record.trace.count >= MAX_HOPS
     return trace._record
 
 

@@ -45,17 +45,17 @@ def draw_comparison(comparison: TraceComparison, width: int | None) -> Iterator[
         yield clip(_times_and_mark(change) + joined(cells), width)
         for remark in _remarks(change, short):
             yield clip([(" " * _MARGIN + _indent(change) + "  ", ""), remark], width)
-    kinds = Counter(change.kind for change in changes)
+    yield from conclusion(comparison, width, changes)
+
+
+def conclusion(comparison: TraceComparison, width: int | None, changes: list[Change] | None = None) -> Iterator[Line]:
+    """How many hops differ, where the values part, and what was not compared."""
+    kinds = Counter(change.kind for change in changes or compare(comparison.before, comparison.after))
     found = ", ".join(f"{kinds[kind]} {kind}" for kind in ("changed", "added", "removed") if kinds[kind])
     before, after = _whole_ns(comparison.before), _whole_ns(comparison.after)
     old_name, new_name = comparison.names
     times = f"{old_name} took {duration(before)}, {new_name} took {duration(after)}"
     yield from wrap([(f"hops: {found}" if found else "the same hops", "title"), (f"; {times}", "dim")], width, 2)
-    yield from conclusion(comparison, width)
-
-
-def conclusion(comparison: TraceComparison, width: int | None) -> Iterator[Line]:
-    """Where the values part, and what was not compared."""
     for line in _values(comparison):
         yield from wrap(line, width, 4)
     for note in comparison.notes:

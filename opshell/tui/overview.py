@@ -8,12 +8,7 @@ from opshell.core.errors import OpshellError
 from opshell.core.files import TextFile
 from opshell.core.records import Problem
 from opshell.engines.protocol import Backend
-from opshell.shell.commands.coverage import of_aten
-from opshell.shell.commands.export_yaml import yaml_text
 from opshell.shell.workspace.state import Workspace
-from opshell.tools.backend_yaml.lint import lint
-from opshell.tools.backend_yaml.reader import parse_backend_yaml
-from opshell.tools.check.subject import CPU
 from opshell.tools.coverage.report import CoverageReport
 
 
@@ -29,6 +24,9 @@ class Overview(NamedTuple):
 
 
 def overview(workspace: Workspace, last: Overview) -> Overview:
+    from opshell.shell.commands.coverage import of_aten  # these are slow to import, and a saved trace needs none
+    from opshell.tools.check.subject import CPU
+
     engine, backend = workspace.engine, workspace.backend
     names, defined, kernels = engine.op_names(), tuple(engine.own_ops()), tuple(engine.own_kernels())
     state = (len(names), defined, kernels, backend, id(workspace.loaded_yaml))
@@ -57,6 +55,10 @@ def _kind(workspace: Workspace, op: str, key: str) -> str:
 
 
 def _with_yaml(found: Overview, workspace: Workspace, name: str) -> Overview:
+    from opshell.shell.commands.export_yaml import yaml_text
+    from opshell.tools.backend_yaml.lint import lint
+    from opshell.tools.backend_yaml.reader import parse_backend_yaml
+
     try:
         found = found._replace(yaml=yaml_text(workspace))
         problems = lint(parse_backend_yaml(TextFile(found.yaml), name), workspace.catalogue)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
@@ -61,11 +62,15 @@ class Lines(FollowingWidth):
         index = self.scroll_offset.y + y
         if index >= self.line_count:
             return Strip.blank(self.size.width, self.rich_style)
-        text = styled(harmless(clip(self.line_at(index), self.room)), self.app)
+        line, style = harmless(clip(self.line_at(index), self.room)), self.line_style(index)
+        styles = role_styles(self.app)
         if self.text_selection and (span := self.text_selection.get_span(index)):
-            text.stylize(role_styles(self.app)["cursor"], span[0], None if span[1] < 0 else span[1])
-        style = self.line_style(index)
-        strip = Strip(text.render(self.app.console)).apply_style(style).crop_extend(0, self.size.width, style)
+            text = styled(line, self.app)
+            text.stylize(styles["cursor"], span[0], None if span[1] < 0 else span[1])
+            strip = Strip(text.render(self.app.console)).apply_style(style)
+        else:  # Rich's `Text` would take most of the time of a key in a filter
+            strip = Strip([Segment(text, style + styles.get(role)) for text, role in line if text])
+        strip = strip.crop_extend(0, self.size.width, style)
         return strip.apply_offsets(0, index) if self.ALLOW_SELECT else strip
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:

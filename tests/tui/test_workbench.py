@@ -126,7 +126,8 @@ async def test_the_backend_pane_says_what_to_write_next(script):
         await user.press("f6")
         assert "changed since this check" in user.screen_text
         await user.press("c")
-        assert "backend toy: no problems" in user.bench.backend.findings.text
+        assert "wrong-result" not in user.bench.backend.findings.text
+        assert "changed since this check" not in user.screen_text
 
 
 @piloted

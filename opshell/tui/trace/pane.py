@@ -250,7 +250,10 @@ class TracePane(Pane):
         self._query = self.filter.value.strip()
         if self._query:
             self.matches.show(self._table, search(self._table, self._query))
-        self._switch_to(self.matches if self._query else self.hops)
+        if self._query and self._shown is self.matches:  # the footer is slow to make, and stays as it is
+            self.show_details()
+        else:
+            self._switch_to(self.matches if self._query else self.hops)
 
     def on_input_submitted(self) -> None:
         self.action_leave_filter()
