@@ -108,8 +108,11 @@ def _edit_file(workspace: Workspace, place: Place) -> None:
 
 def _open_editor(workspace: Workspace, place: Place) -> None:
     default = "notepad" if os.name == "nt" else "vi"
-    editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or default
-    words = [word.strip('"') for word in shlex.split(editor, posix=os.name != "nt")]
+    editor = os.environ.get("EDITOR", "").strip() or os.environ.get("VISUAL", "").strip() or default
+    try:
+        words = [word.strip('"') for word in shlex.split(editor, posix=os.name != "nt")]
+    except ValueError as error:
+        raise CommandError(f"cannot start {editor}: {error}", hint="set EDITOR to your editor") from None
     takes_line = os.path.basename(words[0]).startswith(("vi", "nvim", "gvim", "nano", "emacs", "micro", "kak", "hx"))
     sys.stdout.flush()
     try:

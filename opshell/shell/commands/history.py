@@ -12,4 +12,7 @@ from opshell.tools.session_records import History
 def run(workspace: Workspace, invocation: Invocation) -> History:
     pattern = invocation.word("PATTERN")
     past = workspace.past_statements
-    return History(tuple(each for each in past if pattern in each.text or fnmatchcase(each.text, pattern)))
+    found = tuple(each for each in past if pattern in each.text or fnmatchcase(each.text, pattern))
+    if pattern and not found:
+        workspace.notice(f"no statement matches {pattern}")
+    return History(found)

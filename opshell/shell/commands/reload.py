@@ -76,7 +76,9 @@ def _files_named(workspace: Workspace, name: str) -> list[str]:
     if path in files.by_path:
         return [path]
     module = getattr(workspace.namespace.get(name), "__name__", name)
-    if module in sys.modules and not is_reserved(module):
+    if is_reserved(module):
+        raise CommandError(f"{module} cannot be reloaded, since opshell itself may use it")
+    if module in sys.modules:
         if not (file := python_file_of(module)):
             raise CommandError(
                 f"{module} is not a Python file, so it cannot be reloaded", hint="`restart` loads it anew"
@@ -86,7 +88,7 @@ def _files_named(workspace: Workspace, name: str) -> list[str]:
         return [os.path.realpath(file), *parts]
     known = [file.module or shown_path(each) for each, file in files.by_path.items()]
     hint = did_you_mean(nearest(name, known)) or f"`load {name}` loads it"
-    raise CommandError(f"{name} is none of your modules or files in this session", hint=hint)
+    raise CommandError(f"this session has run no module or file {name}", hint=hint)
 
 
 def _warn_of_old_code(workspace: Workspace, files: Sequence[UserFile]) -> None:

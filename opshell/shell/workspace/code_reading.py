@@ -73,7 +73,8 @@ def _referents(value: object) -> list[object]:
     if isinstance(value, FunctionType):
         wrapped = [vars(value)["__wrapped__"]] if "__wrapped__" in vars(value) else []
         if not (value.__globals__.get("__name__") == "__main__" or is_users_file(value.__code__.co_filename)):
-            return wrapped
+            # A library's wrapper, such as that of `register_vmap`, holds the user's function in its closure.
+            return [*wrapped, *(each for each in _closure(value) if isinstance(each, FunctionType))]
         names = [name for code in codes_in(value.__code__) for name in code.co_names]
         defaults = [value.__defaults__, value.__kwdefaults__]
         return [*wrapped, *named_in(value.__globals__, names), *_closure(value), *defaults]

@@ -209,3 +209,42 @@ def test_an_edited_text_that_fails_is_kept():
 
 def test_edit_refuses_a_built_in_kernel():
     assert "aten::relu has no kernel of yours" in type_in("embedded", "edit relu")[0]
+
+
+def test_an_editor_with_an_open_quote_is_named():
+    said = type_in("embedded", "load myops.py", """import os; os.environ["EDITOR"] = "'vi" """, "edit my::f")[-1]
+    assert "cannot start 'vi" in said
+
+
+def test_a_module_that_opshell_uses_is_not_reloaded():
+    assert "numpy cannot be reloaded" in type_in("embedded", "reload np")[0]
+
+
+FUNCTIONAL_API = """\
+import torch
+from .kernels import scale
+torch.library.define("my::f", "(Tensor x) -> Tensor")
+torch.library.impl("my::f", "cpu", scale)
+torch.library.register_autograd("my::f", lambda ctx, grad: grad * 20)
+torch.library.register_vmap("my::f", lambda info, dims, x: (x + 100, dims[0]))
+aten = torch.library.Library("aten", "IMPL")
+aten.impl("erfinv", lambda x: x + 7, "CPU")
+"""
+GRADIENT = "x = ones(1, requires_grad=True); ops.my.f(x).backward(); x.grad.item()"
+
+
+@pytest.mark.parametrize(
+    ("edit", "changed", "call", "result"),
+    [
+        (("* 2", "* 3", "pack/kernels.py"), ["my::f", "CPU"], CALL, "3.0"),
+        (("* 20", "* 30", "pack/ops.py"), ["my::f", "Autograd"], GRADIENT, "30.0"),
+        (("100", "200", "pack/ops.py"), ["my::f", "FuncTorchBatched"], "torch.vmap(ops.my.f)(ones(1)).item()", "201.0"),
+        (("+ 7", "+ 8", "pack/ops.py"), ["aten::erfinv", "CPU"], "ones(1).erfinv().item()", "9.0"),
+    ],
+)
+def test_reload_takes_up_each_part_of_a_package_written_for_pytorch(edit, changed, call, result):
+    write("pack/__init__.py", "from . import ops")
+    write("pack/kernels.py", "def scale(x):\n    return x * 2")
+    write("pack/ops.py", FUNCTIONAL_API)
+    *_, listing, printed = type_in("pytorch", "import pack", replacing(*edit), "reload", call)
+    assert [row[1:3] for row in rows(listing)] == [changed] and printed == result
