@@ -17,7 +17,7 @@ from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check import hard_inputs, reach, sizes, variations
 from opshell.tools.check.allocations import keep_freed_memory
 from opshell.tools.check.aspects import Check
-from opshell.tools.check.examiner import CHECKS, CORE_CHECKS, LARGE, Examiner
+from opshell.tools.check.examiner import BASIC_CHECKS, CHECKS, LARGE, Examiner
 from opshell.tools.check.findings import Findings
 from opshell.tools.check.isolation import Crash, Watch
 from opshell.tools.check.opinfo import opinfo_bases
@@ -110,7 +110,7 @@ class _Checker:
         runner.found = {problem.code for problem in state.findings.problems.values()}
         runner.errors = {each.code for each in state.findings.problems.values() if each.severity == "error"}
         runner.remark = lambda text: state.findings.notes.setdefault(text)
-        runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), CORE_CHECKS[:5])
+        runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), BASIC_CHECKS)
         self.given = [sample_of(call) for call in self.request.samples]
 
     def run(self) -> None:
@@ -330,12 +330,12 @@ class _Checker:
         """A kernel may decline some calls, but not all, and not the one that the user gave."""
         subject, request = self.subject, self.request
         for target in self.plan.targets:
-            error = base.on(target).error
             is_called = request.failure and request.samples[0].device == target.backend.name
             is_idle = target not in self.state.working and target.backend.key in subject.own_keys
-            if error is None or isinstance(error, Crash) or base.is_valid_for(target) or target.mode == "training":
+            if not (is_idle or is_called) or target.mode == "training":
                 continue
-            if is_idle or is_called:
+            error = base.on(target).error
+            if error is not None and not isinstance(error, Crash) and not base.is_valid_for(target):
                 which = "every call that was tried" if is_idle else "this call"
                 other = subject.reference_name(target) if judge.mode == "against" else subject.kernel_name(judge)
                 message = f"{subject.kernel_name(target)} fails on {which}, and {other} does not: {error_text(error)}"

@@ -21,12 +21,15 @@ from opshell.tools.check.trial import EVERY_KIND, Trial
 from opshell.tools.check.validity import by_validity
 
 _JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
-CORE_CHECKS = (
+BASIC_CHECKS = (
     Check("schema", declarations.mutations, EVERY_KIND),
     Check("schema", declarations.aliases, EVERY_KIND),
     Check("memory", bounds.writes, EVERY_KIND),
     Check("values", results.wrong_results, _JUDGED),
     Check("memory", bounds.reads, EVERY_KIND),
+)
+CORE_CHECKS = (
+    *BASIC_CHECKS,
     Check("values", consistency.across_sizes, ("base", "values", "size")),
     Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
     Check("values", randomness.random_numbers, ("base", "option", "layout"), shrinks=False),
@@ -37,6 +40,7 @@ CORE_CHECKS = (
 CHECKS = (*CORE_CHECKS, *aspect_checks.CHECKS)
 
 LARGE = 1 << 20  # elements; only the core checks run on a larger sample
+_HUGE = 1 << 22  # and beyond this only the basic ones, which hold few copies of it
 _MOST_SHRINKS = 2  # for each code, target and kind of trial
 _REMEMBERED = 512  # elements
 
@@ -58,17 +62,19 @@ class Examiner:
             if reference in self.targets and not subject.own_keys:
                 self.report_crash(trial, reference)
             return None
-        accepting = [target for target in self.targets if trial.accepted_by(target)]
+        size, key, is_sound = largest_size(trial.sample), fingerprint(trial.sample), True
+        targets = [each for each in self.targets if each.mode != "training" or not (trial.light or size > _HUGE)]
+        accepting = [target for target in targets if trial.accepted_by(target)]
         self.findings.calls += bool(accepting)
         if trial.kind == "base" or (
             trial.kind != "extreme" and all(each.size for each in operands(trial.sample).values())
         ):
             self.working.update(accepting)
             self.findings.devices |= dict.fromkeys(target.backend.name for target in accepting)
-        size, key, is_sound = largest_size(trial.sample), fingerprint(trial.sample), True
         checks = [each for each in checks or self.checks if not each.last and trial.kind in each.kinds]
-        checks = [each for each in checks if each in CORE_CHECKS or not (trial.light or size > LARGE)]
-        for target in self.targets:
+        if trial.light or size > LARGE:
+            checks = [each for each in checks if each in (BASIC_CHECKS if size > _HUGE else CORE_CHECKS)]
+        for target in targets:
             is_sound &= not self.report_crash(trial, target)
             self.is_damaged |= bool(trial.on(target).strays)
             for check in checks:
@@ -79,7 +85,7 @@ class Examiner:
                         break  # its other aspects would only say the same again
         if size <= _REMEMBERED and accepting and not any(trial.on(each).strays for each in accepting):
             self.runner.history.append((trial.kind, trial.sample, {each: trial.on(each) for each in accepting}))
-        tested = [each for each in self.targets if subject.has_own_kernel(each.backend.key)] or self.targets
+        tested = [each for each in targets if subject.has_own_kernel(each.backend.key)] or targets
         return is_sound and (all(each in accepting for each in tested) or None)
 
     def run(self, check: Check, trial: Trial, target: Target, key: int) -> bool:

@@ -88,8 +88,9 @@ def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
         return
     runner.notes["order", target] = True
     calls = [(kind, sample, outcomes[target]) for kind, sample, outcomes in runner.history if target in outcomes]
-    orders = [list(reversed(range(len(calls))))]
-    if not trial.subject.is_compared(target):  # a reference would have shown a stale result at once
+    is_compared = trial.subject.is_compared(target)  # a reference has shown most stale results at once
+    orders = [list(reversed(range(0, len(calls), 4 if is_compared else 1)))]
+    if not is_compared:
         orders += [[place for place, call in enumerate(calls) if call[0] == kind] for kind in _CACHED_KINDS]
     samples = [sample for _, sample, _ in calls]
     for order in filter(None, orders):

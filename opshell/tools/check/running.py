@@ -6,6 +6,7 @@ import contextlib
 import copy
 import random
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from opshell.core import trees
 from opshell.core.tensor_spec import TensorSpec
-from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arguments
+from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arguments, storage_bytes
 from opshell.engines.tensor_access import TensorAccess
 from opshell.tools.check.against import arguments_for
 from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocations
@@ -32,6 +33,7 @@ from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target, is_own
 # Seconds of CPU time. A kernel's first call may compile it, and the others are judged by the slowest so far.
 _FIRST_CALL_LIMIT, _CALL_LIMIT, _ASPECT_LIMIT = 20, 3, 120
 _SLOWER = 30
+_LARGE_STORAGE = 8 << 20  # bytes
 
 
 class Runner:
@@ -173,13 +175,14 @@ class Runner:
         return self.names["inference_mode"]() if target.mode == "inference" else contextlib.nullcontext()
 
     def _observe(self, sample: Sample, target: Target, seed: int, marks: Marks | None) -> Outcome:
-        arguments = self.realize(sample, target, Padding(GUARD_BYTES, marks.padding if marks else GAP))
+        padding = Padding(GUARD_BYTES, marks.padding if marks else GAP)
+        arguments = self.realize(sample, target, padding)
         tensors, specs = self.tensors_in(arguments), operands(sample)
         written = tuple(label for label in tensors if self.subject.arguments[name_in(label)].is_write)
         if target.mode == "training":
             for label, tensor in tensors.items():
                 tensor.requires_grad_(tensor.is_floating_point() and label not in written)
-        before = {label: (self._see(tensor, False), self.access.memory(tensor)) for label, tensor in tensors.items()}
+        before = {label: (self._see(tensor, False), self._snapshot(tensor)) for label, tensor in tensors.items()}
         with marked_allocations(self.subject, self.access, target, marks) as overruns:
             start = time.process_time()
             results = self.call(arguments, target, seed)
@@ -189,13 +192,21 @@ class Runner:
         for label, tensor in tensors.items():
             spec = specs[label]
             sharing = [each for each in specs.values() if spec.storage is not None and each.storage == spec.storage]
-            now = self._see(tensor, False)
-            change, stray = changes_to(*before.pop(label), now, self.access.memory(tensor), spec, sharing or [spec])
+            (then, old), now, new = before.pop(label), self._see(tensor, False), self.access.memory(tensor)
+            if isinstance(old, int):
+                old = new if zlib.crc32(new) == old else storage_bytes(sharing or [spec], padding).tobytes()
+            change, stray = changes_to(then, old, now, new, spec, sharing or [spec])
+            del old, new
             after[label] = self._see(tensor, True) if change or label in written else now
             changes[label], strays[label] = change, stray
         seen = results | {label: self._see(tensor, True) for label, tensor in returned.items()}
         changes, strays = ({label: what for label, what in each.items() if what} for each in (changes, strays))
         return Outcome(None, seen, after, changes, written, strays, seconds)
+
+    def _snapshot(self, tensor: Any) -> bytes | int:
+        """Of a large storage only a checksum is kept. If that changes, the sample says what the storage held."""
+        memory = self.access.memory(tensor)
+        return memory if len(memory) < _LARGE_STORAGE else zlib.crc32(memory)
 
     def _see(self, tensor: Any, with_values: bool) -> Seen:
         spec, start = self.access.spec(tensor), self.access.address(tensor)
