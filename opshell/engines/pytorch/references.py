@@ -72,7 +72,12 @@ class PyTorchReferences:
         if storage.device in (memory.CPU, memory.device):
             return memory.bytes_of(storage)[start:stop]
         with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
-            return memory.bytes_of((storage if stop - start == storage.nbytes() else storage[start:stop]).cpu())
+            # `storage.cpu()` would need the device's `set_`, which a young backend lacks.
+            part = storage if stop - start == storage.nbytes() else storage[start:stop]
+            flat = memory.place(
+                torch.empty(0, dtype=torch.uint8, device=storage.device), part, 0, (stop - start,), (1,)
+            )
+            return memory.bytes_of(flat.cpu().untyped_storage())
 
     def values(self, tensor: torch.Tensor) -> Array:
         view = self.view(tensor)

@@ -9,8 +9,6 @@ import hashlib
 import io
 import json
 import os
-import zipfile
-import zlib
 from typing import Any
 
 import numpy as np
@@ -28,7 +26,6 @@ MAX_BYTES = 1 << 30
 
 _VALUES = "values"
 _ALIGNMENT = 16
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, OverflowError, MemoryError)
 
 
 def write_samples(path: str, samples: Samples) -> None:
@@ -80,12 +77,16 @@ def decode(data: bytes, name: str) -> Samples:
                 raise _not_samples(name)
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
                 raise _too_large(name)
+            if archive.zip.testzip() is not None:  # numpy would parse a header before it gets to the checksum
+                raise ValueError("a checksum is wrong")
             manifest = json.loads(archive[MANIFEST].tobytes())
             if manifest["version"] != VERSION:
                 message = f"cannot read {name}: it has version {manifest['version']!r:.20} of the samples format"
                 raise UsageError(message, hint=f"this opshell reads version {VERSION}: upgrade it, or record again")
             return _samples(manifest, archive[_VALUES].view(np.uint8).reshape(-1))
-    except (zipfile.BadZipFile, zlib.error, OSError, *_DAMAGE) as error:
+    except UsageError:
+        raise
+    except Exception as error:
         cause = "it is cut short" if "not a zip file" in str(error) else str(error).partition("\n")[0][:200]
         raise UsageError(f"cannot read {name}: it is damaged ({cause})", hint="record it again") from None
 

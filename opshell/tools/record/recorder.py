@@ -21,6 +21,7 @@ from opshell.core.trees import map_leaves
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
 from opshell.engines.stored_calls import small_or_integer, take_call
+from opshell.tools.check.running import error_text
 from opshell.tools.record.file import MAX_BYTES
 from opshell.tools.record.samples import Samples, Use
 
@@ -132,7 +133,11 @@ class CallRecorder:
             self._note("left out: the ops that format a tensor, since a device can print a copy on the CPU")
             return call.run(unwatched=True)
         is_differentiable = role.has_autograd and replay.is_grad_enabled()
-        kind = None if is_redispatch else self._kind_of(site.op, call.arguments, is_differentiable)
+        try:
+            kind = None if is_redispatch else self._kind_of(site.op, call.arguments, is_differentiable)
+        except Exception as error:  # the program must go on as it would have
+            cause = error.message if isinstance(error, OpshellError) else f"{site.op}: {error_text(error)}"
+            kind = self._notes[f"left out: {cause}"] = None
         is_direct = outer is None and not replay.is_in_formula()
         try:
             thread.within = site
@@ -151,7 +156,7 @@ class CallRecorder:
             kind.direct += is_direct
         return result
 
-    def _kind_of(self, op: str, arguments: dict[str, Any], is_differentiable: bool) -> _Kind | None:
+    def _kind_of(self, op: str, arguments: dict[str, Any], is_differentiable: bool) -> _Kind:
         details: list[Hashable] = []
         signature = op, tuple(arguments), self._signature(arguments.values(), is_differentiable, details, [])
         variants = self._variants.get(signature)
@@ -161,13 +166,9 @@ class CallRecorder:
                 return kind
             if kind is None and len(variants) >= MAX_VARIANTS:
                 return max(variants.values(), key=lambda kind: kind.count)
-        try:
-            if self._kinds_of_op.get(op, 0) >= MAX_KINDS:
-                return self._kind_without_sizes(op, arguments, is_differentiable)
-            kind = _Kind(self._taken(op, arguments, is_differentiable))
-        except OpshellError as error:
-            self._note(f"left out: {error.message}")
-            return None
+        if self._kinds_of_op.get(op, 0) >= MAX_KINDS:
+            return self._kind_without_sizes(op, arguments, is_differentiable)
+        kind = _Kind(self._taken(op, arguments, is_differentiable))
         self._variants.setdefault(signature, {})[tuple(details)] = kind
         self._kinds_of_op[op] = self._kinds_of_op.get(op, 0) + 1
         return kind

@@ -127,8 +127,11 @@ class Verifier:
             if settle:
                 settle()
             repetition = Repetition(pair, self._references, self._access, arguments, blank=pair.is_view)
-        except OpshellError as error:
-            self._skip(pair.op, error.message)
+        except Exception as error:  # the program must go on as it would have
+            why = error.message if isinstance(error, OpshellError) else ""
+            self._skip(pair.op, why or f"its arguments could not be read: {error_text(error)}")
+            repetition = None
+        if repetition is None:
             return call.run()
         failures = self._thread.failures
         try:
@@ -158,7 +161,7 @@ class Verifier:
             difference = difference or repetition.side_effect(result, self._last_results, self._is_alone)
         except Incomparable as why:
             self._skip(pair.op, str(why))
-        except Exception as error:  # the program must go on as it would have
+        except Exception as error:
             self._skip(pair.op, f"it could not be compared: {error_text(error)}")
         else:
             self._count(call, pair, repetition, difference)
@@ -248,7 +251,7 @@ def _is_plain_transfer(source: Any, target: Any) -> bool:
 def _stored(repetition: Repetition) -> StoredCall | None:
     try:
         return repetition.stored
-    except OpshellError:
+    except Exception:
         return None
 
 

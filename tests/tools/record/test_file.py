@@ -48,11 +48,12 @@ def test_it_comes_back_and_holds_a_shared_tensor_once(tmp_path):
         (archive(opshell_samples=np.array([{}], object)), "damaged"),
         (WHOLE[:-100], "cut short"),
         (WHOLE[:9000] + b"\xff" + WHOLE[9001:], "damaged"),
+        (WHOLE.replace(b"), }", b" , }"), "checksum"),
         (with_manifest(version=2), "version 2"),
         (with_manifest(calls=[{"op": 1}]), "damaged"),
         (with_manifest(arrays={"t0": [0, 8], "t1": [0, 8]}), "damaged"),
     ],
-    ids=["empty", "pickle", "npz", "objects", "cut", "flipped", "newer", "bad call", "short values"],
+    ids=["empty", "pickle", "npz", "objects", "cut", "flipped", "header", "newer", "bad call", "short values"],
 )
 def test_a_bad_file_gets_a_clear_error(data, words):
     with pytest.raises(UsageError, match=f"cannot read x.samples: .*{words}"):

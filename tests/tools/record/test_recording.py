@@ -90,6 +90,13 @@ def test_a_call_that_raises_is_no_sample_and_the_earlier_ones_are_kept(engine, r
     assert len(samples.calls) == 1 and "the call failed" in samples.notes[0]
 
 
+def test_a_call_that_cannot_be_stored_runs_and_gets_a_note(recorded):
+    setup = "x = zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)"
+    samples = recorded("pytorch", "--op clone", "[x.clone(), ones(1).clone()]", setup)
+    [note] = samples.notes
+    assert len(samples.calls) == 1 and "left out" in note and "float4_e2m1fn_x2" in note
+
+
 def test_another_file_is_replaced_only_by_force(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("mine")
