@@ -47,9 +47,10 @@ def _minding_overlaps(schema: Schema, twin: Any) -> Callable[..., Any]:
         values = by_name(schema, args, named)
         written = leaves([values.get(each.name) for each in schema.arguments if each.is_write], torch.Tensor)
         before = {tensor.untyped_storage() for tensor in written}
-        if len(before) < len({private.unwrap_functional(tensor).untyped_storage() for tensor in written}):
+        sharing = [tensor for tensor in leaves((args, named), torch.Tensor) if tensor.untyped_storage() in before]
+        if len(before) < len({private.unwrap_functional(tensor).untyped_storage() for tensor in sharing}):
             warnings.warn(
-                f"{schema.full_name} writes to several views of one tensor, and PyTorch has replaced them by copies: "
+                f"{schema.full_name} writes to one of several views of a tensor, and PyTorch has made them copies: "
                 'if they overlap, the result is wrong; remove="mutations" keeps the views',
                 stacklevel=1,
             )

@@ -53,10 +53,10 @@ def test_the_hops_are_the_same(numpy_device):
 
 
 @on_both_engines
-def test_why_finds_the_gap_behind_a_composite_that_only_calls_the_out_form(engine):
+@pytest.mark.parametrize("call", ["x * x", "x.mul_(x)", "x.abs()"])
+def test_why_finds_the_gap_behind_a_composite_that_only_calls_the_out_form(engine, call):
     gap = '…"key": "PrivateUse1", "from": null…'
-    steps = [(f"why --json {call}", gap) for call in ("x * x", "x.mul_(x)", "x.abs()")]
-    expect(engine, 'backend toy\nx = ones(2, device="toy")', *steps)
+    expect(engine, 'backend toy\nx = ones(2, device="toy")', (f"why --json {call}", gap))
 
 
 @on_both_engines
