@@ -120,7 +120,7 @@ class Stopper:
         return resume
 
     def _names(self, call: InterceptedCall) -> dict[str, Any]:
-        """The arguments by name, with their defaults, and `args`, `kwargs` and `op`, which make the call again."""
+        """The arguments by name, with their defaults, and where the call is. `op(*args, **kwargs)` makes it again."""
         op = call.site.op
         schema = self._engine.schema(op)
         named = {
@@ -128,4 +128,6 @@ class Stopper:
         } | call.arguments
         args, kwargs = split_arguments(schema, call.arguments)
         names = {name + "_" * keyword.iskeyword(name): value for name, value in named.items()}
-        return {"op": self._engine.handle(op), **names, "args": tuple(args), "kwargs": kwargs}
+        module, phase, _ = call.location()
+        where = {"module": module or "", "phase": phase}
+        return {"op": self._engine.handle(op), **where, **names, "args": tuple(args), "kwargs": kwargs}

@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from opshell.core.records import Table, TableEntry
 from opshell.core.views import TableView
 from opshell.engines.protocol import serving_code
-from opshell.render.lines import Line, columns, wrap
+from opshell.render.lines import Line, columns, text_of, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, shadow_line, source_line
 from opshell.render.table import HEADING, group_rows, key_groups
@@ -23,6 +23,7 @@ from opshell.tui.pane import Pane, Select
 from opshell.tui.widgets import Page, Picker
 
 _MOST_SCHEMA_LINES = 3
+_LEAST_FOR_KERNEL = 18
 
 
 class TablePane(Pane):
@@ -70,7 +71,14 @@ class TablePane(Pane):
             for row in group_rows(group, short=True):
                 keys.append(group[0].key)
                 cells.append(row)
-        return list(zip(keys, columns(cells), strict=True))
+        lines = list(columns(cells))
+        if self.keys.room - text_of(lines[0]).index("kernel") < _LEAST_FOR_KERNEL:  # the source below names it too
+            lines = list(columns(row[:2] for row in cells))
+        return list(zip(keys, lines, strict=True))
+
+    def on_resize(self) -> None:
+        if self._table is not None:
+            self.call_after_refresh(lambda: self.show(self._table, self._lit))
 
     def _key_line(self, index: int) -> Line:
         key, line = self._rows[index]

@@ -105,6 +105,7 @@ class Terminal:
         assert self._spool is not None
         self._position = max(os.fstat(self._spool.fileno()).st_size - _MOST_BYTES_AT_ONCE, 0)
         lines = self.read_more().splitlines()[-_LAST_LINES:]
+        lines = [line for line in lines if not line.startswith("Extension modules: ")]  # it would fill the screen
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended at once, with exit code {code}"
         lines += [f"error: the workbench {cause}", "  hint: the next start offers the session back"]
         print("\n".join(lines), file=sys.stderr, flush=True)

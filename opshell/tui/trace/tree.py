@@ -157,7 +157,8 @@ class HopTree(View):
     def _with_busiest_ops(self, node: Node, line: Line) -> Line:
         """They stand in the first column that the module's name leaves free."""
         key = self._columns.margin + self._columns.name + len(GAP)
-        starts = (key, key + self._columns.key + len(GAP), self._widest_module + len(GAP))
+        kernel = key + self._columns.key + len(GAP)
+        starts = (key, kernel, kernel + self._columns.origin + len(GAP), self._widest_module + len(GAP))
         start = next(start for start in starts if start > self._widest_module)
         return pad(line, start) + busiest_ops(node) if self.room - start >= _LEAST_FOR_OPS else line
 

@@ -4,6 +4,7 @@ import pytest
 from support.both_engines import on_both_engines, play
 from support.shell import failure, start
 from support.terminal import Terminal
+from support.traces import FOUR_BLOCKS
 
 MODEL = """
 define scale(Tensor x, float by=2.0) -> Tensor
@@ -37,6 +38,12 @@ def test_without_a_terminal_a_stop_prints_the_call_and_goes_on(engine):
 def test_a_condition_sees_defaults_and_the_sessions_names(engine):
     output = play(engine, MODEL + "wanted = 2", "break scale if by == wanted", "model(ones(1))")[2]
     assert output.count("break at") == 1 and "3.0)" not in output.splitlines()[0]
+
+
+def test_a_condition_picks_one_of_four_like_blocks():
+    condition = "break mul.Scalar if module == 'blocks.2' and phase == 'backward'"
+    output = play("pytorch", FOUR_BLOCKS, condition, "step()")[2]
+    assert output.count("break at") == 1 and "in the backward pass of blocks.2" in output
 
 
 @on_both_engines
