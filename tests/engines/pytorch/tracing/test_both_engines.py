@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.both_engines import expect, on_both_engines, play
 from support.shell import opshell
 
