@@ -88,6 +88,8 @@ def outcomes(torch, tmp_path_factory):
 
 @pytest.mark.parametrize("kernel", DEATHS)
 def test_the_running_hops_are_named_and_the_signal_ends_the_process(outcomes, hook, kernel):
+    if kernel == "double_free" and sys.version_info < (3, 11):
+        pytest.skip("Python 3.10 takes a function's frame from malloc")
     status, output = outcomes[f"{hook} {kernel}"]
     assert status == -DEATHS[kernel] and f"killed by {DEATHS[kernel].name}" in output, output
     assert "torch.ops.dying.f(torch.ones(2, 3))" in output and f"dying::f(f32[2,3])  CPU  {kernel} at" in output

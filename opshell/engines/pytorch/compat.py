@@ -11,6 +11,8 @@ from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 
 VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+# Whether the guards of `torch.compile` may tell a call with the key PythonDispatcher from one without.
+GUARDS_HOLD_EVERY_KEY = VERSION < (2, 13)
 
 
 def key_bits(*names: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,12 @@ def has_dual_level() -> bool:
 def is_in_custom_function() -> bool:
     """Whether this thread is inside the `forward` of an `autograd.Function`, which turns forward-mode AD off."""
     return not _is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def guard_builder() -> tuple[Any, str] | None:
+    """Where the compiler makes a function's guards, once it has been imported."""
+    owner = getattr(sys.modules.get("torch._dynamo.guards"), "CheckFunctionManager", None)
+    return (owner, "__init__") if owner else None
 
 
 def hide_from_compiler(*functions: Callable[..., Any], with_callees: bool = True) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Protocol
 
-from opshell.engines.pytorch import private, tables
+from opshell.engines.pytorch import compat, private, tables
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.layers import current_layers, note, thread_state
@@ -144,12 +144,21 @@ class _CompilerWatch:
         was_at_work = self._is_at_work()
         setattr(self._state, name, context)
         if self._is_at_work() and not was_at_work:
-            _step_aside(notes.COMPILER).enter_context(private.DisablePythonDispatcher())
+            has_key, aside = private.is_key_included(HOOK_KEY), _step_aside(notes.COMPILER)
+            aside.enter_context(private.DisablePythonDispatcher())
+            if has_key and compat.GUARDS_HOLD_EVERY_KEY and (place := private.guard_builder()):
+                aside.enter_context(wrapped_by(*place, _build_guards))
         elif was_at_work and not self._is_at_work():
             _step_back()
 
     def _is_at_work(self) -> bool:
         return any(context is not None for context in vars(self._state).values())
+
+
+def _build_guards(build: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """The compiled function is called with the key, and guards without it would have it compiled anew each time."""
+    with private.EnablePythonDispatcher():
+        build(*args, **kwargs)
 
 
 def _aside_patches() -> Iterator[AbstractContextManager[object]]:
