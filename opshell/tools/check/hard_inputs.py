@@ -86,7 +86,7 @@ def hard_options(small: Trial, judge: Target) -> Iterator[Trial]:
         for value in harder_values(subject, argument, sample):
             is_judged = type(value) is float or isinstance(value, Constant)
             its_kind = "hard" if is_judged else "edge" if kind == "hard" else kind
-            yield small.varied(its_kind, sample | {name: value}, mild=not (is_judged or _is_specified(small)))
+            yield small.varied(its_kind, sample | {name: value}, mild=not (is_judged or small.subject.is_specified))
         if name in DATA_SCALARS and type_ == "Scalar":
             integers = made_up_as(sample, "int64", _labels(sample, lambda each: each.is_float))
             for start in _EXACT_LIMITS:
@@ -108,11 +108,6 @@ def hard_options(small: Trial, judge: Target) -> Iterator[Trial]:
             flags.append([(name, value) for value, is_safe in other_values(subject, argument, sample) if is_safe])
     pairs = (pair for first, second in itertools.combinations(flags, 2) for pair in itertools.product(first, second))
     yield from (small.varied("edge", sample | dict(pair)) for pair in itertools.islice(pairs, _MOST_PAIRS))
-
-
-def _is_specified(small: Trial) -> bool:
-    """Whether the reference defines the op. A second kernel may take an unusual call by accident."""
-    return small.subject.is_aten or small.subject.against is not None
 
 
 def other_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
@@ -152,7 +147,7 @@ def _large_integers(small: Trial, floats: list[str]) -> Iterator[Trial]:
     if not floats and not (small.subject.has_reference or len(operands(small.sample)) == 1):
         return  # they may be counts or indices
     labels = floats or _labels(small.sample, is_index)
-    may_be_counts = not floats and not _is_specified(small) and len(operands(small.sample)) > 1
+    may_be_counts = not floats and not small.subject.is_specified and len(operands(small.sample)) > 1
     for dtype, start in (("int32", 2**24), ("int32", 2**30), *(("int64", each) for each in _EXACT_LIMITS)):
         integers = made_up_as(small.sample, dtype, labels)
         for only in (labels[:1], labels):
@@ -179,7 +174,7 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
     """Integer tensors may be indices, lengths, counts or offsets. Only a reference can tell what is out of range."""
     subject, sample = small.subject, small.sample
     beyond: Kind = "index" if subject.has_reference else "extreme"
-    is_specified = _is_specified(small)
+    is_specified = small.subject.is_specified
     for label in _only_read(small, _labels(sample, lambda each: is_index(each) and each.size > 0))[:_MOST_TENSORS]:
         values = operands(sample)[label].values
         low, high = int(values.min()), int(values.max())

@@ -33,7 +33,8 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
         return
     compared = reference if reference and subject.is_compared(target) and trial.accepted_by(reference) else None
     first = trial.on(target, marks=NAN_MARKS)
-    is_random = is_random or bool(compared and differing(trial.on(compared), trial.on(compared, 1)))
+    if compared and not is_random and differing(trial.on(compared), trial.on(compared, 1)):
+        is_random = compared.mode in ("stock", "shadowed") or _draws(trial, compared, range(3), only_numpy=True) == 1
     hint = "draw from the device's generator, or from the one given, and advance it"
     if text := how_runs_differ(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
         trial.runner.notes["unrepeatable", target] = True

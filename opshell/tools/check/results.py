@@ -13,7 +13,7 @@ from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import is_float, is_plain, labelled, operands
-from opshell.tools.check.severity import is_debatable, is_new_dtype
+from opshell.tools.check.severity import is_debatable, is_new_dtype, may_sum_by_layout
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import Comparison, Mismatch, element, is_inexact
 from opshell.tools.check.trial import ORDINARY, Trial
@@ -151,7 +151,8 @@ def _against_contiguous(trial: Trial, target: Target) -> Fault | None:
         return None
     cause = trial.cause
     message = f"{subject.kernel_name(target)} gives other values{cause.text} than when it is not: {found.text}"
-    return Fault("wrong-result", cause.topic, message, _HINTS.get(cause.topic, _STRIDES_HINT), target.backend.key)
+    fault = Fault("wrong-result", cause.topic, message, _HINTS.get(cause.topic, _STRIDES_HINT), target.backend.key)
+    return fault._replace(severity="warning") if may_sum_by_layout(trial, target) else fault
 
 
 def real_difference(trial: Trial, target: Target, other: Trial, reference: Target) -> Difference | None:
@@ -270,7 +271,7 @@ def _is_open(trial: Trial, result: Seen) -> bool:
 
 def same_dtype(trial: Trial, first: np.dtype[Any], second: np.dtype[Any]) -> bool:
     """Whether the dtypes are the same, or differ only as numpy makes them differ for bfloat16."""
-    return first == second or (trial.kind == "dtype" and _is_new_kind(trial) and is_float(first) and is_float(second))
+    return first == second or (trial.kind != "base" and _is_new_kind(trial) and is_float(first) and is_float(second))
 
 
 def _stays_on_one_device(trial: Trial) -> bool:

@@ -20,8 +20,10 @@ _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
     if worst is None or trial.kind == "base":
         return False
-    return _is_numpys_doing(trial, target, worst) or (
-        trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst))
+    return (
+        _is_numpys_doing(trial, target, worst)
+        or _is_made_up_integer(trial)
+        or (trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst)))
     )
 
 
@@ -32,13 +34,30 @@ def is_new_dtype(trial: Trial) -> bool:
     return any(label in before and each.dtype not in (before[label].dtype, "float32") for label, each in tensors)
 
 
+def may_sum_by_layout(trial: Trial, target: Target) -> bool:
+    """numpy sums 16-bit floats in a wider dtype only along a contiguous dimension."""
+    has_halves = any(each.dtype in _HALVES for each in operands(trial.sample).values())
+    return trial.kind == "size" and has_halves and _takes_arrays(trial, target)
+
+
+def _takes_arrays(trial: Trial, target: Target) -> bool:
+    code = trial.subject.code_at(target.backend.key)
+    return code is not None and code.takes_arrays
+
+
 def _is_numpys_doing(trial: Trial, target: Target, worst: Mismatch) -> bool:
     """numpy takes any dtype and computes in it, where PyTorch widens 16-bit floats and bytes, and conjugates."""
-    code = trial.subject.code_at(target.backend.key)
-    if code is None or not code.takes_arrays or trial.kind not in ("size", "hard", "mixed") or not is_new_dtype(trial):
+    if not _takes_arrays(trial, target) or trial.kind not in ("size", "hard", "mixed") or not is_new_dtype(trial):
         return False
     unmeant = (*_HALVES, "complex64", *_BYTES * isinstance(worst.expected, float))
     return any(each.dtype in unmeant for each in operands(trial.sample).values())
+
+
+def _is_made_up_integer(trial: Trial) -> bool:
+    """Whether two kernels of a custom op got integers in place of floats, which either may take by accident."""
+    before, tensors = operands(trial.runner.base or trial.sample), operands(trial.sample)
+    changed = (each for label, each in tensors.items() if label in before and before[label].is_float)
+    return not trial.subject.is_specified and any(each.values.dtype.kind in "iub" for each in changed)
 
 
 def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:

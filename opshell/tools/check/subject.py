@@ -159,6 +159,11 @@ class Subject:
         """Whether some kernel's results are compared with other code's, which also says what the op is meant for."""
         return self.is_aten or any(self.is_compared(Target(backend)) for backend in (CPU, *self.own_backends()))
 
+    @property
+    def is_specified(self) -> bool:
+        """Whether the reference defines the op. A second kernel may take an unusual call by accident."""
+        return self.is_aten or self.against is not None
+
     def is_native(self, target: Target) -> bool:
         """Whether the kernel is compiled code, whose exceptions are the checks that its author wrote."""
         source = self.entries[target.backend.key].source

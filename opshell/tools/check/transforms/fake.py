@@ -211,7 +211,7 @@ def _mismatches(trial: Trial, target: Target, prediction: Prediction) -> Iterato
         )
         fault = Fault("meta-mismatch", part, message, _HINTS.get(part, _HINTS["shape"]), "Meta")
         # numpy widens bfloat16 at every turn, and integers for floats are a kind of input that few ops are meant for.
-        is_widened = part == "dtype" and trial.kind == "dtype" and "bfloat16" in (mine, theirs)
+        is_widened = part == "dtype" and trial.kind in ("dtype", "size") and "bfloat16" in (mine, theirs)
         is_unmeant = trial.kind in ("mixed", "index") or is_widened
         yield fault._replace(about=f"{part} of a new input", severity="warning") if is_unmeant else fault
 
