@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import timeit
 from collections.abc import Callable
-from statistics import median
 from typing import NamedTuple
 
 from opshell.core.records import Trace
@@ -41,10 +40,12 @@ def hop_costs() -> HopCosts:
         recorder = Recorder()
         recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns = inside, outside
         trace = _traced(small_ops, recorder)
-        plain_ns = 1e9 * median(timeit.repeat(small_ops, number=1, repeat=_CALLS))
+        plain_ns = 1e9 * min(timeit.repeat(small_ops, number=1, repeat=_CALLS))
     each = max(len(trace.hops) // _CALLS, 1)
     reported = [sum(hop.total_ns for hop in trace.hops[call * each : (call + 1) * each]) for call in range(_CALLS)]
-    return HopCosts(inside, outside, int((median(reported) - plain_ns) * _CALLS / max(trace.count, 1)))
+    left = int((min(reported) - plain_ns) * _CALLS / max(trace.count, 1))
+    # Between a model's kernels the processor's caches are cold, and the crossing costs at least twice its least.
+    return HopCosts(inside, outside, max(left, inside + outside))
 
 
 def _traced(work: Callable[[], object], recorder: Recorder) -> Trace:
