@@ -249,6 +249,13 @@ impl index_add toy:
         "lengths holds a zero",
         check="f(randn(3, 4), tensor([4, 1, 2]))",
     ),
+    "index in 16 bits": wrong(
+        "impl embedding toy lambda weight, indices, *options: weight[indices«.astype(np.uint16)¦»].copy()",
+        r"weight has the shape \[131073, ",
+    ),
+    "only one batch of a long list": wrong(
+        "impl cat toy lambda tensors, dim: np.concatenate(tensors[:«64¦None»], dim)", "tensors has 65 members"
+    ),
     "unstable sort": wrong(
         """
 impl sort.stable toy:

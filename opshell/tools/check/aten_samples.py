@@ -141,6 +141,7 @@ def _table() -> dict[str, list[Sample]]:
             {"self": _floats(3, 4), "indices": [_longs([2, 0])], "values": _floats(2, 4)},
             {"self": _floats(3, 4), "indices": [_longs([2, 0]), _longs([1, 3])], "values": _floats(2)},
         ],
+        "cat concat": [{}, {"tensors": [_floats(1, 3), _floats(0, 3), _floats(4, 3)], "dim": 0}],
         "sort argsort": [{"stable": True}],
         "one_hot": [{"self": _longs([2, 0, 1]), "num_classes": 4}],
         "searchsorted bucketize": [

@@ -78,7 +78,9 @@ def _in_options(sample: Sample, base: Sample) -> Iterator[Cause]:
         old = base.get(name, "the default")
         pairs = zip(trees.leaves(old, int), trees.leaves(value, int), strict=False)
         follows_a_size = before != now and any(was in before and count in now for was, count in pairs)
-        if trees.leaves(value, TensorSpec):
+        if isinstance(value, list) and len(trees.leaves(value, TensorSpec)) >= _LARGE > len(base.get(name) or ()):
+            yield Cause("option", f"{name} has {len(value)} members")
+        elif trees.leaves(value, TensorSpec):
             yield from [Cause("option", f"{name} is given")] * (base.get(name) is None)
         elif repr(value) != repr(old) and not follows_a_size:
             yield Cause("option", f"{name} is {value if isinstance(value, Constant) else repr(value)}")

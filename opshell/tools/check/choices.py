@@ -15,6 +15,7 @@ from opshell.tools.check.samples import DEVICE_UNDER_TEST, Sample, operands
 from opshell.tools.check.subject import Subject
 
 _INTEGERS = ("int", "SymInt")
+_LONG_LIST = 129
 _WORDS = {
     "rounding_mode": ["floor", "trunc"],
     "approximate": ["none", "tanh"],
@@ -151,6 +152,9 @@ def harder_values(subject: Subject, argument: Argument, sample: Sample) -> Itera
             yield [*values[:-1], values[-1] - 1]
     elif type_.kind == "List" and is_dim(argument.name):
         yield from ([], [-1, 0], [-2])
+    elif type_.kind == "List" and isinstance(value, list) and value and isinstance(value[-1], TensorSpec):
+        last = value[-1]._replace(storage=None)  # kernels take long lists in batches
+        yield [*value, *(last.holding(np.roll(last.values, shift)) for shift in range(_LONG_LIST))]
     elif type_.kind == "MemoryFormat":
         yield from (Constant("memory_format", name) for name in ("contiguous_format", "channels_last"))
     elif type_.kind == "List" and type_.elements[0].kind == "bool" and isinstance(value, list):

@@ -187,29 +187,19 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
         inside += [with_element(position, 0)(values) for position in (0, values.size // 2, -1)] + [
             np.zeros_like(values)
         ]
-        # Where two writes go to one place, ATen lets either win, except in the ops that accumulate.
-        is_open = _writes_by_index(small)
-        for each in inside:
-            has_twice = np.unique(each).size < each.size
-            yield small.varied("index", with_values(sample, label, each), mild=is_open and has_twice)
+        yield from (small.varied("index", with_values(sample, label, each)) for each in inside)
         outside = [
             with_element(0, -1)(values),
             -1 - values,
             *(with_element(-1, size - 1)(values) for size in sizes_in(sample) if size > high + 1),
         ]
         for each in outside:
-            yield small.varied(beyond, with_values(sample, label, each), mild=is_open or not is_specified)
+            yield small.varied(beyond, with_values(sample, label, each), mild=not is_specified)
         if not is_specified:  # a count that is too large shows whether writes are bounded
             yield from (small.varied("edge", with_values(sample, label, each)) for each in (values + 1, values * 3))
     for label in _only_read(small, _labels(sample, lambda each: each.dtype == "bool"))[:_MOST_TENSORS]:
         values = operands(sample)[label].values
         yield from (small.varied("index", with_values(sample, label, np.full_like(values, each))) for each in (0, 1))
-
-
-def _writes_by_index(small: Trial) -> bool:
-    subject, sample = small.subject, small.sample
-    accumulates = sample.get("accumulate") or "reduce" in sample or "add" in subject.name
-    return any(word in subject.name for word in ("scatter", "put", "index_copy", "unpool")) and not accumulates
 
 
 def aliased_arguments(small: Trial, judge: Target) -> Iterator[Trial]:

@@ -269,11 +269,6 @@ def _is_open(trial: Trial, result: Seen) -> bool:
     return np.unique(first if first.dtype.kind != "V" else first.astype(np.float32)).size < first.size
 
 
-def same_dtype(trial: Trial, first: np.dtype[Any], second: np.dtype[Any]) -> bool:
-    """Whether the dtypes are the same, or differ only as numpy makes them differ for bfloat16."""
-    return first == second or (trial.kind != "base" and _is_new_kind(trial) and is_float(first) and is_float(second))
-
-
 def _stays_on_one_device(trial: Trial) -> bool:
     takes_device = any("Device" in str(argument.type) for argument in trial.subject.schema.arguments)
     on_cpu = [each.device == "cpu" for each in operands(trial.sample).values()]

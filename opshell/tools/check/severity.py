@@ -6,13 +6,14 @@ import cmath
 
 import numpy as np
 
-from opshell.tools.check.samples import largest_size, operands
+from opshell.tools.check.samples import is_index, largest_size, operands
 from opshell.tools.check.subject import Target
 from opshell.tools.check.tolerance import Mismatch, largest, precision_of
 from opshell.tools.check.trial import Trial
 
 _HALVES = ("float16", "bfloat16")
 _BYTES = ("int8", "uint8", "bool")
+_SCATTERING = ("scatter", "put", "index_copy", "unpool")
 # Dropping a NaN is what these ops are for.
 _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 
@@ -23,6 +24,7 @@ def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
     return (
         _is_numpys_doing(trial, target, worst)
         or _is_made_up_integer(trial)
+        or _may_write_twice(trial)
         or (trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst)))
     )
 
@@ -58,6 +60,17 @@ def _is_made_up_integer(trial: Trial) -> bool:
     before, tensors = operands(trial.runner.base or trial.sample), operands(trial.sample)
     changed = (each for label, each in tensors.items() if label in before and before[label].is_float)
     return not trial.subject.is_specified and any(each.values.dtype.kind in "iub" for each in changed)
+
+
+def _may_write_twice(trial: Trial) -> bool:
+    """Where two writes go to one place, ATen lets either win, except in the ops that accumulate."""
+    subject, sample = trial.subject, trial.sample
+    if sample.get("accumulate") or "reduce" in sample or "add" in subject.name:
+        return False
+    indices = (each for each in operands(sample).values() if is_index(each))
+    return any(word in subject.name for word in _SCATTERING) and any(
+        np.unique(each.values).size < each.size for each in indices
+    )
 
 
 def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:

@@ -59,6 +59,8 @@ def _simpler(subject: Subject, sample: Sample, base: Sample) -> Iterator[Sample]
     tensors = operands(sample)
     if largest_size(sample) > 128:
         yield from _smaller(sample, lambda size: (2, size // 8, size // 2))
+    for name in (name for name, value in sample.items() if isinstance(value, list) and f"{name}[1]" in tensors):
+        yield from (sample | {name: sample[name][:end]} for end in (len(sample[name]) // 2, -1))
     yield plain(sample)
     yield changed(sample, lambda each: each._replace(device=""))
     for label, tensor in tensors.items():
@@ -75,11 +77,9 @@ def _simpler(subject: Subject, sample: Sample, base: Sample) -> Iterator[Sample]
             and not (1e-2 < largest(tensor.values) < 10 and np.isfinite(tensor.values).all())
         ):
             yield with_floats(sample, lambda values: numbers.mixed(values.shape, next(seeds)), [label])
-    for name, value in sample.items():
+    for name in sample:
         if subject.arguments[name].has_default_value() and name != "device":
             yield {other: kept for other, kept in sample.items() if other != name}
-        elif isinstance(value, list) and len(value) > 1 and f"{name}[0]" in tensors:
-            yield sample | {name: value[:-1]}
     yield reshaped(sample, lambda shape: tuple(min(size, 2) for size in shape))
     yield reshaped(sample, lambda shape: shape[1:] or shape)
     yield from _smaller(sample, lambda size: (1, 2, size // 2, size // 2 + 1, *([size - 1] if size < 40 else [])))

@@ -12,13 +12,24 @@ import numpy as np
 
 from opshell.core.tensor_spec import Layout
 from opshell.tools.check.combinations import combinations
+from opshell.tools.check.hard_inputs import with_element
 from opshell.tools.check.resizing import Dimension, dimensions, largest_size_at, resized, sizes_in
-from opshell.tools.check.samples import Sample, floats_as, laid_out, largest_size, operands, with_floats
+from opshell.tools.check.samples import (
+    Sample,
+    floats_as,
+    is_index,
+    laid_out,
+    largest_size,
+    operands,
+    with_floats,
+    with_values,
+)
 from opshell.tools.check.subject import Target
 from opshell.tools.check.trial import Trial
 
 _POWERS = range(3, 18)
 _LONG_SUMS = (9, 12, 16)  # the powers at which 16-bit dtypes are tried
+_FAR_INDICES = (8, 17)
 _OTHER_LAYOUTS: dict[int, tuple[Layout, ...]] = {6: ("transposed", "strided", "sliced", "offset"), 10: ("transposed",)}
 _TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  # by rank
 _MOST_DIMENSIONS = 6
@@ -114,8 +125,19 @@ def _first_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial
             # Terms of one sign make a 16-bit sum stall. They are small enough for the sum to fit float16.
             positive = with_floats(taken.sample, lambda values: np.abs(values) / 4)
             yield from (taken.with_sample(floats_as(positive, dtype)) for dtype in ("bfloat16", "float16"))
+        if taken is not None and power in _FAR_INDICES:
+            yield from _far_indices(taken, 2**power + distance - 1)
         if taken is not None:
             return
+
+
+def _far_indices(trial: Trial, last: int) -> Iterator[Trial]:
+    """An index or a length that reaches the end of the dimension. Only a reference can say if it is one."""
+    subject, tensors = trial.subject, operands(trial.sample)
+    if subject.validates_sizes or (not subject.is_aten and subject.has_reference):
+        for label in (label for label, tensor in tensors.items() if is_index(tensor) and tensor.size):
+            far = with_values(trial.sample, label, with_element(-1, last)(tensors[label].values))
+            yield Trial(trial.runner, far, "size", mild=not subject.is_specified, light=True)
 
 
 def _rest_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
