@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 FALLBACK = ""  # stands in the place of an op's name where a kernel serves every op of its key
 
+PROTOTYPE_SUFFIX = "_prototype"  # of the namespace that holds a generated project's Python kernels
+
 
 class OpName(NamedTuple):
     namespace: str  # empty if the text names none
@@ -22,6 +24,11 @@ class OpName(NamedTuple):
     def unqualified(self) -> str:
         """`name.overload`"""
         return f"{self.name}.{self.overload}" if self.overload else self.name
+
+    @property
+    def is_prototype(self) -> bool:
+        """Whether a generated project keeps a Python kernel behind it, as in `torch_toy_prototype::aten__relu`."""
+        return self.namespace.endswith(PROTOTYPE_SUFFIX) and "__" in self.name
 
     def with_suffix(self, suffix: str) -> OpName:
         """The same overload of a related op: `add_.Tensor` for `add.Tensor` and `_`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opshell.core.errors import CommandError, UnknownOpError
+from opshell.core.op_names import op_name
 from opshell.core.records import Registration
 from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.engines.protocol import Backend, Engine
@@ -40,7 +41,8 @@ def ops_with_kernels(engine: Engine, device: Backend | None) -> list[str]:
 
 def ops_to_test(engine: Engine, device: Backend | None) -> list[str]:
     """Every op with a kernel that came neither with PyTorch nor with opshell."""
-    kernels = (each for op in engine.op_names() for each in engine.describe(op).registrations if _is_tested(each))
+    ops = (op for op in engine.op_names() if not op_name(op).is_prototype)  # those are tested through their own ops
+    kernels = (each for op in ops for each in engine.describe(op).registrations if _is_tested(each))
     return sorted({each.op for each in kernels if device is None or each.key in (device.key, device.autograd_key)})
 
 

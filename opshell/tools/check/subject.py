@@ -20,15 +20,21 @@ CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
 # The CPU has no kernel for these, but computes the same under another name.
 ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}
-# Every device has these, and the CPU does not. They write `dst` although their schemas do not say so.
-_COPIES = {
-    "aten::_copy_from": "(Tensor self, Tensor(a!) dst, bool non_blocking=False) -> ()",
-    "aten::_copy_from_and_resize": "(Tensor self, Tensor(a!) dst) -> ()",
-}
 
 
 def copy_(self: Any, dst: Any, non_blocking: bool = False) -> None:
     dst.copy_(self)
+
+
+def resize_and_copy_(self: Any, dst: Any) -> None:
+    dst.resize_(self.shape).copy_(self)
+
+
+# Every device has these, and the CPU does not. They write `dst` although their schemas do not say so.
+_COPIES: dict[str, tuple[str, Callable[..., None]]] = {
+    "aten::_copy_from": ("(Tensor self, Tensor(a!) dst, bool non_blocking=False) -> ()", copy_),
+    "aten::_copy_from_and_resize": ("(Tensor self, Tensor(a!) dst) -> ()", resize_and_copy_),
+}
 
 
 class Target(NamedTuple):
@@ -71,8 +77,8 @@ def is_from_library(source: Source | None) -> bool:
 
 class Subject:
     def __init__(self, engine: Engine, op: str, against: Callable[..., Any] | None = None) -> None:
-        self.engine, self.op, self.against = engine, op, against or (copy_ if op in _COPIES else None)
-        self.schema = parse_schema(op + _COPIES[op]) if op in _COPIES else engine.schema(op)
+        self.engine, self.op, self.against = engine, op, against or (_COPIES[op][1] if op in _COPIES else None)
+        self.schema = parse_schema(op + _COPIES[op][0]) if op in _COPIES else engine.schema(op)
         self.arguments = {argument.name: argument for argument in self.schema.arguments}
         self.entries = engine.table(op).entries
         description = engine.describe(op)

@@ -21,7 +21,7 @@ from opshell.tools.backend_yaml.reader import parse_backend_yaml
 from opshell.tools.backend_yaml.wording import op_list
 from opshell.tools.stubs.custom_ops import kernel_name, kernel_names
 from opshell.tools.stubs.output import Caution
-from opshell.tools.stubs.project import PROTOTYPE_SUFFIX, SUPPORT_FILE
+from opshell.tools.stubs.project import SUPPORT_FILE
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
@@ -59,7 +59,7 @@ def given_claims(engine: Engine, backend: Backend) -> set[Claim]:
         Claim(found.op, found.key == backend.autograd_key)
         for found in (*own, *_library_kernels(engine, backend))
         if found.key in (backend.key, backend.autograd_key) and found.op and not found.fallthrough
-        if not op_name(found.op).namespace.endswith(PROTOTYPE_SUFFIX)
+        if not op_name(found.op).is_prototype
     }
 
 
@@ -110,7 +110,7 @@ def export_yaml(engine: Engine, subject: Subject, *, with_all_custom_ops: bool =
 
 
 def _is_to_list(op: str, listed: Collection[Claim]) -> bool:
-    return Claim(op, autograd=True) not in listed and not op_name(op).namespace.endswith(PROTOTYPE_SUFFIX)
+    return Claim(op, autograd=True) not in listed and not op_name(op).is_prototype
 
 
 def _custom_ops(engine: Engine, subject: Subject, wanted: set[Claim], given: set[Claim]) -> TextFile | None:

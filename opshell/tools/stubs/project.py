@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from opshell.core.catalogue import OpFacts
-from opshell.core.op_names import op_name
+from opshell.core.op_names import PROTOTYPE_SUFFIX, op_name
 from opshell.tools.stubs.first_bodies import kernel_file
 from opshell.tools.stubs.plan import Kernel, Plan
 from opshell.tools.stubs.sources import library_blocks
@@ -17,7 +17,6 @@ KERNEL_FILE = "kernels.cpp"
 UNWRITTEN_FILE = "unwritten_kernels.cpp"
 RUNTIME_OPS_FILE = "runtime_ops.inc"
 SUPPORT_FILE = "RegisterProject.cpp"
-PROTOTYPE_SUFFIX = "_prototype"  # of the namespace that holds a project's Python kernels
 
 # The keys that stand for a device of their own, which PyTorch leaves to others.
 OUT_OF_TREE_KEYS = ("PrivateUse1", "XLA", "Lazy", "HPU", "IPU", "VE", "HIP", "MAIA")

@@ -179,12 +179,14 @@ def full_name(op):
 
 
 OPINFO_SLICE = [full_name(op) for ops in OPINFO_OPS for op in random.Random(0).sample(ops, 2)]
+COPIES = ["_copy_from", "_copy_from_and_resize"]
 
 
 @pytest.fixture(scope="module")
 def reports(project):
     pytest.importorskip("expecttest")
-    return json.loads(printed(sys.executable, "-c", CHECKING, *OPINFO_SLICE, full_name("log10"), cwd=project))
+    others = map(full_name, ["log10", *COPIES])
+    return json.loads(printed(sys.executable, "-c", CHECKING, *OPINFO_SLICE, *others, cwd=project))
 
 
 @pytest.mark.parametrize("op", OPINFO_SLICE)
@@ -193,6 +195,11 @@ def test_opinfo_finds_nothing_in_what_was_generated(reports, op):
     assert reports[op]["problems"] == []
     assert ("toy" in row["devices"], row["aspects"]["values"]) == (True, "passed")
     assert row["opinfo"]["dtypes"]["float32"]["passed"] > 0
+
+
+@pytest.mark.parametrize("op", [full_name(op) for op in COPIES])
+def test_the_runtimes_copies_pass(reports, op):
+    assert (reports[op]["problems"], reports[op]["ops"][0]["aspects"]["values"]) == ([], "passed")
 
 
 def test_opinfo_finds_the_wrong_kernel(reports):

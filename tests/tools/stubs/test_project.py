@@ -219,3 +219,8 @@ def test_the_device_keeps_its_name_whatever_the_namespace_is(tmp_path):
 def test_what_the_package_does_otherwise_than_expected_is_said(tmp_path, capsys, script, warning):
     assert main(["-c", f"{script}\nexport --project {tmp_path / 'out'}"]) == 0
     assert warning in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_namespace_that_only_ends_like_the_prototypes_is_exported(session):
+    session.run("define my_prototype::f(Tensor x) -> Tensor\nimpl my_prototype::f toy lambda x: x + 1\nexport toy.yaml")
+    assert "my_prototype::f" in Path("toy.custom_ops.yaml").read_text()
