@@ -16,8 +16,9 @@ from opshell.engines.protocol import Engine
 from opshell.engines.recorder import Recorder
 from opshell.tools.results import Timing
 
-_FEWEST_BATCHES, _MOST_BATCHES = 3, 21
+_FEWEST_BATCHES, _MOST_BATCHES = 3, 201
 _TRACED_BATCHES, _MOST_TRACED_CALLS = 3, 200
+_SLOW_NS = 10_000_000  # a traced batch is no longer than this, unless one call is
 
 
 class _Discard(io.TextIOBase):
@@ -45,15 +46,19 @@ class Stopwatch:
     def measure(
         self, call: Callable[[], Any], label: str = "", *, seconds: float = 1.0, blank: Callable[[], Any] | None = None
     ) -> Timing:
-        """Time a call that has run once already, for about `seconds`. `blank` has its overhead, and does nothing."""
+        """Time a call that has run once already, for at most about `seconds`. `blank` has its overhead, and does nothing."""
         overhead_ns = min(timeit.repeat(blank, number=200, repeat=5)) / 200 * 1e9 if blank else 0.0
         with silenced():
-            calls, least = 1, max(seconds / 100, 0.002)
+            # Most batches are too short for the scheduler to interrupt, so the median holds on a busy machine too.
+            calls, least = 1, max(seconds / 2000, 0.0002)
             while (elapsed := self._batch(call, calls)) < least:  # this warms it up too
                 calls *= 4 if elapsed < least / 8 else 2
-            batches = max(_FEWEST_BATCHES, min(_MOST_BATCHES, int(seconds / elapsed)))
-            times_ns = [max(self._batch(call, calls) / calls * 1e9 - overhead_ns, 0.0) for _ in range(batches)]
-        return Timing(label, statistics.median(times_ns), min(times_ns), statistics.stdev(times_ns), batches, calls)
+            times_ns: list[float] = []
+            deadline = perf_counter() + seconds
+            while len(times_ns) < _FEWEST_BATCHES or (len(times_ns) < _MOST_BATCHES and perf_counter() < deadline):
+                times_ns.append(max(self._batch(call, calls) / calls * 1e9 - overhead_ns, 0.0))
+        low, median, high = statistics.quantiles(times_ns, method="inclusive")
+        return Timing(label, median, min(times_ns), (high - low) / 2, len(times_ns), calls)
 
     def _batch(self, call: Callable[[], Any], calls: int) -> float:
         """An asynchronous device returns before it has computed, so the clock stops only once it has."""
@@ -65,9 +70,9 @@ class Stopwatch:
 
     def with_split(self, call: Callable[[], Any], timing: Timing) -> Timing:
         """Kernel time is the self time of the hops that compute. All the rest of the call counts as dispatch."""
-        calls = min(timing.calls, _MOST_TRACED_CALLS)
+        calls = max(min(int(_SLOW_NS / (timing.median_ns or 1)), _MOST_TRACED_CALLS), 1)
         traces = []
-        for _ in range(_TRACED_BATCHES if timing.calls > 1 else 1):
+        for _ in range(_TRACED_BATCHES if timing.median_ns < _SLOW_NS else 1):
             recorder = Recorder(max_hops=0, sync=True)
             with silenced(), self.engine.tracing(recorder):
                 timeit.timeit(call, number=calls)

@@ -80,3 +80,17 @@ def test_a_call_that_fails_shows_what_it_needed_so_far(session, capsys):
 def test_it_needs_a_backend():
     with pytest.raises(OpshellError, match="backend"):
         Session().run("coverage")
+
+
+def test_each_recorded_program_has_its_needs_and_each_kernel_its_shapes(session, coverage, capsys, tmp_path):
+    first, second = tmp_path / "first.samples", tmp_path / "second.samples"
+    session.run(f"record {first} both(ones(2))\nrecord {second} g(ones(2, 3, dtype=float16).t())")
+    session.run("impl f toy lambda x: x + 1")
+    capsys.readouterr()
+    report = coverage(f"--shapes --samples {first} --samples {second}")
+    needs = [{op: calls for op, calls in each["needs"].items() if "user" in op} for each in report["programs"].values()]
+    assert needs == [{"user::g": 2, "user::f": 1}, {"user::g": 1}]
+    assert report["shapes"]["user::g"] == [
+        {"arguments": ["f32[2]"], "calls": 2},
+        {"arguments": ["f16[3,2] transposed"], "calls": 1},
+    ]

@@ -224,3 +224,18 @@ def test_a_block_on_a_device_that_defers_its_work():
     [_, output] = play("embedded", setup, "verify --json:\n    y = x * 2 - 3\n    y.relu() + 1\n")
     report = json.loads(output)
     assert (report["problems"], report["ops"]["aten::relu"]) == ([], 1)
+
+
+@on_both_engines
+def test_check_shrinks_a_saved_call_and_confirms_the_fix(engine, tmp_path):
+    check = f"check --json --quick --samples {tmp_path / 'bad.samples'}"
+    *_, before, _, after = verified(
+        engine,
+        DEVICE + "impl neg toy lambda x: np.where(x == 1234, x, -x)",
+        f"--save {tmp_path / 'bad.samples'} -arange(5000.0, device='toy')",
+        check,
+        "impl neg toy lambda x: -x",
+        check,
+    )
+    assert 'neg(tensor([1234.0], device=\\"toy\\"))' in before
+    assert json.loads(after)["problems"] == []
