@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from opshell.core import trees
 from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.causes import cause_of
-from opshell.tools.check.resizing import dimensions, reshaped, resized
+from opshell.tools.check.resizing import Dimension, dimensions, reshaped, resized
 from opshell.tools.check.samples import (
     Sample,
     changed,
@@ -59,6 +60,7 @@ def _simpler(subject: Subject, sample: Sample, base: Sample) -> Iterator[Sample]
     tensors = operands(sample)
     if largest_size(sample) > 128:
         yield from _smaller(sample, lambda size: (2, size // 8, size // 2))
+        yield from _later_halves(sample)
     for name in (name for name, value in sample.items() if isinstance(value, list) and f"{name}[1]" in tensors):
         yield from (sample | {name: sample[name][:end]} for end in (len(sample[name]) // 2, -1))
     yield plain(sample)
@@ -108,6 +110,18 @@ def _smaller(sample: Sample, sizes: Callable[[int], tuple[int, ...]]) -> Iterato
     for dimension in dimensions(sample, is_validated=False):
         for new in (size for size in sizes(dimension.size) if 0 < size < dimension.size):
             yield from (resized(sample, dimension, new, counts=counts) for counts in (True, False))
+
+
+def _later_halves(sample: Sample) -> Iterator[Sample]:
+    """A smaller tensor keeps its first elements, but in a real call one element anywhere may be the cause."""
+
+    def turned(dimension: Dimension, label: str, tensor: TensorSpec) -> TensorSpec:
+        axes = tuple(axis for owner, axis in dimension.axes if owner == label)
+        return tensor.holding(np.roll(tensor.values, -(dimension.size // 2), axes)) if axes else tensor
+
+    for dimension in dimensions(sample, is_validated=False):
+        if dimension.size > 1:
+            yield resized(changed_by_label(sample, partial(turned, dimension)), dimension, (dimension.size + 1) // 2)
 
 
 def _one_less(size: int) -> int:

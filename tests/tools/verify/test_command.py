@@ -237,5 +237,6 @@ def test_check_shrinks_a_saved_call_and_confirms_the_fix(engine, tmp_path):
         "impl neg toy lambda x: -x",
         check,
     )
-    assert 'neg(tensor([1234.0], device=\\"toy\\"))' in before
+    [problem] = json.loads(before.splitlines()[0])["problems"]
+    assert "1234.0" in problem["call"] and problem["call"].count(",") < 130
     assert json.loads(after)["problems"] == []
