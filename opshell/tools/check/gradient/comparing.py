@@ -16,7 +16,6 @@ from opshell.tools.check.gradient.backward import (
     differentiable,
     gradient_difference,
     joint_backward,
-    requiring_grad,
     results_agree,
     run_backward,
     wanted,
@@ -75,8 +74,7 @@ def after_another_call(trial: Trial, target: Target) -> Iterator[Verdict]:
     if difference and _is_steady(trial, target, first):
         what = f"gives other values if the op is called again before it: {difference}"
         hint = "keep what the backward needs in ctx, and not in a global or in a buffer that the next call uses"
-        fault = backward_fault(trial, target, first.labels, what, hint, "another call")
-        yield fault._replace(call="[{call}, {other}]", other=requiring_grad(other.sample, first.labels))
+        yield backward_fault(trial, target, first.labels, what, hint, "another call")
 
 
 def _is_steady(trial: Trial, target: Target, first: Backward) -> bool:

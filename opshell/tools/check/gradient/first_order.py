@@ -60,12 +60,12 @@ def first_order(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 
 def _is_worth_trying(trial: Trial) -> bool:
-    """Other floating point types are widened to the same call. Of the large sizes, those above 2^n show a lost tail."""
+    """Other floating point types are widened to the same call. Large sizes are slow, so every other power serves."""
     tensors = operands(trial.sample).values()
     if trial.kind == "mixed":
         return any("complex" in each.dtype for each in tensors)
     longest = max((size for each in tensors for size in each.shape), default=0)
-    return trial.kind != "size" or (longest - 1).bit_count() == 1
+    return trial.kind != "size" or longest < 256 or longest.bit_length() % 2 == 0
 
 
 def keeping_symmetry(trial: Trial) -> Trial:
