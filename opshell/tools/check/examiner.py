@@ -172,6 +172,7 @@ class Examiner:
         fault = Fault(
             "crash", "hang" * crash.is_hang, message, hint, target.key, severity="error" if is_valid else "warning"
         )
+        fault = by_validity(fault, trial, target)
         if self.findings.is_new(self.subject, fault, target):
             alone = None if crash.is_hang else self.runner.afresh([trial.sample], target)
             if alone and not isinstance(alone[0].error, Crash):

@@ -27,6 +27,7 @@ _DTYPE = re.compile(rf"\b(?:u?int8|int(?:16|32|64)|b?float16|float32|bool|{'|'.j
 _PLACE = re.compile(r"\S*/\S+")  # a path, with its line number
 _USUAL_SIZES = (64, 1, 128, 256)
 _MOST_SIZE, _MOST_ELEMENTS = 4096, 1 << 16
+_FEWEST_ATTEMPTS = 24  # even if the guesses before have taken all the time
 _MOST_ALIKE = 2  # calls with the same complaint that the search goes on from
 
 
@@ -51,7 +52,7 @@ def repaired(starts: Iterable[Trial], judge: Target, has_time: Callable[[], bool
     tried: set[int] = set()
     # The changes that wait to be tried, with those of the latest complaint last.
     pending: list[Iterator[Trial]] = [map(_within_0_and_1, starts)]
-    while pending and has_time():
+    while pending and (len(tried) < _FEWEST_ATTEMPTS or has_time()):
         trial = next(pending[-1], None)
         if trial is None:
             pending.pop()

@@ -21,7 +21,8 @@ def by_validity(fault: Fault, trial: Trial, target: Target) -> Fault:
         trial = trial.with_sample(fault.sample)
     if trial.given or not (doubt := _doubt(fault, trial, target._replace(mode="normal"))):
         return fault
-    hint = f"{fault.hint}. The call is made up and may not be valid, because {doubt}"
+    advice = "refuse it with a check of the arguments" if fault.code == "crash" else fault.hint
+    hint = f"{advice}. The call is made up and may not be valid, because {doubt}"
     return fault._replace(severity="warning", hint=hint)
 
 
@@ -34,8 +35,10 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
     runner = trial.runner
     if refusal_by_fake(trial, target):
         return "the fake kernel refuses it"
-    if runner.base_is_guess and fault.code != "meta-mismatch":
+    if runner.base_is_guess and fault.code not in ("meta-mismatch", "out-of-bounds"):
         return "the op needs more of its arguments than its schema says"
+    if fault.code in ("wrong-result", "crash") and _is_tested_against_its_default(trial):
+        return "a library's kernel may count on more than the composite kernel that it shadows does"
     if runner.base is None or trial.is_known_valid(target):
         return ""
     base = Trial(runner, runner.base, "base")
@@ -44,3 +47,10 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
         if any(leaves_its_tensors(each, target) for each in guesses):
             return "its sizes or indices lead the kernel outside its tensors"
     return ""
+
+
+def _is_tested_against_its_default(trial: Trial) -> bool:
+    """Without a real call to start from, nothing says which calls the two kernels are meant to agree on."""
+    subject, runner = trial.subject, trial.runner
+    is_shadowed = subject.reference is not None and subject.reference.mode == "shadowed"
+    return subject.is_in_library and is_shadowed and not runner.base_is_given

@@ -12,6 +12,7 @@ from opshell.tools.check.nearby import compact, elements, in_domain, is_finite
 from opshell.tools.check.report import Aspect
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.compiling import root_cause, trainable, why_not_traced
+from opshell.tools.check.transforms.fake import refusal_by_fake
 from opshell.tools.check.trial import Trial
 
 _REGISTRATION, _COMPILING = "test_autograd_registration", "test_aot_dispatch_dynamic"
@@ -41,6 +42,8 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
     if next(runner.notes.setdefault((test, target), itertools.count())) >= _MOST_SAMPLES:
         return
     trial = in_domain(base if elements(base.sample) <= _MOST_ELEMENTS else compact(base, target), target)
+    if not base.given and refusal_by_fake(trial, target):  # that has a finding of its own
+        return
     labels = trainable(trial, target)
     if test == _REGISTRATION and not trial.subject.schema.is_mutable:
         labels = differentiable(trial.sample)
