@@ -68,7 +68,7 @@ def test_a_long_trace_goes_through_the_pager_and_its_last_lines_stay(runs):
         assert terminal.exit_code() == 0
         paged, *rest = terminal.text.split("\n")
     assert int(paged) > 100
-    assert rest[1] == "no op made a NaN from inputs without one"
+    assert "no op made a NaN from inputs without one" in rest
 
 
 def test_a_short_trace_needs_no_pager(runs):

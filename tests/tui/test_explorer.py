@@ -109,11 +109,12 @@ async def test_the_filter_narrows_the_totals_and_keeps_their_shares(transformer)
     async with workbench(size=(120, 35), trace=transformer) as user:
         totals = user.bench.trace.totals
         await user.press("t")
-        every_row = totals.line_count
+        rows = [line.split() for line in totals.text.split("\n")]
+        [share] = [row[4] for row in rows if row[-2:] == ["aten::addmm", "CPU"]]
         await user.press("slash", *"addmm !autograd", "enter")
-        assert totals.line_count == 1 and " 0% " in totals.text and "aten::addmm" in totals.text
+        assert totals.line_count == 1 and totals.text.split()[4] == share and "aten::addmm" in totals.text
         await user.press("escape")
-        assert totals.display and totals.line_count == every_row
+        assert totals.display and totals.line_count == len(rows)
 
 
 @piloted
