@@ -23,21 +23,19 @@ def save(ctx, inputs, output):
 op.register_autograd(lambda ctx, grad: (ctx.scale * grad * ctx.saved_tensors[0].cos(), None), setup_context=save)
 x = torch.randn(4, 6, requires_grad=True)
 """
-_SESSION = "import opshell\nsession = opshell.Session(torch=True)\n"
 _BACKEND_OPS = """abs neg relu sigmoid tanh exp log sqrt rsqrt sin cos erf reciprocal floor gelu silu leaky_relu hardtanh
     add.Tensor sub.Tensor mul.Tensor div.Tensor maximum minimum pow.Tensor_Scalar eq.Tensor lt.Tensor where.self clamp
     sum.dim_IntList mean.dim amax argmax cumsum var.correction _softmax _log_softmax mm bmm addmm cat index_select
     gather scatter_add embedding topk flip native_layer_norm threshold_backward max_pool2d_with_indices"""
-_BACKEND = f"""{_SESSION}
-import functools, torch
+_BACKEND = f"""
+import functools, opshell
+session = opshell.Session(torch=True)
 session.run("backend toy")
 session.run("fallback toy cpu")
-library = torch.library.Library("aten", "IMPL")
 for name in {_BACKEND_OPS.split()}:
-    packet, _, overload = name.partition(".")
-    op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-    library.impl(op, functools.partial(session.engine.cpu_fallback, op), "PrivateUse1")
-session.run("check")
+    op = session.run("aten." + name + ".default" * ("." not in name))
+    session.impl(name, "toy", functools.partial(session.cpu_fallback, op), tensors=True)
+assert [op.aspects["values"] for op in session.run("check").ops] == ["passed"] * {len(_BACKEND_OPS.split())}
 """
 _WITHOUT_SAMPLE = """
 import opshell, time, torch
@@ -83,7 +81,7 @@ def _peak_memory(command: list[str]) -> float:
     with subprocess.Popen(command) as process:
         while process.poll() is None:
             peak = max(peak, _memory_of_tree(process.pid))
-            time.sleep(0.02)
+            time.sleep(0.05)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return peak

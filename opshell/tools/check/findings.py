@@ -38,6 +38,8 @@ class Findings:
         identity = _identity(subject, fault, target)
         alike = {key[2]: each for key, each in self.problems.items() if key[:2] == identity[:2]}
         errors = [about for about, each in alike.items() if each.severity == "error"]
+        if fault.severity == "warning" and any(each.message == fault.message for each in alike.values()):
+            return False
         if fault.code == "out-of-bounds" and fault.about.startswith("read"):
             is_known = ("wrong-result", identity[1], fault.about.removeprefix("read ")) in self.problems
             reads = [each for about, each in alike.items() if about.startswith("read")]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core import trees
+from opshell.core.schema import holds_tensors
 from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arguments, storage_bytes
 from opshell.engines.tensor_access import TensorAccess
@@ -160,7 +161,9 @@ class Runner:
         written = [each.name for each in schema.arguments if each.is_write and each.name in arguments]
         args, kwargs = arguments_for(function, schema, arguments)
         result = function(*args, **kwargs)
-        result = trees.map_leaves(lambda array: self.names["from_numpy"](np.array(array)), result, np.ndarray)
+        are_tensors = all(holds_tensors(each.type) for each in schema.returns)
+        for kind in (np.ndarray, np.generic)[: 1 + are_tensors]:  # numpy makes a scalar of a result without dimensions
+            result = trees.map_leaves(lambda array: self.names["from_numpy"](np.array(array)), result, kind)
         buffers = trees.leaves([arguments[name] for name in written], self.access.tensor_type)
         values = trees.leaves(list(result) if isinstance(result, tuple) else result, self.access.tensor_type)
         if len(buffers) == len(values) and all(each.alias_info for each in schema.returns):
