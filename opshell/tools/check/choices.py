@@ -46,7 +46,9 @@ _BY_KIND: dict[str, list[Any]] = {
 # Numbers that take the place of a tensor's elements, and so may be anything that those may be.
 DATA_SCALARS = frozenset({"other", "value", "fill_value", "s", "min", "max"})
 # ATen's options that leave results open, choose an implementation, or must agree with other arguments.
-_LEFT_ALONE = frozenset({"sorted", "half_to_float", "sparse", "sparse_grad", "self_is_result", "is_result", "implicit"})
+_LEFT_ALONE = frozenset(
+    {"sorted", "half_to_float", "sparse", "sparse_grad", "self_is_result", "is_result", "implicit", "pin_memory"}
+)
 
 
 def candidates(name: str, type_: Type) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import pytest
 from support.checked_ops import FAULTY, ONLY_FOR_OPCHECK, SOUND, script_of
-from support.checking import findings, labels, on_engine
+from support.checking import findings, labels, matching, on_engine
 
 CASES = {f"{code}/{name}": (code, case) for code, cases in FAULTY.items() for name, case in cases.items()}
 # numpy has the one answer and PyTorch the other, on values that a model can reach.
@@ -46,4 +46,4 @@ def test_quick_leaves_out_the_hard_values(name):
 @pytest.mark.parametrize("name", ONLY_FOR_OPCHECK)
 def test_what_only_pytorch_can_show(name):
     problems, _ = on_engine("pytorch", verdict, *script_of("f", ONLY_FOR_OPCHECK[name]), "")
-    assert [each["code"] for each in problems if "device" in each["message"]] == ["meta-mismatch"], problems
+    assert matching(problems, "error[meta-mismatch]", "the device meta"), problems
