@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from opshell.core.errors import UnsupportedError
@@ -27,6 +27,7 @@ _FROM_ACCELERATOR = (
 
 def device_module(name: str) -> ModuleType:
     module = ModuleType(f"torch.{name}", "A device on numpy memory, made by opshell.")
+    title = f"{name} (numpy memory)"
     for source, names in (
         (generators, _FROM_GENERATORS),
         (streams, _FROM_STREAMS),
@@ -47,7 +48,8 @@ def device_module(name: str) -> ModuleType:
         current_device=lambda: 0,
         set_device=check_device,
         device=lambda device: contextlib.nullcontext(check_device(device)),  # type: ignore[func-returns-value]
-        get_device_name=_on_the_device(lambda: f"{name} (numpy memory)"),
+        get_device_name=_on_the_device(lambda: title),
+        get_device_properties=_on_the_device(lambda: SimpleNamespace(name=title, total_memory=_memory_info()[1])),
         seed_all=generators.seed,
         mem_get_info=_on_the_device(_memory_info),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],

@@ -159,6 +159,11 @@ def test_what_the_device_lacks_is_named():
     assert "written in Python" in shows("torch.toy.CUDAGraph")
 
 
+def test_the_devices_properties():
+    script = "p = torch.toy.get_device_properties(0)\np.name, p.total_memory == torch.toy.mem_get_info()[1]"
+    assert shows(script) == "('toy (numpy memory)', True)"
+
+
 def test_there_is_one_device():
     assert "the only device of its type" in shows("torch.toy.set_device(1)")
 
