@@ -92,7 +92,9 @@ class Examiner:
         """Whether the check found an error."""
         verdicts, findings = self.verdicts(check, trial, target, key), self.findings
         faults = [self._weighed(each, trial, target) for each in verdicts if isinstance(each, Fault)]
-        is_excused = any(isinstance(each, Tested | Skipped) for each in verdicts)
+        # An error that became a warning still shows that the aspect did not pass.
+        is_wrong = any(isinstance(each, Fault) and each.severity == "error" for each in verdicts)
+        is_excused = any((isinstance(each, Tested) and not is_wrong) or isinstance(each, Skipped) for each in verdicts)
         for verdict in verdicts:
             if isinstance(verdict, Tested):
                 findings.tested.add(check.aspect)

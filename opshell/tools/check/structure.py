@@ -38,6 +38,8 @@ def keeping_structure(real: Sample) -> Callable[[Sample], Sample] | None:
                 values = np.where(columns[label], 0 if is_resized else floats[label], tensor.values)
             else:
                 return tensor
+            if tensor.layout == "expanded":  # that would repeat its first row, and undo this
+                tensor = tensor.laid_out("contiguous")
             return tensor.holding(values.astype(tensor.values.dtype))
 
         return changed_by_label(sample, mend)

@@ -4,7 +4,7 @@ import numpy as np
 
 from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check.resizing import with_size
-from opshell.tools.check.samples import with_floats
+from opshell.tools.check.samples import laid_out, plain, with_floats
 from opshell.tools.check.structure import keeping_structure
 
 BOXES = [[0, 0.5, 1.5, 2.5, 3.5], [1, 1.25, 0.5, 4.0, 2.5], [1, 0.5, 0.5, 1.5, 1.5]]
@@ -23,6 +23,12 @@ def test_a_column_of_indices_keeps_its_values_while_the_others_change():
 
 def test_a_column_of_indices_stays_in_range_when_a_size_shrinks():
     assert keeping_structure(call(BOXES))(with_size(call(BOXES), 2, 1))["y"].values[:, 0].tolist() == [0, 0, 0]
+
+
+def test_a_variation_and_its_contiguous_copy_hold_the_same_values():
+    mended = keeping_structure(call(BOXES))
+    varied = mended(laid_out(call(BOXES), "expanded"))
+    assert varied["y"].values.tolist() == mended(plain(varied))["y"].values.tolist()
 
 
 def test_a_table_keeps_its_values():
