@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from opshell.engines.tensor_access import Array
 _ALIGNMENT = 64
 # Up to this size a second copy is cheap. It shows what a reference writes although its schema does not say so.
 _SMALL_BYTES = 64 << 10
-_PLAIN = frozenset((bool, int, float, str, type(None)))
+_OPTIONS = frozenset((bool, int, str, type(None)))
+_PLAIN = _OPTIONS | {float}
 
 
 class _Region:
@@ -78,6 +79,11 @@ class Copies:
     def again(self) -> dict[str, Any]:
         """Fresh CPU arguments as they were before the call."""
         return self._on(lambda region: self._holding(self._before(region)))
+
+    def signature(self) -> Hashable:
+        """What a kernel may choose its way by, other than values and offsets."""
+        options = [value for value in self.originals.values() if type(value) in _OPTIONS]
+        return *options, *[view[1:4] for view, _ in self._views.values()]
 
     def dtypes(self) -> frozenset[np.dtype[Any]]:
         return frozenset([view.dtype for view, _ in self._views.values()])

@@ -30,6 +30,7 @@ from opshell.tools.verify.report import NOTHING_COMPARED, Divergence, VerifyRepo
 from opshell.tools.verify.side_effects import LastResults
 
 _TRANSFER = "aten::_copy_from"
+_MOST_LEAVES = 10_000
 _HINTS = {
     "undeclared-mutation": "work on a copy of the argument",
     "undeclared-alias": "return a copy: .copy() of an array, .clone() of a tensor",
@@ -66,6 +67,7 @@ class _Fault:
 
 
 class _Thread(threading.local):
+    calls = 0  # of kernels under test
     failures = 0  # a kernel during which this grows has called a faulty one
     culprit = ""
 
@@ -84,6 +86,8 @@ class Verifier:
         self._faults: dict[str, _Fault] = {}  # the earliest first
         self._notes: dict[str, None] = {}
         self._thread = _Thread()
+        # The kinds of call whose kernels have called no other one under test. Until a fault shows, they run unwatched.
+        self._leaves: set[int] = set()
         self._own_threads = threading.main_thread(), threading.current_thread()
         self._last_results = LastResults(self._references)
         self.progress: Callable[[int], None] | None = None
@@ -133,16 +137,20 @@ class Verifier:
             repetition = None
         if repetition is None:
             return call.run()
-        failures = self._thread.failures
+        thread, kind = self._thread, hash((pair.op, pair.key, repetition.copies.signature()))
+        thread.calls += 1
+        failures, calls = thread.failures, thread.calls
         try:
-            result = call.run()
+            result = call.run(unwatched=kind in self._leaves)
         except Exception as error:
-            if self._thread.failures == failures and not isinstance(error, NotImplementedError):
+            if thread.failures == failures and not isinstance(error, NotImplementedError):
                 self._blame_for_error(call, pair, repetition, error)
             raise
-        if self._thread.failures != failures:
-            if self._thread.culprit != pair.op:
-                self._skip(pair.op, f"its kernel calls {self._thread.culprit}, which is faulty")
+        if thread.calls == calls and not self._faults and len(self._leaves) < _MOST_LEAVES:
+            self._leaves.add(kind)
+        if thread.failures != failures:
+            if thread.culprit != pair.op:
+                self._skip(pair.op, f"its kernel calls {thread.culprit}, which is faulty")
             return result
         if settle:
             settle()
@@ -182,6 +190,7 @@ class Verifier:
             self.progress(self._compared.total())
         if difference is None:
             return
+        self._leaves.clear()
         self._thread.failures += 1
         self._thread.culprit = pair.op
         fault = self._faults.get(pair.op)

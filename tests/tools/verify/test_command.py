@@ -53,6 +53,13 @@ def test_a_kernel_that_calls_a_faulty_one_is_not_blamed(engine):
 
 
 @on_both_engines
+def test_a_kernel_that_calls_a_faulty_one_only_for_some_shapes_is_not_blamed(engine):
+    kernel = "impl --tensors abs toy lambda x: x.relu() + (-x).relu() if x.dim() == 1 else x * x.sign()"
+    report, _ = verified(engine, DEVICE + BAD_RELU + kernel, "x.abs(), x.abs(), x[0].abs()")
+    assert blamed(report) == [("aten::relu", "wrong-result")]
+
+
+@on_both_engines
 def test_a_backward_kernel_is_found_with_the_line_of_its_forward_call(engine):
     setup = DEVICE + "impl tanh_backward toy lambda grad, y: grad * (1 - y)\n\ndef f(x):\n    return x.tanh()\n"
     report, _ = verified(engine, setup, "f(x.requires_grad_()).sum().backward()")
