@@ -25,8 +25,8 @@ x = torch.randn(4, 6, requires_grad=True)
 """
 _BACKEND_OPS = """abs neg relu sigmoid tanh exp log sqrt rsqrt sin cos erf reciprocal floor gelu silu leaky_relu
     add.Tensor sub.Tensor mul.Tensor div.Tensor maximum minimum pow.Tensor_Scalar eq.Tensor lt.Tensor where.self clamp
-    hardtanh sum.dim_IntList mean.dim amax argmax cumsum var.correction _softmax _log_softmax mm bmm addmm cat index_select
-    gather scatter_add embedding topk flip native_layer_norm threshold_backward max_pool2d_with_indices"""
+    hardtanh sum.dim_IntList mean.dim amax argmax cumsum var.correction _softmax _log_softmax mm bmm addmm cat
+    index_select gather scatter_add embedding topk flip native_layer_norm threshold_backward max_pool2d_with_indices"""
 _BACKEND = f"""
 import functools, opshell
 session = opshell.Session(torch=True)

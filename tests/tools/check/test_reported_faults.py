@@ -75,7 +75,7 @@ def test_each_op_that_opcheck_fails_gets_a_finding():
 
 
 def pasted(session, script):
-    (problem,) = (each for each in problems_of_script(session, script) if each["severity"] == "error")
+    problem = matching(problems_of_script(session, script), "error[wrong-result]", "has the shape")[0]
     on_cpu = problem["call"].replace("acme", "cpu")
     return problem["call"], session.run(problem["call"]).tolist(), session.run(on_cpu).tolist()
 
@@ -89,6 +89,6 @@ def test_a_printed_call_keeps_the_values_that_the_fault_needs(engine):
 
 def test_values_that_are_too_many_to_print_are_in_a_file(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    script = "backend acme\nimpl neg acme lambda self: -np.sort(self) if self.size == 513 else -self\ncheck"
+    script = "backend acme\nimpl neg acme lambda self: -np.sort(self) if self.shape[-1:] == (513,) else -self\ncheck"
     call, on_device, on_cpu = on_engine("embedded", pasted, script)
     assert str(tmp_path) in call and on_device != on_cpu
