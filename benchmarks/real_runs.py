@@ -17,7 +17,7 @@ from io import StringIO
 
 from benchmarks.timing import Ratio
 
-ROUNDS, STEPS = 2, 3
+ROUNDS, STEPS = 3, 3
 DEVICE = """
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 backend toy
