@@ -66,8 +66,8 @@ def _other_values(tensor: Any) -> Any:
 
 def _stale(trial: Trial, other: Trial, target: Target) -> str:
     """How the results differ when the other sample's values are written into tensors that the op has seen."""
-    runner, specs = trial.runner, operands(other.sample)
-    if any(0 in each.strides for each in specs.values()) or other.unsteady(target, reseeding=False):
+    runner, specs = trial.runner, [*operands(trial.sample).values(), *operands(other.sample).values()]
+    if any(0 in each.strides for each in specs) or other.unsteady(target, reseeding=False):
         return ""
     arguments = runner.realize(trial.sample, target)
     runner.call(arguments, target)

@@ -22,6 +22,8 @@ def keeping_structure(real: Sample) -> Callable[[Sample], Sample] | None:
     tensors = operands(real)
     floats = {label: each.values.astype(np.float64) for label, each in list(tensors.items())[1:] if _is_small(each)}
     tables = {label: values for label, values in floats.items() if _is_table(values)}
+    # Nothing else has to change with the size of such a table, so the kernel may well count on that size.
+    fixed = {label for label in tables if sum(tables[label].size in each.shape for each in tensors.values()) == 1}
     columns = {label: found for label, values in floats.items() if (found := _index_columns(values)).any()}
 
     def mended(sample: Sample) -> Sample:
@@ -30,7 +32,7 @@ def keeping_structure(real: Sample) -> Callable[[Sample], Sample] | None:
         )
 
         def mend(label: str, tensor: TensorSpec) -> TensorSpec:
-            if label in tables and tensor.shape == tables[label].shape:
+            if label in tables and (tensor.shape == tables[label].shape or label in fixed):
                 values = tables[label]
             elif label in tables and len(tensor.shape) == 1:
                 values = np.linspace(tables[label][0], tables[label][-1], tensor.size)

@@ -35,8 +35,13 @@ def test_a_table_keeps_its_values():
     assert keeping_structure(call(TABLE))(with_floats(call(TABLE), np.negative))["y"].values.tolist() == TABLE.tolist()
 
 
-def test_a_table_of_another_size_is_sorted():
-    assert keeping_structure(call(TABLE))(with_size(call(TABLE), 9, 3))["y"].values.tolist() == [-1, 0, 1]
+def test_a_table_keeps_a_size_that_is_its_own():
+    assert keeping_structure(call(TABLE))(with_size(call(TABLE), 9, 3))["y"].shape == (9,)
+
+
+def test_a_table_that_follows_another_tensors_size_stays_sorted():
+    real = call(TABLE) | {"x": TensorSpec.of(np.ones((2, 9), np.float32))}
+    assert keeping_structure(real)(with_size(real, 9, 3))["y"].values.tolist() == [-1, 0, 1]
 
 
 def test_ordinary_numbers_have_no_structure():
