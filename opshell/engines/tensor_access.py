@@ -68,6 +68,9 @@ class TensorAccess(Protocol):
     def transforms(self) -> Transforms | None:
         """Fake tensors, the compiler and vmap, on an engine that has them."""
 
+    def before_fork(self) -> None:
+        """Import what each child would import for itself."""
+
     def enter_child(self) -> None:
         """Make a child process safe for kernels."""
 

@@ -119,6 +119,9 @@ class EmbeddedTensorAccess:
     def transforms(self) -> None:
         return None
 
+    def before_fork(self) -> None:
+        pass
+
     def enter_child(self) -> None:
         pass
 

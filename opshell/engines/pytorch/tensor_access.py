@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -147,10 +148,13 @@ class PyTorchTensorAccess:
 
         return PyTorchTransforms()
 
+    def before_fork(self) -> None:
+        self.transforms()
+        import_module("torch.fx.experimental.symbolic_shapes")  # the first backward pass does, and with it sympy
+
     def enter_child(self) -> None:
-        torch.set_num_threads(
-            1
-        )  # OpenMP's threads do not survive a fork, and its first parallel op would wait for them
+        # OpenMP's threads do not survive a fork, and its first parallel op would wait for them.
+        torch.set_num_threads(1)
 
     def can_run_backward(self) -> bool:
         return private.can_run_backward()

@@ -80,6 +80,7 @@ def _prepare(engine: Engine, request: Request, ops: Sequence[str]) -> None:
     import ml_dtypes  # noqa: F401
     import numpy.random  # noqa: F401
 
+    engine.tensor_access().before_fork()
     for subject in (Subject(engine, op) for op in ops if op not in engine.catalogue):
         # A custom_op imports the compiler at its first call in any case.
         if not request.quick or subject.made_by("AutogradCPU") == "custom_op":

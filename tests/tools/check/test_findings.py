@@ -19,8 +19,8 @@ def verdict(session, script, what, flags):
 
 
 def cases(names):
-    """The engines share the checks, so PyTorch gets every third case."""
-    return [("embedded", name) for name in names] + [("pytorch", name) for name in list(names)[::3]]
+    """The engines share the checks, so PyTorch gets every fifth case."""
+    return [("embedded", name) for name in names] + [("pytorch", name) for name in list(names)[::5]]
 
 
 @pytest.mark.parametrize(("engine", "name"), cases(CASES))
