@@ -72,7 +72,10 @@ class _Slicing:
         key, notes = ("slicing", target, repr((places, choices, id(few.runner.base)))), few.runner.notes
         if key not in notes:
             others = ((few.with_sample(_taken(sample, size, np.array(each))), np.array(each)) for each in choices)
-            notes[key] = all(one.accepted_by(target) and self._compared(few, one, each) is None for one, each in others)
+            # Uninitialised memory may well be alike in small calls.
+            notes[key] = not few.unsteady(target, reseeding=False) and all(
+                one.accepted_by(target) and self._compared(few, one, each) is None for one, each in others
+            )
         return bool(notes[key])
 
     def mismatch(self, source: Trial, taken: Array, choice: Array) -> tuple[str, Sample] | None:
