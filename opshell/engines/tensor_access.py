@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from opshell.engines.transforms import Transforms
 
 Array = np.ndarray[Any, Any]
+GradMode = Literal["no_grad", "enable_grad", "inference_mode"]
 
 
 class TensorAccess(Protocol):
@@ -54,6 +55,13 @@ class TensorAccess(Protocol):
 
     def preserve(self, tensor: Any) -> Undo:
         """The way back to the tensor's present values, geometry and version."""
+
+    def from_numpy(self, array: Array) -> Any:
+        """A CPU tensor on the array's memory."""
+
+    def grad_mode(self, mode: GradMode) -> AbstractContextManager[object]: ...
+
+    def autocast(self, device: str, dtype: str) -> AbstractContextManager[object]: ...
 
     def seed(self, seed: int, device: str = "cpu") -> None: ...
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from opshell.core.errors import UnsupportedError
 from opshell.core.tensor_spec import Constant, TensorSpec, numpy_dtype
+from opshell.engines.embedded.layers import autocast, grad_mode
 from opshell.engines.embedded.references import EmbeddedReferences
 from opshell.engines.embedded.replay import EmbeddedReplay
 from opshell.engines.embedded.tensor import dtypes
@@ -18,7 +19,7 @@ from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.protocol import Undo
-from opshell.engines.tensor_access import Array
+from opshell.engines.tensor_access import Array, GradMode
 
 
 class EmbeddedTensorAccess:
@@ -96,6 +97,15 @@ class EmbeddedTensorAccess:
             counter.value = version
 
         return restore
+
+    def from_numpy(self, array: Array) -> Tensor:
+        return self._runtime.from_numpy(array)
+
+    def grad_mode(self, mode: GradMode) -> Any:
+        return getattr(grad_mode, mode)(self._runtime)
+
+    def autocast(self, device: str, dtype: str) -> Any:
+        return autocast.autocast(self._runtime, device, dtype=self.named(Constant("dtype", dtype)))
 
     def seed(self, seed: int, device: str = "cpu") -> None:
         self._runtime.random = np.random.default_rng(seed)

@@ -16,7 +16,7 @@ from opshell.engines.pytorch import fresh, memory, private, registry, tables
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.references import PyTorchReferences
 from opshell.engines.pytorch.replay import PyTorchReplay
-from opshell.engines.tensor_access import Array
+from opshell.engines.tensor_access import Array, GradMode
 from opshell.engines.transforms import Transforms
 
 _STOCK = ("pytorch", "builtin")
@@ -111,6 +111,15 @@ class PyTorchTensorAccess:
             restore_version()
 
         return restore
+
+    def from_numpy(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(array)
+
+    def grad_mode(self, mode: GradMode) -> Any:
+        return getattr(torch, mode)()
+
+    def autocast(self, device: str, dtype: str) -> Any:
+        return torch.autocast(device, dtype=getattr(torch, dtype))
 
     def seed(self, seed: int, device: str = "cpu") -> None:
         torch.default_generator.manual_seed(seed)

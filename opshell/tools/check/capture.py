@@ -69,7 +69,7 @@ class _Watcher:
         self._inside: set[str] = set()  # those of the chosen one
 
     def capture(self, code: Callable[[], Any]) -> Captured:
-        with keeping_random_state(self.access), self._restoring, self.engine.names()["no_grad"]():
+        with keeping_random_state(self.access), self._restoring, self.access.grad_mode("no_grad"):
             try:
                 with self.engine.intercept(self._handle, every_hop=True, locate=False):
                     code()

@@ -42,7 +42,7 @@ class Runner:
 
     def __init__(self, subject: Subject, watch: Watch | None = None) -> None:
         self.subject, self.watch = subject, watch or Watch(subject.engine)
-        self.access, self.names = subject.engine.tensor_access(), subject.engine.names()
+        self.access = subject.engine.tensor_access()
         self.quick = self.opinfo = False
         self.found: set[str] = set()  # the codes of the findings so far
         self.errors: set[str] = set()  # those of them that are errors
@@ -163,7 +163,7 @@ class Runner:
         result = function(*args, **kwargs)
         are_tensors = all(holds_tensors(each.type) for each in schema.returns)
         for kind in (np.ndarray, np.generic)[: 1 + are_tensors]:  # numpy makes a scalar of a result without dimensions
-            result = trees.map_leaves(lambda array: self.names["from_numpy"](np.array(array)), result, kind)
+            result = trees.map_leaves(lambda array: self.access.from_numpy(np.array(array)), result, kind)
         buffers = trees.leaves([arguments[name] for name in written], self.access.tensor_type)
         values = trees.leaves(list(result) if isinstance(result, tuple) else result, self.access.tensor_type)
         if len(buffers) == len(values) and all(each.alias_info for each in schema.returns):
@@ -175,7 +175,7 @@ class Runner:
     def _mode(self, target: Target) -> AbstractContextManager[Any]:
         if target.mode == "shadowed":
             return self.access.without_own_kernels(self.subject.op, "CPU")
-        return self.names["inference_mode"]() if target.mode == "inference" else contextlib.nullcontext()
+        return self.access.grad_mode("inference_mode") if target.mode == "inference" else contextlib.nullcontext()
 
     def _observe(self, sample: Sample, target: Target, seed: int, marks: Marks | None) -> Outcome:
         padding = Padding(GUARD_BYTES, marks.padding if marks else GAP)

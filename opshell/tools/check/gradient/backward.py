@@ -128,7 +128,7 @@ def run_backward(
     `between` is another call, which is made after the forward and before the backward.
     """
     incoming, graph, written = made_up_incoming(trial, target) if incoming is None else incoming, None, ""
-    with warnings.catch_warnings(record=True) as warned, trial.runner.names["enable_grad"]():
+    with warnings.catch_warnings(record=True) as warned, trial.runner.access.grad_mode("enable_grad"):
         warnings.simplefilter("always")
         try:
             graph = Graph(trial, target, labels)

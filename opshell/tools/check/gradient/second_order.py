@@ -81,7 +81,7 @@ def _complaint(trial: Trial, target: Target, labels: list[str]) -> tuple[str, bo
 
 def _second_gradients(trial: Trial, target: Target, first: Backward, weights: Incoming) -> dict[str, Array]:
     """The gradients of the weighted first gradients, for the arguments and for the incoming gradients."""
-    with warnings.catch_warnings(record=True) as warned, trial.runner.names["enable_grad"]():
+    with warnings.catch_warnings(record=True) as warned, trial.runner.access.grad_mode("enable_grad"):
         warnings.simplefilter("always")
         graph = Graph(trial, target, first.labels)
         given = graph.tensors_for(graph.results, first.incoming)

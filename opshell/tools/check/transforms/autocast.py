@@ -58,8 +58,7 @@ class _Autocasting:
         return next(filter(None, (self._fault(*call) for call in self._calls())), Tested())
 
     def _mode(self) -> Any:
-        names = self.plain.runner.names
-        return names["autocast"](self.target.backend.name, dtype=names[self.low])
+        return self.plain.runner.access.autocast(self.target.backend.name, self.low)
 
     def _calls(self) -> Iterator[tuple[Trial, str]]:
         yield self.plain, ""

@@ -53,7 +53,7 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
     for label in labels:
         runner.tensors_in(arguments)[label].requires_grad_()
     try:
-        with runner.names["enable_grad"]():
+        with runner.access.grad_mode("enable_grad"):
             error = transforms.opcheck(trial.subject.op, *runner.split(arguments), [test]).get(test)
     except ImportError as missing:
         yield Skipped(f"torch.library.opcheck needs the package {missing.name}")
