@@ -99,7 +99,8 @@ def _custom_op(name: str, kind: Kind | None, part: Callable[..., Any]) -> tuple[
         library.impl("op", part("composite", right), "CompositeImplicitAutograd")
         return op, library
     library.impl("op", part("kernel", part("values", right)), "CPU")
-    torch.library.register_fake(op, _plain(part("fake", right)), lib=library)
+    fake = _masked_select_of_broadcast if name == "masked_select" else right
+    torch.library.register_fake(op, _plain(part("fake", fake)), lib=library)
     library.impl("op", partial(_without_autocast, part("autocast", _in_float32), op), "AutocastCPU")
     if name in _WITHOUT_GRADIENT:
         library.impl("op", torch.library.fallthrough_kernel, "Autograd")
@@ -110,6 +111,11 @@ def _custom_op(name: str, kind: Kind | None, part: Callable[..., Any]) -> tuple[
         rule = part("vmap", partial(_batched, right))
         torch.library.register_vmap(op, lambda info, *args, **kwargs: (rule(*args, **kwargs), 0), lib=library)
     return op, library
+
+
+def _masked_select_of_broadcast(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """PyTorch's own fake kernel bounds the result by the size of `x`, which is too small if `mask` is larger."""
+    return torch.masked_select(*torch.broadcast_tensors(x, mask))
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
