@@ -37,7 +37,7 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
         return "the fake kernel refuses it"
     if runner.base_is_guess and fault.code not in ("meta-mismatch", "out-of-bounds"):
         return "the op needs more of its arguments than its schema says"
-    if fault.code in ("wrong-result", "crash") and _is_tested_against_its_default(trial):
+    if fault.code in ("wrong-result", "crash", "out-of-bounds") and _is_tested_against_its_default(trial):
         return "a library's kernel may count on more than the composite kernel that it shadows does"
     if runner.base is None or trial.is_known_valid(target):
         return ""
