@@ -48,6 +48,9 @@ class Transforms(Protocol):
     def compiler_settings(self) -> AbstractContextManager[None]:
         """Those that a compiled op's backward must run under."""
 
+    def without_compiling(self) -> AbstractContextManager[object]:
+        """A function under `torch.compile` uses the code that it has for a call, and otherwise runs eagerly."""
+
     def exported(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpFunction:
         """The program that `torch.export` makes of this call. Of later calls, it reads only the tensors."""
 

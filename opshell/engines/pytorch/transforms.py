@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import logging
+import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -77,6 +78,10 @@ class PyTorchTransforms:
     def compiler_settings(self) -> Iterator[None]:
         with _without_logging(), compiler.compiling():
             yield
+
+    def without_compiling(self) -> Any:
+        is_in_use = "torch._dynamo" in sys.modules  # setting the stance would import it, which takes seconds
+        return torch.compiler.set_stance("eager_on_recompile") if is_in_use else contextlib.nullcontext()
 
     def exported(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpFunction:
         call = _of_tensors(op, args, kwargs)

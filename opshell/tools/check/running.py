@@ -58,6 +58,9 @@ class Runner:
         self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))
         self._slowest: dict[Target, float] = {}
         self._role = ""
+        # A kernel that uses `torch.compile` inside would compile for seconds on each of hundreds of variations.
+        transforms = self.access.transforms()
+        self._around_kernel = transforms.without_compiling if transforms else contextlib.nullcontext
         self._deferring: dict[str, bool] = {}
         self._stock: Server | None = None
 
@@ -68,6 +71,7 @@ class Runner:
         """A runner that calls a function in the op's place."""
         other = copy.copy(self)
         other._handle = other._on_cpu = function
+        other._around_kernel = contextlib.nullcontext  # the function may be one that is to be compiled
         other._slowest, other._role = {}, getattr(function, "__qualname__", type(function).__name__)
         return other
 
@@ -122,11 +126,12 @@ class Runner:
         """The results by label. Without a seed, the random numbers go on from the last call."""
         if seed is not None:
             self.seed(seed, target)
-        if target.mode == "against":
-            result = self._call_reference_function(arguments)
-        else:
-            args, kwargs = self.split(arguments)
-            result = self._kernel(target)(*args, **kwargs)
+        with self._around_kernel():
+            if target.mode == "against":
+                result = self._call_reference_function(arguments)
+            else:
+                args, kwargs = self.split(arguments)
+                result = self._kernel(target)(*args, **kwargs)
         if isinstance(result, tuple):  # torch.return_types
             result = tuple(result)
         results = dict(trees.labelled("result", result)) if self.subject.schema.returns else {}

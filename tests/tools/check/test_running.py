@@ -1,0 +1,24 @@
+"""Making the calls of a check."""
+
+from support.checking import on_engine, report_of
+
+COMPILED_INSIDE = """
+def counting(graph, inputs):
+    with open({log!r}, "a") as log:
+        log.write("x")
+    return graph
+define f(Tensor x) -> Tensor
+inner = torch.compile(lambda x: x.as_strided((x.numel(),), (1,)).view(x.shape) * 2, backend=counting, dynamic=False)
+impl --tensors f CPU lambda x: inner(x)
+"""
+
+
+def checked_quickly(session, script):
+    session.run(script)
+    return report_of(session, "--quick f(randn(3, 4))")[0]
+
+
+def test_a_kernel_that_compiles_itself_is_not_compiled_for_each_variation(tmp_path):
+    report = on_engine("pytorch", checked_quickly, COMPILED_INSIDE.format(log=str(tmp_path / "log")))
+    assert len((tmp_path / "log").read_text()) <= 3  # and not up to PyTorch's limit of eight
+    assert report["ops"][0]["aspects"]["values"] == "failed"
