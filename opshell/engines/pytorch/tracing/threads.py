@@ -12,7 +12,8 @@ from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.layers import Layers, current_layers, thread_state
 
 _INTERFACE_PACKAGES = ("opshell", "prompt_toolkit", "rich", "textual", "tqdm")
-_NO_NEWS = (*_INTERFACE_PACKAGES, "concurrent")  # a pool's threads are traced task by task
+# A pool's threads are traced task by task, and those of a multiprocessing queue, as in a DataLoader, only send data.
+_NO_NEWS = (*_INTERFACE_PACKAGES, "concurrent", "multiprocessing.queues")
 _STARTED_BY_CPP = "Dummy-"
 _MAX_NAMES = 3
 
@@ -29,7 +30,7 @@ def using_layers(layers: Layers) -> Iterator[None]:
 
 def start_traced(start: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
     """In the place of `Thread.start`: a traced thread's children are traced."""
-    if _is_traced() and _package_of(thread) not in _INTERFACE_PACKAGES and thread.ident is None:
+    if _is_traced() and not _is_from(thread, _INTERFACE_PACKAGES) and thread.ident is None:
         run = _with_these_layers(thread.run)
 
         def run_traced() -> None:
@@ -67,11 +68,11 @@ def older_threads() -> list[str]:
     names = [
         thread.name
         for thread in threading.enumerate()
-        if thread not in ours and _package_of(thread) not in _NO_NEWS and not thread.name.startswith(_STARTED_BY_CPP)
+        if thread not in ours and not _is_from(thread, _NO_NEWS) and not thread.name.startswith(_STARTED_BY_CPP)
     ]
     return names if len(names) <= _MAX_NAMES else [*names[:_MAX_NAMES], "…"]
 
 
-def _package_of(thread: threading.Thread) -> str:
+def _is_from(thread: threading.Thread, packages: tuple[str, ...]) -> bool:
     module = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
-    return module.partition(".")[0]
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import multiprocessing
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from support.real_hops import keys_taken, traced, walk
@@ -144,6 +146,12 @@ def test_any_other_older_thread_is_named(torch):
     _, trace = traced(done.set)
     thread.join()
     assert trace.notes == ("not traced: threads that were already running (older)",)
+
+
+def test_the_thread_behind_a_multiprocessing_queue_gets_no_note(torch):
+    with closing(multiprocessing.Queue()) as queue:
+        queue.put(1)
+        assert not traced(queue.get)[1].notes
 
 
 def test_a_capped_trace_says_so_and_counts_everything(torch):
