@@ -47,7 +47,8 @@ SEE_THE_LAYOUT = ("stride", "sym_", "resize", "view", "alias")
 NO_GRADIENT = (
     *("is not implemented", "does not support automatic differentiation", "is not differentiable with respect"),
     "unknown ivalue tag",  # its formula for pow fails on the base True
-    "Expected a proper Tensor but got None",  # and its second derivative of layer_norm, without a weight
+    "_unsafe_index found unexpected index type",  # that for _unsafe_index_put fails on a mask
+    "Expected a proper Tensor but got None",  # and its second derivative of layer_norm without a weight
 )
 MOST_FAULTS_SHOWN = 6
 

@@ -318,8 +318,7 @@ def test_a_trace_shows_the_boxed_nodes_only():
         assert [hop["op"] for hop in as_json(shell.session, "trace fast(x)")["hops"]] == ["user::scale"]
 
 
-def test_bench_compares_the_three_ways(monkeypatch):
-    monkeypatch.setattr("opshell.shell.commands.bench._TOTAL_SECONDS", 0.01)
+def test_bench_compares_the_three_ways():
     shell = Shell(SCALE)
     for code, subject in (("fast(x)", "static"), ("fast.graph(x)", "interpreted")):
         report = as_json(shell.session, f"bench {code}")
