@@ -151,10 +151,13 @@ def _repeats(values: Array) -> bool:
 
 def _in_dtypes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
     were_floats = {label for label, each in before.items() if each.is_float}
+    # Shrinking tries no other dtype for the integers that the op was given, so theirs is not known to be a cause.
+    integers = {label: each.dtype for label, each in before.items() if "int" in each.dtype}
     unusual = {
         label: each.dtype
         for label, each in tensors.items()
-        if each.dtype not in _USUAL_DTYPES or (label in were_floats and not each.is_float)
+        if each.dtype != integers.get(label)
+        and (each.dtype not in _USUAL_DTYPES or (label in were_floats and not each.is_float))
     }
     for label, dtype in list(unusual.items())[:1]:
         peers = (other for other in tensors if other in before and label in before)

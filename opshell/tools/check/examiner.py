@@ -18,7 +18,7 @@ from opshell.tools.check.samples import Sample, fingerprint, largest_size, opera
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.trial import EVERY_KIND, Trial
-from opshell.tools.check.validity import by_validity
+from opshell.tools.check.validity import by_validity, leaves_its_tensors
 
 _JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
 BASIC_CHECKS = (
@@ -146,10 +146,16 @@ class Examiner:
                 self.report(cause, trial.sample, target, "values")
                 return
 
+        # A library's kernel may check nothing, so a smaller call whose sizes no longer fit would "fail" too.
+        is_unchecked = check.shrinks and subject.is_in_library and largest_size(trial.sample) <= LARGE
+        stays_inside = is_unchecked and not leaves_its_tensors(trial.contiguous, target)
+
         def shows_fault(sample: Sample) -> bool:
             nonlocal shown
             smaller = trial.with_sample(sample).fitted(subject.reference or target)
             if subject.is_aten and not smaller.accepted_by(subject.reference or target):
+                return False
+            if stays_inside and leaves_its_tensors(smaller.contiguous, target):
                 return False
             for again in self.verdicts(check, smaller, target, fingerprint(smaller.sample)):
                 if isinstance(again, Fault) and _is_same(again := self._weighed(again, smaller, target), fault):

@@ -116,7 +116,10 @@ def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
     is_check = subject.is_native(target) and type(error) is RuntimeError and "INTERNAL ASSERT" not in str(error)
     kernel, other, cause = subject.kernel_name(target), subject.reference_name(target), trial.cause
     hint = f"make it compute what {other} does, or raise NotImplementedError for such calls"
-    if not (is_refusal(error) or is_check or trial.mild) and (is_layout or _must_take(trial, target)):
+    # A library's composite kernel may take sizes that do not fit each other, by accident.
+    is_doubtful = subject.is_in_library and reference.mode == "shadowed" and not (trial.given or trial.keeps_relations)
+    is_accident = not (is_refusal(error) or is_check or trial.mild)
+    if is_accident and (is_layout or (_must_take(trial, target) and not is_doubtful)):
         message = f"{kernel} fails{cause.text}, and {other} does not: {error_text(error)}"
         return Fault("wrong-result", cause.topic, message, _STRIDES_HINT if is_layout else hint, target.backend.key)
     if trial.kind == "base" or trial.runner.quick or not trial.is_known_valid(target):
