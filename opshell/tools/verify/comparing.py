@@ -114,7 +114,9 @@ class Repetition:
 
     def side_effect(self, result: Any, earlier: LastResults, is_alone: Callable[[], bool]) -> Difference | None:
         """Unless this thread `is_alone`, another one may have written beside the arguments."""
-        if self._surroundings and (text := self._surroundings.stray_write()) and is_alone():
+        if self._surroundings and (text := self._surroundings.stray_write()):
+            if not is_alone():
+                raise Incomparable("the memory around its argument changed, which another thread may have done")
             return Difference("out-of-bounds", text)
         for label, tensor in tensors_in(self._references, self._labelled(result)).items():
             is_new = not self.copies.owner_of(tensor.untyped_storage(), among_copies=False)

@@ -139,6 +139,13 @@ def test_a_kernel_that_writes_around_its_argument(engine, view, elements):
     assert blamed(report) == [("aten::zero_", "out-of-bounds")] * elements
 
 
+def test_a_write_that_another_thread_may_have_made_is_no_pass():
+    thread = "import threading\ndone = threading.Event()\nthreading.Thread(target=done.wait).start()\n"
+    kernel = "impl zero_ toy lambda x: np.lib.stride_tricks.as_strided(x, [3], [4]).fill(0) or x"
+    report, *_ = verified("embedded", DEVICE + thread + kernel, "x[0, 1:].zero_()", "done.set()")
+    assert blamed(report) == [(None, "nothing-compared")] and "another thread" in report["skipped"]["aten::zero_"]
+
+
 @on_both_engines
 def test_a_kernel_may_write_between_the_elements_of_its_input(engine):
     setup = DEVICE + "impl neg.out toy lambda x, out: np.negative(x, out)"
