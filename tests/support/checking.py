@@ -1,5 +1,6 @@
 """Running `check` in a session of either engine, and reading its JSON."""
 
+import atexit
 import contextlib
 import functools
 import importlib.util
@@ -53,7 +54,11 @@ def on_engine(engine, work, *args):
         return work(start(), *args)
     if importlib.util.find_spec("torch") is None:
         pytest.skip("needs PyTorch")
-    has_device, result = _server().submit(_in_fork, work, *args).result()
+    _server().send((work, *args))
+    answer = _server().recv()
+    if isinstance(answer, BaseException):
+        raise answer
+    has_device, result = answer
     if not has_device:
         pytest.skip("this PyTorch cannot have a device written in Python")
     return result
@@ -61,8 +66,23 @@ def on_engine(engine, work, *args):
 
 @functools.cache
 def _server():
-    """It imports PyTorch's compiler once, which takes longer than most checks."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _import_all)
+    """It imports PyTorch's compiler once, which takes longer than most checks. A pool would leave threads running."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,))
+    process.start()
+    theirs.close()
+    atexit.register(process.kill)
+    return ours
+
+
+def _serve(connection):
+    _import_all()
+    with contextlib.suppress(EOFError):
+        while request := connection.recv():
+            try:
+                connection.send(_in_fork(*request))
+            except BaseException as error:  # pytest's own outcomes too
+                connection.send(error)
 
 
 def _import_all():

@@ -166,6 +166,9 @@ def _reports():
     return found | {"opinfo": checked("", "--quick --opinfo tril.out")}
 
 
+pytestmark = pytest.mark.xdist_group("check_transforms")
+
+
 @pytest.fixture(scope="module")
 def reports(torch):
     """All in one new process, because the compiler takes seconds to import."""

@@ -74,6 +74,8 @@ def mended_aspects(op, file_name):
     """Where opshell differs on purpose. test_command.py has what it does instead."""
     if op.name in ("aten::_copy_from", "aten::_copy_from_and_resize"):
         yield "checked"
+    if op.kind == "out" and {"self", "dtype"} <= {each.name for each in op.schema.arguments}:
+        yield "options"  # a reduction without a dtype computes in that of its out tensor
     inputs_written = sum(each.is_write and not each.is_out for each in op.schema.arguments)
     copied_by_torchgen = 1 if op.kind == "inplace" and "Autograd" not in file_name else 0
     if inputs_written > copied_by_torchgen:
