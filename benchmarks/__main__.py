@@ -16,8 +16,8 @@ from benchmarks.timing import Ratio
 
 _UNITS = {
     "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)),
-    "bytes": (("MB", 1e6), ("kB", 1e3), ("B", 1)),
-    "count": (("", 1),),
+    "bytes": (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)),
+    "count": (("million", 1e6), ("", 1)),
 }
 
 
@@ -46,7 +46,7 @@ def main(names: list[str]) -> int:
 
 def _in_a_fresh_process(name: str) -> list[Ratio]:
     """The PyTorch engine changes PyTorch's process for good, which would slow a later benchmark's peer."""
-    measure = importlib.import_module(f"benchmarks.{name}".rstrip()).measure
+    measure = importlib.import_module(f"benchmarks.{name}").measure
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure).result()
 

@@ -13,9 +13,10 @@ import time
 import timeit
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
+from functools import partial
 from io import StringIO
 
-from benchmarks.timing import Ratio
+from benchmarks.timing import Ratio, least_of
 
 ROUNDS, STEPS = 3, 3
 DEVICE = """
@@ -77,8 +78,7 @@ def _step_times(step: Callable[[], None], *contexts: Callable[[], AbstractContex
             step()
             return min(timeit.repeat(step, timer=time.process_time, number=1, repeat=STEPS))
 
-    rounds = [[seconds(context) for context in contexts] for _ in range(ROUNDS)]
-    return [min(column) for column in zip(*rounds, strict=True)]
+    return least_of(*(partial(seconds, context) for context in contexts), rounds=ROUNDS)
 
 
 def _memory_growth(step: Callable[[], None], few: int, many: int) -> list[Ratio]:

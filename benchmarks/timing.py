@@ -6,6 +6,7 @@ import subprocess
 import time
 import timeit
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 ROUNDS = 15
@@ -34,10 +35,15 @@ def best_times(*calls: Callable[[], object], rounds: int = ROUNDS) -> list[float
     return [min(column) for column in zip(*times, strict=True)]
 
 
+def least_of(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
+    """The smallest result of each function, which measures something by itself."""
+    results = [[measure() for measure in measures] for _ in range(rounds)]
+    return [min(column) for column in zip(*results, strict=True)]
+
+
 def best_process_times(*commands: Sequence[str], rounds: int = 7) -> list[float]:
     """Wall seconds for each command line, from its fastest run."""
-    times = [[_run(command) for command in commands] for _ in range(rounds)]
-    return [min(column) for column in zip(*times, strict=True)]
+    return least_of(*(partial(_run, command) for command in commands), rounds=rounds)
 
 
 def _calls_in_a_round(timer: timeit.Timer) -> int:

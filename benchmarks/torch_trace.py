@@ -5,8 +5,9 @@ from __future__ import annotations
 import timeit
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 
-from benchmarks.timing import ROUNDS, Ratio
+from benchmarks.timing import ROUNDS, Ratio, least_of
 
 CALLS = 1000
 
@@ -26,6 +27,5 @@ def measure() -> list[Ratio]:
             return timeit.timeit(lambda: x + x, number=CALLS) / CALLS
 
     contexts = (lambda: tracing(Recorder()), DebugMode)
-    rounds = [[seconds_a_call(context) for context in contexts] for _ in range(ROUNDS * 2)]
-    ours, theirs = (min(column) for column in zip(*rounds, strict=True))
+    ours, theirs = least_of(*(partial(seconds_a_call, context) for context in contexts), rounds=ROUNDS * 2)
     return [Ratio("tracing an op, --torch", "DebugMode", ours, theirs, bar=0.4, goal=0.15)]
