@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import timeit
-
-from benchmarks.timing import ROUNDS, Ratio, best_times, least_of
+from benchmarks.timing import ROUNDS, Ratio, best_times, least_of, warm_time
 from opshell import Session
 from opshell.engines.recorder import Recorder
 
@@ -52,7 +50,7 @@ def measure() -> list[Ratio]:
             step()
         return sum(hop.total_ns for hop in recorder.finish().hops) / 1e9
 
-    truth = least_of(reported_seconds, lambda: timeit.timeit(step, number=1), rounds=4 * ROUNDS)
+    truth = least_of(reported_seconds, lambda: warm_time(step), rounds=4 * ROUNDS)
     calling = best_times(lambda: ours(x), lambda: theirs(y))
     adding = best_times(lambda: x + x, lambda: y + y)
     recording = best_times(lambda: leaf + leaf, lambda: torch_leaf + torch_leaf)

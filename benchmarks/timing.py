@@ -41,6 +41,11 @@ def least_of(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float
     return [min(column) for column in zip(*results, strict=True)]
 
 
+def warm_time(call: Callable[[], object]) -> float:
+    """Seconds for one call, after others have warmed the caches that the other side of a ratio has used."""
+    return min(timeit.repeat(call, number=1, repeat=4))
+
+
 def best_process_times(*commands: Sequence[str], rounds: int = 7) -> list[float]:
     """Wall seconds for each command line, from its fastest run."""
     return least_of(*(partial(_run, command) for command in commands), rounds=rounds)

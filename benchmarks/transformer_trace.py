@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import timeit
 from collections.abc import Callable
 from typing import Any
 
 import opshell
-from benchmarks.timing import Ratio, best_times, least_of
+from benchmarks.timing import Ratio, best_times, least_of, warm_time
 from opshell.engines.recorder import Recorder
 
 LAYERS, WIDTH, HEADS, WORDS = 12, 64, 4, 256
@@ -84,7 +83,7 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
     tables = best_times(lambda: drawn(summary=True), lambda: profiled().key_averages().table(), rounds=5)
     trees = best_times(lambda: drawn(summary=False), debug_text, rounds=7)
     reported, wall, profilers, inflated = least_of(
-        reported_seconds, lambda: timeit.timeit(step, number=1), profilers_seconds, lambda: reported_seconds("python")
+        reported_seconds, lambda: warm_time(step), profilers_seconds, lambda: reported_seconds("python")
     )
     stated = recorded().count * hop_costs().left_ns / 1e9
     return [
@@ -94,7 +93,7 @@ def _ratios(step: Callable[[], None]) -> list[Ratio]:
         Ratio("a transformer's step while it is recorded", "the plain step", recording, plain),
         Ratio("the step and its --summary table", "the profiler and its table", *tables, bar=0.1, goal=0.05),
         Ratio("the step and its drawn tree", "DebugMode and its text", *trees, bar=1, goal=0.5),
-        Ratio("the reported time of the outermost hops", "the plain step", reported, wall, bar=1.2, goal=1),
+        Ratio("the reported time of the outermost hops", "the plain step", reported, min(wall, plain), bar=1.2, goal=1),
         Ratio("the reported time of the outermost hops", "the profiler's", reported, profilers, goal=1.15),
         Ratio("the same under the Python hook", "under the native hook", inflated, reported),
         Ratio("the inflation that the Python hook's note states", "its true inflation", stated, inflated - reported),

@@ -17,7 +17,7 @@ from opshell.core.garbage import rare_full_collections
 from opshell.engines.intercept import Handler, Interest
 from opshell.engines.pytorch.tracing import notes
 from opshell.engines.pytorch.tracing.blocks import stacked
-from opshell.engines.pytorch.tracing.costs import hop_costs
+from opshell.engines.pytorch.tracing.costs import hop_costs, native_hop_costs
 from opshell.engines.pytorch.tracing.handlers import Watcher
 from opshell.engines.pytorch.tracing.installation import python_hook
 from opshell.engines.pytorch.tracing.native.build import NoNativeHookError, native_library
@@ -31,6 +31,7 @@ def tracing(recorder: Recorder) -> Iterator[None]:
     """Report every hop to the recorder."""
     library = _choose_hook(recorder)
     if not isinstance(library, str):
+        recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns = native_hop_costs(library)
         with closing(NativeTracer(library, recorder)) as native, stacked(native):
             yield
         return

@@ -1,16 +1,19 @@
-"""What a hop of the Python hook costs in C++, where its clock cannot tell it from the kernel's time."""
+"""What a hop costs outside the hook, where its clock cannot tell that from the kernel's time."""
 
 from __future__ import annotations
 
 import functools
 import timeit
 from collections.abc import Callable
+from contextlib import closing
+from ctypes import PyDLL
 from typing import NamedTuple
 
 from opshell.core.records import Trace
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, unobserved
+from opshell.engines.pytorch.tracing.native.tracer import NativeTracer
 from opshell.engines.pytorch.tracing.patches import postponing_ctrl_c
 from opshell.engines.pytorch.tracing.threads import using_layers
 from opshell.engines.pytorch.tracing.tracer import Tracer
@@ -30,9 +33,7 @@ def hop_costs() -> HopCosts:
     """The hook must be installed. The two costs are the least that any hop has, so that no time comes out too short."""
     with postponing_ctrl_c(), unobserved():
         x = torch.ones(2, 2, dtype=torch.float32, device="cpu")
-        calls = [hop for hop in _traced(lambda: torch.is_same_size(x, x), Recorder()).hops if hop.children]
-        inside = min((hop.children[0].total_ns for hop in calls), default=0)
-        outside = max(min((hop.self_ns for hop in calls), default=0) - inside, 0)
+        inside, outside = _least_costs(_traced(lambda: torch.is_same_size(x, x), Recorder()))
 
         def small_ops() -> object:
             return torch.addmm(x, x.t(), x.view(2, 2) * 2).sum(0).narrow(0, 0, 1)
@@ -48,10 +49,33 @@ def hop_costs() -> HopCosts:
     return HopCosts(inside, outside, max(left, inside + outside))
 
 
+@functools.cache
+def native_hop_costs(library: PyDLL) -> tuple[int, int]:
+    """The least that boxing a hop's arguments and reading the clock add to its own time, and to its parent's."""
+    recorder = Recorder()
+    with postponing_ctrl_c(), unobserved(), closing(NativeTracer(library, recorder)) as tracer:
+        x = torch.ones(2, 2, dtype=torch.float32, device="cpu")
+        with tracer.key_turned_on():
+            _repeat(lambda: torch.is_same_size(x, x))
+    return _least_costs(recorder.finish())
+
+
+def _least_costs(trace: Trace) -> tuple[int, int]:
+    """From calls that make two hops, whose kernels do next to nothing."""
+    calls = [hop for hop in trace.hops if hop.children]
+    inside = min((hop.children[0].total_ns for hop in calls), default=0)
+    return inside, max(min((hop.self_ns for hop in calls), default=0) - inside, 0)
+
+
 def _traced(work: Callable[[], object], recorder: Recorder) -> Trace:
+    with using_layers((Tracer(recorder),)):
+        _repeat(work)
+    return recorder.finish()
+
+
+def _repeat(work: Callable[[], object]) -> None:
     included = private.DispatchKeySet(private.DispatchKey.AutogradCPU).add(private.DispatchKey.BackendSelect)
     excluded = private.excluded_keys() - included.add(HOOK_KEY)
-    with using_layers((Tracer(recorder),)), private.ForceKeys(included.add(HOOK_KEY), excluded):
+    with private.ForceKeys(included.add(HOOK_KEY), excluded):
         for _ in range(_CALLS):
             work()
-    return recorder.finish()

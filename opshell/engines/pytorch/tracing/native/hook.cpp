@@ -147,7 +147,8 @@ struct Trace {
 
   void end(Lane& lane, Frame& frame, c10::ArrayRef<c10::IValue> results, const std::exception* error) {
     Hiding hiding;
-    int64_t total = std::max(hiding.kernel_time - frame.kernel_start_ns, frame.inner_ns);
+    int64_t total = std::max(hiding.kernel_time - frame.kernel_start_ns - options.cost_inside_ns, frame.inner_ns);
+    hiding.kernel_time = frame.kernel_start_ns + total - options.cost_outside_ns;  // where the parent's clock goes on
     int32_t failure = error && !is_over ? describe(*error) : 0;
     if (frame.parent)
       frame.parent->inner_ns += total, frame.parent->last_childs_error = failure;

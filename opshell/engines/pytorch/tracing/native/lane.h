@@ -17,6 +17,7 @@ constexpr int32_t UNMATCHED = -1;  // the level of a hop that the filters leave 
 // recording.py has the same layouts and flags.
 struct Options {
   int64_t max_hops, depth, by_module, describes_running;
+  int64_t cost_inside_ns, cost_outside_ns;  // see costs.py
 };
 struct Row {
   int32_t depth, site, arguments, results, location, error;

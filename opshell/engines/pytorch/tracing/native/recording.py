@@ -84,7 +84,9 @@ class NativeRecording:
         # C++ holds this object for good, since another thread may be about to ask it something when the trace ends.
         self._answers = _Answers(self)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._answers))
+        numbers: tuple[int, ...]
         numbers = (recorder.max_hops, recorder.depth or 0, recorder.by_module, recorder.describes_running)
+        numbers += (recorder.lanes.cost_inside_ns, recorder.lanes.cost_outside_ns) if outer is None else (0, 0)
         options = (ctypes.c_int64 * len(numbers))(*numbers)
         self.trace: int = library.opshell_start(options, self._answers, threading.main_thread().ident, outer)
 
