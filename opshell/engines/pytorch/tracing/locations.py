@@ -233,6 +233,8 @@ def _read_stack(with_modules: bool = True) -> tuple[Line | None, list[torch.nn.M
 def _kind_of(file: str, frame: FrameType) -> int:
     if file.startswith("<frozen importlib"):
         return _IMPORTER
+    if frame.f_globals.get("__name__") == f"{__package__}.costs":
+        return _USER  # its calls must be traced even inside `import torch`, where a program's trace begins
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_generated = file.startswith("<eval_with_key>") or ":codegen(" in file
     is_library = package == "torch" or is_standard(package, file)

@@ -114,3 +114,16 @@ if __name__ == "__main__":
 def test_a_file_that_the_program_leaves_open_is_flushed_at_exit(trace_program, tmp_path):
     done = trace_program("log = open('log', 'w')\nlog.write('kept')\ndef in_a_cycle_with_the_globals(): pass\n")
     assert (done.returncode, (tmp_path / "log").read_text()) == (0, "kept")
+
+
+MEASURED_COSTS = """
+import torch
+from opshell.engines.pytorch.tracing import costs, native_library
+print(costs.{})
+"""
+
+
+def test_the_hook_measures_its_costs_although_the_trace_begins_inside_an_import(hook, tmp_path):
+    measured = {"native": "native_hop_costs(native_library(print))[0]", "python": "hop_costs().inside_ns"}
+    (tmp_path / "main.py").write_text(MEASURED_COSTS.format(measured[hook]))
+    assert int(opshell("trace", "main.py", cwd=tmp_path).stdout.split()[0]) > 0
