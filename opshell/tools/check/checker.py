@@ -68,7 +68,7 @@ class State:
     bases: list[tuple[int | Sample, Target]] = field(default_factory=list)  # a real call's position, or a found one
     base_is_guess: bool = False
     was_damaged: bool = False
-    why_not: str = "no call that it applies to was accepted"
+    why_not: str = "it applies to none of the calls that came out right"
 
 
 def check_op(watch: Watch, job: Job, state: State) -> State:

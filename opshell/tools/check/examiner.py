@@ -82,6 +82,8 @@ class Examiner:
                     errors = self.run(check, trial, target, key)
                     is_sound &= not errors
                     if errors and check.aspect in ("values", "memory"):
+                        if trial.kind == "base" and any(each.is_float for each in operands(trial.sample).values()):
+                            self.findings.skipped.setdefault("gradient", "its forward pass is wrong")
                         break  # its other aspects would only say the same again
         if size <= _REMEMBERED and accepting and not any(trial.on(each).strays for each in accepting):
             self.runner.history.append((trial.kind, trial.sample, {each: trial.on(each) for each in accepting}))
