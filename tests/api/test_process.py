@@ -78,6 +78,19 @@ def test_pytorch_is_as_it_was_after_each_function(torch):
     assert len(changed) == 8 and {name: keys for name, keys in changed.items() if keys} == {}
 
 
+def test_check_works_where_warnings_are_errors(torch):
+    code = """
+import torch, opshell, warnings
+library = torch.library.Library("mine", "DEF")
+library.define("f(Tensor x) -> Tensor")
+library.impl("f", lambda x: x > 0, "CompositeExplicitAutograd")
+warnings.simplefilter("error")
+print(opshell.check("mine::f", (torch.ones(2),)).to_json()["ops"][0]["aspects"]["compile"])
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "passed\n", result.stderr
+
+
 def test_importing_opshell_imports_nothing_heavy():
     code = "import sys, opshell; print(sorted({'numpy', 'torch', 'yaml', 'rich', 'IPython'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

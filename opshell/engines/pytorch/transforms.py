@@ -7,6 +7,7 @@ import importlib
 import logging
 import sys
 import types
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,9 +25,11 @@ _NEEDS_DATA = (
 
 class PyTorchTransforms:
     def load(self) -> None:
-        compiler.load()
-        with contextlib.suppress(ImportError):  # `opcheck` reports it
-            importlib.import_module("torch.testing._internal.optests")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they warn as they are imported, and a test suite may forbid warnings
+            compiler.load()
+            with contextlib.suppress(ImportError):  # `opcheck` reports it
+                importlib.import_module("torch.testing._internal.optests")
 
     def has_fake_kernel(self, op: str) -> bool:
         return bool(compiler.has_fake_kernel(private.overload(op)))
