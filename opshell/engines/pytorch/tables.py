@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -161,9 +162,10 @@ def _may_be_users(dumped: Registration) -> bool:
 def fallbacks() -> tuple[Registration, ...]:
     """The newest first within a key. PyTorch shows them only in the table of an op, so one is defined for a moment."""
     library = private.open_library("FRAGMENT", "opshell", "", private.HIDDEN_FILE, 0)
+    name = f"without_kernels_{threading.get_ident()}"  # the workbench reads tables while another thread runs a call
     try:
-        library.define("without_kernels() -> ()", "", ())
-        text = private.dump_table("opshell::without_kernels")
+        library.define(f"{name}() -> ()", "", ())
+        text = private.dump_table(f"opshell::{name}")
     finally:
         library.reset()
     known = registry.attachments(FALLBACK)

@@ -1,5 +1,8 @@
 """What differs between PyTorch versions."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from opshell.core.errors import UnsupportedError
@@ -33,3 +36,13 @@ def test_the_keys_are_the_installed_ones_in_their_order(torch):
     assert set(compat.KEYS.runtime) - {"Named"} == set(RUNTIME_KEYS)
     assert compat.VERSION != (2, 13) or compat.KEYS.runtime == RUNTIME_KEYS
     assert ("Named" in compat.KEYS.runtime) == ("\nNamed: " in torch._C._dispatch_dump_table("aten::relu"))
+
+
+def test_two_threads_may_read_the_fallbacks_at_once(torch, monkeypatch):
+    from opshell.engines.pytorch import private, tables
+
+    both_inside, dump = threading.Barrier(2, timeout=30), private.dump_table
+    monkeypatch.setattr(private, "dump_table", lambda op: (both_inside.wait(), dump(op))[1])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: tables.fallbacks.__wrapped__(), range(2))
+    assert first and first == second
