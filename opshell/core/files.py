@@ -58,13 +58,18 @@ def decode(data: bytes, name: str) -> TextFile:
 
 def state_folder() -> str:
     """Where opshell keeps the input history, crash journals, and the checksums of the files that it wrote."""
-    home = os.environ.get("XDG_STATE_HOME", "")
-    return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "opshell")
+    return _own_folder("XDG_STATE_HOME", "~/.local/state")
 
 
 def cache_folder() -> str:
     """Where opshell keeps what it can make again."""
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opshell")
+    return _own_folder("XDG_CACHE_HOME", "~/.cache")
+
+
+def _own_folder(variable: str, default: str) -> str:
+    """As the XDG specification asks, a relative path is ignored. It would point elsewhere after each `cd`."""
+    home = os.environ.get(variable, "")
+    return os.path.join(home if os.path.isabs(home) else os.path.expanduser(default), "opshell")
 
 
 def output_path(name: str | os.PathLike[str]) -> str:

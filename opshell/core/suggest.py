@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from opshell.core.op_names import op_name
-from opshell.core.wording import bare_name
+from opshell.core.wording import bare_name, listed
 
 
 def nearest(word: str, choices: Iterable[str], limit: int = 3) -> list[str]:
@@ -46,7 +46,5 @@ def nearest_ops(name: str, names: Iterable[str], limit: int = 3) -> list[str]:
 
 def did_you_mean(matches: Iterable[str]) -> str:
     """A hint that offers the matches, or no text when there are none."""
-    names = list(matches)
-    if len(names) < 2:
-        return f"did you mean {names[0]}?" if names else ""
-    return f"did you mean {', '.join(names[:-1])} or {names[-1]}?"
+    names = listed(matches, "or")
+    return names and f"did you mean {names}?"

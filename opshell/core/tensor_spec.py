@@ -8,11 +8,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from opshell.core import trees
+from opshell.core.strides import span, strides_in_order
 
 if TYPE_CHECKING:
     import numpy as np
@@ -188,19 +189,6 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         import ml_dtypes  # noqa: F401  # it teaches numpy bfloat16 and the 8-bit floats
     dtype: np.dtype[Any] = np.dtype(name)
     return dtype
-
-
-def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-
-
-def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
-    """Strides without gaps, where `order` names the dimensions from the outermost in memory to the innermost."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis] = step
-        step *= max(shape[axis], 1)
-    return tuple(strides)
 
 
 @lru_cache(maxsize=4096)

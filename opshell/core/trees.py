@@ -8,9 +8,9 @@ from typing import Any
 
 
 def branches(tree: Any) -> Sequence[Any] | None:
-    """What a container holds, or None for a leaf."""
+    """What a container holds, or None for a leaf. Tuples with named fields count, such as `torch.max` returns."""
     kind = type(tree)
-    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(tree, "_make")):
+    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "__match_args__")):
         return tree  # type: ignore[no-any-return]
     return list(tree.values()) if kind is dict or kind is OrderedDict else None
 

@@ -92,11 +92,7 @@ def _named(full_name: str, arguments: list[Argument], returns: list[Argument]) -
 
 
 def _unannotated(argument: Argument) -> Argument:
-    return argument._replace(type=_without_alias(argument.type))
-
-
-def _without_alias(type_: Type) -> Type:
-    return Type(type_.kind, tuple(map(_without_alias, type_.elements)), type_.size)
+    return argument._replace(type=argument.type.without_alias)
 
 
 def _written(type_: Type, letter: str) -> Type:

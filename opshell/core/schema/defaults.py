@@ -89,8 +89,7 @@ def _read_constant(tokens: Tokens, type_: Type) -> Any:
         return _CONSTANTS[tokens.advance()]
     if tokens.at_string():
         return _read_string(tokens)
-    plain = type_.elements[0] if type_.kind == "Optional" else type_
-    if plain.kind == "ScalarType" and tokens.current in SCALAR_TYPES:
+    if type_.without_optional.kind == "ScalarType" and tokens.current in SCALAR_TYPES:
         return SCALAR_TYPES[tokens.advance()]
     return _read_number(tokens, type_.kind)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 # PyTorch compares schemas by what a call carries, and all of these travel as plain integers.
@@ -41,6 +42,16 @@ class Type(NamedTuple):
             return f"({elements})"
         return f"{self.kind}({elements}){alias}" if elements else self.kind + alias
 
+    @property
+    def without_optional(self) -> Type:
+        """`Tensor` for both `Tensor` and `Tensor?`."""
+        return self.elements[0] if self.kind == "Optional" else self
+
+    @property
+    def without_alias(self) -> Type:
+        """The type with no alias annotation on any level."""
+        return Type(self.kind, tuple(element.without_alias for element in self.elements), self.size)
+
 
 class Argument(NamedTuple):
     """An argument, or a return; only a return may have an empty name."""
@@ -76,7 +87,7 @@ class Argument(NamedTuple):
     @property
     def N(self) -> int | None:
         """The 2 of `int[2]` and of `int[2]?`."""
-        return (self.type.elements[0] if self.type.kind == "Optional" else self.type).size
+        return self.type.without_optional.size
 
     @property
     def alias_info(self) -> Alias | None:
@@ -117,6 +128,14 @@ class Schema(NamedTuple):
 
     def renamed(self, name: str) -> Schema:
         return self._replace(name=name)
+
+    def results_in(self, returned: Any) -> list[Any]:
+        """What a call returned, as a list with an item for each of the schema's returns."""
+        return [returned] if len(self.returns) == 1 else list(returned or ())
+
+    def as_returned(self, results: Sequence[Any]) -> Any:
+        """The inverse of `results_in`: a lone result, a tuple of several, or None."""
+        return results[0] if len(self.returns) == 1 else tuple(results) or None
 
     def _arguments_text(self) -> str:
         parts = [str(argument) for argument in self.arguments if not argument.kwarg_only]

@@ -62,8 +62,7 @@ class Snapshots:
         self._stats = recorder.stats
         self._returns = len(op.schema.returns)
         self.describe_results = lru_cache(_TEXTS_KEPT)(self._describe_results)
-        kinds = [(a.type.elements[0] if a.type.kind == "Optional" else a.type).kind for a in op.schema.arguments]
-        self._kept_as_is = [kind in _SAME_TYPE_ALWAYS for kind in kinds]
+        self._kept_as_is = [each.type.without_optional.kind in _SAME_TYPE_ALWAYS for each in op.schema.arguments]
         self.describe = lru_cache(_TEXTS_KEPT)(self._describe)
 
     def expressions(self) -> list[str]:
@@ -74,7 +73,7 @@ class Snapshots:
     def stats(self, result: Any) -> tuple[Stats | None, ...]:
         assert self._stats is not None
         with self._op.dispatcher.unobserved():
-            return self._stats(self._op.full_name, [result] if self._returns == 1 else list(result or ()))
+            return self._stats(self._op.full_name, self._op.schema.results_in(result))
 
     def _describe_results(self, frozen: Any) -> tuple[str, ...]:
         members = (frozen,) if self._returns == 1 else frozen.members if isinstance(frozen, _Items) else ()

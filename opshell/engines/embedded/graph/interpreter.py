@@ -66,7 +66,7 @@ def boxed_call(mirror: Mirror, node: Node, stack: list[Any]) -> list[Any]:
 
 
 def outputs_of_result(node: Node, result: Any) -> list[Any]:
-    return outputs_of(node, [result] if len(node.results) == 1 else result or [])
+    return outputs_of(node, node.schema.results_in(result))
 
 
 def outputs_of(node: Node, results: Sequence[Any]) -> list[Any]:

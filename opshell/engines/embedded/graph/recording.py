@@ -20,6 +20,7 @@ from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import NEEDS_GRAD
 from opshell.core.schema import Type, holds_tensors
 from opshell.core.trees import leaves, map_leaves
+from opshell.core.wording import bare_name
 from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
@@ -223,10 +224,10 @@ class Recording:
             run = self._run(node, route, values)
             results = self._add(node, run, values, shown)
             self._note_unsettled(node, run, handles, leaves(results, Tensor))
-            return results[0] if len(results) == 1 else tuple(results) or None
+            return op.schema.as_returned(results)
 
     def _ask_by_op(self, op: Operator, tensors: Sequence[Tensor]) -> None:
-        self._questions.add(op.schema.name.removeprefix("aten::").removeprefix("sym_"))
+        self._questions.add(bare_name(op.full_name).removeprefix("sym_"))
         for tensor in tensors:
             self.answer(tensor, _LAYOUT_OPS[op.schema.name], None)
 
@@ -275,8 +276,8 @@ class Recording:
             self._track(tensor, _tensor_value(real), real)
             return tensor
 
-        returns, results = node.schema.returns, []
-        for returned, real in zip(returns, [run.result] if len(returns) == 1 else run.result or (), strict=True):
+        results = []
+        for returned, real in zip(node.schema.returns, node.schema.results_in(run.result), strict=True):
             if real is not None and not holds_tensors(returned.type):
                 results.append(unknown(self, node.op.full_name, Value(str(returned.type)), real))
                 continue

@@ -219,9 +219,8 @@ def _plain(value: Any) -> Any:
 
 def _require_written_returns(op: Operator, source: KernelSource, values: Sequence[Any], result: Any) -> Any:
     """An in-place kernel that returns a new array has most likely not written its argument, and nobody would know."""
-    returns = op.schema.returns
-    results = [result] if len(returns) == 1 else list(result or ())
-    for index, returned in enumerate(returns):
+    results = op.schema.results_in(result)
+    for index, returned in enumerate(op.schema.returns):
         if not returned.is_write or returned.type.kind != "Tensor":
             continue
         for argument, value in zip(op.schema.arguments, values, strict=True):
@@ -233,4 +232,4 @@ def _require_written_returns(op: Operator, source: KernelSource, values: Sequenc
                         hint=f"write {argument.name}[...] = result, and return {argument.name}",
                     )
                 results[index] = value
-    return results[0] if len(returns) == 1 else tuple(results) or None
+    return op.schema.as_returned(results)

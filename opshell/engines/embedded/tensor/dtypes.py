@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -73,18 +73,25 @@ def dtype_of(numpy_type: NumpyType) -> DType:
     return dtype
 
 
-class MemoryFormat(NamedTuple):
-    name: str
+class _Constant:
+    """It is no named tuple, because `core.trees` would take that for a container."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __repr__(self) -> str:
         return self.name
 
-
-class Layout(NamedTuple):
-    name: str
-
-    def __repr__(self) -> str:
+    def __reduce__(self) -> str:
         return self.name
+
+
+class MemoryFormat(_Constant):
+    pass
+
+
+class Layout(_Constant):
+    pass
 
 
 MEMORY_FORMATS = contiguous_format, preserve_format, channels_last, channels_last_3d = (

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opshell.core.errors import OpIndexError, OpRuntimeError
+from opshell.core.strides import span as span
+from opshell.core.strides import strides_in_order as strides_in_order
 from opshell.engines.embedded.tensor.dtypes import MemoryFormat, channels_last, channels_last_3d
 
 Shape = tuple[int, ...]
@@ -71,15 +73,6 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
-def strides_in_order(size: Sequence[int], outermost_first: Iterable[int]) -> Shape:
-    strides = [0] * len(size)
-    step = 1
-    for dim in reversed(list(outermost_first)):
-        strides[dim] = step
-        step *= max(size[dim], 1)
-    return tuple(strides)
-
-
 def contiguous_strides(size: Sequence[int], memory_format: MemoryFormat | None = None) -> Shape:
     if memory_format not in (channels_last, channels_last_3d):
         return strides_in_order(size, range(len(size)))
@@ -99,11 +92,6 @@ def dense_strides_like(size: Sequence[int], stride: Sequence[int]) -> Shape:
 def same_layout(size: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
     """The strides of an empty tensor, and of a dimension of size 1, do not count."""
     return 0 in size or all(length == 1 or a == b for length, a, b in zip(size, first, second, strict=True))
-
-
-def span(size: Sequence[int], stride: Sequence[int]) -> int:
-    """How many elements of storage a tensor reaches over."""
-    return 0 if 0 in size else 1 + sum((length - 1) * step for length, step in zip(size, stride, strict=True))
 
 
 def infer_size(size: Sequence[int], numel: int) -> Shape:

@@ -97,7 +97,7 @@ class CustomNode(SavingNode):
             keyword_only = {"keyword_only_inputs": keywords} if keywords else {}
             with runtime_of(op).no_grad():
                 setup_context(ctx=context, inputs=tuple(args), **keyword_only, output=result)
-        for returned in [result] if len(op.schema.returns) == 1 else result or ():
+        for returned in op.schema.results_in(result):
             slots = [self._adopt(item) for item in members(returned)]
             self._result_slots.append(slots if type(returned) is list else slots[0])
         self.saved = self.pack(context.saved_tensors)

@@ -126,7 +126,7 @@ class ForeignKernel:
             new = map_arrays(lambda array: runtime.wrap(array, device), new)
         remaining = iter(new)
         results = [_written(op, given, each) if each.is_write else next(remaining) for each in op.schema.returns]
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return op.schema.as_returned(results)
 
     def _compute(self, op: Operator, values: list[Any], staging: Staging) -> list[Any]:
         """Gives the op's new results."""

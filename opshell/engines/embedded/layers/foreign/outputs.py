@@ -37,7 +37,7 @@ def from_meta_kernel(op: Operator, values: Sequence[Any]) -> list[Any]:
 
     meta_values = [runtime.meta if isinstance(value, Device) else map_arrays(on_meta, value) for value in values]
     result = op.redispatch_values(BITS["Meta"], op.signature.bind(*op.signature.split(meta_values)))
-    results = [result] if len(op.schema.returns) == 1 else result or ()
+    results = op.schema.results_in(result)
     return [each for returned, each in zip(op.schema.returns, results, strict=True) if not returned.is_write]
 
 
