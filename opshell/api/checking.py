@@ -12,6 +12,7 @@ from opshell.core.errors import OpTypeError
 from opshell.core.records import Problem
 from opshell.core.tensor_spec import StoredCall
 from opshell.tools.check.report import CheckReport, OpReport
+from opshell.tools.check.request import Request
 
 if TYPE_CHECKING:
     from opshell.engines.protocol import Engine
@@ -70,7 +71,7 @@ def check(
         elif not is_glob:
             ops = list(overloads_meant(engine, ops))
         rules = [ignore] if isinstance(ignore, str) else list(ignore)
-        request = tool.Request(ops, calls, against, backend, None, quick, opinfo, strict, rules, str(op) * is_glob)
+        request = Request(ops, calls, against, backend, None, quick, opinfo, strict, rules, str(op) * is_glob)
         result = CheckResult(tool.check(engine, request))
     if raise_exception and not result.ok:
         raise CheckError(result)

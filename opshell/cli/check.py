@@ -42,6 +42,7 @@ def main(argv: list[str], options: Options) -> int:
     if not (arguments.imports or arguments.globs or arguments.samples or arguments.program or options.load):
         parser.error("opshell check needs --import, --op, --samples or PROGRAM")
     from opshell.tools.check import selection, settings, tool
+    from opshell.tools.check.request import Request
     from opshell.tools.record.file import read_samples
 
     settings.settings(arguments.strict, arguments.ignore)  # a wrong setting should not wait for the program's end
@@ -59,7 +60,7 @@ def main(argv: list[str], options: Options) -> int:
         ops = selection.ops_to_test(engine, device)
     against = _function(arguments.against, arguments.imports) if arguments.against else None
     flags = arguments.quick, arguments.opinfo, arguments.strict, arguments.ignore
-    request = tool.Request(list(dict.fromkeys(ops)), calls, against, device, None, *flags, ", ".join(arguments.globs))
+    request = Request(list(dict.fromkeys(ops)), calls, against, device, None, *flags, ", ".join(arguments.globs))
     out = Streams()
     report = tool.check(engine, request._replace(imports=arguments.imports), out.progress)
     if arguments.program and not calls:

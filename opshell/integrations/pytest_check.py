@@ -70,7 +70,8 @@ class SuiteCheck:
             terminalreporter.write_line(plain(self._report))
 
     def _checked(self, samples: Samples) -> CheckReport:
-        from opshell.tools.check.tool import Request, check
+        from opshell.tools.check.request import Request
+        from opshell.tools.check.tool import check
 
         with process_engine() as engine:
             called, known = dict.fromkeys(call.op for call in samples.calls), engine.op_names()

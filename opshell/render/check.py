@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, columns, count, wrap
 from opshell.render.opinfo import opinfo_json, opinfo_lines
-from opshell.render.problems import draw_problem, problem_json
+from opshell.render.problems import draw_problem, problem_json, tally
 from opshell.tools.check.report import ASPECTS, CheckReport, OpReport
 
 _MARKS = {"passed": ("✓", "good"), "failed": ("✗", "error"), "skipped": ("-", "dim")}
@@ -66,27 +66,15 @@ def _many_ops(ops: Sequence[OpReport], width: int | None) -> Iterator[Line]:
         for note in op.notes:
             remarks.setdefault(("note", note), []).append(op.op)
     for (label, text), names in sorted(remarks.items(), key=lambda item: (item[0][0] == "note", -len(item[1]))):
-        whose = (
-            "every op"
-            if len(names) == len(ops)
-            else ", ".join(names)
-            if len(names) <= _MOST_NAMED
-            else f"{len(names)} ops"
-        )
-        yield from _labelled(label, "dim", f"{text} ({whose})", width)
+        some = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} ops"
+        yield from _labelled(label, "dim", f"{text} ({'every op' if len(names) == len(ops) else some})", width)
 
 
 def _verdict(report: CheckReport) -> Line:
-    errors = sum(problem.severity == "error" for problem in report.problems)
-    warnings, calls = len(report.problems) - errors, sum(op.calls for op in report.ops)
+    calls = sum(op.calls for op in report.ops)
     ignored = [(f" ({report.ignored} ignored)", "dim")] * bool(report.ignored)
     if report.problems:
-        return [
-            (count(errors, "error"), "error" if errors else ""),
-            (", ", ""),
-            (count(warnings, "warning"), "warning" if warnings else ""),
-            *ignored,
-        ]
+        return [*tally(report.problems), *ignored]
     if not calls:
         return [("nothing was tested" if report.ops else "no kernels to check", "warning"), *ignored]
     devices = " and ".join(dict.fromkeys(device for op in report.ops for device in op.devices))

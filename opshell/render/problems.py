@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from opshell.core.errors import OpshellError, Place
 from opshell.core.records import Problem
@@ -71,10 +71,13 @@ def draw_problems(report: Problems, width: int | None) -> Iterator[Line]:
     if not report.problems:
         yield from wrap([subject, (report.fine or "no problems", "good")], width, 2)
         return
-    errors = sum(problem.severity == "error" for problem in report.problems)
-    warnings = len(report.problems) - errors
-    yield [
-        subject,
+    yield [subject, *tally(report.problems)]
+
+
+def tally(problems: Sequence[Problem]) -> Line:
+    errors = sum(problem.severity == "error" for problem in problems)
+    warnings = len(problems) - errors
+    return [
         (count(errors, "error"), "error" if errors else ""),
         (", ", ""),
         (count(warnings, "warning"), "warning" if warnings else ""),

@@ -15,9 +15,10 @@ from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.check.capture import Captured, capture
 from opshell.tools.check.report import CheckReport
+from opshell.tools.check.request import Request
 from opshell.tools.check.selection import ops_matching, ops_with_kernels
 from opshell.tools.check.subject import CPU
-from opshell.tools.check.tool import Request, check
+from opshell.tools.check.tool import check
 from opshell.tools.record.file import read_samples
 from opshell.tools.results import Failed
 

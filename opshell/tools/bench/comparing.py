@@ -19,7 +19,8 @@ from opshell.engines.tensor_access import Array, TensorAccess
 from opshell.tools.bench.report import Against, Row, SampledBench
 from opshell.tools.bench.timing import Stopwatch, silenced
 from opshell.tools.check.against import arguments_for
-from opshell.tools.check.running import error_text, keeping_random_state
+from opshell.tools.check.outcomes import error_text
+from opshell.tools.check.running import keeping_random_state
 from opshell.tools.record.describing import argument_summaries
 from opshell.tools.verify.references import ReferenceFinder, Skip
 

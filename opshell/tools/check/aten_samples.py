@@ -10,7 +10,8 @@ import numpy as np
 from opshell.core.catalogue.forms import base_name
 from opshell.core.tensor_spec import Constant, TensorSpec
 from opshell.tools.check import numbers
-from opshell.tools.check.running import Runner, Seen
+from opshell.tools.check.outcomes import Seen
+from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample
 from opshell.tools.check.subject import CPU, Subject, Target
 from opshell.tools.check.trial import Trial
@@ -217,7 +218,7 @@ def known_arguments(runner: Runner, find: Finder) -> list[Sample]:
     name = base_name(subject.schema).removeprefix("aten::")
     forward = f"aten::{_FORWARDS.get(name, name.removesuffix('_backward'))}"
     if "backward" in name and forward in subject.engine.catalogue and "pointwise" not in subject.tags:
-        return list(after_forward(runner, forward, find)) if forward != subject.schema.name else []
+        return list(_after_forward(runner, forward, find)) if forward != subject.schema.name else []
     return [{key: value for key, value in each.items() if _fits(subject, key, value)} for each in _TABLE.get(name, ())]
 
 
@@ -230,7 +231,7 @@ def _fits(subject: Subject, name: str, value: Any) -> bool:
     return holds_tensors == ("Tensor" in type_) and isinstance(value, str) == type_.startswith("str")
 
 
-def after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
+def _after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample]:
     runner = runner.for_op(forward)
     subject = runner.subject
     judge = subject.reference or Target(CPU)
@@ -239,8 +240,7 @@ def after_forward(runner: Runner, forward: str, find: Finder) -> Iterator[Sample
         results = [each.values for each in seen if isinstance(each, Seen) and each.values is not None]
         if not results:
             continue
-        defaults = {each.name: each.default_value for each in subject.schema.arguments if each.has_default_value()}
-        given = defaults | trial.sample
+        given = subject.defaults | trial.sample
         first = next(value for value in trial.sample.values() if isinstance(value, TensorSpec))
         derived = {
             **{name: TensorSpec.of(results[index]) for name, index in _RESULTS.items() if index < len(results)},

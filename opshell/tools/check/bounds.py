@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS
 from opshell.tools.check.aspects import Tested, Verdict
 from opshell.tools.check.outcomes import Outcome
 from opshell.tools.check.samples import largest_size, operands
-from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.subject import Fault, Severity, Target
 from opshell.tools.check.tolerance import element, is_inexact
 from opshell.tools.check.trial import Trial, differing
 
@@ -49,7 +48,7 @@ def _is_marked(trial: Trial, target: Target) -> bool:
 
 
 def _is_suspect(trial: Trial, target: Target) -> bool:
-    if not _is_marked(trial, target) or ("unrepeatable", target) in trial.runner.notes:
+    if not _is_marked(trial, target) or target in trial.runner.unrepeatable:
         return False
     marked = trial.on(target, marks=NAN_MARKS)
     return marked.error is None and bool(differing(trial.on(target), marked) or _holds_marks(marked))
@@ -101,7 +100,7 @@ def _uninitialised(trial: Trial, target: Target) -> list[Fault]:
         message = f"{subject.kernel_name(target)} leaves {where} uninitialised{trial.cause.text}{share}"
         hint = "write every element on every path, or allocate with zeros; do not add to or scale new memory"
         is_outside = trial.kind in ("edge", "extreme", "broadcast")
-        severity: Any = "warning" if is_allocator or (is_outside and not trial.is_known_valid(target)) else "error"
+        severity: Severity = "warning" if is_allocator or (is_outside and not trial.is_known_valid(target)) else "error"
         return [Fault("uninitialised", "", message, hint, target.backend.key, severity=severity)]
     return []
 
@@ -120,7 +119,7 @@ def _holds_marks(outcome: Outcome) -> bool:
     )
 
 
-def _stock_does_too(trial: Trial, does: Any) -> bool:
+def _stock_does_too(trial: Trial, does: Callable[[Target], object]) -> bool:
     """Then the call is not a valid one, although PyTorch's kernel did not refuse it."""
     reference = trial.subject.reference
     return trial.subject.is_aten and reference is not None and bool(does(reference))

@@ -17,14 +17,15 @@ from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check import hard_inputs, reach, sizes, variations
 from opshell.tools.check.allocations import keep_freed_memory
 from opshell.tools.check.aspects import Check
-from opshell.tools.check.examiner import BASIC_CHECKS, CHECKS, LARGE, Examiner
+from opshell.tools.check.checks import BASIC_CHECKS, CHECKS
+from opshell.tools.check.examiner import Examiner
 from opshell.tools.check.findings import Findings
 from opshell.tools.check.isolation import Crash, Watch
 from opshell.tools.check.opinfo import opinfo_bases
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.request import Request
 from opshell.tools.check.running import Runner
-from opshell.tools.check.samples import Sample, fingerprint, largest_size, operands, sample_of
+from opshell.tools.check.samples import LARGE, Sample, fingerprint, largest_size, operands, sample_of
 from opshell.tools.check.search import NoSample, Search, plain_guess
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.spelling import qualified
@@ -163,7 +164,9 @@ class _Checker:
     def _start_from(self, base: Trial) -> None:
         self.runner.base, self.runner.base_is_given = base.sample, base.given
         self.runner.base_is_guess = self.state.base_is_guess
-        self.runner.mended = keeping_structure(base.sample) if base.given and self.subject.is_in_library else None
+        self.runner.keep_structure = (
+            keeping_structure(base.sample) if base.given and self.subject.is_in_library else None
+        )
 
     def _examine_bases(self, bases: Sequence[tuple[Trial, Target]]) -> None:
         for base, _ in bases:
@@ -359,7 +362,7 @@ class _Checker:
             findings.skipped["values"] = "there is no reference to compare with: give a function with --against"
 
     def _report_uncompared(self, why: str, hint: str, base: Trial | None) -> None:
-        if self.subject.engine.name == "embedded" and not self.subject.against:
+        if self.runner.access.transforms() is None and not self.subject.against:
             hint = "`opshell --torch` has PyTorch's own"
         fault = Fault(
             "unchecked", "", f"the results of {self.subject.op} were not compared: {why}", hint, severity="warning"

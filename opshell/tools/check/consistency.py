@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Verdict
 from opshell.tools.check.samples import Sample, changed, floats_as, is_float, is_index, is_plain, labelled, operands
-from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.subject import Fault, Severity, Target
 from opshell.tools.check.tolerance import Mismatch, largest, widened
 from opshell.tools.check.trial import Trial
 
@@ -40,7 +39,7 @@ def across_sizes(trial: Trial, target: Target) -> Iterator[Verdict]:
         return
     slicing = _Slicing(trial, target, size, axes)
     # A count among the arguments may be a window or a limit, which large sizes reach on purpose.
-    severity: Any = "warning" if any(type(each) is int and each > 1 for each in counts) else "error"
+    severity: Severity = "warning" if any(type(each) is int and each > 1 for each in counts) else "error"
     random, kernel = np.random.default_rng(size), trial.subject.kernel_name(target)
     if any(axes.values()) and slicing.holds_for(few, ([2, 0, 1], [1], [0, 0], [2, 2, 1])):
         if found := slicing.mismatch(few, np.arange(_FEW), random.integers(_FEW, size=size)):
@@ -69,14 +68,14 @@ class _Slicing:
     def holds_for(self, few: Trial, choices: tuple[list[int], ...]) -> bool:
         sample, size, target = self._trial.sample, self._size, self._target
         places = [(each.dtype, _axes(each.shape, size)) for each in operands(sample).values()]
-        key, notes = ("slicing", target, repr((places, choices, id(few.runner.base)))), few.runner.notes
-        if key not in notes:
+        key, known = (target, repr((places, choices, id(few.runner.base)))), few.runner.slicing
+        if key not in known:
             others = ((few.with_sample(_taken(sample, size, np.array(each))), np.array(each)) for each in choices)
             # Uninitialised memory may well be alike in small calls.
-            notes[key] = not few.unsteady(target, reseeding=False) and all(
+            known[key] = not few.unsteady(target, reseeding=False) and all(
                 one.accepted_by(target) and self._compared(few, one, each) is None for one, each in others
             )
-        return bool(notes[key])
+        return known[key]
 
     def mismatch(self, source: Trial, taken: Array, choice: Array) -> tuple[str, Sample] | None:
         other = source.with_sample(_taken(self._trial.sample, self._size, taken[choice]))

@@ -6,41 +6,22 @@ import os
 import traceback
 from collections.abc import Sequence
 
-from opshell.tools.check import aspect_checks, bounds, consistency, declarations, randomness, repeatability, results
+from opshell.tools.check import repeatability, results
 from opshell.tools.check.aspects import Check, Detail, Skipped, Tested, Verdict
 from opshell.tools.check.causes import cause_of
+from opshell.tools.check.checks import BASIC_CHECKS, CHECKS, CORE_CHECKS
 from opshell.tools.check.findings import Findings
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.report import Aspect
-from opshell.tools.check.running import Runner
-from opshell.tools.check.samples import Sample, fingerprint, largest_size, operands
+from opshell.tools.check.running import ASPECT_LIMIT, Runner
+from opshell.tools.check.samples import LARGE, Sample, fingerprint, largest_size, operands
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.subject import Fault, Target
-from opshell.tools.check.trial import EVERY_KIND, Trial
+from opshell.tools.check.trial import Trial
 from opshell.tools.check.validity import by_validity, leaves_its_tensors
 
-_JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
-BASIC_CHECKS = (
-    Check("schema", declarations.mutations, EVERY_KIND),
-    Check("schema", declarations.aliases, EVERY_KIND),
-    Check("memory", bounds.writes, EVERY_KIND),
-    Check("values", results.wrong_results, _JUDGED),
-    Check("memory", bounds.reads, EVERY_KIND),
-)
-CORE_CHECKS = (
-    *BASIC_CHECKS,
-    Check("values", consistency.across_sizes, ("base", "values", "size")),
-    Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
-    Check("values", randomness.random_numbers, ("base", "option", "layout"), shrinks=False),
-    Check("values", randomness.wrong_distribution, ("size",), shrinks=False),
-    Check("memory", repeatability.reused_memory, ("base",), shrinks=False),
-    Check("values", repeatability.call_order, last=True, shrinks=False),
-)
-CHECKS = (*CORE_CHECKS, *aspect_checks.CHECKS)
-
-LARGE = 1 << 20  # elements; only the core checks run on a larger sample
-_HUGE = 1 << 22  # and beyond this only the basic ones, which hold few copies of it
+_HUGE = 1 << 22  # elements; a larger sample gets only the basic checks, which hold few copies of it
 _MOST_SHRINKS = 2  # for each code, target and kind of trial
 _REMEMBERED = 512  # elements
 
@@ -115,7 +96,7 @@ class Examiner:
 
     def verdicts(self, check: Check, trial: Trial, target: Target, key: int) -> list[Verdict]:
         try:
-            with self.runner.watch.guard(hash((key, CHECKS.index(check), self.targets.index(target))), 120):
+            with self.runner.watch.guard(hash((key, CHECKS.index(check), self.targets.index(target))), ASPECT_LIMIT):
                 return list(check.run(trial, target))
         except Crash as crash:
             message = f"{self.subject.kernel_name(target)} {crash} while its {check.aspect} aspect is checked"

@@ -15,13 +15,13 @@ from opshell.tools.check import numbers
 from opshell.tools.check.choices import DATA_SCALARS, harder_values, other_values
 from opshell.tools.check.resizing import reshaped, sizes_in
 from opshell.tools.check.samples import (
+    MOST_TENSORS,
     Sample,
     cast,
     changed,
     floats_as,
     is_index,
     laid_out,
-    name_in,
     operands,
     with_floats,
     with_values,
@@ -29,7 +29,6 @@ from opshell.tools.check.samples import (
 from opshell.tools.check.subject import Target
 from opshell.tools.check.trial import Kind, Trial
 
-_MOST_TENSORS = 4  # that are varied one at a time
 _MOST_PAIRS = 48  # of options
 _EXACT_LIMITS = (2**24, 2**31, 2**53)  # up to which float32, int32 and float64 hold every integer
 
@@ -67,7 +66,7 @@ def hard_values(small: Trial, judge: Target) -> Iterator[Trial]:
             # Most often the first tensor is the data, and the others are weights or statistics of a usual size.
             yield from (small.varied("hard", with_floats(start, change, only)) for only in (floats[:1], floats))
     yield small.varied("hard", with_floats(sample, lambda values: -np.abs(values) * 64 - 128, floats[:1]))
-    for label in floats[:_MOST_TENSORS]:
+    for label in floats[:MOST_TENSORS]:
         for value, position in itertools.product((np.nan, np.inf, -np.inf), (0, -1)):
             yield small.varied("hard", with_floats(sample, with_element(position, value), [label]))
         yield small.varied("hard", with_floats(sample, lambda values: np.full_like(values, -np.inf), [label]))
@@ -114,16 +113,16 @@ def other_dtypes(small: Trial, judge: Target) -> Iterator[Trial]:
     sample, floats = small.sample, _labels(small.sample, lambda each: each.is_float)
     for dtype in ("int64", "int32", "int8", "uint8", "bool", "complex64") if floats else ("bool",):
         yield small.varied("mixed", made_up_as(sample, dtype, floats or None))
-    for label in _only_read(small, floats)[:_MOST_TENSORS] if len(floats) > 1 else ():
+    for label in small.subject.only_read(floats)[:MOST_TENSORS] if len(floats) > 1 else ():
         for dtype in ("float16", "float64", "int64", "bool"):
             yield small.varied("mixed", made_up_as(floats_as(sample, "float32"), dtype, [label]))
     if len(floats) > 1:
         yield small.varied("mixed", made_up_as(floats_as(sample, "bfloat16"), "float32", floats[1:]))
-    if outs := _outs(small):
+    if outs := small.subject.outs(operands(small.sample)):
         yield small.varied("mixed", floats_as(sample, "float64", outs))
     yield from _large_integers(small, floats)
     yield from _pending_bits(small, made_up_as(sample, "complex64", floats))
-    for label in _only_read(small, list(operands(sample)))[:_MOST_TENSORS] if len(operands(sample)) > 1 else ():
+    for label in small.subject.only_read(operands(sample))[:MOST_TENSORS] if len(operands(sample)) > 1 else ():
         if "pointwise" in small.subject.tags or not operands(sample)[label].shape:
             scalar = changed(
                 reshaped(sample, lambda shape: (), [label]), lambda each: each._replace(device="cpu"), [label]
@@ -163,10 +162,10 @@ def _pending_bits(small: Trial, complex_sample: Sample) -> Iterator[Trial]:
     """PyTorch leaves a conjugation or a sign pending for the kernels that say they can take it."""
     if not small.runner.access.has_pending_bits:
         return
-    for label in _only_read(small, _labels(complex_sample, lambda each: "complex" in each.dtype))[:_MOST_TENSORS]:
+    for label in small.subject.only_read(_labels(complex_sample, lambda each: "complex" in each.dtype))[:MOST_TENSORS]:
         conjugate = changed(complex_sample, lambda each: each._replace(conj=True), [label])
         yield from (small.varied("mixed", each) for each in (conjugate, laid_out(conjugate, "transposed", [label])))
-    for label in _only_read(small, _labels(small.sample, lambda each: each.is_float))[:1]:
+    for label in small.subject.only_read(_labels(small.sample, lambda each: each.is_float))[:1]:
         yield small.varied("mixed", changed(small.sample, lambda each: each._replace(neg=True), [label]))
 
 
@@ -175,7 +174,7 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
     subject, sample = small.subject, small.sample
     beyond: Kind = "index" if subject.has_reference else "extreme"
     is_specified = small.subject.is_specified
-    for label in _only_read(small, _labels(sample, lambda each: is_index(each) and each.size > 0))[:_MOST_TENSORS]:
+    for label in small.subject.only_read(_labels(sample, lambda each: is_index(each) and each.size > 0))[:MOST_TENSORS]:
         values = operands(sample)[label].values
         low, high = int(values.min()), int(values.max())
         inside = [
@@ -197,35 +196,26 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
             yield small.varied(beyond, with_values(sample, label, each), mild=not is_specified)
         if not is_specified:  # a count that is too large shows whether writes are bounded
             yield from (small.varied("edge", with_values(sample, label, each)) for each in (values + 1, values * 3))
-    for label in _only_read(small, _labels(sample, lambda each: each.dtype == "bool"))[:_MOST_TENSORS]:
+    for label in small.subject.only_read(_labels(sample, lambda each: each.dtype == "bool"))[:MOST_TENSORS]:
         values = operands(sample)[label].values
         yield from (small.varied("index", with_values(sample, label, np.full_like(values, each))) for each in (0, 1))
 
 
 def aliased_arguments(small: Trial, judge: Target) -> Iterator[Trial]:
     subject, tensors = small.subject, operands(small.sample)
-    read = _only_read(small, list(tensors))
+    read = subject.only_read(tensors)
     pairs = [
         pair for pair in itertools.combinations(tensors, 2) if len({tensors[each].signature for each in pair}) == 1
     ]
-    for first, second in pairs[: 2 * _MOST_TENSORS]:
+    for first, second in pairs[: 2 * MOST_TENSORS]:
         # Only a pointwise op promises to work where it writes what it reads.
         if (first in read and second in read) or "pointwise" in subject.tags:
             same = tensors[first]._replace(storage=0)
             yield small.varied("alias", changed(small.sample, lambda each: same, [first, second]))  # noqa: B023
-    outs = _outs(small)
+    outs = subject.outs(tensors)
     for shape in ((0,), (1,), (64, 2)) if outs else ():
         yield Trial(small.runner, reshaped(small.sample, lambda _: shape, outs), "alias")  # noqa: B023
 
 
-def _outs(small: Trial) -> list[str]:
-    subject = small.subject
-    return [label for label in operands(small.sample) if subject.is_aten and subject.arguments[name_in(label)].is_out]
-
-
 def _labels(sample: Sample, test: Callable[[TensorSpec], Any]) -> list[str]:
     return [label for label, tensor in operands(sample).items() if test(tensor)]
-
-
-def _only_read(small: Trial, labels: list[str]) -> list[str]:
-    return [label for label in labels if not small.subject.arguments[name_in(label)].is_write]

@@ -9,12 +9,12 @@ import numpy as np
 from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.tensor_access import Array
 from opshell.tools.check import numbers
-from opshell.tools.check.running import Seen
+from opshell.tools.check.outcomes import Seen
+from opshell.tools.check.resizing import sizes_in, with_size
 from opshell.tools.check.samples import Sample, changed, operands, with_floats
 from opshell.tools.check.subject import Target
-from opshell.tools.check.tolerance import is_inexact
+from opshell.tools.check.tolerance import in_double, is_inexact
 from opshell.tools.check.trial import Trial
-from opshell.tools.check.variations import sizes_in, with_size
 
 _COMPACT = 1 << 16  # elements
 
@@ -72,7 +72,7 @@ def jittered(sample: Sample, seed: int = 0, share: float = 2.0**-5) -> Sample:
     def moved(spec: TensorSpec) -> TensorSpec:
         if not is_inexact(spec.dtype):
             return spec
-        values = spec.values.astype(np.complex128 if "complex" in spec.dtype else np.float64)
+        values = in_double(spec.values)
         shift = np.where(values == 0, 1, values) * share * random.uniform(0.1, 1, spec.shape)
         return spec.holding(np.asarray(values + shift).astype(spec.values.dtype))
 

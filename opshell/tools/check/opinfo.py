@@ -18,7 +18,8 @@ from opshell.engines.stored_calls import take_call
 from opshell.engines.transforms import Transforms
 from opshell.tools.check.aspects import Detail, Verdict
 from opshell.tools.check.opinfo_table import DTYPES, Cell, OpInfoRow
-from opshell.tools.check.running import Runner, Seen, error_text
+from opshell.tools.check.outcomes import Seen, error_text
+from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample, fingerprint, largest_size, sample_of
 from opshell.tools.check.subject import CPU, Fault, Subject, Target
 from opshell.tools.check.trial import Trial
@@ -32,9 +33,7 @@ def opinfo(base: Trial, target: Target) -> Iterator[Verdict]:
     if not subject.is_aten or reference is None:
         runner.remark("--opinfo was left out, because it is for ATen's ops that the CPU has a kernel for")
         return
-    if target == reference or target.mode != "normal":
-        return
-    if runner.notes.setdefault("opinfo", (base, target)) != (base, target):  # once is enough for an op
+    if target == reference or target.mode != "normal" or not runner.has_turn("opinfo"):
         return
     cells = {}
     for dtype in DTYPES:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.allocations import NAN_MARKS
 from opshell.tools.check.aspects import Verdict
 from opshell.tools.check.repeatability import how_runs_differ, is_repeated
-from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.subject import Fault, Severity, Target
 from opshell.tools.check.trial import Trial, differing
 
 _SEEDS = 10
@@ -37,13 +36,13 @@ def random_numbers(trial: Trial, target: Target) -> Iterator[Verdict]:
         is_random = compared.mode in ("stock", "shadowed") or _draws(trial, compared, range(3), only_numpy=True) == 1
     hint = "draw from the device's generator, or from the one given, and advance it"
     if text := how_runs_differ(trial, target, first, trial.runner.run(trial.sample, target, marks=NAN_MARKS)):
-        trial.runner.notes["unrepeatable", target] = True
+        trial.runner.unrepeatable.add(target)
         message = f"{kernel} gives other random numbers after the same seed{trial.cause.text}"
         yield Fault("ignores-seed", "", message, hint, target.key) if is_random else _unrepeatable(trial, target, text)
         return
     if not is_random and not differing(first, trial.on(target, 1, NAN_MARKS)):
         return
-    severity: Any = "error" if is_random else "warning"
+    severity: Severity = "error" if is_random else "warning"
     by_seed = _draws(trial, target, range(_SEEDS))
     if by_seed == 1 and (_draws(trial, compared, range(_SEEDS)) > _SEEDS // 2 if compared else trial.kind == "base"):
         message = f"{kernel} ignores the seed{trial.cause.text}: it gives the same numbers for {_SEEDS} different seeds"

@@ -24,10 +24,7 @@ def without_dispatch_argument(subject: Subject) -> Fault | None:
 
 def without_backend_kernel(subject: Subject, backend: Backend, *, is_asked_for: bool) -> Fault | None:
     """A backend `is_asked_for` if the user named it, or gave a call."""
-    entry = subject.entries[backend.key]
-    falls_to_nothing = (
-        entry.served_from == "fallback" and _is_cpu_fallback(subject, backend) and not subject.serves("CPU")
-    )
+    falls_to_nothing = subject.falls_back_to_cpu(backend.key) and not subject.serves("CPU")
     if subject.serves(backend.key) and not falls_to_nothing:
         return None
     name = "CPU" if backend == CPU else backend.name
@@ -44,8 +41,3 @@ def without_backend_kernel(subject: Subject, backend: Backend, *, is_asked_for: 
     )
     hint += f"; if it only calls other ops, move it from {key} to {IMPLICIT}"
     return Fault("no-backend-kernel", name, message, hint, backend.autograd_key)
-
-
-def _is_cpu_fallback(subject: Subject, backend: Backend) -> bool:
-    source = subject.entries[backend.key].source
-    return source is not None and source.label == "cpu fallback"

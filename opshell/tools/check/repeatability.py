@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check.aspects import Skipped, Verdict
 from opshell.tools.check.outcomes import Outcome
 from opshell.tools.check.results import difference
@@ -57,7 +57,7 @@ def reused_memory(trial: Trial, target: Target) -> Iterator[Verdict]:
         )
 
 
-def _other_values(tensor: Any) -> Any:
+def _other_values(tensor: TensorSpec) -> TensorSpec:
     if tensor.storage is not None or not tensor.size:
         return tensor
     values = np.flip(tensor.values)
@@ -84,9 +84,8 @@ def _stale(trial: Trial, other: Trial, target: Target) -> str:
 def call_order(trial: Trial, target: Target) -> Iterator[Verdict]:
     """The small calls so far are made again in new processes, where others than before come first."""
     runner = trial.runner
-    if not is_repeated(trial, target) or ("order", target) in runner.notes or ("unrepeatable", target) in runner.notes:
+    if not is_repeated(trial, target) or target in runner.unrepeatable or not runner.has_turn(("order", target)):
         return
-    runner.notes["order", target] = True
     calls = [(kind, sample, outcomes[target]) for kind, sample, outcomes in runner.history if target in outcomes]
     is_compared = trial.subject.is_compared(target)  # a reference has shown most stale results at once
     orders = [list(reversed(range(0, len(calls), 4 if is_compared else 1)))]

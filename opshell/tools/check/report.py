@@ -36,8 +36,9 @@ class CheckReport(NamedTuple):
     @property
     def failure(self) -> str:
         errors = sum(problem.severity == "error" for problem in self.problems)
-        counts = [count(errors, "error")] * bool(errors) + [count(len(self.problems) - errors, "warning")]
-        return f"{self.subject} failed the check, with {' and '.join(counts[: 1 + (0 < errors < len(self.problems))])}"
+        numbers = {"error": errors, "warning": len(self.problems) - errors}
+        counts = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+        return f"{self.subject} failed the check, with {counts}"
 
     @property
     def ok(self) -> bool:

@@ -14,7 +14,7 @@ from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import is_float, is_plain, labelled, operands
 from opshell.tools.check.severity import is_debatable, is_new_dtype, may_sum_by_layout
-from opshell.tools.check.subject import Fault, Target
+from opshell.tools.check.subject import Fault, Severity, Target
 from opshell.tools.check.tolerance import Comparison, Mismatch, element, is_inexact
 from opshell.tools.check.trial import ORDINARY, Trial
 
@@ -79,7 +79,7 @@ def _against_reference(trial: Trial, target: Target, reference: Target) -> Fault
         return Fault("wrong-dtype", about, message, hint, target.backend.key, severity="warning")
     hint = _HINTS.get(cause.topic, f"make it compute what {other} does, or raise NotImplementedError for such calls")
     message = f"{kernel} differs from {other}{when}: {found.text}"
-    severity: Any = "warning" if trial.mild or is_debatable(trial, target, found.mismatch) else "error"
+    severity: Severity = "warning" if trial.mild or is_debatable(trial, target, found.mismatch) else "error"
     hint = _STRIDES_HINT if cause.topic == "layout" else hint
     return Fault("wrong-result", cause.topic, message, hint, target.backend.key, severity=severity)
 

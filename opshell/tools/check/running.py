@@ -7,6 +7,7 @@ import copy
 import random
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -20,19 +21,13 @@ from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arg
 from opshell.engines.tensor_access import TensorAccess
 from opshell.tools.check.against import arguments_for
 from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocations
-from opshell.tools.check.isolation import Crash as Crash
-from opshell.tools.check.isolation import Server, Watch
-from opshell.tools.check.outcomes import NOTHING as NOTHING
-from opshell.tools.check.outcomes import Outcome as Outcome
-from opshell.tools.check.outcomes import Seen as Seen
-from opshell.tools.check.outcomes import changes_to
-from opshell.tools.check.outcomes import error_text as error_text
-from opshell.tools.check.outcomes import is_refusal as is_refusal
-from opshell.tools.check.samples import Sample, fingerprint, labelled, largest_size, name_in, operands
+from opshell.tools.check.isolation import Crash, Server, Watch
+from opshell.tools.check.outcomes import Outcome, Seen, changes_to
+from opshell.tools.check.samples import Sample, fingerprint, labelled, largest_size, operands
 from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target, is_own
 
 # Seconds of CPU time. A kernel's first call may compile it, and the others are judged by the slowest so far.
-_FIRST_CALL_LIMIT, _CALL_LIMIT, _ASPECT_LIMIT = 20, 3, 120
+_FIRST_CALL_LIMIT, _CALL_LIMIT, ASPECT_LIMIT = 20, 3, 120
 _SLOWER = 30
 _LARGE_STORAGE = 8 << 20  # bytes
 
@@ -46,13 +41,17 @@ class Runner:
         self.quick = self.opinfo = False
         self.found: set[str] = set()  # the codes of the findings so far
         self.errors: set[str] = set()  # those of them that are errors
-        self.notes: dict[Any, Any] = {}  # a crash empties it
+        # What the checks remember from one trial to the next. A crash empties these.
+        self.unrepeatable: set[Target] = set()  # they give other results when a call is repeated
+        self.symmetric: set[str] = set()  # the arguments that are symmetric matrices in a base sample
+        self.slicing: dict[object, bool] = {}  # whether small calls treat the slices of a dimension alike
+        self._turns: Counter[object] = Counter()
         self.examine: Callable[[Sample], bool | None] = lambda sample: None
         self.remark: Callable[[str], None] = lambda text: None  # for the report: what was left out
         self.base: Sample | None = None  # the one that is being varied
         self.base_is_given = False
         self.base_is_guess = False  # a library's op refused the usual made-up calls, and may need more than it checks
-        self.mended: Callable[[Sample], Sample] | None = None  # for the variations of a real call
+        self.keep_structure: Callable[[Sample], Sample] | None = None  # applied to each variation of a real call
         self.history: list[tuple[str, Sample, dict[Target, Outcome]]] = []  # the small calls so far, each with its kind
         self._handle = subject.engine.handle(subject.op)
         self._on_cpu = subject.engine.handle(ON_THE_CPU.get(subject.op, subject.op))
@@ -63,6 +62,11 @@ class Runner:
         self._around_kernel = transforms.without_compiling if transforms else contextlib.nullcontext
         self._deferring: dict[str, bool] = {}
         self._stock: Server | None = None
+
+    def has_turn(self, work: object, most: int = 1) -> bool:
+        """Whether this work has been asked for at most `most` times, this time included."""
+        self._turns[work] += 1
+        return self._turns[work] <= most
 
     def for_op(self, op: str) -> Runner:
         return Runner(Subject(self.subject.engine, op), self.watch)
@@ -75,7 +79,7 @@ class Runner:
         other._slowest, other._role = {}, getattr(function, "__qualname__", type(function).__name__)
         return other
 
-    def guard(self, key: object, seconds: float = _ASPECT_LIMIT) -> AbstractContextManager[None]:
+    def guard(self, key: object, seconds: float = ASPECT_LIMIT) -> AbstractContextManager[None]:
         """Around work that may crash or hang. If it did so in an earlier process, this raises Crash instead."""
         return self.watch.guard(fingerprint(self.subject.op, self._role, key), seconds)
 
@@ -186,7 +190,7 @@ class Runner:
         padding = Padding(GUARD_BYTES, marks.padding if marks else GAP)
         arguments = self.realize(sample, target, padding)
         tensors, specs = self.tensors_in(arguments), operands(sample)
-        written = tuple(label for label in tensors if self.subject.arguments[name_in(label)].is_write)
+        written = tuple(filter(self.subject.is_written, tensors))
         if target.mode == "training":
             for label, tensor in tensors.items():
                 tensor.requires_grad_(tensor.is_floating_point() and label not in written)

@@ -17,6 +17,8 @@ from opshell.engines.tensor_access import Array
 Sample = dict[str, Any]
 
 DEVICE_UNDER_TEST = Constant("device", "")
+LARGE = 1 << 20  # elements; a larger sample gets few variations, and only the core checks
+MOST_TENSORS = 4  # of a call's tensors, this many are varied one at a time
 
 
 def sample_of(call: StoredCall) -> Sample:

@@ -38,8 +38,8 @@ _THIN_FROM = 1 << 19  # elements; beyond it, the other dimensions are made as sm
 _MOST_SECONDS = (2.5, 1.0)  # of CPU time, for the first size of each power, and for the others
 
 
-class _Ladder:
-    """One dimension on its way up."""
+class _Sweep:
+    """The sizes that one dimension has been tried at, and the sample at any other."""
 
     def __init__(self, small: Trial, dimension: Dimension, counts: bool) -> None:
         self.small, self.dimension, self.counts = small, dimension, counts
@@ -81,10 +81,10 @@ class _Ladder:
 
 def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
     """One more than a power of two shows the most, so a slow kernel gets those sizes first, and maybe no others."""
-    ladders, start = _ladders(small, judge), time.process_time()
-    for ladder in ladders:
-        if largest_size_at(small.sample, ladder.dimension, 2 ** _POWERS[-1]) > _THIN_FROM:
-            ladder.thin = _thinned(ladder, ladders, judge)
+    sweeps, start = _sweeps(small, judge), time.process_time()
+    for sweep in sweeps:
+        if largest_size_at(small.sample, sweep.dimension, 2 ** _POWERS[-1]) > _THIN_FROM:
+            sweep.thin = _thinned(sweep, sweeps, judge)
     for is_first, limit in zip((True, False), _MOST_SECONDS, strict=True):
         seconds = 0.0
         for power in _POWERS:
@@ -94,20 +94,18 @@ def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
                 which += "" if is_first else ", other than one more than each power of two,"
                 small.runner.remark(f"{which} were not tried, because the op is too slow")
                 return
-            for ladder in ladders:
-                yield from (_first_of_rung if is_first else _rest_of_rung)(ladder, judge, power)
+            for sweep in sweeps:
+                yield from (_above_power if is_first else _at_and_below_power)(sweep, judge, power)
             seconds = time.process_time() - start - spent
         start = time.process_time()
 
 
-def _thinned(ladder: _Ladder, ladders: list[_Ladder], judge: Target) -> Sample:
-    sample = ladder.small.sample
-    for other in (each for each in ladders if each.dimension.axes.isdisjoint(ladder.dimension.axes)):
+def _thinned(sweep: _Sweep, sweeps: list[_Sweep], judge: Target) -> Sample:
+    sample = sweep.small.sample
+    for other in (each for each in sweeps if each.dimension.axes.isdisjoint(sweep.dimension.axes)):
         thinner = (resized(sample, other.dimension, size, counts=other.counts) for size in (1, 2))
         trials = (
-            ladder.small.with_sample(each).fitted(judge)
-            for each in thinner
-            if largest_size(each) < largest_size(sample)
+            sweep.small.with_sample(each).fitted(judge) for each in thinner if largest_size(each) < largest_size(sample)
         )
         sample = next((each.sample for each in trials if _is_sound(each, judge)), sample)
     return sample
@@ -117,10 +115,10 @@ def _is_sound(trial: Trial, judge: Target) -> bool:
     return trial.accepted_by(judge) and not trial.on(judge).strays
 
 
-def _first_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
+def _above_power(sweep: _Sweep, judge: Target, power: int) -> Iterator[Trial]:
     """The power itself stands in, for an op that takes only multiples of a block."""
     for distance in (1, 0):
-        taken = yield from ladder.tried(judge, power, distance, light=False)
+        taken = yield from sweep.tried(judge, power, distance, light=False)
         if taken is not None and power in _LONG_SUMS:
             # Terms of one sign make a 16-bit sum stall. They are small enough for the sum to fit float16.
             positive = with_floats(taken.sample, lambda values: np.abs(values) / 4)
@@ -140,45 +138,45 @@ def _far_indices(trial: Trial, last: int) -> Iterator[Trial]:
             yield Trial(trial.runner, far, "size", mild=not subject.is_specified, light=True)
 
 
-def _rest_of_rung(ladder: _Ladder, judge: Target, power: int) -> Iterator[Trial]:
-    yield from ladder.tried(judge, power, 0, light=power not in _OTHER_LAYOUTS)
-    yield from ladder.tried(judge, power, -1, light=True)
+def _at_and_below_power(sweep: _Sweep, judge: Target, power: int) -> Iterator[Trial]:
+    yield from sweep.tried(judge, power, 0, light=power not in _OTHER_LAYOUTS)
+    yield from sweep.tried(judge, power, -1, light=True)
 
 
-def _ladders(small: Trial, judge: Target) -> list[_Ladder]:
+def _sweeps(small: Trial, judge: Target) -> list[_Sweep]:
     """The dimensions that the op lets change. Of those that overlap, the finest is enough."""
-    found: list[_Ladder] = []
+    found: list[_Sweep] = []
     for dimension in dimensions(small.sample, is_validated=small.subject.validates_sizes):
         covered = frozenset().union(*(each.dimension.axes for each in found))
         if dimension.axes <= covered:
             continue
-        for ladder in (
-            _Ladder(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)
+        for sweep in (
+            _Sweep(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)
         ):
-            sizes = filter(ladder.fits, (16, 2 * dimension.size, 128))
-            if any(_is_sound(small.with_sample(ladder.at(size)).fitted(judge), judge) for size in sizes):
-                found.append(ladder)
+            sizes = filter(sweep.fits, (16, 2 * dimension.size, 128))
+            if any(_is_sound(small.with_sample(sweep.at(size)).fitted(judge), judge) for size in sizes):
+                found.append(sweep)
                 break
     return found[:_MOST_DIMENSIONS]
 
 
 def all_large(small: Trial, judge: Target) -> Iterator[Trial]:
     """Tiled kernels go wrong where several dimensions have more than one tile, and a ragged last one."""
-    ladders = _ladders(small, judge)
+    sweeps = _sweeps(small, judge)
     rank = max((len(each.shape) for each in operands(small.sample).values()), default=0)
     for sizes in _TILED.get(rank, [(9, 17, 19)] * (rank > 3)):
-        sample = _grown(small, judge, ladders, sizes, _MOST_ELEMENTS // 8)
+        sample = _grown(small, judge, sweeps, sizes, _MOST_ELEMENTS // 8)
         yield from (
             Trial(small.runner, each, "size").fitted(judge) for each in (sample, laid_out(sample, "transposed"))
         )
-    yield from combinations(small, _grown(small, judge, ladders, (35, 19, 67) if rank < 3 else (19, 5, 7), 1 << 13))
+    yield from combinations(small, _grown(small, judge, sweeps, (35, 19, 67) if rank < 3 else (19, 5, 7), 1 << 13))
 
 
-def _grown(small: Trial, judge: Target, ladders: list[_Ladder], sizes: tuple[int, ...], most: int) -> Sample:
+def _grown(small: Trial, judge: Target, sweeps: list[_Sweep], sizes: tuple[int, ...], most: int) -> Sample:
     sample = small.sample
-    for ladder, size in zip(ladders, itertools.cycle(sizes)):
-        if largest_size_at(sample, ladder.dimension, size) <= most:
-            grown = resized(sample, ladder.dimension, size, counts=ladder.counts)
+    for sweep, size in zip(sweeps, itertools.cycle(sizes)):
+        if largest_size_at(sample, sweep.dimension, size) <= most:
+            grown = resized(sample, sweep.dimension, size, counts=sweep.counts)
             sample = grown if _is_sound(small.with_sample(grown).fitted(judge), judge) else sample
     return sample
 

@@ -7,6 +7,7 @@ import io
 import keyword
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from opshell.core.schema import Schema
 from opshell.core.tensor_spec import Constant, TensorSpec, geometry, numpy_dtype
 from opshell.engines.stored_calls import GAP, Padding, storage_bytes
 from opshell.engines.tensor_access import Array
-from opshell.tools.check.causes import circumstance as circumstance
 from opshell.tools.check.samples import Sample, operands
 from opshell.tools.check.tolerance import is_inexact
 
@@ -79,7 +79,7 @@ class _Speller:
             return flat + f".view({_dtype(tensor.dtype)})" * (not same_dtype) + _as_strided(tensor)
         return self._alone(tensor, device)
 
-    def _shared(self, tensor: TensorSpec, spell: Any) -> str:
+    def _shared(self, tensor: TensorSpec, spell: Callable[[], str]) -> str:
         name, is_new = f"shared{tensor.storage}", tensor.storage not in self._named
         self._named.add(tensor.storage)
         return f"({name} := {spell()})" if is_new else name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,9 @@ from opshell.core.records import Source
 from opshell.core.schema import holds_tensors, parse_schema, returns_view
 from opshell.core.wording import bare_name, short_name
 from opshell.engines.protocol import Backend, Engine, serving_code
-from opshell.tools.check.samples import Sample
+from opshell.tools.check.samples import Sample, name_in
+
+Severity = Literal["error", "warning"]
 
 CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
@@ -60,7 +62,7 @@ class Fault(NamedTuple):
     hint: str
     key: str = ""  # the key whose kernel is to blame
     sample: Sample | None = None  # the call that shows it, if that is not the one that was tried
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
     call: str = ""  # a statement that shows it, in which `{call}` stands for the call; by default the call alone
     other: Sample | None = None  # the call that `{other}` stands for
 
@@ -99,6 +101,24 @@ class Subject:
     def has_composite(self) -> bool:
         """Whether it has a kernel that gets its gradient from the ops that it calls."""
         return IMPLICIT in self.keys
+
+    def is_written(self, label: str) -> bool:
+        return self.arguments[name_in(label)].is_write
+
+    def only_read(self, labels: Iterable[str]) -> list[str]:
+        return [label for label in labels if not self.is_written(label)]
+
+    def outs(self, labels: Iterable[str]) -> list[str]:
+        """Those that are `out=` arguments of an ATen op, which its kernel resizes."""
+        return [label for label in labels if self.is_aten and self.arguments[name_in(label)].is_out]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {each.name: each.default_value for each in self.schema.arguments if each.has_default_value()}
+
+    def falls_back_to_cpu(self, key: str) -> bool:
+        entry = self.entries[key]
+        return entry.served_from == "fallback" and entry.source is not None and entry.source.label == "cpu fallback"
 
     def serves(self, key: str) -> bool:
         entry = self.entries[key]
@@ -152,13 +172,10 @@ class Subject:
 
     def is_compared(self, target: Target) -> bool:
         """Whether the reference runs other code than the target does."""
-        reference, entry = self.reference, self.entries[target.backend.key]
+        reference = self.reference
         if reference is None or reference == target:
             return False
-        is_on_cpu = (
-            entry.served_from == "fallback" and entry.source is not None and entry.source.label == "cpu fallback"
-        )
-        return reference.mode != "normal" or not is_on_cpu
+        return reference.mode != "normal" or not self.falls_back_to_cpu(target.backend.key)
 
     @cached_property
     def has_reference(self) -> bool:

@@ -90,7 +90,7 @@ class Comparison:
             wrong = np.asarray(found != expected)
             if wrong.any() and (exact := self._exact(label, expected)) is not None:
                 wrong &= found != exact
-            return np.where(wrong, np.maximum(np.abs(_wide(found) - _wide(expected)), 1), 0)
+            return np.where(wrong, np.maximum(np.abs(in_double(found) - in_double(expected)), 1), 0)
         precision = precision_of([expected.dtype.name, *(each.dtype for each in self._inputs)])
         excess = self._beyond_rounding(label, found, expected, precision)
         if (excess is None or not excess.any()) and precision is not _SINGLE and expected.size >= _FEWEST_WITH_OUTLIERS:
@@ -137,7 +137,7 @@ class Comparison:
                 break
             outputs = self._rerun(widened(self._arguments, dtype, sign * precision.relative / 4, seed)) or {}
             if label in outputs and outputs[label].shape == found.shape:
-                mine, moved = _wide(found.flat[wrong]), _wide(outputs[label].flat[wrong])
+                mine, moved = in_double(found.flat[wrong]), in_double(outputs[label].flat[wrong])
                 is_same = _errors(mine, moved, precision, 0) == 0 if is_inexact(found.dtype.name) else mine == moved
                 excess[wrong[is_same]] = 0
         return excess
@@ -262,19 +262,19 @@ def _scale(array: Array) -> float:
 
 def _typical(array: Array) -> float:
     """The magnitude that nine in ten elements stay under, judged from a few thousand. Zeros and masks do not count."""
-    some = _wide(array.flat[:: array.size // 4096 | 1])
+    some = in_double(array.flat[:: array.size // 4096 | 1])
     sizes = np.abs(some[np.isfinite(some) & (some != 0) & (some.real > _MASKED)])
     return float(np.partition(sizes, sizes.size * 9 // 10)[sizes.size * 9 // 10]) if sizes.size else 0.0
 
 
-def _wide(array: Array) -> Array:
+def in_double(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _chunks(*arrays: Array) -> Iterator[list[Array]]:
     flat = [array.reshape(-1) for array in arrays]
     for start in range(0, flat[0].size, _CHUNK):
-        yield [_wide(array[start : start + _CHUNK]) for array in flat]
+        yield [in_double(array[start : start + _CHUNK]) for array in flat]
 
 
 def _errors(found: Array, expected: Array, precision: Precision, floor: float) -> Array:

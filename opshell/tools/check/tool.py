@@ -12,9 +12,9 @@ from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.protocol import Engine
 from opshell.tools.check.checker import Job
-from opshell.tools.check.examiner import CHECKS
+from opshell.tools.check.checks import CHECKS
 from opshell.tools.check.report import CheckReport
-from opshell.tools.check.request import Request as Request
+from opshell.tools.check.request import Request
 from opshell.tools.check.scheduling import run_jobs
 from opshell.tools.check.selection import has_kernel_to_test
 from opshell.tools.check.settings import settings

@@ -11,9 +11,10 @@ from opshell.engines.stored_calls import GAP
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS, Marks
 from opshell.tools.check.causes import Cause, cause_of
+from opshell.tools.check.outcomes import Outcome, Seen
 from opshell.tools.check.resizing import reshaped
-from opshell.tools.check.running import Outcome, Runner, Seen
-from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, name_in, operands, plain
+from opshell.tools.check.running import Runner
+from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, operands, plain
 from opshell.tools.check.subject import CPU, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 
@@ -53,7 +54,8 @@ class Trial:
         light: bool = False,
     ) -> None:
         self.runner, self.subject = runner, runner.subject
-        self.sample, self.kind = runner.mended(sample) if runner.mended and not given else sample, kind
+        self.sample = runner.keep_structure(sample) if runner.keep_structure and not given else sample
+        self.kind = kind
         self.given = given  # it is a real call, and so valid
         self.mild = mild  # sound kernels disagree about such a call, so other values are only a warning
         self.light = light  # it is much like another, so it runs once on each target, for the core checks
@@ -94,8 +96,7 @@ class Trial:
 
     def fitted(self, judge: Target) -> Trial:
         """With ATen's out= arguments as their results need them, since a kernel on arrays cannot resize them."""
-        subject, tensors = self.subject, operands(self.sample)
-        outs = [label for label in tensors if subject.is_aten and subject.arguments[name_in(label)].is_out]
+        outs = self.subject.outs(operands(self.sample))
         if not outs or self.kind == "alias":
             return self
         emptied = self.with_sample(changed(self.sample, lambda out: out.holding(np.zeros(0, out.values.dtype)), outs))

@@ -14,16 +14,15 @@ from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.choices import is_dim, other_values
 from opshell.tools.check.outcomes import Seen
-from opshell.tools.check.resizing import dimensions, reshaped, resized
-from opshell.tools.check.resizing import sizes_in as sizes_in
-from opshell.tools.check.resizing import with_size as with_size
+from opshell.tools.check.resizing import dimensions, reshaped, resized, sizes_in, with_size
 from opshell.tools.check.samples import (
+    LARGE,
+    MOST_TENSORS,
     Sample,
     changed,
     floats_as,
     laid_out,
     largest_size,
-    name_in,
     operands,
     plain,
     with_floats,
@@ -33,8 +32,7 @@ from opshell.tools.check.trial import Kind, Trial
 
 Variation = tuple[Kind, Sample]
 
-_MOST_TENSORS = 4  # that are varied one at a time
-_SMALL, _LARGE = 200, 1 << 20  # elements
+_SMALL = 200  # elements
 _OTHER_VALUES: tuple[Callable[[Any], Any], ...] = (
     np.negative,
     lambda values: values * 4,
@@ -85,7 +83,7 @@ def at_own_size(base: Trial, judge: Target) -> Iterator[Trial]:
     """A kernel may have a fast path for the sizes that it is really called with."""
     if largest_size(base.sample) <= _SMALL:
         return
-    is_large = largest_size(base.sample) > _LARGE
+    is_large = largest_size(base.sample) > LARGE
     others = () if is_large else (base.varied("values", each) for each in _fresh_values(plain(base.sample)))
     start = next((each for each in others if each.accepted_by(judge)), base.contiguous)
     yield start
@@ -121,17 +119,13 @@ def _layouts(subject: Subject, sample: Sample) -> Iterator[Variation]:
         chosen = _expandable(subject, sample) if layout == "expanded" else list(operands(sample))
         yield "layout", laid_out(sample, layout, chosen)
         if layout in ("transposed", "strided", "expanded", "sliced"):
-            yield from (("layout", laid_out(sample, layout, [label])) for label in chosen[:_MOST_TENSORS])
+            yield from (("layout", laid_out(sample, layout, [label])) for label in chosen[:MOST_TENSORS])
 
 
 def _expandable(subject: Subject, sample: Sample) -> list[str]:
     """Expanding repeats values, which ATen's indices may not bear."""
     integers = {label for label, operand in operands(sample).items() if operand.values.dtype.kind in "iu"}
-    return [label for label in _only_read(subject, sample) if not (subject.is_aten and label in integers)]
-
-
-def _only_read(subject: Subject, sample: Sample) -> list[str]:
-    return [label for label in operands(sample) if not subject.arguments[name_in(label)].is_write]
+    return [label for label in subject.only_read(operands(sample)) if not (subject.is_aten and label in integers)]
 
 
 def _dtypes(sample: Sample) -> Iterator[Variation]:
@@ -177,7 +171,7 @@ def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bo
         return
     are_alike = len(set(sizes.values())) == 1
     largest = max(sizes.values(), key=math.prod)
-    for label in _only_read(subject, sample)[:_MOST_TENSORS]:
+    for label in subject.only_read(operands(sample))[:MOST_TENSORS]:
         # Beside a bias or a scale, the largest tensor is the one that sets the result's shape.
         if not sizes[label] or (sizes[label] == largest and not are_alike and not subject.is_aten):
             continue

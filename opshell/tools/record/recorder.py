@@ -21,7 +21,7 @@ from opshell.core.trees import map_leaves
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
 from opshell.engines.stored_calls import small_or_integer, take_call
-from opshell.tools.check.running import error_text
+from opshell.tools.check.outcomes import error_text
 from opshell.tools.record.file import MAX_BYTES
 from opshell.tools.record.samples import Samples, Use
 

@@ -16,7 +16,7 @@ from opshell.engines.references import Reference
 from opshell.engines.stored_calls import make_arguments, split_arguments, take_call
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.isolation import Server, Watch
-from opshell.tools.check.running import error_text
+from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.tolerance import same_bits
 from opshell.tools.verify.copies import tensors_in
 

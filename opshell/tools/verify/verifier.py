@@ -18,7 +18,8 @@ from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
-from opshell.tools.check.running import error_text, keeping_random_state
+from opshell.tools.check.outcomes import error_text
+from opshell.tools.check.running import keeping_random_state
 from opshell.tools.record.describing import argument_summaries
 from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples

@@ -10,12 +10,13 @@ import numpy as np
 
 from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.tensor_access import Array
+from opshell.tools.check.causes import circumstance
 from opshell.tools.check.nearby import inexact_results
-from opshell.tools.check.running import NOTHING, error_text, is_refusal, settle
+from opshell.tools.check.outcomes import NOTHING, error_text, is_refusal
+from opshell.tools.check.running import settle
 from opshell.tools.check.samples import Sample, changed, operands
-from opshell.tools.check.spelling import circumstance
 from opshell.tools.check.subject import CPU, Fault, Subject, Target
-from opshell.tools.check.tolerance import Comparison, is_inexact
+from opshell.tools.check.tolerance import Comparison, in_double, is_inexact
 from opshell.tools.check.trial import Trial
 
 # By the label of a result, the gradient that backward is given for it.
@@ -74,12 +75,8 @@ def weighted(arrays: Mapping[str, Array], weights: Incoming) -> Array:
     """The real terms whose sum a backward with these incoming gradients differentiates. NaN if the shapes differ."""
     if not all(label in arrays and arrays[label].shape == each.shape for label, each in weights.items()):
         return np.array(np.nan)
-    products = [_wide(arrays[label]) * np.conj(_wide(each.values)) for label, each in weights.items()]
+    products = [in_double(arrays[label]) * np.conj(in_double(each.values)) for label, each in weights.items()]
     return np.concatenate([np.ravel(product.real) for product in products])
-
-
-def _wide(values: Array) -> Array:
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
 
 
 class Graph:

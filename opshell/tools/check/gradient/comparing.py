@@ -24,7 +24,7 @@ from opshell.tools.check.gradient.backward import (
 from opshell.tools.check.gradient.first_order import gradient_of, widest
 from opshell.tools.check.gradient.formula import formula_of, has_own_gradient, why_untested
 from opshell.tools.check.nearby import inexact_results, is_finite, jittered
-from opshell.tools.check.running import error_text, is_refusal
+from opshell.tools.check.outcomes import error_text, is_refusal
 from opshell.tools.check.samples import name_in, operands
 from opshell.tools.check.subject import CPU, Fault, Target
 from opshell.tools.check.tolerance import element, largest, number

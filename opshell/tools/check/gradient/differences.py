@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opshell.engines.tensor_access import Array
+from opshell.tools.check.tolerance import in_double
 
 Index = tuple[int, ...]
 
@@ -49,7 +50,7 @@ class Differences:
     def __init__(self, terms_at: Callable[[Array], Array], values: Array, *, is_narrow: bool, is_symmetric: bool):
         self._terms_at, self._is_symmetric = terms_at, is_symmetric
         self._is_double = values.dtype.name in ("float64", "complex128")
-        self._values = np.asarray(values, np.complex128 if values.dtype.kind == "c" else np.float64)
+        self._values = in_double(np.asarray(values))
         self._precision = _NARROW if is_narrow else _WIDE
         self.has_agreed = False  # whether some derivative was found to be the claimed one
 

@@ -35,7 +35,7 @@ from opshell.tools.check.gradient.formula import (
     why_untested,
 )
 from opshell.tools.check.nearby import in_domain, inexact_results, is_finite, jittered
-from opshell.tools.check.running import error_text, is_refusal
+from opshell.tools.check.outcomes import error_text, is_refusal
 from opshell.tools.check.samples import changed, name_in, operands, with_values
 from opshell.tools.check.subject import CPU, Fault, Target
 from opshell.tools.check.tolerance import element, number, widened
@@ -70,8 +70,7 @@ def _is_worth_trying(trial: Trial) -> bool:
 
 def keeping_symmetry(trial: Trial) -> Trial:
     """A backward may count on a matrix being symmetric if it is so in the sample. The variations then keep it so."""
-    tensors = operands(trial.sample)
-    symmetric: set[str] = trial.runner.notes.setdefault("symmetric", set())
+    tensors, symmetric = operands(trial.sample), trial.runner.symmetric
     if trial.kind == "base":
         symmetric.update(label for label, each in tensors.items() if _is_symmetric(each.values))
 
@@ -138,7 +137,7 @@ def differences_of(trial: Trial, target: Target, label: str, backward: Backward)
             return np.array(np.nan)
 
     is_narrow = any(each.itemsize < 4 for each in (values, *inexact_results(trial, target).values()))
-    is_symmetric = label in runner.notes.get("symmetric", ()) and is_square(values.shape)
+    is_symmetric = label in runner.symmetric and is_square(values.shape)
     return Differences(terms_at, values, is_narrow=is_narrow, is_symmetric=is_symmetric)
 
 

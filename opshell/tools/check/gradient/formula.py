@@ -9,7 +9,7 @@ import numpy as np
 from opshell.tools.check.gradient.backward import differentiable, requiring_grad, wanted, where
 from opshell.tools.check.nearby import elements, inexact_results
 from opshell.tools.check.samples import operands, with_values
-from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_from_library
+from opshell.tools.check.subject import CPU, Fault, Severity, Subject, Target, is_from_library
 from opshell.tools.check.trial import Trial
 
 # `own` is the op's autograd kernel, or the ops that its composite kernel calls. `stock` came with the engine.
@@ -68,7 +68,7 @@ def depends_on(trial: Trial, target: Target, label: str) -> bool:
     return False
 
 
-def severity_of_absence(trial: Trial, target: Target, label: str) -> Literal["error", "warning"]:
+def severity_of_absence(trial: Trial, target: Target, label: str) -> Severity:
     """A library's ops are often for inference only, so there a gradient must exist only if the sample asks for it."""
     source = trial.subject.entries[target.backend.key].source
     is_promised = trial.subject.has_composite or label in wanted(trial.sample)

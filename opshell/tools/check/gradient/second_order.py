@@ -24,7 +24,7 @@ from opshell.tools.check.gradient.differences import Contradiction, Differences,
 from opshell.tools.check.gradient.first_order import keeping_symmetry, widest
 from opshell.tools.check.gradient.formula import has_own_gradient
 from opshell.tools.check.nearby import compact, in_domain, is_finite, jittered
-from opshell.tools.check.running import error_text
+from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.samples import operands, with_values
 from opshell.tools.check.subject import Target
 from opshell.tools.check.tolerance import element
@@ -105,7 +105,7 @@ def _contradiction(
         incoming = first.incoming if is_argument else {**first.incoming, label: spec.holding(values)}
         return weighted(run_backward(call, target, first.labels, incoming).gradients, weights)
 
-    is_symmetric = label in trial.runner.notes.get("symmetric", ()) and is_square(spec.shape)
+    is_symmetric = label in trial.runner.symmetric and is_square(spec.shape)
     differences = Differences(terms_at, spec.values, is_narrow=spec.values.itemsize < 4, is_symmetric=is_symmetric)
     found = differences.contradiction(np.zeros(spec.shape) if claimed is None else claimed, _MOST_ELEMENTS)
     return None if found is None or differences.is_stepwise() else found

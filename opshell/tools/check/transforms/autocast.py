@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,12 @@ from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import requiring_grad, run_backward
 from opshell.tools.check.nearby import compact, in_domain
-from opshell.tools.check.running import error_text
-from opshell.tools.check.samples import floats_as, name_in, operands
+from opshell.tools.check.outcomes import error_text
+from opshell.tools.check.samples import MOST_TENSORS, floats_as, operands
 from opshell.tools.check.subject import CPU, Fault, Target
 from opshell.tools.check.transforms.compiling import trainable
 from opshell.tools.check.transforms.outcomes import array_difference, through
 from opshell.tools.check.trial import Trial
-
-_MOST_TENSORS = 4  # that are lowered one at a time
 
 
 def autocast(base: Trial, target: Target) -> Iterator[Verdict]:
@@ -57,7 +56,7 @@ class _Autocasting:
             return Skipped(f"autocast does not run on {self.target.backend.name}: {error_text(error)}")
         return next(filter(None, (self._fault(*call) for call in self._calls())), Tested())
 
-    def _mode(self) -> Any:
+    def _mode(self) -> AbstractContextManager[object]:
         return self.plain.runner.access.autocast(self.target.backend.name, self.low)
 
     def _calls(self) -> Iterator[tuple[Trial, str]]:
@@ -65,8 +64,8 @@ class _Autocasting:
         if self.plain is not self.single:
             return
         # A buffer that the op writes keeps its dtype, unless a rule has to cope with it.
-        labels = [each for each in self.floats if self.has_rule or not self.subject.arguments[name_in(each)].is_write]
-        for chosen in filter(None, dict.fromkeys([*((label,) for label in labels[:_MOST_TENSORS]), tuple(labels)])):
+        labels = self.floats if self.has_rule else self.subject.only_read(self.floats)
+        for chosen in filter(None, dict.fromkeys([*((label,) for label in labels[:MOST_TENSORS]), tuple(labels)])):
             others = " and the others are float32" if len(chosen) < len(self.floats) else ""
             when = f" when {' and '.join(chosen)} {'is' if len(chosen) == 1 else 'are'} {self.low}{others}"
             yield self.single.with_sample(floats_as(self.single.sample, self.low, chosen)), when

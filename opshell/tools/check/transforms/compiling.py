@@ -11,10 +11,10 @@ from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import gradient_difference, joint_backward, requiring_grad, run_backward
 from opshell.tools.check.gradient.formula import has_own_gradient
 from opshell.tools.check.nearby import compact, in_domain, jittered, resized
-from opshell.tools.check.running import error_text
+from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.subject import Fault, Subject, Target
 from opshell.tools.check.transforms.fake import is_predicted
-from opshell.tools.check.transforms.outcomes import array_difference, through
+from opshell.tools.check.transforms.outcomes import NEEDS_PYTORCH, array_difference, through
 from opshell.tools.check.trial import Trial
 
 _MOST_SAMPLES = 3  # each takes about half a second
@@ -29,7 +29,7 @@ def load_compiler(subject: Subject) -> None:
 
 def why_not_traced(trial: Trial) -> str:
     if trial.runner.access.transforms() is None:
-        return "it needs PyTorch: start opshell with --torch"
+        return NEEDS_PYTORCH
     if trial.subject.is_aten:
         return "the compiler traces ATen's ops with PyTorch's own rules"
     return "--quick leaves it out" if trial.runner.quick else ""
@@ -50,7 +50,7 @@ def compiled(base: Trial, target: Target) -> Iterator[Verdict]:
     if transforms is None or why_not_traced(base):
         yield Skipped(why_not_traced(base))
         return
-    if next(runner.notes.setdefault(("compiled", target), itertools.count())) >= _MOST_SAMPLES:
+    if not runner.has_turn(("compiled", target), _MOST_SAMPLES):
         return
     trial = in_domain(compact(base, target), target)
     if runner.found & {"undeclared-mutation", "undeclared-alias"}:

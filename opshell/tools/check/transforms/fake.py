@@ -16,9 +16,9 @@ from opshell.engines.embedded.tensor.geometry import same_layout
 from opshell.engines.transforms import CannotFake, FakeResult, Prediction, Transforms
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.nearby import compact, resized
-from opshell.tools.check.running import Outcome, Seen, error_text, is_refusal
+from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import operands
-from opshell.tools.check.subject import META, Fault, Subject, Target
+from opshell.tools.check.subject import META, Fault, Severity, Subject, Target
 from opshell.tools.check.trial import Trial
 
 _SLIPS = (NameError, AttributeError, TypeError, IndexError)
@@ -72,8 +72,8 @@ def symbolic_sizes(base: Trial, target: Target) -> Iterator[Verdict]:
         prediction = _predict(trial, target, symbolic=True)
     except Exception as error:
         message = f"the fake kernel of {subject.op} fails when sizes are symbolic: {error_text(error)}"
-        severity = "warning" if transforms.needs_data(error) else "error"
-        yield Fault("meta-mismatch", "symbolic", message, hint, "Meta", trial.sample, severity)  # type: ignore[arg-type]
+        severity: Severity = "warning" if transforms.needs_data(error) else "error"
+        yield Fault("meta-mismatch", "symbolic", message, hint, "Meta", trial.sample, severity)
         return
     yield from (fault._replace(sample=trial.sample) for fault in _mismatches(trial, target, prediction))
     if not prediction.frozen:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,6 +9,7 @@ from opshell.tools.check.aspects import Check, Skipped, Verdict
 from opshell.tools.check.gradient.backward import differentiable, requiring_grad, wanted
 from opshell.tools.check.nearby import compact, elements, in_domain, is_finite
 from opshell.tools.check.report import Aspect
+from opshell.tools.check.samples import LARGE
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.compiling import root_cause, trainable, why_not_traced
 from opshell.tools.check.transforms.fake import refusal_by_fake
@@ -28,7 +28,6 @@ _TESTS: dict[str, tuple[Aspect, set[str]]] = {
 # Other warnings are about some variation, and do not explain a failure on the sample itself.
 _ABSENCES = {"missing-autograd", "missing-fake", "compile-failure"}
 _MOST_SAMPLES = 16
-_MOST_ELEMENTS = 1 << 20
 # opcheck itself cannot take every device and dtype.
 _ITS_OWN_LIMITS = ("NYI", "not implemented for")
 
@@ -39,9 +38,9 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
         return
     if (runner.errors | runner.found & _ABSENCES) & _TESTS[test][1]:
         return
-    if next(runner.notes.setdefault((test, target), itertools.count())) >= _MOST_SAMPLES:
+    if not runner.has_turn((test, target), _MOST_SAMPLES):
         return
-    trial = in_domain(base if elements(base.sample) <= _MOST_ELEMENTS else compact(base, target), target)
+    trial = in_domain(base if elements(base.sample) <= LARGE else compact(base, target), target)
     if not base.given and refusal_by_fake(trial, target):  # that has a finding of its own
         return
     labels = trainable(trial, target)

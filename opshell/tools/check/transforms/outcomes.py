@@ -10,6 +10,8 @@ from opshell.tools.check.samples import Sample
 from opshell.tools.check.tolerance import Comparison
 from opshell.tools.check.trial import Trial
 
+NEEDS_PYTORCH = "it needs PyTorch: start opshell with --torch"
+
 
 def through(function: OpFunction, trial: Trial) -> Trial:
     """The same call, of this function in the op's place."""

@@ -10,15 +10,14 @@ from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.transforms import Transforms
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.nearby import compact, in_domain, jittered
-from opshell.tools.check.running import error_text, is_refusal
-from opshell.tools.check.samples import Sample, changed, changed_by_label, name_in, operands
+from opshell.tools.check.outcomes import error_text, is_refusal
+from opshell.tools.check.resizing import sizes_in
+from opshell.tools.check.samples import MOST_TENSORS, Sample, changed, changed_by_label, operands
 from opshell.tools.check.subject import Fault, Target
-from opshell.tools.check.transforms.outcomes import array_difference, through
+from opshell.tools.check.transforms.outcomes import NEEDS_PYTORCH, array_difference, through
 from opshell.tools.check.trial import Trial
-from opshell.tools.check.variations import sizes_in
 
 _KEY = "FuncTorchBatched"
-_MOST_TENSORS = 4  # that are batched one at a time
 _HINT = "in_dims holds each tensor's batch dimension, which may be any dimension or None; return the result's too"
 
 # The batch dimension of each tensor that has one, by label.
@@ -30,7 +29,7 @@ def vmap(trial: Trial, target: Target) -> Iterator[Verdict]:
     if target.mode != "normal" or not trial.accepted_by(target):
         return
     if transforms is None:
-        yield Skipped("it needs PyTorch: start opshell with --torch")
+        yield Skipped(NEEDS_PYTORCH)
     elif subject.is_aten and _KEY not in subject.own_keys:
         yield Skipped("its vmap rule is PyTorch's own")
     elif _KEY not in subject.keys or not operands(trial.sample):
@@ -83,13 +82,13 @@ def _member(trial: Trial, target: Target, seed: int) -> Sample:
 def _batch_dims(trial: Trial) -> list[Dims]:
     """All tensors batched first, last, or at different dimensions, and each alone. A written one is always batched."""
     ranks = {label: len(each.shape) for label, each in operands(trial.sample).items()}
-    written = {label: 0 for label in ranks if trial.subject.arguments[name_in(label)].is_write}
+    written = {label: 0 for label in ranks if trial.subject.is_written(label)}
     found = [
         dict.fromkeys(ranks, 0),
         ranks,
         {label: min(1 - index % 2, ranks[label]) for index, label in enumerate(ranks)},
     ]
-    found += [written | {label: dim} for label in list(ranks)[:_MOST_TENSORS] for dim in (0, ranks[label])]
+    found += [written | {label: dim} for label in list(ranks)[:MOST_TENSORS] for dim in (0, ranks[label])]
     return [dims for position, dims in enumerate(found) if dims not in found[:position]]
 
 

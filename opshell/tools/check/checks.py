@@ -1,5 +1,6 @@
-"""The checks of gradients and of PyTorch's transforms, in the order in which they run."""
+"""Every check, in the order in which they run."""
 
+from opshell.tools.check import bounds, consistency, declarations, randomness, repeatability, results
 from opshell.tools.check.aspects import Check
 from opshell.tools.check.gradient.comparing import (
     after_another_call,
@@ -17,11 +18,29 @@ from opshell.tools.check.transforms.autocast import autocast
 from opshell.tools.check.transforms.compiling import compiled, load_compiler
 from opshell.tools.check.transforms.fake import fake, symbolic_sizes
 from opshell.tools.check.transforms.vmap import vmap
-from opshell.tools.check.trial import Kind
+from opshell.tools.check.trial import EVERY_KIND, Kind
 
 _SHAPES: tuple[Kind, ...] = ("base", "layout", "broadcast", "shape", "option", "size", "mixed", "index")
+_JUDGED = tuple(kind for kind in EVERY_KIND if kind != "extreme")
 
+BASIC_CHECKS = (
+    Check("schema", declarations.mutations, EVERY_KIND),
+    Check("schema", declarations.aliases, EVERY_KIND),
+    Check("memory", bounds.writes, EVERY_KIND),
+    Check("values", results.wrong_results, _JUDGED),
+    Check("memory", bounds.reads, EVERY_KIND),
+)
+CORE_CHECKS = (
+    *BASIC_CHECKS,
+    Check("values", consistency.across_sizes, ("base", "values", "size")),
+    Check("values", consistency.across_dtypes, ("base", "dtype", "size", "hard", "mixed")),
+    Check("values", randomness.random_numbers, ("base", "option", "layout"), shrinks=False),
+    Check("values", randomness.wrong_distribution, ("size",), shrinks=False),
+    Check("memory", repeatability.reused_memory, ("base",), shrinks=False),
+    Check("values", repeatability.call_order, last=True, shrinks=False),
+)
 CHECKS: tuple[Check, ...] = (
+    *CORE_CHECKS,
     Check("gradient", backward_writes, ("base", "layout", "dtype"), needs_backward=True),
     Check("gradient", first_order, (*_SHAPES, "values"), needs_backward=True),
     Check("gradient", together, ("base", "values", "option"), needs_backward=True),
