@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
-from opshell.cli.ranks import for_this_rank
-from opshell.cli.watching import ending_of, run_watched, subject_of
+from opshell.cli.watching import ending_of, run_watched, samples_file, subject_of
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
 from opshell.tools.record.samples import Samples, summary
-from opshell.tools.record.target import samples_target
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
@@ -29,7 +27,7 @@ def main(argv: list[str], options: Options) -> int:
     parser.add_flags(COMMANDS["record"], repeated=("--op",))
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the samples file to write")
     arguments = parser.parse_with_program(argv, required=True)
-    target = samples_target(for_this_rank(arguments.output), force=arguments.force)
+    target = samples_file(arguments.output, force=arguments.force)
     samples, _, status = record_program(arguments.program, arguments.op, options, values=arguments.values)
     if samples.calls or not status:  # a program that failed at once must not replace an earlier recording
         from opshell.tools.record.file import write_samples

@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opshell.cli.parser import Parser
-from opshell.cli.ranks import LocalRanks, for_this_rank
-from opshell.cli.watching import ending_of, run_watched, subject_of
+from opshell.cli.ranks import LocalRanks
+from opshell.cli.watching import ending_of, run_watched, samples_file, subject_of
 from opshell.render.streams import Streams
 from opshell.shell.commands.registry import COMMANDS
-from opshell.tools.record.target import samples_target
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
@@ -28,7 +27,7 @@ def main(argv: list[str], options: Options) -> int:
     )
     parser.add_flags(COMMANDS["verify"])
     arguments = parser.parse_with_program(argv, required=True)
-    target = samples_target(for_this_rank(arguments.save), force=arguments.force) if arguments.save else ""
+    target = samples_file(arguments.save, force=arguments.force) if arguments.save else ""
     ranks = LocalRanks()
     with suppress(OSError, ValueError):  # standard error may be no file
         faulthandler.enable()  # a kernel that crashes takes the report with it, but its call can still be shown

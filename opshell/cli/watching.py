@@ -9,7 +9,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from opshell.cli import INTERRUPTED
+from opshell.cli.ranks import for_this_rank
 from opshell.cli.torch_import import once_torch_is_imported
+from opshell.core.errors import CommandError, UsageError
+from opshell.tools.record.target import samples_target
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
@@ -38,6 +41,14 @@ def run_watched(program: Program, options: Options, make: Callable[[Engine], Too
     with once_torch_is_imported(lambda: started()[0].watching()):
         status = program.run()
     return *started(), status
+
+
+def samples_file(name: str, *, force: bool) -> str:
+    """The path of this rank's samples file. A name that cannot be written is a fault of the command line."""
+    try:
+        return samples_target(for_this_rank(name), force=force)
+    except CommandError as error:
+        raise UsageError(error.message, hint=error.hint) from None
 
 
 def subject_of(program: Program) -> str:

@@ -78,6 +78,11 @@ def output_path(name: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(filled))
 
 
+def short_path(path: str) -> str:
+    """An absolute path without the working directory, if it lies in that."""
+    return path.removeprefix(os.getcwd() + os.sep)
+
+
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Replace the file in one step. It keeps its permissions, and a link keeps pointing at it."""
     data = content.encode() if isinstance(content, str) else content

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 FALLBACK = ""  # stands in the place of an op's name where a kernel serves every op of its key
@@ -43,3 +45,17 @@ def op_name(text: str) -> OpName:
     namespace, _, rest = text.rpartition("::")
     name, _, overload = rest.partition(".")
     return OpName(namespace, name, overload)
+
+
+def op_matcher(glob: str) -> Callable[[str], bool]:
+    """A test of full names. The glob may leave out the namespace and the overload, or start with `torch.ops.`."""
+    if glob.startswith("torch.ops."):
+        glob = glob.removeprefix("torch.ops.").replace(".", "::", 1)
+    glob = glob.removesuffix(".default")
+
+    @cache
+    def matches(op: str) -> bool:
+        name = op_name(op)
+        return any(fnmatchcase(text, glob) for text in (op, name.packet, name.unqualified, name.name))
+
+    return matches

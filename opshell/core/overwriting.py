@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opshell.core.errors import CommandError, OpshellError
-from opshell.core.files import SIGNATURE, read_text, state_folder, write_atomically
+from opshell.core.files import SIGNATURE, output_path, read_text, short_path, state_folder, write_atomically
 
 
 def is_signed(path: str) -> bool:
@@ -33,6 +33,15 @@ def check_replaceable(path: str, *, force: bool = False, is_ours: Callable[[str]
     if os.path.isfile(path) and not force and not _holds(is_ours, path):
         hint = "choose another name, or replace it with --force"
         raise CommandError(f"{path} exists, and opshell did not write it", hint=hint)
+
+
+def checked_output_path(name: str | os.PathLike[str], *, force: bool, is_ours: Callable[[str], bool]) -> str:
+    """The `output_path` of a file that is written after a run. Call it first, so that a wrong name loses no work."""
+    path = output_path(name)
+    if not os.path.isdir(os.path.dirname(path)):
+        raise CommandError(f"cannot write {os.fspath(name)}: there is no such folder")
+    check_replaceable(short_path(path), force=force, is_ours=is_ours)
+    return path
 
 
 def write_keeping_edits(path: str, content: str | bytes, *, is_ours: Callable[[str], bool] = is_signed) -> str:

@@ -35,6 +35,8 @@ def _read(kind: Any, data: Any, path: str) -> Any:
         return _read_any_of(members, data, path)
     if origin is Literal and data in members:
         return data
+    if hasattr(kind, "_fields") and isinstance(data, list):  # as the json module writes a named tuple
+        data = dict(zip(kind._fields, data, strict=False))
     if hasattr(kind, "_fields") and isinstance(data, dict):
         if missing := [name for name in kind._fields if name not in data and name not in kind._field_defaults]:
             raise ValueError(f"{path} lacks {missing[0]}")

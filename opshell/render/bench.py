@@ -6,8 +6,9 @@ import math
 import sys
 from collections.abc import Iterator
 
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, wrap
+from opshell.render.lines import Line, columns, note_lines
 from opshell.render.times import BAR_CELLS, duration, time_bar, time_cell
 from opshell.tools.bench.report import Against, ComparedBench, SampledBench
 from opshell.tools.results import Bench, Timing
@@ -78,7 +79,7 @@ def draw_sampled(bench: SampledBench, width: int | None) -> Iterator[Line]:
     rows.append(cells(bench.calls, bench.total_ns, bench.against_total_ns, bench.max_error, total))
     yield from columns(rows, right=range(len(headings) - 1), width=width, indent=2)
     for note in bench.notes:
-        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+        yield from note_lines(note, width)
 
 
 @json_form(SampledBench)
@@ -110,7 +111,8 @@ def _against_json(timing: Timing, against: Against | None) -> dict[str, object]:
     if against is None:
         return {"against_ns": None, "speedup": None, "max_error": None}
     theirs = against.timing.median_ns
-    return {"against_ns": theirs, "speedup": _speedup(timing.median_ns, theirs), "max_error": _error_json(against[1])}
+    error = _error_json(against.max_error)
+    return {"against_ns": theirs, "speedup": _speedup(timing.median_ns, theirs), "max_error": error}
 
 
 def _speedup(ns: float, against_ns: float) -> float:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, wrap
+from opshell.render.lines import Line, columns, wrap
 from opshell.render.opinfo import opinfo_json, opinfo_lines
 from opshell.render.problems import draw_problem, problem_json, tally
 from opshell.tools.check.report import ASPECTS, CheckReport, OpReport

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 
 from opshell.core.records import Trace
 from opshell.core.views import TraceComparison
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
 from opshell.render.hops import (
     LEAST_FOR_ORIGIN,
     WIDEST_NAME,
     call_line,
     caller_cell,
-    note_lines,
-    op_name,
+    op_label,
     origin_cell,
     stats_cell,
 )
-from opshell.render.lines import GAP, Line, Span, clip, count, is_narrow, joined, pad, text_of, width_of, wrap
+from opshell.render.lines import GAP, Line, Span, clip, is_narrow, joined, note_lines, pad, text_of, width_of, wrap
 from opshell.render.sources import source_json
 from opshell.render.times import TIME_WIDTH, duration, time_cell
 from opshell.tools.trace.comparison import Change, compare, serving_kernel, site_of
@@ -97,7 +97,7 @@ def _indent(change: Change) -> str:
 
 def _name(change: Change, short: bool) -> Line:
     role = _MARKS[change.kind][1] if change.after else "dim"
-    name = [(_indent(change), ""), (op_name(change.site.op, short), role)]
+    name = [(_indent(change), ""), (op_label(change.site.op, short), role)]
     calls = _calls(change.before, change.after)
     return name if calls == "1" else [*name, (f" ×{calls}", "mark")]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, meter, wrap
+from opshell.render.lines import Line, columns, meter, note_lines, wrap
 from opshell.render.times import time_cell
 from opshell.tools.backend_yaml.torchgen_rules import short
 from opshell.tools.coverage.report import CoverageReport, Usage
@@ -22,7 +23,7 @@ def draw_coverage(report: CoverageReport, width: int | None) -> Iterator[Line]:
     yield from _programs(report, width)
     yield from _shapes(report, width)
     for note in report.notes:
-        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+        yield from note_lines(note, width)
 
 
 def _against_aten(report: CoverageReport, width: int | None) -> Iterator[Line]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from opshell.core.errors import Place
 from opshell.core.records import Hop, Site, Stats
-from opshell.render.lines import Line, clip, count, joined, width_of, wrap
+from opshell.core.wording import count
+from opshell.render.lines import Line, clip, joined, width_of
 from opshell.render.sources import brief_origin, short_place
 from opshell.render.times import TIME_WIDTH, time_bar, time_cell
 from opshell.tools.trace.folding import CallsNode, CycleNode, HopNode, LoopNode, ModuleNode, Node, PartNode
@@ -55,7 +56,7 @@ def times_heading(bar_cells: int) -> Line:
     return [(f"{'total':>{TIME_WIDTH}} {'self':>{TIME_WIDTH}} {'':{bar_cells}}", "dim")]
 
 
-def op_name(op: str, short: bool) -> str:
+def op_label(op: str, short: bool) -> str:
     return op.removeprefix("aten::") if short else op
 
 
@@ -70,13 +71,13 @@ def name_cell(node: Node, short: bool) -> Line:
         above = "the hop above repeats" if node.turn == 1 else f"the {node.turn} hops above repeat"
         return [("↻ cycle", "warning"), (f": {above} {count(node.repeats, 'more time')}", "")]
     if isinstance(node, CallsNode):
-        ops = clip([(", ".join(op_name(op, True) for op in node.ops), "dim")], _WIDEST_LIST)
+        ops = clip([(", ".join(op_label(op, True) for op in node.ops), "dim")], _WIDEST_LIST)
         name = [(f"{node.items.size:,} calls: ", ""), *ops]
     elif isinstance(node, ModuleNode):
         name = [(node.name, "module") if node.name else (node.phase, "phase")]
     else:
         assert isinstance(node, HopNode)
-        name = [(op_name(node.hop.site.op, short), "error" if failure(node) else "" if _redispatcher(node) else "op")]
+        name = [(op_label(node.hop.site.op, short), "error" if failure(node) else "" if _redispatcher(node) else "op")]
     repeats = [(f" ×{node.repeats:,}", "mark")] if node.repeats > 1 else []
     return name + repeats + mark
 
@@ -158,7 +159,3 @@ def where_cell(module: str | None, phase: str) -> Line:
 
 def call_line(op: str, module: str | None, phase: str) -> Line:
     return joined([[(op, "op")], where_cell(module, phase)], (" in ", ""))
-
-
-def note_lines(note: str, width: int | None) -> Iterator[Line]:
-    return wrap([("note", "warning"), (f": {note}", "")], width, 6)

@@ -161,8 +161,8 @@ def joined(parts: Iterable[Line], separator: Span = (GAP, "")) -> Line:
     return line
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def note_lines(note: str, width: int | None) -> Iterator[Line]:
+    return wrap([("note", "warning"), (f": {note}", "")], width, 6)
 
 
 def meter(fraction: float, cells: int, role: str = "good") -> Line:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opshell.core.op_names import op_name
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
+from opshell.render.lines import Line, clip, columns, is_narrow, wrap
 from opshell.render.op import description_rows, schema_line
 from opshell.render.sources import registration_json, source_json
 from opshell.render.why import key_list

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, clip, columns, count, is_narrow
+from opshell.render.lines import Line, clip, columns, is_narrow
 from opshell.render.times import BAR_CELLS, TIME_WIDTH, duration, time_bar, time_cell
 from opshell.tools.results import PlanReport, PlanRow
 

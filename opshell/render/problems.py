@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from opshell.core.errors import OpshellError, Place
 from opshell.core.records import Problem
 from opshell.core.views import Problems
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, count, text_width, wrap
+from opshell.render.lines import Line, text_width, wrap
 
 _LONGEST_EXCERPT = 160
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, wrap
+from opshell.render.lines import Line, columns, note_lines, wrap
 from opshell.tools.record.samples import Recorded
 
 _SHOWN_OPS = 12
@@ -21,7 +22,7 @@ def draw_recorded(recorded: Recorded, width: int | None) -> Iterator[Line]:
             rows.append([[], [], [(f"and {count(len(ops) - _SHOWN_OPS, 'more op')}", "dim")]])
         yield from columns(rows, right={0, 1}, indent=2)
     for note in recorded.notes:
-        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+        yield from note_lines(note, width)
     distinct, calls = (sum(numbers[column] for _, numbers in ops) for column in (0, 1))
     kept = f"{count(distinct, 'distinct call')} of {count(len(ops), 'op')}, out of {count(calls, 'call')}"
     title = recorded.path or recorded.subject

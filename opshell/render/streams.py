@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opshell.core.output import ErrorReport
 
 _LINES_A_WRITE = 500
-_ASCII = str.maketrans("µ×·…│├└┊●✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*Xv@>########.")
+_ASCII = str.maketrans("µ×·…│├└┊●✓✗↓↻→█▉▊▋▌▍▎▏░", "ux.~|+`:*+Xv@>########.")
 
 
 class Streams:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from opshell.core.records import Table, TableEntry
 from opshell.core.views import TableView
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, clip, columns, count, is_narrow, wrap
+from opshell.render.lines import Line, clip, columns, is_narrow, wrap
 from opshell.render.op import schema_line
 from opshell.render.sources import entry_origin, is_own, registration_json, shadow_line, source_json, source_line
 

@@ -9,6 +9,7 @@ from opshell.core.errors import Place
 from opshell.core.hop_table import HopTable, table_of
 from opshell.core.records import Culprit, Hop, Trace
 from opshell.core.views import LastHops, TraceView
+from opshell.core.wording import count
 from opshell.render import drawing
 from opshell.render.hops import (
     Row,
@@ -16,12 +17,11 @@ from opshell.render.hops import (
     call_line,
     caller_cell,
     failure,
-    note_lines,
     values_lines,
     walk,
     where_cell,
 )
-from opshell.render.lines import Line, clip, count, joined, wrap
+from opshell.render.lines import Line, clip, joined, note_lines, wrap
 from opshell.render.sources import source_line
 from opshell.render.times import duration
 from opshell.render.trace_layout import Layout, empty_layout, heading, lay_out, node_line

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opshell.core.records import Total
-from opshell.render.hops import op_name
+from opshell.render.hops import op_label
 from opshell.render.lines import Line, clip, columns, is_narrow, trimmed
 from opshell.render.sources import brief_origin
 from opshell.render.times import BAR_CELLS, SUMMARY_HEADING, TIME_WIDTH, time_bar, time_cell
@@ -24,7 +24,7 @@ def op_totals(totals: Sequence[Total], width: int | None, whole_ns: int = 0) -> 
     names: list[list[Line]] = [[[(name, "dim")] for name in ("op", "key", "from")]]
     for op, key, served_from, *_ in totals:
         origin = brief_origin(key, served_from, None, short=short)
-        name = clip([(op_name(op, short), "op")], width and max(width // 3 - 3 * short, 12))
+        name = clip([(op_label(op, short), "op")], width and max(width // 3 - 3 * short, 12))
         names.append([name, [(key, "key")], origin])
     rows = ([time, number, *cells] for time, number, cells in zip(times, calls, names, strict=True))
     return [clip(trimmed(line), width) for line in columns(rows)]

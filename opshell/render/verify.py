@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opshell.core.wording import short_name
+from opshell.core.wording import count, short_name
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, count, wrap
+from opshell.render.lines import Line, note_lines, wrap
 from opshell.render.problems import diagnostic
 from opshell.tools.verify.report import Divergence, VerifyReport
 
@@ -41,7 +41,7 @@ def draw_verify(report: VerifyReport, width: int | None) -> Iterator[Line]:
         line = [("skipped", "warning"), (f", as {why}: ", "dim"), (", ".join(sorted(ops)), "op")]
         yield from wrap(line, width or _PLAIN_WIDTH, 2)
     for note in report.notes:
-        yield from wrap([("note: ", "hint"), (note, "")], width, 6)
+        yield from note_lines(note, width)
     yield from wrap([(f"{report.subject}: " if report.subject else "", "title"), *_verdict(report)], width, 2)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opshell.core.records import Call, Explanation, Step
+from opshell.core.wording import count
 from opshell.render import drawing, json_form
-from opshell.render.lines import Line, columns, count, is_narrow, joined, wrap
+from opshell.render.lines import Line, columns, is_narrow, joined, wrap
 from opshell.render.sources import alias_name, is_own, registration_json, shadow_line, source_json, source_line
 
 _MOST_NAMED = 4

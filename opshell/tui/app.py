@@ -19,7 +19,8 @@ from textual.widgets import TextArea
 
 from opshell.core.garbage import rare_full_collections
 from opshell.core.views import TraceView
-from opshell.render.lines import Line, count
+from opshell.core.wording import count
+from opshell.render.lines import Line
 from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.session import Session
 from opshell.shell.session.recovery import Abandoned, Journal

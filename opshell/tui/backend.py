@@ -11,7 +11,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from opshell.core.views import TraceView
-from opshell.render.lines import Line, columns, count, meter, wrap
+from opshell.core.wording import count
+from opshell.render.lines import Line, columns, meter, wrap
 from opshell.shell.session import Session
 from opshell.tools.coverage.report import BackendOps, CoverageReport
 from opshell.tui.findings import Findings

@@ -9,7 +9,7 @@ from opshell.render import draw
 from opshell.render.lines import Line, text_of, wrap
 from opshell.shell.session import Session
 from opshell.tui.overview import Overview
-from opshell.tui.pane import Select, table_of
+from opshell.tui.pane import Select, dispatch_table
 from opshell.tui.widgets import Picker
 
 
@@ -75,7 +75,7 @@ class Findings(Picker):
 
     def action_choose(self) -> None:
         finding = self._lines[self.cursor][1]
-        table = table_of(self._session, finding.op or "") if finding else None
+        table = dispatch_table(self._session, finding.op or "") if finding else None
         if table is None:
             self.notify("This line is about no kernel.")
             return

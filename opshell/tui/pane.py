@@ -33,7 +33,7 @@ class Run(Message):
     then: Callable[[bool], None] | None = None
 
 
-def table_of(session: Session, op: str) -> Table | None:
+def dispatch_table(session: Session, op: str) -> Table | None:
     """None for an op that is gone, or that the session's thread is changing just now."""
     try:
         return session.workspace.engine.table(op) if op else None

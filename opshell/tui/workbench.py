@@ -21,7 +21,7 @@ from opshell.tui.console import ConsolePane
 from opshell.tui.editor import EditorPane
 from opshell.tui.ops import OpsPane
 from opshell.tui.overview import Overview
-from opshell.tui.pane import Pane, Select, table_of
+from opshell.tui.pane import Pane, Select, dispatch_table
 from opshell.tui.table import TablePane
 from opshell.tui.trace.pane import TracePane
 from opshell.tui.widgets import Chips
@@ -157,7 +157,7 @@ class Workbench(Screen[None]):
 
     def select(self, op: str, key: str = "") -> None:
         """Show an op as it is now. Without a key, that of its newest kernel is lit."""
-        table = table_of(self.session, op)
+        table = dispatch_table(self.session, op)
         self.op, self.key = op, key or self._likely_key(op, table)
         if not self.table.is_showing(table, self.key):
             self.table.show(table, self.key)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import CommandError
+from opshell.core.op_names import op_matcher
 from opshell.core.wording import count
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.debugger import Debugger, debugger_of
@@ -14,7 +15,6 @@ from opshell.shell.workspace.lookup import find_overloads
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.breakpoints import Breakpoint
-from opshell.tools.trace.filters import op_matcher
 
 _CONDITION = re.compile(r"if\b\s*(.+)", re.DOTALL)
 

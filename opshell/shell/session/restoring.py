@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
+from opshell.core.wording import count
 from opshell.render import drawing
-from opshell.render.lines import Line, clip, count, wrap
+from opshell.render.lines import Line, clip, wrap
 from opshell.shell.session.recovery import Abandoned, abandoned
 from opshell.shell.workspace.history import Replayable, first_line
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opshell.core.errors import CommandError, UnknownOpError
-from opshell.core.op_names import op_name
+from opshell.core.op_names import op_matcher, op_name
 from opshell.core.records import Registration
 from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.engines.protocol import Backend, Engine
 from opshell.tools.check.subject import is_own
-from opshell.tools.record.recorder import matches
 
 
 def ops_matching(engine: Engine, glob: str, device: Backend | None = None) -> list[str]:
     """Of ATen's thousands, a glob means those with a kernel to test, if it matches any."""
     wanted = glob.removeprefix("torch.")
     wanted = wanted.removeprefix("ops.").replace(".", "::", 1) if wanted.startswith(("ops.", "aten.")) else wanted
-    ops = sorted(op for op in engine.op_names() if matches(op.lower(), wanted.lower()))
+    matches = op_matcher(wanted.lower())
+    ops = sorted(op for op in engine.op_names() if matches(op.lower()))
     if not ops:
         hint = did_you_mean(nearest_ops(glob, engine.op_names())) or "import the module that registers them first"
         raise UnknownOpError(f"no op matches {glob}", hint=hint)

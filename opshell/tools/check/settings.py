@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opshell.core.errors import CommandError, Place, UsageError
+from opshell.core.op_names import op_matcher
 from opshell.core.records import Problem
 from opshell.core.suggest import did_you_mean, nearest
 from opshell.tools.check.codes import CODES
-from opshell.tools.record.recorder import matches
 
 
 class Settings(NamedTuple):
@@ -20,7 +20,7 @@ class Settings(NamedTuple):
 
     def ignores(self, problem: Problem) -> bool:
         rules = (rule.partition(":") for rule in self.ignore)
-        return any(code == problem.code and matches(problem.op or "", glob or "*") for code, _, glob in rules)
+        return any(code == problem.code and op_matcher(glob or "*")(problem.op or "") for code, _, glob in rules)
 
 
 def settings(strict: bool, ignore: Sequence[str]) -> Settings:

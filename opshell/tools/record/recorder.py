@@ -7,13 +7,12 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
 from opshell.core.errors import OpshellError
 from opshell.core.keys import BACKENDS
-from opshell.core.op_names import op_name
+from opshell.core.op_names import op_matcher
 from opshell.core.precedence import ALIASES, EXPLICIT, IMPLICIT
 from opshell.core.records import Site, Source
 from opshell.core.tensor_spec import StoredCall, TensorSpec, numpy_dtype
@@ -66,6 +65,7 @@ class CallRecorder:
 
     def __init__(self, engine: Engine, globs: Sequence[str] = (), *, values: bool = False) -> None:
         self._engine, self._globs, self._all_values = engine, tuple(globs), values
+        self._matchers = list(map(op_matcher, globs))
         self._access = engine.tensor_access()
         self._replay = self._access.replay()
         self._roles: dict[Site, _Role] = {}
@@ -104,7 +104,7 @@ class CallRecorder:
     def _is_wanted(self, op: str) -> bool:
         if op.startswith(("profiler::", "aten::set_.source_Storage")):  # no kernel's work, and a storage cannot move
             return False
-        return not self._globs or any(matches(op, glob) for glob in self._globs)
+        return not self._globs or any(matches(op) for matches in self._matchers)
 
     def _role(self, site: Site) -> _Role:
         keys = (site.key, *site.keys)
@@ -222,12 +222,6 @@ class CallRecorder:
             return False
         self._room -= size
         return True
-
-
-def matches(op: str, glob: str) -> bool:
-    """A glob may leave out the namespace and the overload."""
-    name = op_name(op)
-    return any(fnmatchcase(text, glob) for text in (op, name.packet, name.unqualified, name.name))
 
 
 def _is_stock(source: Source | None) -> bool:

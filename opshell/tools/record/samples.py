@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from opshell.tools.record.target import shown
+from opshell.core.files import short_path
 
 if TYPE_CHECKING:
     from opshell.core.tensor_spec import StoredCall
@@ -53,7 +53,7 @@ def summary(samples: Samples, path: str = "") -> Recorded:
     for call in samples.calls:
         calls[call.op] += call.count
     ops = {op: OpCount(distinct[op], total) for op, total in calls.most_common()}
-    return Recorded(samples.subject, ops, shown(path), samples.notes)
+    return Recorded(samples.subject, ops, short_path(path), samples.notes)
 
 
 def merged(parts: Iterable[Samples], subject: str) -> Samples:

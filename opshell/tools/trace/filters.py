@@ -7,22 +7,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from opshell.core.hop_table import HopTable
-from opshell.core.op_names import op_name
+from opshell.core.op_names import op_matcher
 from opshell.core.views import Selection
-
-
-def op_matcher(glob: str) -> Callable[[str], bool]:
-    """A glob may leave out the namespace and the overload."""
-    if glob.startswith("torch.ops."):
-        glob = glob.removeprefix("torch.ops.").replace(".", "::", 1)
-    glob = glob.removesuffix(".default")
-
-    @cache
-    def matches(op: str) -> bool:
-        name = op_name(op)
-        return any(fnmatchcase(text, glob) for text in (op, name.packet, name.unqualified, name.name))
-
-    return matches
 
 
 def module_matcher(glob: str) -> Callable[[str | None], bool]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import CommandError
-from opshell.core.files import output_path, write_atomically
+from opshell.core.files import short_path, write_atomically
 from opshell.core.hop_table import table_of
+from opshell.core.op_names import op_matcher
 from opshell.core.views import Selection, TraceView
 from opshell.engines.recorder import MAX_HOPS, Recorder
 from opshell.tools.trace import storage
 from opshell.tools.trace.chrome import chrome_trace, is_chrome_trace
 from opshell.tools.trace.difference import has_values
-from opshell.tools.trace.filters import module_matcher, op_matcher
+from opshell.tools.trace.filters import module_matcher
 from opshell.tools.trace.showing import has_module_totals, shown
 
 if TYPE_CHECKING:
@@ -121,29 +121,23 @@ class Files:
     """The files that the flags ask for. They are checked first, since the traced code may run for long."""
 
     def __init__(self, options: TraceOptions) -> None:
-        self._save = options.save and _checked(options.save, options.force, storage.is_saved_trace)
-        self._chrome = options.chrome and _checked(options.chrome, options.force, is_chrome_trace)
+        self._save = _checked(options.save, options.force, storage.is_saved_trace)
+        self._chrome = _checked(options.chrome, options.force, is_chrome_trace)
         if self._save and self._save == self._chrome:
             raise CommandError("--save and --chrome name the same file")
 
     def write(self, view: TraceView, notice: Callable[[str], None]) -> None:
         if self._save:
             storage.save(view, self._save)
-            notice(f"wrote {_as_named(self._save)}, which `opshell trace` and `opshell tui` open")
+            notice(f"wrote {short_path(self._save)}, which `opshell trace` and `opshell tui` open")
         if self._chrome:
             write_atomically(self._chrome, chrome_trace(shown(view)))
-            notice(f"wrote {_as_named(self._chrome)}, which ui.perfetto.dev opens")
+            notice(f"wrote {short_path(self._chrome)}, which ui.perfetto.dev opens")
 
 
 def _checked(name: str, force: bool, is_ours: Callable[[str], bool]) -> str:
-    from opshell.core.overwriting import check_replaceable
+    if not name:
+        return ""
+    from opshell.core.overwriting import checked_output_path  # most traces write no file, and this imports pathlib
 
-    path = output_path(name)
-    if not os.path.isdir(os.path.dirname(path)):
-        raise CommandError(f"cannot write {name}: there is no such folder")
-    check_replaceable(_as_named(path), force=force, is_ours=is_ours)
-    return path
-
-
-def _as_named(path: str) -> str:
-    return path.removeprefix(os.getcwd() + os.sep)
+    return checked_output_path(name, force=force, is_ours=is_ours)

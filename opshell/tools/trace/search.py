@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from opshell.core.hop_table import HopTable, spread
+from opshell.core.op_names import op_matcher
 from opshell.core.records import Culprit
-from opshell.tools.trace.filters import module_matcher, op_matcher
+from opshell.tools.trace.filters import module_matcher
 
 if TYPE_CHECKING:
     from opshell.core.hop_table import Column

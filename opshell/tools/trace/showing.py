@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from opshell.core.hop_table import table_of
+from opshell.core.op_names import op_matcher
 from opshell.core.records import Trace
 from opshell.core.views import Selection, TraceView
-from opshell.tools.trace.filters import module_matcher, op_matcher, select
+from opshell.tools.trace.filters import module_matcher, select
 from opshell.tools.trace.totals import by_op, totals_of
 
 

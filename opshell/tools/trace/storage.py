@@ -12,11 +12,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from opshell.core.errors import OpshellError, Place, UsageError
+from opshell.core.errors import OpshellError, UsageError
 from opshell.core.files import write_atomically
 from opshell.core.garbage import no_collections
 from opshell.core.hop_table import COLUMNS, LISTS, HopTable, table_of
-from opshell.core.records import Culprit, FirstNaN, Location, Site, Source, Total, Trace
+from opshell.core.plain_data import from_data
+from opshell.core.records import Location, Site, Trace
 from opshell.core.stats_table import STATS_COLUMNS, StatsTable
 from opshell.core.views import Selection, TraceView
 
@@ -106,18 +107,9 @@ def _unpacked(data: Column, kinds: Iterable[tuple[str, int]]) -> Iterator[Column
 def _view(content: bytes) -> TraceView:
     line_end = content.index(b"\n")
     header = json.loads(content[:line_end])
-    call, infinity = header["first_nan"] or (None, None)
-    trace = Trace(
-        _table(header, memoryview(content)[line_end + 1 :]).hops,
-        [_total(*total) for total in header["totals"]],
-        int(header["count"]),
-        _texts(header["notes"]),
-        "native" if header["hook"] == "native" else "python",
-        call and FirstNaN(_culprit(*call), infinity and _culprit(*infinity)),
-        bool(header["sought_nan"]),
-    )
-    op, module, depth = header["recorded"]
-    recorded = Selection(str(op), str(module), int(depth) if depth else None)
+    table = _table(header, memoryview(content)[line_end + 1 :])
+    trace = from_data(Trace, header | {"hops": []})._replace(hops=table.hops)
+    recorded = from_data(Selection, header["recorded"])
     return TraceView(trace, call=str(header["call"]), values=bool(header["values"]), recorded=recorded)
 
 
@@ -131,9 +123,9 @@ def _table(header: dict[str, Any], data: memoryview) -> HopTable:
     stats = StatsTable(dict(zip(STATS_COLUMNS, columns[len(COLUMNS) :], strict=True)))
     table = HopTable(
         **dict(zip(COLUMNS, columns, strict=False)),
-        sites=[_site(*site) for site in header["sites"]],
+        sites=[from_data(Site, site) for site in header["sites"]],
         summaries=[_texts(texts) for texts in header["summaries"]],
-        locations=[_location(*location) for location in header["locations"]],
+        locations=[from_data(Location, location) for location in header["locations"]],
         threads=_texts(header["threads"]),
         errors={int(row): (str(text), bool(raised)) for row, text, raised in header["errors"]},
         stats=stats,
@@ -148,25 +140,3 @@ def _table(header: dict[str, Any], data: memoryview) -> HopTable:
 
 def _texts(texts: Iterable[object]) -> tuple[str, ...]:
     return tuple(map(str, texts))
-
-
-def _optional(text: object) -> str | None:
-    return None if text is None else str(text)
-
-
-def _site(op: Any, key: Any, keys: Any, served_from: Any, source: Any, inferred: Any) -> Site:
-    kernel = Source(source[0], str(source[1]), int(source[2]), str(source[3])) if source else None
-    return Site(str(op), str(key), _texts(keys), _optional(served_from), kernel, bool(inferred))
-
-
-def _location(module: Any, phase: Any, place: Any) -> Location:
-    line = Place(str(place[0]), int(place[1]), text=str(place[3])) if place else None
-    return Location(_optional(module), "backward" if phase == "backward" else "forward", line)
-
-
-def _total(op: Any, key: Any, served_from: Any, calls: Any, total_ns: Any, self_ns: Any, module: Any) -> Total:
-    return Total(str(op), str(key), _optional(served_from), int(calls), int(total_ns), int(self_ns), _optional(module))
-
-
-def _culprit(op: Any, location: Any, arguments: Any) -> Culprit:
-    return Culprit(str(op), _location(*location), _texts(arguments))

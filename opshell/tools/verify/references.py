@@ -40,7 +40,7 @@ class ReferenceFinder:
 
     def close(self) -> None:
         if self._server is not None:
-            self._server._child.close()
+            self._server.close()
             self._server = None
 
     def find(self, op: str, key: str, tested: Source | None) -> Found | Skip:

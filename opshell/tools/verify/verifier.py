@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opshell.core.errors import OpshellError
+from opshell.core.files import short_path
 from opshell.core.op_names import op_name
 from opshell.core.records import Location, Site
 from opshell.core.tensor_spec import StoredCall
@@ -23,7 +24,6 @@ from opshell.tools.check.running import keeping_random_state
 from opshell.tools.record.describing import argument_summaries
 from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples
-from opshell.tools.record.target import shown
 from opshell.tools.verify.comparing import Difference, Incomparable, Repetition
 from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, pair_for, why_untested
 from opshell.tools.verify.references import ReferenceFinder, Skip
@@ -224,11 +224,11 @@ class Verifier:
         failures = {id(each): each for fault in self._faults.values() for each in (fault.first, fault.worst)}
         calls = [failure.call for failure in failures.values() if failure.call]
         if not calls and os.path.exists(path):  # those calls are what `check --samples` needs to confirm the fix
-            return f"no call differed, so {shown(path)} is left as it was"
+            return f"no call differed, so {short_path(path)} is left as it was"
         write_samples(path, Samples.of(calls, subject))
         if not calls:
-            return f"no call differed, so {shown(path)} holds none"
-        return f"kept {count(len(calls), 'call')}, which `check --samples {shown(path)}` shrinks and tries again"
+            return f"no call differed, so {short_path(path)} holds none"
+        return f"kept {count(len(calls), 'call')}, which `check --samples {short_path(path)}` shrinks and tries again"
 
     def report(self, subject: str = "", *, ending: str = "", save_to: str = "") -> VerifyReport:
         """`ending` says how the run failed, if it did. The failing calls, if any, are written to `save_to`."""

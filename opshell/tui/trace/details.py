@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from opshell.core.records import Call, Site, Step, Table, TableEntry
-from opshell.render.hops import caller_cell, failure, name_cell, op_name, stats_cell, where_cell
-from opshell.render.lines import Line, columns, count, joined, wrap
+from opshell.core.wording import count
+from opshell.render.hops import caller_cell, failure, name_cell, op_label, stats_cell, where_cell
+from opshell.render.lines import Line, columns, joined, wrap
 from opshell.render.sources import shadow_line, source_line
 from opshell.render.times import duration
 from opshell.render.why import key_list
@@ -44,7 +45,7 @@ def busiest_ops(node: Node) -> Line:
     for site, self_ns in node.self_times:
         times[site.op] += self_ns
     shares = ((op, self_ns / (node.total_ns or 1)) for op, self_ns in times.most_common(_OPS_IN_A_ROW))
-    return [(", ".join(f"{share:.0%} {op_name(op, True)}" for op, share in shares if share >= _LEAST_SHARE), "dim")]
+    return [(", ".join(f"{share:.0%} {op_label(op, True)}" for op, share in shares if share >= _LEAST_SHARE), "dim")]
 
 
 def call_text(node: Node) -> Line:

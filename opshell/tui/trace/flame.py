@@ -15,8 +15,9 @@ from textual.binding import Binding, BindingType
 
 from opshell.core.hop_table import HopTable
 from opshell.core.keys import BACKENDS
-from opshell.render.hops import op_name
-from opshell.render.lines import Line, clip, columns, count, joined, pad, text_of
+from opshell.core.wording import count
+from opshell.render.hops import op_label
+from opshell.render.lines import Line, clip, columns, joined, pad, text_of
 from opshell.render.sources import is_own
 from opshell.render.times import duration
 from opshell.tools.trace.groups import merged_name
@@ -181,7 +182,7 @@ class Flame(View):
 
 def _label(route: Route) -> str:
     if route.site:
-        return f"{op_name(route.site.op, True)} {route.site.key}"
+        return f"{op_label(route.site.op, True)} {route.site.key}"
     return merged_name(route.paths).rpartition(".")[2] or route.path[0]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from textual.binding import Binding, BindingType
 
 from opshell.core.hop_table import HopTable
-from opshell.render.hops import call_cell, nonfinite_mark, op_name, times_heading
+from opshell.render.hops import call_cell, nonfinite_mark, op_label, times_heading
 from opshell.render.lines import GAP, Line, clip, is_narrow, joined, pad, width_of
 from opshell.render.times import time_bar, time_cell
 from opshell.tui.trace.view import Reveal, View
@@ -60,7 +60,7 @@ class Matches(View):
         rows = self._listed[:: max(self.line_count // _ROWS_MEASURED, 1)].tolist() if self.line_count else []
         sites = [self.table.site_of(row) for row in rows]
         marks = len(" NaN") if rows and self.table.stats else 0
-        op = max([len("op"), *(len(op_name(site.op, True)) + marks for site in sites)])
+        op = max([len("op"), *(len(op_label(site.op, True)) + marks for site in sites)])
         key = max([len("key"), *(len(site.key) for site in sites)])
         module = max((len(self._where(row)) for row in rows), default=0)
         heading = times_heading(self._cells)
@@ -81,7 +81,7 @@ class Matches(View):
         times = [time_cell(hop.total_ns), (" ", ""), time_cell(hop.self_ns, "dim"), (" ", ""), bar, (" ", "")]
         results = [stats for stats in hop.stats if stats]
         mark = nonfinite_mark(any(stats.nan for stats in results), any(stats.inf for stats in results))
-        name = clip([(op_name(hop.site.op, True), "error" if hop.error else "op")], self._widths[0] - 4 * len(mark))
+        name = clip([(op_label(hop.site.op, True), "error" if hop.error else "op")], self._widths[0] - 4 * len(mark))
         where = self._where(self._listed.item(index))
         where = where if len(where) <= self._widths[2] else "…" + where[len(where) + 1 - self._widths[2] :]
         cells = zip((name + mark, [(hop.site.key, "key")], [(where, "module")]), self._widths, strict=True)

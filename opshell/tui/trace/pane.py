@@ -12,12 +12,13 @@ from textual.containers import Horizontal
 from textual.widgets import Input, Static
 
 from opshell.core.errors import OpshellError
-from opshell.core.hop_table import table_of as hop_table_of
+from opshell.core.hop_table import table_of
 from opshell.core.records import FirstNaN, Site
 from opshell.core.views import TraceView
+from opshell.core.wording import count
 from opshell.render import draw
 from opshell.render.hops import call_line
-from opshell.render.lines import Line, count, text_of
+from opshell.render.lines import Line, text_of
 from opshell.render.trace import ending
 from opshell.shell.session import Session
 from opshell.tools.trace.comparison import comparison_of
@@ -25,7 +26,7 @@ from opshell.tools.trace.filters import select
 from opshell.tools.trace.folding import HopNode, Node
 from opshell.tools.trace.search import first_with, following, next_fallback, search
 from opshell.tools.trace.showing import shown as part_shown
-from opshell.tui.pane import Pane, Select, table_of
+from opshell.tui.pane import Pane, Select, dispatch_table
 from opshell.tui.trace.details import call_text, details
 from opshell.tui.trace.flame import Flame
 from opshell.tui.trace.matches import Matches
@@ -77,7 +78,7 @@ class TracePane(Pane):
         self.sheet = Page(id="sheet")  # a comparison, the notes, or why there is nothing to show
         self.details = Page(id="details")
         self.view: TraceView | None = None
-        self._table = hop_table_of(())
+        self._table = table_of(())
         self._shown: View | Page = self.start
         self._came_from: View = self.hops  # where Esc leads from the matches
         self._query = ""  # that `matches` has the rows of
@@ -125,7 +126,7 @@ class TracePane(Pane):
 
     def show(self, view: TraceView, op: str = "", key: str = "") -> None:
         """It opens at the hop that raised, or at the first NaN, or else at this op if that is in sight."""
-        self.view, self._table = view, select(hop_table_of(view.trace.hops), view.selection)
+        self.view, self._table = view, select(table_of(view.trace.hops), view.selection)
         self._set_filter("")
         self.hops.show(self._table)
         self.banner.show_lines(_nan_line(view.trace.first_nan) if view.trace.first_nan else [])
@@ -177,7 +178,7 @@ class TracePane(Pane):
 
     def show_details(self) -> None:
         node, site = self.selected, self.selected_site
-        table = table_of(self.session, site.op) if site else None
+        table = dispatch_table(self.session, site.op) if site else None
         if self._shown is self.flame:
             self.details.show(self.flame.details)
         else:

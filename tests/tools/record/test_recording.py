@@ -50,6 +50,11 @@ def test_only_large_floating_point_tensors_lose_their_values(engine, recorded):
     assert made.kept is None and 5 <= made.values.min() < 5.1 < 5.9 < made.values.max() <= 6
 
 
+def test_an_op_may_be_named_as_in_torch_ops(recorded):
+    [call] = recorded("embedded", "--op torch.ops.user.f.default", "f(x + 1)").calls
+    assert call.op == "user::f"
+
+
 @on_both_engines
 def test_values_can_be_asked_for(engine, recorded):
     [call] = recorded(engine, "--values --op f", "f(arange(9000.0))").calls

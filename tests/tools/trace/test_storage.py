@@ -25,6 +25,7 @@ def test_all_of_a_trace_comes_back(tmp_path):
     trace = trace_of(*random_trace(1).hops, odd, notes=("a note",))._replace(
         hook="native", first_nan=first, sought_nan=True
     )
+    trace = trace._replace(totals=tuple(trace.totals))
     view = TraceView(trace, call="f(x)", values=True, recorded=Selection("f", "a*", 2))
     storage.save(view, str(tmp_path / "a.trace"))
     assert storage.load(str(tmp_path / "a.trace"))._replace(file="") == view
