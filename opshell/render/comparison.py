@@ -68,10 +68,11 @@ def _values(comparison: TraceComparison) -> Iterator[Line]:
         yield [(f"values are not compared: {names[has_values(before)]} was recorded without --values", "dim")]
     if not (has_values(before) and has_values(after)):
         return
-    equal, difference = compare_values(before, after)
+    equal, difference, unread = compare_values(before, after)
     if difference is None:
         verdict = ("the same values", "title") if equal else ("no values could be compared", "warning")
-        yield [verdict, (f" in {count(equal, 'call')}" if equal else "", "dim")]
+        others = f"; {count(unread, 'other call')} returned no values to compare" if unread else ""
+        yield [verdict, (f" in {count(equal, 'call')}{others}" if equal else "", "dim")]
         return
     hop = difference.hop
     yield [

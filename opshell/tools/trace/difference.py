@@ -14,6 +14,7 @@ from opshell.core.catalogue import bundled
 from opshell.core.hop_table import HopTable, table_of
 from opshell.core.op_names import op_name
 from opshell.core.records import Hop, Trace
+from opshell.tools.workspaces import is_workspace
 
 _FARTHEST = 200  # how many calls are passed over in search of a pair
 _IN_STEP = 3  # so many pairs in a row show that two runs are in step again
@@ -35,12 +36,13 @@ class Difference(NamedTuple):
 class ValueComparison(NamedTuple):
     equal: int  # the calls with equal values, up to the difference
     first: Difference | None
+    unread: int = 0  # the paired calls that gave no values to compare
 
 
 class _Call(NamedTuple):
     row: int
     name: tuple[str, str | None, str]  # the op, the module and the phase
-    hashes: tuple[bytes, ...]  # empty for a result whose values were not read
+    hashes: tuple[bytes, ...]  # empty for a workspace, and for a result whose values were not read
 
 
 def has_values(trace: Trace) -> bool:
@@ -50,7 +52,7 @@ def has_values(trace: Trace) -> bool:
 def compare_values(before: Trace, after: Trace) -> ValueComparison:
     tables = table_of(before.hops), table_of(after.hops)
     old_hashes, new_hashes = (set(table.values.columns["hash"].tolist()) | {b""} for table in tables)
-    equal = 0
+    equal = unread = 0
     for old, new in _paired(_calls(tables[0]), _calls(tables[1])):
         # A call without a counterpart changes nothing if the other run has its values too, as with a copy.
         odd_old = next((call for call in old if not new_hashes.issuperset(call.hashes)), None)
@@ -60,12 +62,13 @@ def compare_values(before: Trace, after: Trace) -> ValueComparison:
             is_equal = len(old[0].hashes) == len(new[0].hashes) and all(one == other for one, other in pairs)
             odd_old, odd_new = (None, None) if is_equal else (old[0], new[0])
             equal += is_equal and bool(pairs)
+            unread += not pairs
         elif old and new and any(old[-1].hashes) and old[-1].hashes == new[-1].hashes:
             continue  # other steps to the same result
         if odd_old or odd_new:
             first = Difference(odd_old and tables[0].hop(odd_old.row), odd_new and tables[1].hop(odd_new.row))
             return ValueComparison(equal, first)
-    return ValueComparison(equal, None)
+    return ValueComparison(equal, None, unread)
 
 
 def _calls(table: HopTable) -> list[_Call]:
@@ -78,10 +81,12 @@ def _calls(table: HopTable) -> list[_Call]:
         hashes.setdefault(row, []).append(text)
     computing = np.append(0, table.where_site(lambda site: _computes(site.op)).cumsum())
     roots = table.roots[computing[table.end[table.roots]] > computing[table.roots]]
-    return [
-        _Call(row, (table.site_of(row).op, *table.location_of(row)[:2]), tuple(hashes.get(row, ())))
-        for row in roots.tolist()
-    ]
+    calls = []
+    for row in roots.tolist():
+        op = table.site_of(row).op
+        public = (b"" if at and is_workspace(op, at) else text for at, text in enumerate(hashes.get(row, ())))
+        calls.append(_Call(row, (op, *table.location_of(row)[:2]), tuple(public)))
+    return calls
 
 
 @cache

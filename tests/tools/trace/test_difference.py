@@ -43,6 +43,17 @@ def test_values_that_could_not_be_read_are_not_called_the_same():
     assert plain(TraceComparison(run("mm="), run("mm="))).endswith("no values could be compared")
 
 
+def test_calls_that_return_no_values_are_counted():
+    trace = run("mm=1 _foreach_add_=")
+    assert plain(TraceComparison(trace, trace)).endswith("in 1 call; 1 other call returned no values to compare")
+
+
+@pytest.mark.parametrize(("op", "is_named"), [("_ctc_loss", False), ("sort", True)])
+def test_a_workspace_is_no_difference(op, is_named):
+    before, after = (trace_of(hop(op, stats=stats(1.0) + stats(second))) for second in (2.0, 3.0))
+    assert bool(json.loads(json_text(TraceComparison(before, after)))["first_difference"]) == is_named
+
+
 def test_pytorchs_own_kernel_is_the_same_in_another_version():
     def change(origin):
         before, after = (trace_of(hop("mm", source=Source(origin, "RegisterCPU.cpp", line))) for line in (10, 20))
