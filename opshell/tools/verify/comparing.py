@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -12,14 +13,17 @@ import numpy as np
 
 from opshell.core.tensor_spec import StoredCall, TensorSpec
 from opshell.core.trees import labelled, map_labelled, map_leaves
-from opshell.engines.references import References
+from opshell.engines.references import View
 from opshell.engines.stored_calls import make_arguments, take_call
 from opshell.engines.tensor_access import Array, TensorAccess
 from opshell.tools.check.tolerance import Comparison, Mismatch, is_close, is_inexact, same_bits, widened
 from opshell.tools.verify import leeway
+from opshell.tools.verify.buffers import Buffers
 from opshell.tools.verify.copies import Copies, same_bytes, tensors_in
 from opshell.tools.verify.pairing import Pair
 from opshell.tools.verify.side_effects import LastResults, Surroundings
+
+_RESULT = re.compile(r"result(?:\[(\d+)\])?")
 
 
 class Difference(NamedTuple):
@@ -31,20 +35,22 @@ class Difference(NamedTuple):
 
 
 class Incomparable(Exception):
-    """The reference gives nothing that this call could be held to."""
+    """This call cannot be compared with its reference. The text says why."""
 
 
 class Repetition:
-    """Make it before the kernel runs, and ask for its `difference` afterwards. If `blank`, no values are copied."""
+    """One call, repeated with its reference. Make it before the kernel runs, and ask for its `difference` afterwards.
+
+    If `blank`, no values are copied, which is enough for `has_same_view`.
+    """
 
     def __init__(
-        self, pair: Pair, references: References, access: TensorAccess, arguments: dict[str, Any], blank: bool = False
+        self, pair: Pair, buffers: Buffers, access: TensorAccess, arguments: dict[str, Any], blank: bool = False
     ) -> None:
-        self._pair, self._references, self._access = pair, references, access
-        self.copies = Copies(
-            references, arguments, pair.written, arguments if blank else pair.outs, whole=pair.reads_storage
-        )
-        self._surroundings = Surroundings(references, self.copies) if self.copies.written else None
+        self._pair, self._references, self._access = pair, buffers.references, access
+        unread = arguments if blank else pair.outs
+        self.copies = Copies(buffers, arguments, pair.written, unread, whole=pair.reads_storage)
+        self._surroundings = Surroundings(self._references, self.copies) if self.copies.written else None
 
     @cached_property
     def stored(self) -> StoredCall:
@@ -72,7 +78,8 @@ class Repetition:
         for label, tensor in mine.items():
             found, expected = references.view(tensor), references.view(theirs[label])
             owner = copies.owner_of(found.storage, among_copies=False)
-            if found[1:] != expected[1:] or owner != copies.owner_of(expected.storage, among_copies=True) or not owner:
+            is_same_owner = owner and owner == copies.owner_of(expected.storage, among_copies=True)
+            if not is_same_owner or found.offset != expected.offset or _layout(found) != _layout(expected):
                 return False
         return True
 
@@ -134,7 +141,7 @@ class Repetition:
                 return False
         mine, theirs = references.view(result), references.view(expected)
         owners = copies.owner_of(mine.storage, among_copies=False), copies.owner_of(theirs.storage, among_copies=True)
-        if mine[1:4] != theirs[1:4] or mine[5:] != theirs[5:] or owners[0] != owners[1]:
+        if _layout(mine) != _layout(theirs) or owners[0] != owners[1]:
             return False
         (start, stop), shift = mine.byte_range, (theirs.offset - mine.offset) * mine.dtype.itemsize
         data = references.read(mine.storage, start, stop)
@@ -172,16 +179,23 @@ class Repetition:
     def _outputs(self, result: Any, arguments: dict[str, Any], labels: list[str]) -> dict[str, Any]:
         """The results that count, and the arguments with these labels."""
         outputs, pair = self._labelled(result), self._pair
-        if pair.is_aten and isinstance(result, tuple):
-            outputs = {
-                label: value
-                for position, (label, value) in enumerate(outputs.items())
-                if not leeway.is_open(pair.op, arguments, position)
-            }
         if labels:
             tensors = tensors_in(self._references, arguments)
             outputs |= {label: tensors[label] for label in labels}
+        if pair.is_aten and (isinstance(result, tuple) or len(pair.outs) > 1):
+            return {label: value for label, value in outputs.items() if not self._is_open(label, arguments)}
         return outputs
+
+    def _is_open(self, label: str, arguments: dict[str, Any]) -> bool:
+        position = self._position(label)
+        return position is not None and leeway.is_open(self._pair.op, arguments, position)
+
+    def _position(self, label: str) -> int | None:
+        """Which of the op's results this is, or is in. An `out` argument counts as the result that it receives."""
+        if label in self._pair.outs:
+            return self._pair.outs.index(label)
+        match = _RESULT.match(label)
+        return None if match is None or label in self.copies.tensors else int(match[1] or 0)
 
     def _first_difference(
         self, mine: dict[str, Any], theirs: dict[str, Any], *, any_float: bool = False, quickly: bool = False
@@ -223,7 +237,7 @@ class Repetition:
             any_float |= self._pair.is_aten and "norm" in self._pair.op and label not in ("result", "result[0]")
             if not (any_float and is_inexact(found.dtype.name) and is_inexact(expected.dtype.name)):
                 return Difference("wrong-result", f"{label} has the dtype {found.dtype}, not {expected.dtype}")
-        if is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(found, expected):
+        if is_close(found, expected, self.copies.dtypes()) or self._only_breaks_ties(label, found, expected):
             return None
         if quickly:
             return Difference("wrong-result", f"{label} is not close")
@@ -234,17 +248,13 @@ class Repetition:
     def _comparison(self) -> Comparison:
         return Comparison(self._on_cpu.arguments, self._rerun, is_custom=not self._pair.is_aten)
 
-    def _only_breaks_ties(self, found: Array, expected: Array) -> bool:
+    def _only_breaks_ties(self, label: str, found: Array, expected: Array) -> bool:
+        op, arguments, position = self._pair.op, self.copies.arguments, self._position(label)
         if not self._pair.is_aten or expected.dtype != np.int64 or "self" not in self.copies.tensors:
             return False
-        arguments = self.copies.arguments
-        source = self._references.values(arguments["self"])
-        mine, theirs = (leeway.picked(self._pair.op, arguments, source, indices) for indices in (found, expected))
-        return (
-            mine is not None
-            and theirs is not None
-            and bool(np.all((mine == theirs) | (mine != mine) & (theirs != theirs)))
-        )
+        if position is None or not leeway.holds_indices(op, position):
+            return False
+        return leeway.only_breaks_ties(op, arguments, self._references.values(arguments["self"]), found, expected)
 
     def _aliasing(self, mine: dict[str, Any], theirs: dict[str, Any]) -> Difference | None:
         """With the wrong aliasing, a later write goes astray although every value is right so far."""
@@ -260,6 +270,10 @@ class Repetition:
         for label, expected in tensors_in(self._references, theirs).items():
             if label not in self.copies.tensors and expected.numel():
                 yield label, mine[label].untyped_storage(), expected.untyped_storage()
+
+
+def _layout(view: View) -> tuple[object, ...]:
+    return view.dtype, view.shape, view.strides, view.conjugate, view.negative
 
 
 def _mutation(label: str, found: Array, before: Array) -> Difference | None:

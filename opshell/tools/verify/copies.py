@@ -10,6 +10,7 @@ import numpy as np
 from opshell.core.trees import labelled, map_leaves
 from opshell.engines.references import References, View
 from opshell.engines.tensor_access import Array
+from opshell.tools.verify.buffers import Buffer, Buffers
 
 # A copy keeps its alignment, since a vectorised kernel may round otherwise on another.
 _ALIGNMENT = 64
@@ -23,26 +24,31 @@ class _Region:
     """The part of one storage that the arguments use."""
 
     is_written = is_read = False
-    copy: Any = None  # the storage that the reference gets
-    before: Array | None = None  # the bytes before any kernel ran, if the reference may change `copy`
+    copy: Buffer  # what the reference gets
+    before: Buffer | None = None  # the bytes before any kernel ran, if the reference may change `copy`
 
     def __init__(self, label: str, storage: Any, start: int, stop: int) -> None:
         self.label, self.storage, self.start, self.stop = label, storage, start, stop
 
 
 class Copies:
-    """`arguments` are for the reference. With `whole`, storages are copied in full. The op reads no `unread` tensor."""
+    """`arguments` holds the copies, for the reference.
+
+    `written` and `unread` name the arguments that the op may write to, and those that it does not read. With `whole`,
+    storages are copied in full.
+    """
 
     def __init__(
         self,
-        references: References,
+        buffers: Buffers,
         originals: dict[str, Any],
         written: Collection[str],
         unread: Collection[str],
         *,
         whole: bool,
     ) -> None:
-        self._references, self.originals = references, originals
+        references = self._references = buffers.references
+        self._buffers, self.originals = buffers, originals
         self.tensors = tensors_in(references, originals)  # by label, the originals
         self.written: dict[str, View] = {}  # by label, those that the op may write to
         self._views: dict[int, tuple[View, _Region]] = {}  # by the id of the tensor
@@ -56,12 +62,20 @@ class Copies:
                 region.is_read = True
         for region in self._regions.values():
             size = region.stop - region.start
-            region.copy = references.allocate(size)
+            region.copy = buffers.take(size)
             if region.is_read:
-                data = references.read(region.storage, region.start, region.stop)
-                references.read(region.copy, 0, size)[...] = data
-                region.before = data.copy() if region.is_written or size <= _SMALL_BYTES else None
-        self.arguments = self._on(lambda region: region.copy)
+                region.copy.bytes[...] = data = references.read(region.storage, region.start, region.stop)
+                if region.is_written or size <= _SMALL_BYTES:
+                    region.before = buffers.take(size)
+                    region.before.bytes[...] = data
+        self.arguments = self._on(lambda region: region.copy.storage)
+
+    def release(self) -> None:
+        """Let later calls use the memory. The reference must not have kept its arguments."""
+        for region in self._regions.values():
+            self._buffers.give_back(region.copy)
+            if region.before is not None:
+                self._buffers.give_back(region.before)
 
     def _add(self, label: str, tensor: Any, whole: bool) -> tuple[View, _Region]:
         view = self._references.view(tensor)
@@ -81,7 +95,7 @@ class Copies:
         return self._on(lambda region: self._holding(self._before(region)))
 
     def signature(self) -> Hashable:
-        """What a kernel may choose its way by, other than values and offsets."""
+        """All that may decide which path a kernel takes, apart from values and offsets."""
         options = [value for value in self.originals.values() if type(value) in _OPTIONS]
         return *options, *[view[1:4] for view, _ in self._views.values()]
 
@@ -91,7 +105,7 @@ class Copies:
     def owner_of(self, storage: Any, *, among_copies: bool) -> str | None:
         """The label of an argument that lies in this storage."""
         for region in self._regions.values():
-            if storage is (region.copy if among_copies else region.storage):
+            if storage is (region.copy.storage if among_copies else region.storage):
                 return region.label
         return None
 
@@ -102,7 +116,7 @@ class Copies:
     def is_written(self, label: str) -> bool:
         """Whether the op may write to the argument's storage, or the reference has done so."""
         _, region = self._views[id(self.tensors[label])]
-        return region.is_written or not same_bytes(self._before(region), self._copied(region))
+        return region.is_written or not same_bytes(self._before(region), region.copy.bytes)
 
     def suspects(self) -> list[str]:
         """After both kernels have run, the arguments that may differ from their copies."""
@@ -110,18 +124,19 @@ class Copies:
         differing = [
             region
             for region in self._regions.values()
-            if region.is_written
-            or not same_bytes(read(region.storage, region.start, region.stop), self._copied(region))
+            if region.is_written or not same_bytes(read(region.storage, region.start, region.stop), region.copy.bytes)
         ]
-        return [label for label, tensor in self.tensors.items() if self._views[id(tensor)][1] in differing]
-
-    def _copied(self, region: _Region) -> Array:
-        return self._references.read(region.copy, 0, region.stop - region.start)
+        suspects = []
+        for label, tensor in self.tensors.items():
+            view, region = self._views[id(tensor)]
+            if region in differing or tensor.shape != view.shape or tensor.stride() != view.strides:
+                suspects.append(label)
+        return suspects
 
     def _before(self, region: _Region) -> Array:
         if not region.is_read:
             return np.zeros(region.stop - region.start, np.uint8)
-        return self._copied(region) if region.before is None else region.before
+        return (region.before or region.copy).bytes
 
     def _holding(self, data: Array) -> Any:
         storage = self._references.allocate(data.size)

@@ -10,6 +10,7 @@ import numpy as np
 from opshell.core.op_names import op_name
 from opshell.core.schema import Schema
 from opshell.engines.tensor_access import Array
+from opshell.tools.workspaces import is_workspace
 
 # Arguments that ATen's kernels write to, although their schemas do not say so.
 UNDECLARED_WRITES = frozenset({"running_mean", "running_var", "dst", "noise"})
@@ -20,14 +21,6 @@ _ABOUT_MEMORY = re.compile(
 )
 _NOT_UNIQUE = re.compile(r"_?(linalg_)?(svd|eigh?|eigvals|qr|geqrf|lstsq|lu|lu_factor_ex|ldl_factor_ex)")
 _WORKSPACES = frozenset({"workspace", "buffer", "reserve", "reserveSpace", "offset2bag"})
-# By the op's name, how many of its results mean the same everywhere. The others only serve its own backward op.
-_PUBLIC_RESULTS = (
-    (re.compile(r"_scaled_dot_product_\w+(?<!backward)|_(flash|efficient|cudnn)_attention_forward"), 1),
-    (re.compile(r"log_sigmoid_forward|_embedding_bag(_forward_only)?|_thnn_fused_gru_cell|_ctc_loss"), 1),
-    (re.compile(r"multilabel_margin_loss_forward"), 1),
-    (re.compile(r"_thnn_fused_lstm_cell"), 2),
-    (re.compile(r"_linalg_(det|solve_ex)"), 1),
-)
 _POOL = re.compile(r"max_pool(\d)d")
 _PICKS = frozenset({"max", "min", "argmax", "argmin", "sort", "argsort", "topk", "kthvalue", "mode", "median"})
 _PICKS |= {"nanmedian", "cummax", "cummin"}
@@ -61,12 +54,14 @@ def is_open(op: str, arguments: dict[str, Any], position: int) -> bool:
         return False
     name = op_name(op).name
     if "batch_norm" in name and "backward" not in name:  # the saved statistics, which evaluation does not use
-        return position > 2 or arguments.get("training") is False or "no_training" in name or "no_update" in name
+        if position > 2:  # a workspace, or the running statistics that a functional form returns
+            return position == 3 and "_legit" not in name
+        return arguments.get("training") is False or "no_training" in name or "no_update" in name
     if name.startswith("nll_loss"):  # the total weight, which only a mean uses
         return bool(arguments.get("reduction", 1) != 1)
     if "unique" in name:
         return not arguments.get(("return_inverse", "return_counts")[position - 1])
-    return any(position >= count and pattern.fullmatch(name) for pattern, count in _PUBLIC_RESULTS)
+    return is_workspace(op, position)
 
 
 def in_order(op: str, arguments: dict[str, Any], values: Array) -> Array:
@@ -75,11 +70,21 @@ def in_order(op: str, arguments: dict[str, Any], values: Array) -> Array:
     return np.sort(values, arguments.get("dim", -1)) if is_open else values
 
 
-def picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) -> Array | None:
-    """The elements that the indices of a maximum or a sort point to, since ties leave the indices open.
+def only_breaks_ties(op: str, arguments: dict[str, Any], source: Array, found: Array, expected: Array) -> bool:
+    """Whether two results with the indices of a maximum or a sort point to equal elements of `source`."""
+    mine, theirs = (_picked(op, arguments, source, indices) for indices in (found, expected))
+    if mine is None or theirs is None:
+        return False
+    return bool(np.all((mine == theirs) | (mine != mine) & (theirs != theirs)))
 
-    None if the op gives no such indices, or these are not valid.
-    """
+
+def holds_indices(op: str, position: int) -> bool:
+    """For an op that picks elements. Its other result has their values, which may be integers too."""
+    return position == (0 if op_name(op).name.startswith("arg") else 1)
+
+
+def _picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) -> Array | None:
+    """None if the op picks no elements, or the indices are not valid."""
     name = op_name(op).name
     axis: Any
     if pool := _POOL.search(name):
@@ -94,6 +99,8 @@ def picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) ->
     if flat.min(initial=0) < 0 or flat.max(initial=0) >= source.shape[axis]:
         return None
     if name in ("sort", "argsort", "topk") and not np.diff(np.sort(flat, axis), axis=axis).all():
+        return None
+    if name.startswith("cum") and (flat > np.indices(flat.shape, sparse=True)[axis]).any():
         return None
     return in_order(op, arguments, np.take_along_axis(source, flat, axis))
 

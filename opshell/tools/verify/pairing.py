@@ -32,11 +32,11 @@ class Pair(NamedTuple):
     place: Place | None  # of the kernel
     reference: Reference
     written: frozenset[str]  # the arguments that it may write to
-    outs: frozenset[str]  # those of them that it does not read
+    outs: tuple[str, ...]  # those of them that it does not read, in the order of its results
     is_aten: bool
     is_view: bool  # it makes a view, and reads no element
     reads_storage: bool  # it may look at memory outside its tensors
-    random_switch: str  # an argument that makes a random op certain when it is 0 or False
+    random_switch: str  # an argument that turns the op's randomness off when it is 0 or False
 
 
 def _may_compute(key: str) -> bool:
@@ -102,7 +102,7 @@ def pair_for(engine: Engine, finder: ReferenceFinder, site: Site) -> Pair | Skip
         Place(source.file, source.line) if source.file else None,
         found.reference,
         frozenset(written | (names & leeway.UNDECLARED_WRITES if is_aten else set())),
-        frozenset(argument.name for argument in schema.arguments if is_aten and argument.is_out),
+        tuple(argument.name for argument in schema.arguments if is_aten and argument.is_out),
         is_aten,
         is_view,
         is_view or "storage_offset" in names,

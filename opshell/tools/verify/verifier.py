@@ -24,6 +24,7 @@ from opshell.tools.check.running import keeping_random_state
 from opshell.tools.record.describing import argument_summaries
 from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples
+from opshell.tools.verify.buffers import Buffers
 from opshell.tools.verify.comparing import Difference, Incomparable, Repetition
 from opshell.tools.verify.pairing import IS_RANDOM, IS_THE_REFERENCE, Pair, pair_for, why_untested
 from opshell.tools.verify.references import ReferenceFinder, Skip
@@ -80,9 +81,11 @@ class Verifier:
         self._engine, self._settle = engine, settle or {}
         self._access = engine.tensor_access()
         self._references = self._access.references()
+        self._buffers = Buffers(self._references)
         self._finder = ReferenceFinder(engine)
         self._pairs: dict[Site, Pair | None] = {}
         self._compared: Counter[str] = Counter()
+        self._total = 0
         self._skipped: dict[str, str] = {}
         self._faults: dict[str, _Fault] = {}  # the earliest first
         self._notes: dict[str, None] = {}
@@ -131,7 +134,7 @@ class Verifier:
         try:
             if settle:
                 settle()
-            repetition = Repetition(pair, self._references, self._access, arguments, blank=pair.is_view)
+            repetition = Repetition(pair, self._buffers, self._access, arguments, blank=pair.is_view)
         except Exception as error:  # the program must go on as it would have
             why = error.message if isinstance(error, OpshellError) else ""
             self._skip(pair.op, why or f"its arguments could not be read: {error_text(error)}")
@@ -164,7 +167,7 @@ class Verifier:
                 difference = None
             else:
                 if pair.is_view:
-                    repetition = Repetition(pair, self._references, self._access, call.arguments)
+                    repetition = Repetition(pair, self._buffers, self._access, call.arguments)
                 with nullcontext() if pair.is_aten else self._leaving_no_trace():
                     difference = repetition.difference(result, self._uncovering)
             difference = difference or repetition.side_effect(result, self._last_results, self._is_alone)
@@ -174,6 +177,8 @@ class Verifier:
             self._skip(pair.op, f"it could not be compared: {error_text(error)}")
         else:
             self._count(call, pair, repetition, difference)
+            if pair.is_aten and difference is None:  # a reference that the user wrote may keep its arguments
+                repetition.copies.release()
 
     def _is_alone(self) -> bool:
         """Whether the program has no other thread at work. Those of autograd and of progress bars are daemons."""
@@ -187,8 +192,9 @@ class Verifier:
 
     def _count(self, call: InterceptedCall, pair: Pair, repetition: Repetition, difference: Difference | None) -> None:
         self._compared[pair.op] += 1
+        self._total += 1
         if self.progress:
-            self.progress(self._compared.total())
+            self.progress(self._total)
         if difference is None:
             return
         self._leaves.clear()

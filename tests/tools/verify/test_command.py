@@ -181,6 +181,45 @@ def test_indices_may_differ_only_among_equal_elements(engine, index, faults):
     assert (len(report["problems"]), report["compared"]) == (faults, 1)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "call"),
+    [
+        ("max toy lambda x: np.array(x.max() - 1)", "max()"),
+        ("max.dim toy lambda x, *_: (np.array(x.max() - 1), np.array(x.argmax()))", "max(0)"),
+        ("cummax toy lambda x, _: (np.maximum.accumulate(x), np.array([3, 3, 3, 3, 4]))", "cummax(0)"),
+    ],
+    ids=["an integer maximum", "integer values beside indices", "an index ahead of its place"],
+)
+def test_a_wrong_result_does_not_pass_for_a_tie(kernel, call):
+    report, _ = verified("pytorch", f"{DEVICE}impl {kernel}", f"tensor([0, 0, 0, 0, 3], device='toy').{call}")
+    assert blamed(report) == [(f"aten::{kernel.split()[0]}", "wrong-result")]
+
+
+@pytest.mark.parametrize(("factor", "faults"), [(1, 0), (2, 1)])
+def test_an_out_argument_that_is_a_workspace_is_not_compared(factor, faults):
+    kernel = f"lambda x, output, buffer: (output.copy_(x.sigmoid().log() * {factor}), buffer)"
+    call = "aten.log_sigmoid_forward.output(x, output=x.clone(), buffer=x.clone())"
+    report, _ = verified("pytorch", f"{DEVICE}impl --tensors log_sigmoid_forward.output toy {kernel}", call)
+    assert (len(report["problems"]), report["compared"]) == (faults, 1)
+
+
+def test_the_running_statistics_that_a_functional_batch_norm_returns_count():
+    setup = """
+impl --tensors _native_batch_norm_legit_functional toy:
+    y, *saved = aten.native_batch_norm(input, None, None, None, None, True, momentum, eps)
+    return y, *saved, running_mean.clone(), running_var.clone()
+"""
+    call = "aten._native_batch_norm_legit_functional(x, None, None, x[0].clone(), x[1].abs(), True, 0.1, 1e-5)"
+    [problem] = verified("pytorch", DEVICE + setup, call)[0]["problems"]
+    assert "result[3]" in problem["message"]
+
+
+@on_both_engines
+def test_a_kernel_that_changes_the_shape_of_its_input(engine):
+    report, _ = verified(engine, DEVICE + "impl --tensors neg toy lambda x: x.unsqueeze_(0)[0] * -1", "-x")
+    assert blamed(report) == [("aten::neg", "undeclared-mutation")]
+
+
 @on_both_engines
 def test_a_mask_does_not_hide_errors_beside_it(engine):
     setup = DEVICE + "impl add.Tensor toy lambda a, b, alpha: a * 2 + b\nmask = tensor([0, 0, -1e30], device='toy')"
