@@ -12,6 +12,7 @@ from types import FunctionType
 
 from opshell.core.errors import CommandError, Place
 from opshell.core.files import read_text
+from opshell.core.kernel_source import KernelSource, Via
 from opshell.core.records import Registration
 from opshell.core.wording import short_name
 from opshell.engines.protocol import serving_code
@@ -20,6 +21,7 @@ from opshell.shell.workspace.history import quoted
 from opshell.shell.workspace.lookup import is_defined
 from opshell.shell.workspace.state import Workspace
 from opshell.shell.workspace.user_files import script_text, shown_path
+from opshell.shell.workspace.user_imports import is_users_file
 
 # Where an op has kernels at several keys, these are the ones that compute its values.
 _COMPUTING_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
@@ -31,11 +33,13 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
         _edit_typed(workspace, "")
         return
     [key] = invocation.look_up("KEY", workspace.find_key) or [_likeliest_key(workspace, op)]
-    places = _places(workspace, op, key)
-    if places[0].file.startswith("<"):
-        _edit_typed(workspace, "\n".join(dict.fromkeys(_typed_statement(workspace, place) for place in places)))
-    else:
+    places, function = _places(workspace, op, key), _function(workspace, op, key)
+    if not places[0].file.startswith("<"):
         _edit_file(workspace, places[0])
+        return
+    text = "\n".join(dict.fromkeys(_typed_statement(workspace, place) for place in places))
+    if _edit_typed(workspace, text) and function is not None and function is _function(workspace, op, key):
+        _attach_edited(workspace, op, key, function)
 
 
 def _own_registrations(workspace: Workspace, op: str) -> list[Registration]:
@@ -56,18 +60,41 @@ def _likeliest_key(workspace: Workspace, op: str) -> str:
 
 def _places(workspace: Workspace, op: str, key: str) -> list[Place]:
     """Where the kernel's function is written, and then where it was attached."""
-    engine = workspace.engine
+    engine, code = workspace.engine, _code(workspace, op, key)
     entry = engine.table(op).entries.get(key)
-    code = engine.kernel_code(op, key) or (entry and serving_code(engine, op, entry))
     registered = next((each.source for each in engine.describe(op).registrations if each.key == key), None)
     source = code.record if code else registered or (entry and entry.source)
     if not source or source.origin in ("builtin", "pytorch", "stand-in") or not source.file:
         raise CommandError(f"{op} has no kernel of yours at {key}", hint=f"`impl {short_name(op)} {key}` attaches one")
     places = [Place(source.file, source.line)]
-    function = inspect.unwrap(code.function) if code and code.function else None
-    if isinstance(function, FunctionType) and function.__globals__.get("__name__", "").partition(".")[0] != "numpy":
+    if function := _function(workspace, op, key):
         places.insert(0, Place(function.__code__.co_filename, function.__code__.co_firstlineno))
     return places
+
+
+def _code(workspace: Workspace, op: str, key: str) -> KernelSource | None:
+    engine = workspace.engine
+    entry = engine.table(op).entries.get(key)
+    return engine.kernel_code(op, key) or (serving_code(engine, op, entry) if entry else None)
+
+
+def _function(workspace: Workspace, op: str, key: str) -> FunctionType | None:
+    """The kernel's function, if the user wrote it. Nobody wants to edit numpy's or PyTorch's."""
+    code = _code(workspace, op, key)
+    function = inspect.unwrap(code.function) if code and code.function else None
+    if not isinstance(function, FunctionType):
+        return None
+    is_users = function.__globals__ is workspace.namespace or is_users_file(function.__code__.co_filename)
+    return function if is_users else None
+
+
+def _attach_edited(workspace: Workspace, op: str, key: str, old: FunctionType) -> None:
+    """`torch.library` notes only where a kernel is defined, so the edited text lacked the line that attached it."""
+    code, new = _code(workspace, op, key), workspace.namespace.get(old.__name__, old)
+    if new is not old and code is not None and code.via == Via("Library"):
+        workspace.host.interact(f"impl --tensors {op} {key} {old.__name__}")
+    else:
+        workspace.warn(f"the kernel of {op} at {key} still runs its old code", "register the edited function again")
 
 
 def _typed_statement(workspace: Workspace, place: Place) -> str:
@@ -77,17 +104,20 @@ def _typed_statement(workspace: Workspace, place: Place) -> str:
     return statements[-1]
 
 
-def _edit_typed(workspace: Workspace, text: str) -> None:
+def _edit_typed(workspace: Workspace, text: str) -> bool:
+    """Says whether the text was changed, and has run."""
     descriptor, path = tempfile.mkstemp(".py", "opshell-edit-")  # editors know how to colour and indent Python
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(text and text + "\n")
     _open_editor(workspace, Place(path, 1))
     edited = read_text(path).text
-    if edited.strip() == text.strip():
+    is_changed = edited.strip() != text.strip()
+    if not is_changed:
         workspace.notice("nothing was changed")
     elif not workspace.host.interact(edited):
         raise CommandError(f"the edited text failed, and is kept in {path}")
     os.unlink(path)
+    return is_changed
 
 
 def _edit_file(workspace: Workspace, place: Place) -> None:

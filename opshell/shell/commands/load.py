@@ -6,6 +6,8 @@ import importlib.util
 import os
 import re
 import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 
 from opshell.core.errors import CommandError, UsageError
 from opshell.core.files import read_text
@@ -19,7 +21,7 @@ from opshell.shell.workspace.history import LoadedScript
 from opshell.shell.workspace.loads import loading
 from opshell.shell.workspace.state import Workspace
 from opshell.shell.workspace.user_files import UserFile, python_file_of
-from opshell.shell.workspace.user_imports import import_for_user, is_reserved
+from opshell.shell.workspace.user_imports import find_in, import_for_user, is_reserved
 
 MAX_NESTING = 32
 _SUFFIXES = (".ops", ".py", ".yaml", ".yml", *shared_libraries.SUFFIXES)
@@ -28,7 +30,17 @@ _SUFFIXES = (".ops", ".py", ".yaml", ".yml", *shared_libraries.SUFFIXES)
 def file_of(workspace: Workspace, invocation: Invocation) -> str:
     """The file or the package's folder that the command reads; none for the name of a plugin or a module."""
     what = invocation.word("WHAT")
-    return workspace.input_path(what) if what.lower().endswith(_SUFFIXES) or os.path.dirname(what) else ""
+    if not (what.lower().endswith(_SUFFIXES) or os.path.dirname(what)):
+        return ""
+    path = workspace.input_path(what)
+    return path if os.path.exists(path) or not _is_submodule(workspace, what) else ""
+
+
+def _is_submodule(workspace: Workspace, what: str) -> bool:
+    """`myext.ops` looks like the name of a script."""
+    spec, parts = _find_package(workspace, what), what.split(".")[1:]
+    stems = [os.path.join(folder, *parts) for folder in (spec and spec.submodule_search_locations) or ()]
+    return any(os.path.isfile(f"{stem}.py") or os.path.isdir(stem) for stem in stems)
 
 
 def run(workspace: Workspace, invocation: Invocation) -> None:
@@ -141,7 +153,7 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
     files, engine = workspace.files, workspace.engine
     if os.path.isdir(path):
         path = os.path.join(path, "__init__.py")
-    name = _module_name(workspace, path) if path else what
+    name = _module_name(path) if path else what
     known = os.path.realpath(path or python_file_of(name))
     if known in files.modules():
         if known in files.edited():
@@ -152,7 +164,7 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
             _loaded_already(workspace, what)
         _bind_module(workspace, files.by_path[known].module)
         return
-    if not path and not _can_import(workspace, name):
+    if not path and not _find_package(workspace, name):
         hint = "`plugins` lists the plugins; a file ends in .py, .ops, .yaml or .so"
         hint = did_you_mean(nearest(name, plugins.installed())) or hint
         raise CommandError(f"there is no plugin or module {name}", hint=hint)
@@ -161,7 +173,7 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
     workspace.on_undo(lambda: modules.forget(workspace, new))
     with loading(workspace, known):
         try:
-            module = modules.import_file(workspace, path, name) if path else import_for_user(name)
+            module = _import_file(workspace, path, name) if path else import_for_user(name)
         finally:
             files.note_imports()
             new.update((each, file) for each, file in files.modules().items() if each not in imported)
@@ -179,24 +191,56 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
         workspace.knows_of_embedded = False  # its ops went to PyTorch, which is worth saying again
 
 
-def _module_name(workspace: Workspace, path: str) -> str:
+def _import_file(workspace: Workspace, path: str, name: str) -> ModuleType:
+    if package := name.rpartition(".")[0]:
+        import_for_user(package)  # which may import the file
+    if os.path.realpath(python_file_of(name)) == os.path.realpath(path):
+        return sys.modules[name]
+    return modules.import_file(workspace, path, name)
+
+
+def _module_name(path: str) -> str:
     """The name under which `import` would find the file, unless another module has that name."""
     read_text(path)
-    stem = os.path.splitext(os.path.abspath(path))[0].removesuffix(os.sep + "__init__")
-    name = os.path.basename(stem)
-    is_taken = is_reserved(name) or name in sys.modules or not name.isidentifier()
-    if not is_taken and (spec := importlib.util.find_spec(name)) is not None and spec.origin is not None:
-        is_taken = os.path.realpath(spec.origin) != os.path.realpath(path)
-    if os.path.dirname(stem) not in sys.path and not os.path.samefile(os.path.dirname(stem), "."):
-        sys.path.append(os.path.dirname(stem))  # its neighbours can be imported, but hide no installed module
-    return f"opshell_module_{name.replace('.', '_')}" if is_taken else name
+    folder, own = os.path.split(os.path.splitext(os.path.abspath(path))[0].removesuffix(os.sep + "__init__"))
+    root, parts = folder, [own]
+    while _is_package(root) and not os.path.samefile(root, "."):
+        root, package = os.path.split(root)
+        parts.insert(0, package)
+    if _is_free(root, parts):
+        folder, name = root, ".".join(parts)
+    else:
+        name = f"opshell_module_{own.replace('.', '_')}"
+    if folder not in sys.path and not os.path.samefile(folder, "."):
+        sys.path.append(folder)  # its neighbours can be imported, but hide no installed module
+    return name
 
 
-def _can_import(workspace: Workspace, name: str) -> bool:
+def _is_package(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "__init__.py")) and os.path.basename(folder).isidentifier()
+
+
+def _is_free(root: str, parts: list[str]) -> bool:
+    """Whether these parts can be the name of a module in this folder, without taking the place of another."""
+    top = parts[0]
+    if is_reserved(top) or not all(part.isidentifier() for part in parts):
+        return False
+    other = python_file_of(top) if top in sys.modules else _origin(importlib.util.find_spec(top))
+    return other is None or os.path.realpath(other) == os.path.realpath(_origin(find_in(root, top)) or root)
+
+
+def _origin(spec: ModuleSpec | None) -> str | None:
+    return spec.origin if spec else None
+
+
+def _find_package(workspace: Workspace, name: str) -> ModuleSpec | None:
+    """The outermost package of a dotted name, if it can hold ops. Nothing is imported."""
     package = name.partition(".")[0]
     if not all(part.isidentifier() for part in name.split(".")) or package in sys.stdlib_module_names:
-        return False
-    return package in sys.modules or bool(workspace.files.imports.find(package) or importlib.util.find_spec(package))
+        return None
+    if package in sys.modules:
+        return getattr(sys.modules[package], "__spec__", None) or ModuleSpec(package, None)
+    return workspace.files.imports.find(package) or importlib.util.find_spec(package)
 
 
 def _bind_module(workspace: Workspace, name: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FunctionType
 
 from opshell.core.errors import CommandError, OpshellError, Place
@@ -39,7 +39,11 @@ def reload_files(workspace: Workspace, paths: Sequence[str]) -> Reloaded:
     engine, files = workspace.engine, workspace.files
     before = kernel_changes.snapshot(engine)
     chosen = modules.with_dependents(workspace, paths)
-    others = {path: files.by_path[path] for path in paths if path not in chosen}
+    others = {
+        path: file
+        for path, file in files.by_path.items()
+        if path not in chosen and (path in paths or _is_plugin_of(file, chosen.values()))
+    }
     try:
         modules.reload_modules(workspace, chosen)
     except Exception:
@@ -54,7 +58,13 @@ def reload_files(workspace: Workspace, paths: Sequence[str]) -> Reloaded:
         if key and new and new.place.file in reloaded and old.place.file in workspace.inputs.keys() - reloaded:
             workspace.warn(f"the reloaded kernel of {op} at {key} hides the one from {old.place}")
     _warn_of_old_code(workspace, [files.by_path[path] for path in chosen])
-    return Reloaded(tuple(map(shown_path, (*chosen, *others))), kernel_changes.changes(before, after))
+    edited_first = dict.fromkeys((*paths, *chosen, *others))
+    return Reloaded(tuple(map(shown_path, edited_first)), kernel_changes.changes(before, after))
+
+
+def _is_plugin_of(file: UserFile, reloaded: Iterable[UserFile]) -> bool:
+    """A plugin's imports are its own, so they do not follow a reload as the names of the session and its scripts do."""
+    return file.kind == "plugin" and any(modules.imports(file, each.module) for each in reloaded)
 
 
 def _run_again(workspace: Workspace, path: str, file: UserFile) -> None:

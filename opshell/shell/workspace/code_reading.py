@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -63,7 +65,7 @@ def named_in(namespace: Mapping[str, object], names: Iterable[str]) -> list[obje
     names = list(dict.fromkeys(names))
     values = [namespace[name] for name in names if name in namespace]
     for value in values:  # it grows, so that `package.module.function` is followed
-        if isinstance(value, ModuleType) and is_users_file(vars(value).get("__file__") or "<"):
+        if _is_users_module(value):
             members = [vars(value)[name] for name in names if name in vars(value)]
             values += [member for member in members if not any(member is known for known in values)]
     return values
@@ -77,16 +79,39 @@ def _referents(value: object) -> list[object]:
             return [*wrapped, *(each for each in _closure(value) if isinstance(each, FunctionType))]
         names = [name for code in codes_in(value.__code__) for name in code.co_names]
         defaults = [value.__defaults__, value.__kwdefaults__]
-        return [*wrapped, *named_in(value.__globals__, names), *_closure(value), *defaults]
+        namespace = ChainMap(value.__globals__, _imported_inside(value, names))
+        return [*wrapped, *named_in(namespace, names), *_closure(value), *defaults]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType | staticmethod | classmethod):
         return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget]
     if isinstance(value, type):
-        return [each for each in vars(value).values() if isinstance(each, FunctionType | staticmethod | classmethod)]
+        members = [each for name, each in vars(value).items() if callable(each) or not name.startswith("__")]
+        if _is_users_class(value):
+            return [*members, *value.__bases__]
+        return [each for each in members if isinstance(each, FunctionType | staticmethod)]
     if isinstance(value, tuple | list | dict) and len(value) <= _MOST_MEMBERS:
         return list(value.values() if isinstance(value, dict) else value)
+    if _is_users_class(type(value)):
+        return [type(value), getattr(value, "__dict__", None)]
     return [type(value)] if callable(value) else []
+
+
+def _imported_inside(function: FunctionType, names: list[str]) -> dict[str, ModuleType]:
+    """The user's modules that an `import` in the function's body may name."""
+    package = function.__globals__.get("__package__")
+    found = {name: sys.modules.get(name) or sys.modules.get(f"{package}.{name}") for name in names}
+    return {name: module for name, module in found.items() if module is not None and _is_users_module(module)}
+
+
+def _is_users_module(value: object) -> bool:
+    return isinstance(value, ModuleType) and is_users_file(vars(value).get("__file__") or "<")
+
+
+def _is_users_class(kind: type) -> bool:
+    return kind.__module__ == "__main__" or _is_users_module(sys.modules.get(kind.__module__))
 
 
 def _closure(function: FunctionType) -> Iterator[object]:

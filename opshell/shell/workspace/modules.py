@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from opshell.core.errors import CommandError
 from opshell.shell.workspace.lookup import is_op_handle
+from opshell.shell.workspace.reimporting import reimport
 from opshell.shell.workspace.snippets import keep_sources, remember_source
 from opshell.shell.workspace.user_files import UserFile, module_text, shown_path
 
@@ -26,20 +27,21 @@ _older_functions: WeakKeyDictionary[ModuleType, dict[str, WeakSet[FunctionType]]
 
 def import_file(workspace: Workspace, path: str, name: str) -> ModuleType:
     """The module starts with the session's names, without which it could not reach the embedded dispatcher."""
+    workspace.files.note_imports()  # its package comes before it
     spec = importlib.util.spec_from_file_location(name, os.path.abspath(path))
     assert spec is not None and spec.origin is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    file = UserFile("module", spec.origin, module_text(path), name)
+    file = workspace.files.by_path[os.path.realpath(path)] = UserFile("module", spec.origin, module_text(path), name)
     try:
         code = _compile(file, path)
         vars(module).update(workspace.engine_names)
         exec(code, vars(module))
     except BaseException:
-        del sys.modules[name]
+        del sys.modules[name], workspace.files.by_path[os.path.realpath(path)]
         raise
-    sys.modules[name] = sys.modules.pop(name)  # as `import` does, so that it stands after the modules that it needs
-    workspace.files.note_imports()
-    workspace.files.by_path[os.path.realpath(path)] = file
+    package, _, child = name.rpartition(".")
+    if package:
+        setattr(sys.modules[package], child, module)
     return module
 
 
@@ -67,7 +69,7 @@ def with_dependents(workspace: Workspace, paths: Iterable[str]) -> dict[str, Use
         current = modules[waiting.pop()]
         sharing = workspace.files.libraries.sharing_with(current.name)
         for path, file in modules.items():
-            if path not in chosen and (file.name in sharing or _imports(file, current.module)):
+            if path not in chosen and (file.name in sharing or imports(file, current.module)):
                 chosen.add(path)
                 waiting.append(path)
     return {path: file for path, file in modules.items() if path in chosen}
@@ -115,7 +117,7 @@ def _run_again(
         names = vars(modules[path])
         for name in [name for name, value in names.items() if not _outlasts_reload(workspace, file, name, value)]:
             del names[name]
-        exec(_compile(file, path), names)
+    reimport({file.module: _compile(file, path) for path, file in files.items()})
     for path, file in files.items():
         workspace.files.by_path[path] = file
         _update_functions(modules[path], originals[path])
@@ -153,12 +155,13 @@ def _compile(file: UserFile, path: str) -> CodeType:
     return compile(_text_of(file, path), file.name, "exec", dont_inherit=True)
 
 
-def _imports(file: UserFile, module: str) -> bool:
+def imports(file: UserFile, module: str) -> bool:
+    """Whether the Python file has an `import` that takes the module, or a name from it."""
     if file.text is None or module.rpartition(".")[2] not in file.text:
         return False
-    package = vars(sys.modules[file.module]).get("__package__") or ""
+    package = getattr(sys.modules.get(file.module), "__package__", None) or ""
     for node in ast.walk(ast.parse(file.text)):
-        if isinstance(node, ast.Import) and any(alias.name == module for alias in node.names):
+        if isinstance(node, ast.Import) and any(f"{alias.name}.".startswith(f"{module}.") for alias in node.names):
             return True
         if isinstance(node, ast.ImportFrom) and (package or not node.level):
             source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)

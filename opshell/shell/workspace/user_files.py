@@ -26,7 +26,7 @@ class UserFile(NamedTuple):
 
 class UserFiles:
     def __init__(self, namespace: dict[str, Any], library_type: type) -> None:
-        self.by_path: dict[str, UserFile] = {}  # by real path, in the order in which they finished running
+        self.by_path: dict[str, UserFile] = {}  # by real path, the modules in the order in which their imports began
         self.script_folders: list[str] = []  # of the running scripts and plugins, the innermost last
         self.imports = UserImports(namespace, self.script_folders)
         self.libraries = Libraries(library_type)
@@ -45,9 +45,8 @@ class UserFiles:
 
     def note_imports(self) -> None:
         """Keep the text of each of the user's modules that was imported since the last call."""
-        requested = set(self.imports.requested)
-        self.imports.requested.clear()
-        for name in [name for name in list(sys.modules) if name in requested] if requested else ():
+        requested, self.imports.requested = self.imports.requested, []
+        for name in requested:
             if not is_reserved(name) and (file := python_file_of(name)) and is_users_file(file):
                 self.by_path.setdefault(os.path.realpath(file), UserFile("module", file, module_text(file), name))
 

@@ -248,3 +248,66 @@ def test_reload_takes_up_each_part_of_a_package_written_for_pytorch(edit, change
     write("pack/ops.py", FUNCTIONAL_API)
     *_, listing, printed = type_in("pytorch", "import pack", replacing(*edit), "reload", call)
     assert [row[1:3] for row in rows(listing)] == [changed] and printed == result
+
+
+def test_a_package_that_makes_its_library_before_it_imports_its_kernels_is_reloaded():
+    write("pack/__init__.py", "import torch\nlib = torch.library.Library('my', 'DEF')\nfrom . import ops")
+    write("pack/ops.py", "from . import lib\n" + OPS.partition("\n")[2])
+    steps = replacing("* 2", "* 3", "pack/ops.py"), "reload", CALL, "undo", CALL
+    assert type_in("pytorch", "import pack", *steps)[3::2] == ["3.0", "2.0"]
+
+
+def test_a_module_runs_after_an_edited_one_that_it_now_imports():
+    write("config.py", "BY = 5")
+    edits = (
+        replacing("5", "7", "config.py"),
+        replacing("* 2", "* BY"),
+        replacing("lib =", "from config import BY\nlib ="),
+    )
+    assert type_in("embedded", "load myops.py\nimport config", *edits, "reload", CALL)[-1] == "7.0"
+
+
+def test_a_plugin_runs_again_with_a_module_that_it_imports():
+    write("config.py", "BY = 2")
+    write("chip.py", "from config import BY\ndef setup(session):\n    session.impl('my::f', 'CPU', lambda x: x * BY)")
+    steps = "define my::f(Tensor x) -> Tensor\nload chip.py", replacing("2", "3", "config.py"), "reload", CALL
+    assert type_in("embedded", *steps)[-1] == "3.0"
+
+
+@pytest.mark.parametrize(
+    ("helpers", "body"),
+    [
+        ("def scale(x): return x * 2", "from helpers import scale\n    return scale(x)"),
+        ("class Config:\n    by = 2\nconfig = Config()", "return x * helpers.config.by"),
+        ("class Base:\n    def of(self, x): return x * 2\nclass Scale(Base): pass", "return helpers.Scale().of(x)"),
+    ],
+    ids=["import inside", "attribute", "inherited method"],
+)
+def test_a_kernel_is_listed_however_it_reaches_the_edited_code(helpers, body):
+    write("helpers.py", helpers)
+    setup = f"import helpers\ndefine my::f(Tensor x) -> Tensor\nimpl f CPU:\n    {body}"
+    *_, listing, result = type_in("embedded", setup, replacing("2", "4", "helpers.py"), "reload", CALL)
+    assert [row[:3] for row in rows(listing)] == [["changed", "my::f", "CPU"]] and result == "4.0"
+
+
+@pytest.mark.parametrize("what", ["pack/ops.py", "pack.ops"])
+@pytest.mark.parametrize("init", ["", "from . import ops"])
+def test_load_takes_a_module_inside_a_package(what, init):
+    write("pack/__init__.py", init)
+    write("pack/config.py", "BY = 5")
+    write("pack/ops.py", "from torch.library import Library\nfrom .config import BY\n" + OPS.replace("* 2", "* BY"))
+    steps = f"load {what}", replacing("5", "6", "pack/config.py"), "reload", "pack.ops.f_cpu(1), " + CALL
+    loaded, *_, result = type_in("pytorch", *steps)
+    assert (loaded, result) == (f"loaded {what}: 2 ops in my::", "(6, 6.0)")
+
+
+@on_both_engines
+def test_edit_takes_up_a_typed_function_that_a_library_attached(engine):
+    assert type_in(engine, OPS, with_editor("* 2", "* 3"), "edit my::f", CALL)[-1] == "3.0"
+
+
+def test_edit_opens_the_impl_line_of_a_kernel_that_a_library_wrote():
+    write("site-packages/installed.py", "def same(x): return x")
+    setup = "import sys; sys.path.append('site-packages'); import installed\ndefine my::f(Tensor x) -> Tensor"
+    steps = "impl f CPU installed.same", with_editor("installed.same", "np.negative"), "edit f", CALL
+    assert type_in("embedded", setup, *steps)[-1] == "-1.0"
