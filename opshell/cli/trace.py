@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import gc
-import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import opshell.render.trace  # noqa: F401 (or else the trace would import every drawing to find this one)
@@ -23,7 +21,6 @@ from opshell.tools.trace.running import Files, TraceOptions, Tracer, redrawn
 
 if TYPE_CHECKING:
     from opshell.cli.options import Options
-    from opshell.core.records import Hop
 
 
 def _parser() -> Parser:
@@ -80,44 +77,26 @@ def _record(
     words: Sequence[str], flags: TraceOptions, options: Options, out: Streams, keep_hops: bool
 ) -> tuple[TraceView, int]:
     from opshell.api.process import process_engine
+    from opshell.cli.fatal_signals import reporting_fatal_signals
     from opshell.cli.program import Program
     from opshell.cli.torch_import import once_torch_is_imported
-    from opshell.engines.signals import FatalSignals
 
     @contextmanager
     def tracing() -> Iterator[None]:
         with process_engine() as engine, tracer.watching(engine):
-            signals.add_deadline()
+            signals.add_deadline(tracer.recorder.recording.with_deadline)
             yield
+
+    def last_hops(signal: str) -> Iterator[str]:
+        return map(text_of, draw(LastHops(signal, tracer.recorder.running())))
 
     program = Program(words)
     if options.load:
         options._replace(torch=True).session()
-    with out.progress("tracing, hops") as advance, _reporting_last_hops() as report:
+    with out.progress("tracing, hops") as advance:
         tracer = Tracer(flags, advance, out.notice, keep_hops=keep_hops)
-        with FatalSignals(tracer.recorder, report) as signals, once_torch_is_imported(tracing):
+        tracer.recorder.describes_running = True
+        with reporting_fatal_signals(2, last_hops) as signals, once_torch_is_imported(tracing):
             status = program.run()
             gc.freeze()  # looking for garbage among all that the program made takes longer than drawing its trace
     return tracer.finish(program.name), status
-
-
-@contextmanager
-def _reporting_last_hops() -> Iterator[Callable[[str, list[Hop]], None]]:
-    """The report goes to a copy of standard error: the signal may strike inside a stream, and pytest captures those."""
-    try:
-        errors = os.dup(2)
-    except OSError:  # it is closed
-        errors = os.open(os.devnull, os.O_WRONLY)
-
-    def report(signal: str, running: list[Hop]) -> None:
-        with suppress(Exception):
-            sys.stdout.flush()
-        if os.isatty(errors):
-            os.write(errors, b"\n")  # after the progress line
-        for line in draw(LastHops(signal, running)):
-            os.write(errors, f"{text_of(line)}\n".encode(errors="replace"))
-
-    try:
-        yield report
-    finally:
-        os.close(errors)

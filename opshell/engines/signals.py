@@ -1,4 +1,4 @@
-"""Naming the hops that were running when the process dies of a signal.
+"""Reporting what was running when the process dies of a signal.
 
 Python's own signal handlers run only once the interpreter has control again, which it never gets after a crash in a
 kernel. So the handler here is a C callback that runs Python at once. That is not safe in general, but the process is
@@ -22,10 +22,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_int, c_size_t, c_void_p
 
-from opshell.core.records import Hop
-from opshell.engines.recorder import Recorder
-
-_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 _KILLS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGALRM", "SIGTRAP", "SIGUSR1", "SIGUSR2")
 _REPORT_TIME_LIMIT = 5  # seconds
 _STACK_SIZE = 4 << 20
@@ -44,13 +41,13 @@ class _SignalStack(ctypes.Structure):
 
 
 class FatalSignals:
-    """Inside its `with` block, `report` gets a fatal signal's name and the running hops, and then the process dies.
+    """Inside its `with` block, `report` gets a fatal signal's name, and then the process dies.
 
-    The block must begin before the trace does. A signal that the program handles or ignores is left to it.
+    A signal that the program handles or ignores is left to it.
     """
 
-    def __init__(self, recorder: Recorder, report: Callable[[str, list[Hop]], None]) -> None:
-        self._recorder, self._report = recorder, report
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
         self._owner = os.getpid()
         self._reporter: int | None = None  # the thread that got the first signal
         self._fatal = 0
@@ -62,14 +59,13 @@ class FatalSignals:
 
     def __enter__(self) -> FatalSignals:
         if os.name == "posix" and threading.current_thread() is threading.main_thread():
-            self._recorder.describes_running = True
             # faulthandler passes a crash on to the handler that was there before it. It sets up a small stack for
             # signals when it is first enabled, and must not do so later, in the place of ours.
             had_faulthandler = faulthandler.is_enabled()
             faulthandler.enable(2)
             faulthandler.disable()
             self._use_own_stack()
-            numbers = [getattr(signal, name) for name in (*_CRASHES, *_KILLS)]
+            numbers = [getattr(signal, name) for name in (*CRASHES, *_KILLS)]
             self._taken = [number for number in numbers if _handler_of(number) is None]
             for number in self._taken:
                 _set_handler(number, self._address)
@@ -83,10 +79,10 @@ class FatalSignals:
         self._undo.close()
         self._owner = 0  # faulthandler may still pass a crash on to us
 
-    def add_deadline(self) -> None:
-        """Once the trace has begun, let its hook start the alarm before Python runs, if it can."""
+    def add_deadline(self, with_deadline: Callable[[int, int], int]) -> None:
+        """Let a trace's hook start the alarm before Python runs, if it can. See `Recording.with_deadline`."""
         if self._taken and self._address is not None:
-            address = self._recorder.recording.with_deadline(self._address, _REPORT_TIME_LIMIT)
+            address = with_deadline(self._address, _REPORT_TIME_LIMIT)
             self._has_deadline = address != self._address
             self._replace_handler(address)
 
@@ -114,7 +110,7 @@ class FatalSignals:
                     _set_handler(signal.SIGALRM, None)
                     signal.alarm(_REPORT_TIME_LIMIT)
                 if os.getpid() == self._owner:
-                    self._report(signal.Signals(number).name, self._recorder.running())
+                    self._report(signal.Signals(number).name)
             finally:
                 self._die()
         while self._reporter != threading.get_ident():  # the threads of a parallel kernel all crash at once

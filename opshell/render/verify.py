@@ -46,14 +46,16 @@ def draw_verify(report: VerifyReport, width: int | None) -> Iterator[Line]:
 
 
 def _verdict(report: VerifyReport) -> Line:
-    if not report.compared:
+    faulty = [problem.op for problem in report.problems if problem.op]
+    if not (report.compared or faulty):
         return [("nothing was compared", "error")]
-    work = f" in {count(report.compared, 'call')} of {count(len(report.ops), 'op')}"
-    left_out = f"; {count(len(report.skipped), 'op')} skipped" if report.skipped else ""
-    if not report.problems:
-        return [("no differences", "good"), (work + left_out, "")]
-    first = [(", first ", ""), (report.problems[0].op, "op")]
-    return [(count(len(report.problems), "faulty op"), "error"), *first, (f"; compared{work[3:]}{left_out}", "")]
+    work = f"{count(report.compared, 'call')} of {count(len(report.ops), 'op')}"
+    left_out = [(f"; {count(len(report.skipped), 'op')} skipped", "")] if report.skipped else []
+    left_out += [("; some calls were not seen", "warning")] if report.is_partial else []
+    if not faulty:
+        return [("no differences", "" if report.is_partial else "good"), (f" in {work}", ""), *left_out]
+    first = [(", first ", ""), (faulty[0], "op")]
+    return [(count(len(faulty), "faulty op"), "error"), *first, (f"; compared {work}", ""), *left_out]
 
 
 @json_form(Divergence)
@@ -89,4 +91,5 @@ def verify_json(report: VerifyReport) -> object:
         "problems": [divergence_json(problem) for problem in report.problems],
         "ops": dict(report.ops),
         "notes": list(report.notes),
+        "partial": report.is_partial,
     }

@@ -36,6 +36,7 @@ class VerifyReport(NamedTuple):
     skipped: Mapping[str, str]  # by op, why some or all of its calls were not compared
     problems: tuple[Divergence, ...]  # the earliest first
     notes: tuple[str, ...] = ()
+    is_partial: bool = False  # some calls were not seen, or the run ended early. The notes say which
 
     @property
     def ok(self) -> bool:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, redirect
 from dataclasses import dataclass
 from typing import Any
 
-from opshell.core.errors import OpshellError
+from opshell.core.errors import OpshellError, Place
 from opshell.core.files import short_path
 from opshell.core.op_names import op_name
 from opshell.core.records import Location, Site
@@ -19,8 +19,10 @@ from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Engine
+from opshell.engines.signals import CRASHES
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.running import keeping_random_state
+from opshell.tools.live_arguments import summaries
 from opshell.tools.record.describing import argument_summaries
 from opshell.tools.record.file import write_samples
 from opshell.tools.record.samples import Samples
@@ -68,6 +70,15 @@ class _Fault:
     elements: int = 0
 
 
+@dataclass(eq=False, slots=True)
+class _Running:
+    """A call of a kernel under test that has not returned yet."""
+
+    call: InterceptedCall
+    repetition: Repetition | None = None
+    is_in_kernel: bool = True  # and not in its reference
+
+
 class _Thread(threading.local):
     calls = 0  # of kernels under test
     failures = 0  # a kernel during which this grows has called a faulty one
@@ -88,9 +99,11 @@ class Verifier:
         self._total = 0
         self._skipped: dict[str, str] = {}
         self._faults: dict[str, _Fault] = {}  # the earliest first
+        self._crashed: Repetition | None = None
         self._notes: dict[str, None] = {}
         self._thread = _Thread()
-        # The kinds of call whose kernels have called no other one under test. Until a fault shows, they run unwatched.
+        self._running: list[_Running] = []  # of all threads, the newest last
+        # The kinds of call whose kernels called no other kernel under test. Until a fault shows, they run unwatched.
         self._leaves: set[int] = set()
         self._own_threads = threading.main_thread(), threading.current_thread()
         self._last_results = LastResults(self._references)
@@ -120,6 +133,14 @@ class Verifier:
             self._skipped[op] = why
 
     def _handle(self, call: InterceptedCall) -> Any:
+        running = _Running(call)
+        try:
+            self._running.append(running)
+            return self._verify(call, running)
+        finally:
+            self._running.remove(running)
+
+    def _verify(self, call: InterceptedCall, running: _Running) -> Any:
         site = call.site
         pair = self._pairs[site] if site in self._pairs else self._pair(site)
         if pair is None:
@@ -141,6 +162,7 @@ class Verifier:
             repetition = None
         if repetition is None:
             return call.run()
+        running.repetition = repetition
         thread, kind = self._thread, hash((pair.op, pair.key, repetition.copies.signature()))
         thread.calls += 1
         failures, calls = thread.failures, thread.calls
@@ -158,6 +180,7 @@ class Verifier:
             return result
         if settle:
             settle()
+        running.is_in_kernel = False
         self._compare(call, pair, repetition, result)
         return result
 
@@ -168,7 +191,7 @@ class Verifier:
             else:
                 if pair.is_view:
                     repetition = Repetition(pair, self._buffers, self._access, call.arguments)
-                with nullcontext() if pair.is_aten else self._leaving_no_trace():
+                with nullcontext() if pair.is_aten else self._without_side_effects():
                     difference = repetition.difference(result, self._uncovering)
             difference = difference or repetition.side_effect(result, self._last_results, self._is_alone)
         except Incomparable as why:
@@ -185,7 +208,7 @@ class Verifier:
         return all(thread.daemon or thread in self._own_threads for thread in threading.enumerate())
 
     def _blame_for_error(self, call: InterceptedCall, pair: Pair, repetition: Repetition, error: Exception) -> None:
-        with self._leaving_no_trace():
+        with self._without_side_effects():
             is_accepted = repetition.is_accepted()
         if is_accepted:
             self._count(call, pair, repetition, Difference("wrong-result", f"it raises {error_text(error)}"))
@@ -209,7 +232,7 @@ class Verifier:
         fault.elements += difference.elements
 
     @contextmanager
-    def _leaving_no_trace(self) -> Iterator[None]:
+    def _without_side_effects(self) -> Iterator[None]:
         """A reference that the user wrote may draw random numbers, or print."""
         with keeping_random_state(self._access), redirect_stdout(io.StringIO()):
             yield
@@ -226,9 +249,10 @@ class Verifier:
             yield bool(replaced)
 
     def save(self, path: str, subject: str = "") -> str:
-        """Keep each faulty op's first and worst call. Gives a line that says what was done."""
+        """Keep each faulty op's first and worst call, and the one that crashed. Returns a line that says so."""
         failures = {id(each): each for fault in self._faults.values() for each in (fault.first, fault.worst)}
         calls = [failure.call for failure in failures.values() if failure.call]
+        calls += [call for call in [self._crashed and _stored(self._crashed)] if call]
         if not calls and os.path.exists(path):  # those calls are what `check --samples` needs to confirm the fix
             return f"no call differed, so {short_path(path)} is left as it was"
         write_samples(path, Samples.of(calls, subject))
@@ -239,6 +263,7 @@ class Verifier:
     def report(self, subject: str = "", *, ending: str = "", save_to: str = "") -> VerifyReport:
         """`ending` says how the run failed, if it did. The failing calls, if any, are written to `save_to`."""
         notes = [*self._notes, *([f"{ending}, so later calls were not compared"] if ending else [])]
+        is_partial = bool(notes)
         try:
             notes += [self.save(save_to, subject)] if save_to else []
         except OpshellError as error:  # the findings are worth more than the file
@@ -249,7 +274,31 @@ class Verifier:
         problems = tuple(_divergence(fault, compared[op]) for op, fault in self._faults.items())
         if not compared:
             problems = (nothing_compared(),)
-        return VerifyReport(subject, sum(compared.values()), compared, skipped, problems, tuple(notes))
+        return VerifyReport(subject, sum(compared.values()), compared, skipped, problems, tuple(notes), is_partial)
+
+    def report_of_killed(self, subject: str, signal: str) -> VerifyReport:
+        """The report so far, while a signal kills the process. A crash is blamed on the kernel that was running."""
+        ending, running = f"the program was killed by {signal}", self._running[-1] if self._running else None
+        if running is None:
+            return self.report(subject, ending=f"{ending} outside the kernels under test")
+        call, (op, key, _, _, source, _) = running.call, running.call.site
+        if signal not in CRASHES or not running.is_in_kernel:
+            during = "ran" if running.is_in_kernel else "was compared with its reference"
+            return self.report(subject, ending=f"{ending} while {op} {during}")
+        self._crashed, pair = running.repetition, self._pairs.get(call.site)
+        crash = Divergence(
+            op,
+            key,
+            "crash",
+            "error",
+            f"{pair.kernel_name if pair else f'the {key} kernel of {op}'} crashes with {signal}",
+            location=call.location(),
+            kernel=Place(source.file, source.line) if source and source.file else None,
+            calls=1,
+            arguments=", ".join(summaries(self._engine, op, call.arguments)),
+        )
+        report = self.report(subject, ending=ending)
+        return report._replace(problems=(*(problem for problem in report.problems if problem.op), crash))
 
 
 def nothing_compared() -> Divergence:
