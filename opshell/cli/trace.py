@@ -45,11 +45,11 @@ def main(argv: list[str], options: Options) -> int:
     if is_saved:  # no program takes the words after it, so they are ours
         parser.parse_args(words[1:], arguments)
     if arguments.tui:
-        from opshell.cli.tui import require_terminal
+        from opshell.cli.tui import guarded_terminal
 
-        require_terminal()
         if arguments.json:
             raise UsageError("--tui and --json do not go together")
+        guarded_terminal()
     flags = TraceOptions(**{name: value for name in TraceOptions._fields if (value := getattr(arguments, name))})
     for flag, path in (("--save", flags.save), ("--chrome", flags.chrome)):
         if path.endswith(".py") and not flags.force:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from opshell.cli.options import Options
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from opshell.core.output import Output
     from opshell.core.views import TraceView
     from opshell.shell.session import Session
+    from opshell.tui.terminal import Terminal
 
 
 def main(argv: list[str], options: Options) -> int:
@@ -32,10 +34,17 @@ def main(argv: list[str], options: Options) -> int:
     return explore(None, options, file)
 
 
-def require_terminal() -> None:
+@cache
+def guarded_terminal() -> Terminal:
+    """The first call forks, so it must come before PyTorch or a traced program starts a thread."""
+    from opshell.tui.terminal import Terminal
+
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         hint = "`opshell run FILE` runs a script without one, and `opshell trace` prints a trace"
         raise UsageError("the workbench needs a terminal", hint=hint)
+    terminal = Terminal()
+    terminal.guard()
+    return terminal
 
 
 def go_on(replayed: Callable[[Output], Session], options: Options) -> int:
@@ -49,12 +58,7 @@ def explore(
     script: str | None = None,
     replayed: Callable[[Output], Session] | None = None,
 ) -> int:
-    from opshell.tui.terminal import Terminal
-
-    require_terminal()
-    terminal = Terminal()
-    if "torch" not in sys.modules:  # after a traced program, its threads would be missing from the child process
-        terminal.guard()
+    terminal = guarded_terminal()
 
     from opshell.tui.app import WorkbenchApp
     from opshell.tui.output import Mailbox
