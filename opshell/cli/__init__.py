@@ -61,8 +61,10 @@ def _run(program: Callable[[], int]) -> int:
         if isinstance(error, OSError) and error.errno in _OUTPUT_FAULTS and error.filename is None:
             raise
         from opshell.render.streams import Streams
-        from opshell.shell.session.reports import report
+        from opshell.shell.session.reports import is_interruption, report
 
+        if is_interruption(error):
+            raise KeyboardInterrupt from None
         described = report(error)
         Streams().error(described)
         return described.exit_code

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from opshell.cli.open_files import flush_open_files
@@ -26,17 +27,18 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from opshell.cli.restarting im
 
 
 def restart(session: Session, options: Options, request: Restart, *, then_prompt: bool, face: str = "") -> NoReturn:
-    """The journal stays until the replay has ended, so a new process that fails loses nothing.
+    """The old journal stays until the replay has ended, so a new process that fails loses nothing.
 
     `face` names a module whose `go_on(replayed, options)` takes the place of the prompt. It calls `replayed(output)`
     on the thread that is to run the session.
     """
     from opshell.shell.session.handover import hand_over
+    from opshell.shell.workspace.history import lost_changes
     from opshell.shell.workspace.modules import drop_bytecode
 
     workspace, journal = session.workspace, session.journal
-    if lost := sum(entry.lost for entry in workspace.history):
-        workspace.warn(f"{lost} of the changes were made by calling the Session from Python, and are not replayed")
+    if lost := lost_changes(workspace.history):
+        workspace.warn(lost)
     for file in workspace.files.modules().values():
         drop_bytecode(file)
     state = {
@@ -94,13 +96,13 @@ def _resume(path: str) -> int:
 def _replayed(state: dict[str, Any], options: Options, output: Output | None = None) -> Session:
     from opshell.cli.shell import as_main_module
     from opshell.shell.session.handover import take_over
-    from opshell.shell.session.recovery import Journal
+    from opshell.shell.session.recovery import Journal, setting_aside
 
     session = options.session()
     session.output = output or session.output
     if state["journal"]:
         session.journal = Journal()
-    with as_main_module(session):
+    with as_main_module(session), setting_aside(Path(state["journal"])) if state["journal"] else nullcontext():
         outcome = take_over(session, state["session"])
     said = f"restarted on the {'PyTorch' if options.torch else 'embedded'} engine, and replayed {outcome}"
     if outcome.failed and not state["then_prompt"]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
+from functools import partial
 
 from opshell.cli.options import Options
 from opshell.cli.parser import Parser
@@ -32,6 +34,9 @@ def main(argv: list[str], options: Options) -> int:
         read_text(file)  # a file that cannot be read is a wrong call, and leaves nothing to look at
     session = options.session()
     session.namespace["__file__"] = os.path.abspath(file)
-    return run_session(
-        session, options, lambda: session.run_file(file, file_arguments), then_prompt=arguments.interactive
-    )
+    own_arguments, sys.argv = sys.argv, program  # as after `python -i`, and for the replay of a `restart`
+    try:
+        script = partial(session.run_file, file, file_arguments)
+        return run_session(session, options, script, then_prompt=arguments.interactive)
+    finally:
+        sys.argv = own_arguments

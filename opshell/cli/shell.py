@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from opshell.core.files import MAX_FILE_BYTES, decode
@@ -36,7 +37,9 @@ def run_session(
             if not then_prompt:
                 script()
                 return 0
-            _reporting_errors(session, script)
+            vars(builtins).update(exit=sys.exit, quit=sys.exit)  # Python's own close standard input first
+            with session.reporting_errors(), suppress(SystemExit):
+                script()
             if sys.stdin is not None and sys.stdin.isatty():
                 from opshell.repl import run_repl
 
@@ -49,19 +52,6 @@ def run_session(
 
         restart(session, options, request, then_prompt=then_prompt)
     return 0
-
-
-def _reporting_errors(session: Session, script: Callable[[], object]) -> None:
-    try:
-        script()
-    except SystemExit:
-        pass
-    except KeyboardInterrupt:
-        session.output.notice("interrupted")
-    except Exception as error:
-        from opshell.shell.session.reports import report
-
-        session.output.error(report(error))
 
 
 def _as_typed(argument: str) -> str:

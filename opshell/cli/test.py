@@ -72,10 +72,9 @@ def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
     """Each script has a process of its own, since PyTorch's dispatcher cannot be reset."""
     command = [sys.executable, "-m", "opshell", *(["--torch"] if options.torch else [])]
     for what in options.load:
-        command += ["--load", os.path.abspath(what) if os.path.isfile(what) else what]
+        command += ["--load", _from_anywhere(what)]
     if options.native_functions:
-        what = options.native_functions
-        command += ["--native-functions", os.path.abspath(what) if os.path.isfile(what) else what]
+        command += ["--native-functions", _from_anywhere(options.native_functions)]
     with tempfile.TemporaryDirectory(prefix="opshell-test-") as scratch:
         result = subprocess.run(
             [*command, "run", str(script.absolute())],
@@ -90,6 +89,11 @@ def _run(script: Path, options: Options) -> subprocess.CompletedProcess[str]:
     result.stdout = result.stdout.replace(PACKAGE_FOLDER, "opshell/")
     result.stdout = result.stdout.replace(os.path.join(script.absolute().parent, ""), "")
     return result
+
+
+def _from_anywhere(what: str) -> str:
+    """A file or a package's folder by its absolute path. The name of a plugin stays as it is."""
+    return os.path.abspath(what) if os.path.isfile(what) or os.path.dirname(what) else what
 
 
 def _comparable(text: str) -> list[str]:

@@ -87,6 +87,24 @@ def test_a_script_stops_if_its_replay_fails():
     assert (done.returncode, done.stdout) == (1, "") and "replayed 1 of 2 commands" in done.stderr
 
 
+def test_the_replay_may_use_files_of_its_own_and_finds_its_folders_made():
+    temporary = "with tempfile.TemporaryDirectory() as t:\n    n = open(f'{t}/f', 'w').write(sys.stdout.encoding[:3])"
+    done = run(f"import os, sys, tempfile\nos.mkdir('out')\n{temporary}\nrestart\nn")
+    assert (done.returncode, done.stdout) == (0, "3\n") and done.stderr.count("not repeated") == 1
+
+
+@pytest.mark.parametrize("ending", ["", "exit()"])
+def test_a_python_program_is_replayed_with_its_arguments(ending):
+    Path("p.py").write_text(f"import sys\narguments = sys.argv[1:]\n{ending}")
+    done = opshell("run", "-i", "p.py", "--n", "2", input="restart\narguments")
+    assert done.stdout == "['--n', '2']\n", done.stderr
+
+
+def test_variables_that_the_replay_does_not_bring_back_are_named():
+    Path("p.py").write_text("model = 1\n1 / 0")
+    assert "did not bring back model\n" in opshell("run", "-i", "p.py", input="kept = 1\nrestart").stderr
+
+
 def test_a_session_of_the_python_api_cannot_restart():
     assert "save FILE.ops" in failure(start(), "restart").hint
 

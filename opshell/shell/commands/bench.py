@@ -13,7 +13,7 @@ from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.engines.protocol import Backend
 from opshell.shell.commands.invocation import Invocation, Word
 from opshell.shell.workspace import snippets
-from opshell.shell.workspace.lookup import find_overloads
+from opshell.shell.workspace.lookup import find_overloads, op_behind
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.bench.report import ComparedBench, SampledBench
@@ -161,7 +161,7 @@ def _on_samples(
     if "(" in code.text or " " in code.title:
         ops = [call.op for call in _calls_in(workspace, workspace.prepare(code))[-1:]]
     else:
-        held = getattr(workspace.namespace.get(code.title), "_opoverload", None)  # what `custom_op` returned
+        held = op_behind(workspace.namespace.get(code.title))
         ops = list(find_overloads(workspace, str(held or code.title)))
     calls = [call for call in recorded if call.op in ops]
     if not calls:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import pdb
 import traceback
-from types import FrameType, TracebackType
+from types import TracebackType
 
 from opshell.core.errors import CommandError
-from opshell.core.frames import PACKAGE_FOLDER, is_standard
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.state import Workspace
+from opshell.shell.workspace.user_imports import is_users_frame
 
 
 def run(workspace: Workspace, invocation: Invocation) -> None:
     error = workspace.last_error
     if error is None:
         raise CommandError("nothing has raised yet", hint="`breakpoint()` in a kernel stops while it runs")
-    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users_frame(frame)]
     if not frames:
         raise CommandError("the last error came from none of your own code", hint=f"it was {type(error).__name__}")
     users: TracebackType | None = None
@@ -26,9 +26,3 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     debugger = pdb.Pdb(nosigint=True, readrc=False)
     debugger.reset()
     debugger.interaction(None, users)
-
-
-def _is_users(frame: FrameType) -> bool:
-    """The debugger opens in the innermost frame, which is to be the kernel and not the library that it called."""
-    file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-    return not (file.startswith(PACKAGE_FOLDER) or package in ("numpy", "torch") or is_standard(package, file))

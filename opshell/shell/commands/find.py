@@ -8,6 +8,7 @@ from opshell.core.op_names import op_name
 from opshell.core.suggest import did_you_mean, nearest_ops
 from opshell.core.wording import bare_name
 from opshell.shell.commands.invocation import Invocation
+from opshell.shell.workspace.lookup import without_ops_path
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.results import Found, FoundOp
 
@@ -15,7 +16,7 @@ from opshell.tools.results import Found, FoundOp
 def run(workspace: Workspace, invocation: Invocation) -> Found:
     engine, pattern = workspace.engine, invocation.word("PATTERN")
     own = set(engine.own_ops())
-    wanted = _normalized(pattern)
+    wanted = without_ops_path(pattern.lower())
     if pattern:
         matches = [op for op in engine.op_names() if _matches(op.lower(), wanted)]
         matches.sort(key=lambda op: (op not in own, _distance(op.lower(), wanted), op))
@@ -24,11 +25,6 @@ def run(workspace: Workspace, invocation: Invocation) -> Found:
     if not matches and (hint := did_you_mean(nearest_ops(pattern, engine.op_names()))):
         workspace.notice(hint)
     return Found(pattern, tuple(FoundOp(op, _schema_text(workspace, op), op in own) for op in matches))
-
-
-def _normalized(pattern: str) -> str:
-    text = pattern.lower().removeprefix("torch.")
-    return text.removeprefix("ops.").replace(".", "::", 1) if text.startswith(("ops.", "aten.")) else text
 
 
 def _matches(op: str, pattern: str) -> bool:

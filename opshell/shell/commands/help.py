@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +18,8 @@ from opshell.shell.commands.invocation import Invocation
 from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.commands.show import sheet
 from opshell.shell.workspace.code_reading import MISSING, look_up
-from opshell.shell.workspace.lookup import find_overloads, is_op_handle
+from opshell.shell.workspace.lookup import find_overloads, op_behind
+from opshell.shell.workspace.signatures import plain_signature
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.results import Help, HelpSection, Shown
 
@@ -118,7 +118,7 @@ def _key_sections(workspace: Workspace, topic: str) -> list[HelpSection]:
 
 
 def _is_op(value: object) -> bool:
-    return is_op_handle(value) or hasattr(type(value), "register_kernel") or inspect.isbuiltin(value)
+    return op_behind(value) is not None or inspect.isbuiltin(value)
 
 
 def _op_page(workspace: Workspace, name: str) -> Shown | None:
@@ -158,19 +158,10 @@ def _codes() -> dict[str, dict[str, str]]:
 
 
 def _python_name(name: str, value: object, with_source: bool = False) -> HelpSection:
-    try:
-        signature = "" if isinstance(value, ModuleType) else _plain_signature(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        signature = ""
+    signature = plain_signature(value)
     text = inspect.getdoc(value) or ""
     if with_source:
         with contextlib.suppress(OSError, TypeError):
             text = inspect.getsource(value)  # type: ignore[arg-type]
     kind = "" if signature or isinstance(value, ModuleType) else f"Its type is {type(value).__name__}."
     return HelpSection(name + signature, kind, code=text)
-
-
-def _plain_signature(function: Callable[..., object]) -> str:
-    """Without annotations, which would be printed in quotes."""
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))

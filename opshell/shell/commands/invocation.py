@@ -100,7 +100,10 @@ def parse_invocation(command: Command, header: str, block: Snippet | None, place
             reader.read_parameter(parameter)
     if not reader.at_end():
         extra = reader.read_word()
-        raise reader.error(f"{command.name} did not expect {extra.text}", extra.place)
+        error = reader.error(f"{command.name} did not expect {extra.text}", extra.place)
+        if command.parameters and command.parameters[-1].kind in ("path", "loadable", "loaded"):
+            error.hint += "; put a name that has spaces in quotes"
+        raise error
     return Invocation(command, place, reader.arguments, code)
 
 

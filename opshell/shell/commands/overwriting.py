@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from opshell.core import overwriting
-from opshell.core.errors import CommandError, OpshellError
-from opshell.core.files import TextFile, read_text
+from opshell.core.errors import CommandError
+from opshell.core.files import TextFile
+from opshell.shell.workspace.user_files import script_text
 
 if TYPE_CHECKING:
     from opshell.shell.workspace.state import Workspace
@@ -32,7 +33,7 @@ def check_replaceable(workspace: Workspace, path: str, *, keep_edits: bool = Fal
     """With `keep_edits`, a file that was changed since the session last saw it is not replaced either."""
     if not os.path.isfile(path):
         return
-    text = _text_of(path)
+    text = script_text(path)
     known = known_files(workspace).get(os.path.realpath(path))
     if text is not None and text == known:
         return
@@ -48,15 +49,8 @@ def write_file(workspace: Workspace, path: str, file: TextFile, *, includes_load
     `includes_loaded` says that the new text was made from what the session loaded from this path, edits included.
     """
     known, real_path = known_files(workspace), os.path.realpath(path)
-    has_edits_already = includes_loaded and real_path in known and _text_of(path) == known[real_path]
+    has_edits_already = includes_loaded and real_path in known and script_text(path) == known[real_path]
     is_ours = (lambda _: False) if has_edits_already else overwriting.is_signed
     if warning := overwriting.write_keeping_edits(path, file.encode(file.text), is_ours=is_ours):
         workspace.warn(warning)
     known[real_path] = file.text
-
-
-def _text_of(path: str) -> str | None:
-    try:
-        return read_text(path).text
-    except OpshellError:
-        return None

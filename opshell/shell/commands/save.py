@@ -16,7 +16,7 @@ from opshell.core.version import VERSION
 from opshell.core.wording import bare_name, count
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.commands.overwriting import write_file
-from opshell.shell.workspace.history import HistoryEntry, first_line, quoted
+from opshell.shell.workspace.history import HistoryEntry, first_line, lost_changes, quoted
 from opshell.shell.workspace.state import Workspace
 from opshell.shell.workspace.user_files import script_text, shown_path
 from opshell.shell.workspace.user_imports import working_directory
@@ -65,8 +65,8 @@ def _way_to_folder(workspace: Workspace, path: str) -> list[str]:
 def _obstacles(workspace: Workspace, path: str) -> Iterator[tuple[str, str]]:
     """Each reason why the script may not replay, with a hint."""
     history = workspace.history
-    if lost := sum(entry.lost for entry in history):
-        yield f"{lost} of the changes were made by calling the Session from Python, and are not saved", ""
+    if lost := lost_changes(history):
+        yield lost, ""
     for file in dict.fromkeys(entry.loaded_file for entry in history if _reads_other_text(workspace, entry, path)):
         yield (
             f"{shown_path(file)} has changed since it was loaded, so the script may fail or build another session",

@@ -7,6 +7,7 @@ from typing import Any
 import opshell.render.trace  # noqa: F401 (or else the first trace would import every drawing to find this one)
 from opshell.core.errors import CommandError
 from opshell.core.views import TraceView
+from opshell.shell.commands.attempts import attempt
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.state import Workspace
@@ -41,14 +42,10 @@ def _options(invocation: Invocation) -> TraceOptions:
 
 def _record(workspace: Workspace, code: Snippet, options: TraceOptions) -> tuple[TraceView, BaseException | None]:
     call = workspace.prepare(code)
-    failure: BaseException | None = None
     with workspace.output.progress("tracing, hops") as advance:
         tracer = Tracer(options, advance, workspace.notice)
         with tracer.watching(workspace.engine):
-            try:
-                workspace.keep_result(call())
-            except (Exception, KeyboardInterrupt) as error:
-                failure = error
+            failure = attempt(workspace, call)
     view = tracer.finish(code.text, next_number(workspace.traces))
     if failure is not None and not view.trace.count:
         raise failure

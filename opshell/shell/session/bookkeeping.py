@@ -28,7 +28,7 @@ def recording(
     """Note a statement in the history and the journal. The block adds its entry to `entries` if it succeeds."""
     folder = working_directory()
     before = dict(workspace.namespace) if statement.command is None else None
-    is_restart = False
+    is_restart, known_folders = False, set(workspace.files.imports.folders)
     if journal is not None:
         journal.begin(statement.text)
     try:
@@ -47,8 +47,11 @@ def recording(
         if not entry.replayed and before is not None:
             bound = {name for name, value in workspace.namespace.items() if before.get(name, before) is not value}
             entry = entry._replace(bound=frozenset(bound - {"_", "__builtins__"}))
-        if entries or entry.bound:
-            workspace.history.append(entry._replace(folder=folder))
+        # A script imports the modules beside it, which a replay of its statements would not find.
+        beside = workspace.files.imports.folders.intersection(workspace.files.script_folders) - known_folders - {folder}
+        paths = [HistoryEntry(f"__import__('sys').path.append({each!r})") for each in beside]
+        for each in [*paths, entry] if entries or entry.bound else paths:
+            workspace.history.append(each._replace(folder=folder))
             if journal is not None:
                 journal.add(workspace.history[-1])
 

@@ -20,6 +20,8 @@ from opshell.tools.session_records import PastStatement
 if TYPE_CHECKING:
     from opshell.shell.session import Session
 
+_MOST_NAMED = 10
+
 
 def hand_over(session: Session) -> dict[str, Any]:
     workspace = session.workspace
@@ -30,6 +32,7 @@ def hand_over(session: Session) -> dict[str, Any]:
         "statements": {file: list(statements.items()) for file, statements in workspace.inputs.items()},
         "past": [(each.place.file, each.place.line, each.text, each.failed) for each in workspace.past_statements],
         "programs": [(path, *file[1:3]) for path, file in workspace.files.by_path.items() if file.kind == "program"],
+        "variables": _variables(session),
         "next_input": next_input_number(),
         "is_saved": typed_registrations(workspace) <= workspace.saved_registrations,
         "seed": workspace.engine_names["torch"].initial_seed() if workspace.is_on_pytorch else None,
@@ -65,4 +68,14 @@ def take_over(session: Session, state: dict[str, Any]) -> Outcome:
         workspace.saved_registrations = typed_registrations(workspace)
     with contextlib.suppress(OSError):
         os.chdir(state["folder"])
+    if lost := [name for name in state["variables"] if name not in workspace.namespace]:
+        names = ", ".join(lost[:_MOST_NAMED]) + ", …" * (len(lost) > _MOST_NAMED)
+        workspace.warn(
+            f"the replay did not bring back {names}", "a statement that failed or was not repeated had set them"
+        )
     return outcome
+
+
+def _variables(session: Session) -> list[str]:
+    names = map(str, session.namespace)
+    return [name for name in names if not name.startswith("_") and name not in session.workspace.engine_names]

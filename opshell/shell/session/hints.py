@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +12,8 @@ from opshell.shell.commands.invocation import expected_at
 from opshell.shell.session.splitter import command_name
 from opshell.shell.session.unfinished import DOTTED_NAME, scan
 from opshell.shell.workspace.code_reading import MISSING, look_up
-from opshell.shell.workspace.lookup import find_op, is_op_handle
+from opshell.shell.workspace.lookup import find_op, op_behind
+from opshell.shell.workspace.signatures import plain_signature
 
 if TYPE_CHECKING:
     from opshell.core.schema import Schema
@@ -71,7 +71,7 @@ def _call_hint(call: _OpenCall, session: Session) -> Line:
     if not ops and dot and (not owner or engine.keys_of(look_up(owner, session.namespace)) is not None):
         ops, call = list(engine.overloads(f"aten::{name}")), call._replace(position=call.position + 1)
     if not ops and value is not MISSING:
-        if signature := _signature(value):
+        if (signature := plain_signature(value)) and not signature.endswith("*args, **kwargs)"):
             return [(name + signature, "dim")]
         if owner in ("", "torch"):
             ops = list(engine.overloads(f"aten::{name}"))
@@ -84,21 +84,10 @@ def _call_hint(call: _OpenCall, session: Session) -> Line:
 
 
 def _ops_behind(value: object, session: Session) -> list[str]:
-    if not is_op_handle(value):
+    if (name := op_behind(value)) is None:
         return []
-    name, _, overload = str(value).replace(".", "::", 1).partition(".")
-    ops = session.workspace.engine.overloads(name)
-    return [op for op in ops if overload in ("", op_name(op).overload or "default")]
-
-
-def _signature(value: object) -> str:
-    """A Python callable's parameters without their annotations, unless they say nothing."""
-    try:
-        parameters = inspect.signature(value).parameters.values()  # type: ignore[arg-type]
-        bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
-        return "" if str(bare).endswith("*args, **kwargs)") else str(bare)
-    except Exception:  # not callable, written in C, or a default's repr raised
-        return ""
+    ops = session.workspace.engine.overloads(name.packet)
+    return [op for op in ops if name.overload in ("", op_name(op).overload or "default")]
 
 
 def _argument_at(schema: Schema, call: _OpenCall) -> int | None:

@@ -10,12 +10,12 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from opshell.core.files import state_folder
-from opshell.shell.workspace.history import HistoryEntry
+from opshell.shell.workspace.history import HistoryEntry, Replayable
 
 FORMAT = 1
 
@@ -43,6 +43,12 @@ class Journal:
     def add(self, entry: HistoryEntry) -> None:
         if entry.replayed:
             self._write({"done": entry.replay_text(), "folder": entry.folder})
+
+    def replaying(self, steps: Sequence[Replayable], number: int) -> None:
+        """Note which step of a replay comes next, so that a crash in it does not lose those after it."""
+        if not number:
+            self._write({"replay": [{"done": step.text, "folder": step.folder} for step in steps]})
+        self._write({"step": number})
 
     def close(self, keep: bool = False) -> None:
         """Delete the journal, or keep it for the next start to offer."""
@@ -102,6 +108,19 @@ def abandoned() -> list[Abandoned]:
     return sorted(found, key=lambda journal: -journal.time)
 
 
+@contextlib.contextmanager
+def setting_aside(path: Path) -> Iterator[None]:
+    """Hide a journal while it is replayed. After a crash in the replay, only the new journal is to be offered."""
+    hidden = path.with_suffix(".replaying")
+    with contextlib.suppress(OSError):
+        path.rename(hidden)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            hidden.rename(path)
+
+
 def _read(path: Path, file: BinaryIO) -> Abandoned | None:
     lines = []
     for text in file:
@@ -110,9 +129,12 @@ def _read(path: Path, file: BinaryIO) -> Abandoned | None:
                 lines.append(line)
     if not lines or lines[0].get("format") != FORMAT:
         return None
-    statements = tuple(str(line["done"]) for line in lines if "done" in line)
+    newest = {name: value for line in lines for name, value in line.items()}
+    not_reached = newest.get("replay", [])[newest.get("step", 0) + 1 :]
+    done = [line for line in lines + not_reached if "done" in line]
+    statements = tuple(str(line["done"]) for line in done)
+    folders = tuple(str(line.get("folder", "")) for line in done)
     last = str(lines[-1].get("running", ""))
-    folders = tuple(str(line.get("folder", "")) for line in lines if "done" in line)
     return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), statements, last, folders)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, cast
 
 from opshell.core.errors import Place
 from opshell.core.frames import STANDARD_FOLDER
@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from opshell.shell.session import Session
     from opshell.shell.workspace.state import Workspace
 
-# Python's audit events for running a program, for changing a file that exists, and for waiting for the user.
+# Python's audit events for running a program and for waiting for the user, and those that may change a file.
 _OUTSIDE_EFFECTS = {
     *("os.system", "subprocess.Popen", "os.posix_spawn", "os.spawn", "os.exec"),
-    *("open", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"),
     *("builtins.input", "builtins.breakpoint", "pdb.Pdb"),
 }
+_FILE_EVENTS = {"open", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"}
 _guarded: list[dict[str, Any]] = []  # the namespace of the session that is replaying, if one is
+_created: set[Path] = set()  # the files and folders that the replay has made, and so may change
 _hook_is_added = False
 
 
@@ -50,11 +51,17 @@ class _OutsideEffect(BaseException):
 def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
     """Errors are shown, and the replay goes on after them. All other output is left out."""
     failed, start, skipped = 0, working_directory(), list[str]()
-    for step in steps:
+    journal = session.journal
+    for number, step in enumerate(steps):
+        if journal is not None:
+            journal.replaying(steps, number)
         with contextlib.suppress(OSError):
             os.chdir(step.folder)
         with _quietly(session), _refusing_outside_effects(session), session.executing_with(partial(_execute, skipped)):
             failed += not session.interact("\n" * (step.line - 1) + step.text, step.file or None)
+    if journal is not None:
+        journal.replaying([], 0)
+    _created.clear()
     for text in skipped:
         session.output.warning(
             f"not repeated, since it runs a program, changes a file or waits for input: {first_line(text)}"
@@ -78,7 +85,7 @@ def _execute(skipped: list[str], workspace: Workspace, statement: Statement, fil
             with contextlib.suppress(Exception):  # `why` takes a call that fails, and `bench` an op's name
                 code = statements.parse_command(statement, Place(file, statement.line, text=statement.text)).code
                 workspace.keep_result(code and workspace.evaluate(code))
-    except _OutsideEffect:
+    except (_OutsideEffect, FileExistsError):  # the old process has made that folder or file
         skipped.append(statement.text)
     return None, entry
 
@@ -97,20 +104,23 @@ class _Silence:
 def _quietly(session: Session) -> Iterator[None]:
     output, session.output = session.output, _Silence(session.output)
     try:
-        with contextlib.redirect_stdout(_Sink(sys.stdout)):
+        with contextlib.redirect_stdout(cast(TextIO, _Sink(sys.stdout))):
             yield
     finally:
         session.output = output
 
 
-class _Sink(io.TextIOBase):
+class _Sink:
     """Drops what is written during the replay. Something that keeps it, such as a log handler, works afterwards."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        return len(text) if _guarded else int(self._stream.write(text))
+        return len(text) if _guarded else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 @contextlib.contextmanager
@@ -127,14 +137,26 @@ def _refusing_outside_effects(session: Session) -> Iterator[None]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _guarded or event not in _OUTSIDE_EFFECTS:
+    if not _guarded or not (
+        event in _OUTSIDE_EFFECTS or (event in _FILE_EVENTS and _changes_old_file(event, arguments))
+    ):
         return
-    if event == "open":
-        path, _, flags = arguments
-        if not flags & (os.O_WRONLY | os.O_RDWR) or isinstance(path, int) or not os.path.isfile(path):
-            return
     if _is_asked_by_session(sys._getframe(1)):
         raise _OutsideEffect
+
+
+def _changes_old_file(event: str, arguments: tuple[Any, ...]) -> bool:
+    if isinstance(arguments[0], int) or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        return False
+    if event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
+        return False  # a step of `shutil.rmtree`, whose own event has been judged
+    path = Path(os.fsdecode(arguments[0])).absolute()
+    if event in ("open", "os.mkdir") and not os.path.lexists(path):
+        _created.add(path)
+    if event == "os.mkdir" or (event == "open" and not path.is_file()):
+        return False
+    replaces = event == "os.rename" and os.path.lexists(arguments[1])
+    return replaces or _created.isdisjoint([path, *path.parents])
 
 
 def _is_asked_by_session(frame: FrameType | None) -> bool:

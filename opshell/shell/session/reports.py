@@ -13,13 +13,13 @@ import traceback
 from types import FrameType
 
 from opshell.core.errors import OpshellError, Place
-from opshell.core.frames import PACKAGE_FOLDER, is_standard
+from opshell.core.frames import PACKAGE_FOLDER
 from opshell.core.output import ErrorReport, Frame
 from opshell.core.suggest import did_you_mean, nearest
 from opshell.engines.embedded.dispatch.kernels import HOP
 from opshell.shell.commands.registry import COMMANDS, OWN_LINE
 from opshell.shell.workspace.snippets import source_line
-from opshell.shell.workspace.user_imports import OWN_PACKAGES
+from opshell.shell.workspace.user_imports import is_users_frame
 
 _NO_DEVICE_HOOKS = (
     "a device written in Python cannot give PyTorch this hook: pin a tensor with `.pin_memory()`, and resize the "
@@ -43,6 +43,20 @@ def report(error: BaseException, causes: int = _MAX_CAUSES) -> ErrorReport:
     return described._replace(frames=tuple(frames), notes=(*described.notes, *getattr(error, "__notes__", ())))
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Ctrl-C, or `q` in Python's debugger, which is told by name since importing `bdb` is slow."""
+    return isinstance(error, KeyboardInterrupt) or type(error).__name__ == "BdbQuit"
+
+
+def is_typed_exit(error: BaseException) -> bool:
+    """Whether the user asks to leave. A file that is loaded, or argparse, must not end the session."""
+    if not isinstance(error, SystemExit):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    caller = next(frame for frame in reversed(frames) if frame.f_globals.get("__name__") != "_sitebuiltins")
+    return caller.f_code.co_filename.startswith("<input")
+
+
 def user_frames(error: BaseException) -> list[Frame]:
     frames = []
     for frame, line in traceback.walk_tb(error.__traceback__):
@@ -54,17 +68,7 @@ def user_frames(error: BaseException) -> list[Frame]:
 
 
 def _is_shown(frame: FrameType) -> bool:
-    return _is_users(frame) or bool(os.environ.get("OPSHELL_TRACEBACK"))
-
-
-def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    module = str(frame.f_globals.get("__name__", ""))
-    package = module.partition(".")[0]
-    if file.startswith(PACKAGE_FOLDER) or package in OWN_PACKAGES or is_standard(package, file):
-        return False
-    # Generated code has a name in angle brackets, as typed code has, but it does not run in the session's namespace.
-    return not file.startswith("<") or (module == "__main__" and file in linecache.cache)
+    return is_users_frame(frame) or bool(os.environ.get("OPSHELL_TRACEBACK"))
 
 
 def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
@@ -74,6 +78,8 @@ def _describe(error: BaseException, frames: list[Frame]) -> ErrorReport:
     if isinstance(error, SyntaxError):
         return ErrorReport(error.msg, kind, _syntax_hint(error), _syntax_place(error))
     message = _message(error)
+    if isinstance(error, SystemExit):
+        return ErrorReport(message or "0", kind, "the session goes on; `exit` or Ctrl-D leaves it")
     if isinstance(error, MemoryError):
         return ErrorReport(message or "there is not enough memory", "MemoryError")
     if isinstance(error, NotImplementedError) and "PrivateUse1HooksInterface" in message:
@@ -125,7 +131,7 @@ def _array_hint(error: BaseException) -> str:
     )
     if not in_kernel:
         return ""
-    frame, line = next(step for step in reversed(steps) if _is_users(step[0]))
+    frame, line = next(step for step in reversed(steps) if is_users_frame(step[0]))
     text = linecache.getline(frame.f_code.co_filename, line)
     if "ndarray" in _message(error) or any(re.search(rf"\b{name}\.", text) for name in _arrays_of(frame)):
         return "a kernel at a backend key gets numpy arrays; `impl --tensors OP KEY …` gives it tensors"
@@ -134,7 +140,7 @@ def _array_hint(error: BaseException) -> str:
 
 def _arrays_of(frame: FrameType) -> list[str]:
     """The variables of the user's frame that hold numpy arrays."""
-    variables = frame.f_locals if _is_users(frame) else {}
+    variables = frame.f_locals if is_users_frame(frame) else {}
     return [name for name, value in variables.items() if type(value).__name__ == "ndarray"]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from opshell.core.wording import count
 from opshell.render import drawing
 from opshell.render.lines import Line, clip, wrap
-from opshell.shell.session.recovery import Abandoned, abandoned
+from opshell.shell.session.recovery import Abandoned, abandoned, setting_aside
 from opshell.shell.workspace.history import Replayable, first_line
 
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ def restore(session: Session, journal: Abandoned) -> bool:
     from opshell.shell.session.replaying import replay
 
     steps = zip_longest(journal.statements, journal.folders, fillvalue="")
-    outcome = replay(session, [Replayable(text, folder) for text, folder in steps])
+    with setting_aside(journal.path):
+        outcome = replay(session, [Replayable(text, folder) for text, folder in steps])
     if outcome.failed:
         session.output.warning(f"restored {outcome}", f"all of them are still in {journal.path}")
     else:

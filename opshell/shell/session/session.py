@@ -169,23 +169,28 @@ class Session:
         fails, `undo` takes it back, and `save` keeps it. Only in a plugin's `setup` is it a part of the load.
         """
         is_pause = self._depth and (self.workspace.origin != "plugin" or self.workspace.temporary_names)
-        try:
+        with self.reporting_errors():
             with self._pausing() if is_pause else nullcontext():
                 self.run(text, name)
-        except KeyboardInterrupt:
-            self.output.notice("interrupted")
-        except (SystemExit, Restart):
+            return True
+        return False
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """Show what the block raises. Only `restart` and an `exit()` that was typed get through."""
+        try:
+            yield
+        except Restart:
             raise
         except BaseException as error:
-            from opshell.shell.session.reports import report
+            from opshell.shell.session.reports import is_interruption, is_typed_exit, report
 
-            if type(error).__name__ == "BdbQuit":  # `q` in Python's debugger
+            if is_typed_exit(error):
+                raise
+            if is_interruption(error):
                 self.output.notice("interrupted")
             else:
                 self.output.error(report(error))
-        else:
-            return True
-        return False
 
     def show(self, record: object, *, json: bool = False) -> None:
         self.output.record(record, json=json)
@@ -238,11 +243,16 @@ class Session:
         self.workspace.inputs[path] = {}
         remember_source(path, text.replace("\r\n", "\n"))
         absolute = os.path.abspath(path)
-        entry = HistoryEntry(f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))")
+        statement = f"exec(compile(open({absolute!r}, 'rb').read(), {absolute!r}, 'exec'))"
         self.namespace["__file__"] = absolute
-        with self._running(Statement(entry.text, 1), path) as remember:
-            exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
-            remember(entry)
+        with self._running(Statement(statement, 1), path) as remember:
+            try:
+                exec(compile(text, path, "exec", dont_inherit=True), self.namespace)
+            except SystemExit as stop:
+                if not stop.code:  # it succeeded, as in `sys.exit(main())`
+                    remember(HistoryEntry(f"with __import__('contextlib').suppress(SystemExit): {statement}"))
+                raise
+            remember(HistoryEntry(statement))
         torch_advice.mention_once(self.workspace, text)
 
     @contextmanager

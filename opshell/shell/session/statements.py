@@ -15,6 +15,7 @@ from opshell.shell.session import torch_advice
 from opshell.shell.session.lines import without_comments
 from opshell.shell.session.splitter import QUESTION, SHELL, Statement, command_name
 from opshell.shell.workspace import snippets
+from opshell.shell.workspace.code_reading import look_up
 from opshell.shell.workspace.history import HistoryEntry
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.user_files import script_text
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     from opshell.shell.commands.invocation import Invocation
     from opshell.shell.workspace.state import Workspace
 
-# Like `debug`, it looks at an error that a replay does not repeat.
-_POST_MORTEM = re.compile(r"^(?:import i?pdb; *)?i?pdb\.(?:pm|post_mortem)\(")
+_POST_MORTEM = re.compile(r"(?<![\w.])((?:\w+\.)*(pm|post_mortem))\(")
 
 
 def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
@@ -46,8 +46,8 @@ def execute(workspace: Workspace, statement: Statement, file: str) -> tuple[Any,
 
 def _execute(workspace: Workspace, statement: Statement, place: Place) -> tuple[Any, HistoryEntry]:
     if statement.command is None:
-        entry = HistoryEntry(statement.text, replayed=not _POST_MORTEM.search(statement.text))
-        return _run_python(workspace, Snippet(statement.text, place)), entry
+        value = _run_python(workspace, Snippet(statement.text, place))
+        return value, HistoryEntry(statement.text, replayed=not _is_post_mortem(workspace, statement.text))
     if statement.command == SHELL:
         from opshell.shell.commands.system import run_in_shell
 
@@ -60,6 +60,14 @@ def _execute(workspace: Workspace, statement: Statement, place: Place) -> tuple[
         workspace.output.record(record)
         return record, HistoryEntry(statement.text, replayed=False)
     return _run_command(workspace, statement, place)
+
+
+def _is_post_mortem(workspace: Workspace, text: str) -> bool:
+    """Like `debug`, `pdb.pm()` looks at an error that a replay does not repeat."""
+    called = (
+        look_up(path, workspace.namespace) for path, name in _POST_MORTEM.findall(text) if name in names_read(text)
+    )
+    return any("pdb" in str(getattr(function, "__module__", "")) for function in called)
 
 
 def _locate(workspace: Workspace, error: OpshellError, statement: Statement, place: Place) -> None:

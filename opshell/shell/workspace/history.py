@@ -48,6 +48,12 @@ def replayable(history: Iterable[HistoryEntry]) -> list[Replayable]:
     ]
 
 
+def lost_changes(history: Iterable[HistoryEntry]) -> str:
+    """A warning, if some changes have no statement that would make them again."""
+    lost = sum(entry.lost for entry in history)
+    return f"{lost} of the changes were made by calling the Session from Python, and are not saved" if lost else ""
+
+
 def first_line(statement: str) -> str:
     first, more, _ = statement.strip().partition("\n")
     return first + " …" * bool(more)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from opshell.core import keys
 from opshell.core.errors import CommandError, UnknownOpError
-from opshell.core.op_names import op_name
+from opshell.core.op_names import OpName, op_name
 from opshell.core.records import Registration
 from opshell.core.suggest import did_you_mean, nearest, nearest_ops
 from opshell.core.wording import bare_name, short_name
@@ -49,6 +49,18 @@ def find_overloads(workspace: Workspace, text: str) -> Sequence[str]:
 def is_op_handle(value: object) -> bool:
     """Whether it is an overload or a packet. Those of both engines print as `ns.name.overload` or `ns.name`."""
     return hasattr(type(value), "overloads") or hasattr(type(value), "overloadpacket")
+
+
+def op_behind(value: object) -> OpName | None:
+    """The name of an overload, of a packet, or of what `custom_op` returned. The overload may be `default`."""
+    value = getattr(value, "_opoverload", value) if hasattr(type(value), "register_kernel") else value
+    return op_name(str(value).replace(".", "::", 1)) if is_op_handle(value) else None
+
+
+def without_ops_path(text: str) -> str:
+    """`ns::name` for `torch.ops.ns.name` and `aten.name`. Other text only loses a leading `torch.`."""
+    path = text.removeprefix("torch.")
+    return path.removeprefix("ops.").replace(".", "::", 1) if path.startswith(("ops.", "aten.")) else path
 
 
 def is_defined(workspace: Workspace, op: str) -> bool:
@@ -112,13 +124,13 @@ def _only_extension_op(engine: Engine, name: str) -> set[str]:
 def _python_readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str]]:
     """The op behind a Python name: a handle, a `custom_op`, or one of PyTorch's functions of the op's own name."""
     first, *attributes = text.split(".")
-    value, owner = look_up(text, workspace.namespace), workspace.namespace.get(first)
-    value = getattr(value, "_opoverload", value) if hasattr(type(value), "register_kernel") else value
-    if is_op_handle(value):
-        found = op_name(str(value).replace(".", "::", 1))
+    owner = workspace.namespace.get(first)
+    if found := op_behind(look_up(text, workspace.namespace)):
         yield found.packet, found.overload
     if isinstance(owner, ModuleType):  # as after `import torch.nn.functional as F`
         first = owner.__name__
+    elif len(attributes) == 1 and isinstance(owner, workspace.names.Tensor):
+        first = "Tensor"
     *path, name = ".".join([first, *attributes]).split(".")
     if path and path[0] in ("torch", "F", "Tensor") and "ops" not in path:
         yield f"aten::{path[-1]}_{name}", ""  # torch.linalg.norm is aten::linalg_norm
@@ -126,10 +138,8 @@ def _python_readings(workspace: Workspace, text: str) -> Iterator[tuple[str, str
 
 
 def _unknown_op(workspace: Workspace, text: str) -> UnknownOpError:
-    path = text.removeprefix("torch.")
-    if path.startswith(("ops.", "aten.")):
-        path = path.removeprefix("ops.").replace(".", "::", 1)
-    elif text.startswith(("torch.", "F.")):
+    path = without_ops_path(text)
+    if text.startswith(("torch.", "F.")) and "::" not in path:
         hint = f"it may call several ops, which `trace --depth 1 {text}(…)` shows"
         return UnknownOpError(f"there is no op named like {text}", hint=hint)
     engine = workspace.engine

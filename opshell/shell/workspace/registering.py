@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from opshell.core.errors import CommandError, Place
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
-from opshell.core.op_names import op_name
+from opshell.core.op_names import FALLBACK, op_name
 from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Registration, Source, TableEntry
 from opshell.core.wording import short_name
@@ -59,14 +59,18 @@ def _keeping_name_bound(workspace: Workspace, op: str) -> Iterator[None]:
 
 
 class Attachment:
-    """A kernel that a command attached. Taking it back drops the reference, so that its tensors can be freed."""
+    """A kernel or fallback that a command attached. Taking it back drops the reference, to free its tensors."""
 
     def __init__(self, workspace: Workspace, op: str, key: str, kernel: Kernel) -> None:
         self.op, self.key = op, key
         self.function = kernel.source.function
         self.outlasts_undo = False  # see Note [loading a file many times]
-        detach = workspace.engine.impl(op, key, _waiting_for_device(workspace, key, kernel))
-        attached, entry = workspace.kernels.setdefault(op, []), (key, kernel)
+        if op == FALLBACK:
+            detach, attached = workspace.engine.fallback(key, kernel), []
+        else:
+            detach = workspace.engine.impl(op, key, _waiting_for_device(workspace, key, kernel))
+            attached = workspace.kernels.setdefault(op, [])
+        entry = key, kernel
         attached.append(entry)
 
         def take_back() -> None:
@@ -144,14 +148,14 @@ def set_fallback(workspace: Workspace, key: str, source: KernelSource) -> None:
         raise CommandError(
             "this fallback cannot take an op and its arguments", hint="write lambda op, *args, **kwargs: …"
         )
-    workspace.on_undo(workspace.engine.fallback(key, Kernel(source.function, "boxed", source)))
+    attach(workspace, FALLBACK, key, Kernel(source.function, "boxed", source))
 
 
 def set_cpu_fallback(workspace: Workspace, key: str, place: Place) -> None:
     if not has_memory(key) or key == "CPU":
         raise CommandError(f"the CPU fallback is for another device with memory, and {key} is none")
     source = KernelSource(workspace.origin, place.file, place.line, "cpu fallback")
-    workspace.on_undo(workspace.engine.fallback(key, Kernel(workspace.engine.cpu_fallback, "boxed", source)))
+    attach(workspace, FALLBACK, key, Kernel(workspace.engine.cpu_fallback, "boxed", source))
 
 
 def describe_source(source: Source) -> str:

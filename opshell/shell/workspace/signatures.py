@@ -64,6 +64,15 @@ def takes_an_op(function: Callable[..., Any]) -> bool:
         return False
 
 
+def plain_signature(value: Any) -> str:
+    """A callable's parameters without their annotations, which would be printed in quotes. Empty if unknown."""
+    try:
+        parameters = inspect.signature(value).parameters.values()
+        return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
+    except Exception:  # not callable, written in C, or a default's repr raised
+        return ""
+
+
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
         # A decorator may take other arguments than the function that it wraps.

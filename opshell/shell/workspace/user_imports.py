@@ -6,6 +6,7 @@ On `sys.path`, a stray `yaml.py` or `random.py` would run as soon as opshell, nu
 from __future__ import annotations
 
 import importlib
+import linecache
 import os
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any
 
-from opshell.core.frames import PACKAGE_FOLDER, STANDARD_FOLDER
+from opshell.core.frames import PACKAGE_FOLDER, STANDARD_FOLDER, is_standard
 
 # A process has one module of each name, so the user's file would take the place of these for opshell too.
 OWN_PACKAGES = {
@@ -26,6 +27,17 @@ def is_users_file(path: str) -> bool:
     """Whether a file is one that the user may edit: it belongs neither to Python, nor to an installed package."""
     is_installed = "site-packages" in path or "dist-packages" in path
     return not (is_installed or path.startswith((PACKAGE_FOLDER, STANDARD_FOLDER, "<")))
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    """Whether the code is neither the standard library's, nor opshell's, nor that of a package that opshell uses."""
+    file = frame.f_code.co_filename
+    module = str(frame.f_globals.get("__name__", ""))
+    package = module.partition(".")[0]
+    if file.startswith(PACKAGE_FOLDER) or package in OWN_PACKAGES or is_standard(package, file):
+        return False
+    # Generated code has a name in angle brackets, as typed code has, but it does not run in the session's namespace.
+    return not file.startswith("<") or (module == "__main__" and file in linecache.cache)
 
 
 def is_reserved(module: str) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.both_engines import type_in
-from support.shell import failure, snapshot, start
+from support.shell import failure, opshell, snapshot, start
 
 from opshell.shell.session.leaving import keep_unsaved
 
@@ -113,3 +113,10 @@ def test_leaving_with_unsaved_kernels_prints_the_way_back(capsys):
 
 def test_leaving_a_saved_session_says_nothing(capsys):
     assert keep_unsaved(start(KERNEL + "save s.ops").workspace) and capsys.readouterr().out == ""
+
+
+def test_a_saved_session_finds_the_modules_beside_the_script_that_started_it():
+    Path("sub").mkdir()
+    Path("sub/neighbour.py").write_text("N = 7")
+    Path("sub/k.ops").write_text("import neighbour\nprint(neighbour.N)\nsave s.ops")
+    assert [opshell("run", script).stdout for script in ("sub/k.ops", "s.ops")] == ["7\n", "7\n"]

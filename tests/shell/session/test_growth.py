@@ -10,6 +10,7 @@ SCRIPTS = {
         "big = ones(4)\nlib = Library('growth', 'FRAGMENT')\nlib.define('f(Tensor x) -> Tensor')\n"
         "lib.impl('f', lambda x, held=big: x + held, 'CPU')"
     ),
+    "a fallback": "big = ones(4)\nfallback XLA lambda op, *args, held=big: 0",
     "a printed value": "big = ones(4)\nbig",
 }
 

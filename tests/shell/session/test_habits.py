@@ -8,6 +8,7 @@ import pytest
 from support.both_engines import on_both_engines, type_in
 from support.shell import failure, opshell, start
 
+from opshell.cli import main
 from opshell.core.keys import ALIAS_KEYS, RUNTIME_KEYS
 
 
@@ -165,7 +166,34 @@ def test_quitting_pythons_debugger_is_no_error():
     assert type_in("embedded", "import bdb; raise bdb.BdbQuit") == ["interrupted"]
 
 
-def test_a_post_mortem_is_saved_as_a_comment(folder, monkeypatch):
-    monkeypatch.setattr("pdb.pm", lambda: None)
-    start("import pdb; pdb.pm()\nsave s.ops")
-    assert (folder / "s.ops").read_text().endswith("\n# import pdb; pdb.pm()\n")
+def test_quitting_pythons_debugger_ends_a_script_as_an_interrupt_does(capsys):
+    assert (main(["-c", "import bdb; raise bdb.BdbQuit"]), capsys.readouterr().err) == (130, "interrupted\n")
+
+
+@pytest.mark.parametrize("typed", ["import pdb; pdb.pm()", "from pdb import pm; pm()", "import pdb as p; p.pm()"])
+def test_a_post_mortem_is_saved_as_a_comment(typed, folder, monkeypatch):
+    monkeypatch.setattr("pdb.post_mortem", lambda traceback: None)
+    session = start()
+    failure(session, "1 / 0")
+    session.run(f"{typed}\nsave s.ops")
+    assert (folder / "s.ops").read_text().endswith(f"\n# {typed}\n")
+
+
+def test_a_function_of_the_users_named_pm_is_saved(folder):
+    start("def pm(): pass\npm()\nsave s.ops")
+    assert (folder / "s.ops").read_text().endswith("\npm()\n")
+
+
+@pytest.mark.parametrize("typed", ["load train.py", "import argparse; argparse.ArgumentParser().parse_args(['--x'])"])
+def test_only_an_exit_that_is_typed_ends_the_session(typed, folder):
+    (folder / "train.py").write_text("import sys; sys.exit(2)")
+    assert "SystemExit: 2" in type_in("embedded", typed)[0]
+
+
+def test_table_takes_a_tensors_method():
+    assert start("x = ones(1)").run("table x.relu").table.op == "aten::relu"
+
+
+@pytest.mark.parametrize("typed", ["cd my ops", "load my ops.py"])
+def test_a_path_with_spaces_asks_for_quotes(typed):
+    assert "in quotes" in failure(start(), typed).hint

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -20,6 +21,13 @@ session.journal = Journal()
 for text in ("define f(Tensor x) -> Tensor", "table no", "impl f CPU:\\n    signal.raise_signal(11)", "f(ones(1))"):
     session.interact(text)
 """
+RESTORE = """
+from opshell import Session
+from opshell.shell.session import recovery, restoring
+session = Session()
+session.journal = recovery.Journal()
+restoring.restore(session, *recovery.abandoned())
+"""
 
 
 def test_a_segfault_in_a_kernel_leaves_the_statements():
@@ -33,6 +41,17 @@ def test_a_segfault_in_a_kernel_leaves_the_statements():
     assert (left.engine, left.last) == ("embedded", "f(ones(1))")
     left.discard()
     assert abandoned() == []
+
+
+def test_a_crash_in_the_replay_loses_only_the_statement_that_crashed():
+    crashed = start()
+    crashed.journal = Journal()
+    crash = "os.getpid() == first or os._exit(1)"
+    crashed.run(f"import os\nfirst = {os.getpid()}\n{crash}\nlater = 1")
+    crashed.journal.close(keep=True)
+    assert subprocess.run([sys.executable, "-c", RESTORE]).returncode == 1
+    [left] = abandoned()
+    assert (left.statements[-2:], left.last) == ((f"first = {os.getpid()}", "later = 1"), crash)
 
 
 def test_only_a_journal_that_was_kept_is_offered():
