@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.op_names import FALLBACK
 from opshell.core.records import OpDescription, Site, Table, TableEntry
 
 if TYPE_CHECKING:
@@ -140,5 +141,5 @@ class Engine(Protocol):
 def serving_code(engine: Engine, op: str, entry: TableEntry) -> KernelSource | None:
     """The live code behind one entry of an op's table."""
     if entry.served_from == "fallback":
-        return engine.kernel_code("", entry.key)
+        return engine.kernel_code(FALLBACK, entry.key)
     return engine.kernel_code(op, entry.served_from) if entry.served_from else None

@@ -67,7 +67,7 @@ def take_call(
             return leaf.item()
         if (constant := access.constant(leaf)) is not None or type(leaf).__name__ == "Generator":
             return constant
-        if isinstance(leaf, list | tuple):  # the embedded engine's memory formats are tuples too, so it comes last
+        if isinstance(leaf, list | tuple):
             return [stored(member) for member in leaf]
         if isinstance(leaf, dict):
             return {key: stored(member) for key, member in leaf.items()}

@@ -1,7 +1,7 @@
 """At a backend key, `redispatch` calls the kernel that the running one shadows."""
 
 import pytest
-from support.both_engines import on_both_engines, play, type_in
+from support.both_engines import on_both_engines, play
 
 CASES = {
     "a built-in kernel, on arrays": ("impl neg CPU lambda self: redispatch(self * 2) + 1", "(-ones(1)).item()", "-1.0"),
@@ -57,44 +57,6 @@ impl twice Autograd lambda x: redispatch(x)
 """
     call = "torch.compile(lambda x: torch.ops.user.twice(x), backend='eager')(ones(2)).tolist()"
     assert play("pytorch", setup, call)[1] == "[2.0, 2.0]"
-
-
-@on_both_engines
-def test_a_functional_twin_keeps_its_arguments_overlapping(engine):
-    setup = """
-define both_(Tensor(a!) a, Tensor(b!) b) -> ()
-impl both_ CPU:
-    a += 1
-    b *= 2
-functional both both_
-def f(x):
-    x = x.clone()
-    both_(x[:2], x[1:])
-    return x
-x = ones(3)
-"""
-    steps = (
-        "f(x).tolist()",
-        "functionalize(f)(x).tolist()",
-        "[each.tolist() for each in both(x[:2], x[1:])], x.tolist()",
-    )
-    assert play(engine, setup, *steps)[1:] == ["[2.0, 4.0, 2.0]"] * 2 + ["([[2.0, 4.0], [4.0, 2.0]], [1.0, 1.0, 1.0])"]
-
-
-@pytest.mark.parametrize(("second", "warns"), [("x[1:]", True), ("ones(2)", False)])
-def test_pytorch_warns_if_removing_views_hides_an_overlap(second, warns):
-    setup = f"""
-define add_to_(Tensor(a!) a, Tensor b) -> ()
-impl add_to_ CPU:
-    a += b
-functional add_to add_to_
-def f(x):
-    x = x.clone()
-    add_to_(x[:2], {second})
-    return x
-"""
-    said = type_in("pytorch", setup, "functionalize(f, remove='mutations_and_views')(ones(3))")[1]
-    assert ("if they overlap, the result is wrong" in said) == warns and said.endswith("tensor([2., 2., 1.])")
 
 
 def test_a_kernel_without_a_schema_does_not_stop_a_backend():

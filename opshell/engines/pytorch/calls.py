@@ -98,22 +98,21 @@ def _kernels_for(op: str, key: str, keys: Any) -> Iterator[tuple[KernelSource | 
         stack = registry.attachments(op).get(name, [])
         yield from attached(stack)
         if not stack:
-            yield (
-                None,
-                lambda *args, name=name, **kwargs: call_boxed(
-                    op, private.call_at(op), private.KEYS[name], args, kwargs
-                ),
-            )
+            yield None, functools.partial(_with_numbers, op, private.kernel_at(op, name))
         elif (older := registry.covered.get((op, name))) is not None:
-            yield None, lambda *args, older=older, **kwargs: call_boxed(op, older.call_boxed, keys, args, kwargs)
+            yield None, functools.partial(_with_numbers, op, functools.partial(older.call_boxed, keys))
     yield from attached(registry.attachments(FALLBACK).get(key, []), private.overload(op))
 
 
 def call_boxed(op: str, kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a `redispatch_boxed` or a `call_boxed` with a kernel's arguments, among which numbers stand for Tensors."""
+    return _with_numbers(op, functools.partial(kernel, keys), *args, **kwargs)
+
+
+def _with_numbers(op: str, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _has_numbers(op, args, kwargs):
-        return private.allowing_numbers(lambda: kernel(keys, *args, **kwargs))
-    return kernel(keys, *args, **kwargs)
+        return private.allowing_numbers(lambda: kernel(*args, **kwargs))
+    return kernel(*args, **kwargs)
 
 
 def handle(op: str) -> Any:

@@ -20,16 +20,11 @@ def key_bits(*names: str) -> int:
 
     The positions move between versions, so those of `core.keys` are only for the embedded engine's key sets.
     """
-    bits = 0
-    for name in names:
-        if name in private.KEYS:
-            bits |= private.DispatchKeySet(private.KEYS[name]).raw_repr()
-    return bits
+    return int(private.key_set(*private.KEYS.keys() & names).raw_repr())
 
 
-# Masks for `raw_repr()`. They hold no backend's bit, so they match the keys of every backend.
+# A mask for `raw_repr()`. It holds no backend's bit, so it matches the keys of every backend.
 AUTOGRAD = key_bits("AutogradOther", "AutogradCPU", "AutogradNestedTensor") & ~key_bits("CPU")
-AUTOCAST = key_bits(*(name for name in private.KEYS if name.startswith("Autocast")))
 
 
 def _runtime_keys() -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import UnsupportedError
+from opshell.core.strides import span
 from opshell.core.trees import map_leaves
 from opshell.engines.pytorch import calls, memory, private
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
@@ -91,7 +92,7 @@ class _CpuViews:
         """Enlarge the storages that the kernel found too small. False if there are none."""
         grown = False
         for tensor, on_cpu in self._pairs:
-            needed = (on_cpu.storage_offset() + memory.span(on_cpu.shape, on_cpu.stride())) * on_cpu.itemsize
+            needed = (on_cpu.storage_offset() + span(on_cpu.shape, on_cpu.stride())) * on_cpu.itemsize
             if needed > on_cpu.untyped_storage().nbytes():
                 memory.grow(tensor.untyped_storage(), needed)
                 grown = True

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError
+from opshell.core.strides import span
 from opshell.engines.pytorch import calls, memory, private
 from opshell.engines.pytorch.cpu_fallback import run_on_cpu
 
@@ -65,7 +66,7 @@ def _set_storage(tensor: Any, storage: Any, offset: int, size: Sequence[int], st
         stride = _meta_empty_strided(_META_KEYS, size, stride, device="meta").stride()
     else:
         stride = _meta_empty(_META_KEYS, size, device="meta").stride()
-    if elements := memory.span(size, stride):
+    if elements := span(size, stride):
         storage = memory.grow(storage, (offset + elements) * tensor.itemsize)
     return memory.place(tensor, storage, offset, size, stride)
 

@@ -44,7 +44,7 @@ class PyTorchEngine:
         PyTorchEngine.open_engines += 1
         if for_session:
             registry.watch()
-            private.replace_tensor_format(printing.format_values)
+            private.replace(*private.FORMAT_VALUES, printing.format_values)
 
     def close(self) -> None:
         if self._is_open:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import OpTypeError
 from opshell.core.kernel_source import Via
 from opshell.core.op_names import op_name
 from opshell.core.schema import Schema
-from opshell.core.trees import leaves
-from opshell.engines.embedded.layers.functionalize.twin_kernels import (
+from opshell.core.trees import leaves, map_leaves
+from opshell.engines.functional_twins import (
     by_name,
     functionalize_kernel,
     no_backward_error,
@@ -19,7 +17,8 @@ from opshell.engines.embedded.layers.functionalize.twin_kernels import (
     twin_schema,
 )
 from opshell.engines.pytorch import private, tables
-from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.private import functionalization, torch
+from opshell.engines.transforms import OpFunction
 
 
 def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
@@ -33,27 +32,26 @@ def register_functional_op(lib: Any, new_name: str, mutable_op: Any) -> None:
     for op, key, kernel in (
         (twin, "CompositeExplicitAutograd", twin_kernel(schema, mutable_op)),
         (twin, "Autograd", _without_backward(twin)),
-        (mutable_op, "Functionalize", functionalize_kernel(schema, _minding_overlaps(schema, twin))),
+        (mutable_op, "Functionalize", functionalize_kernel(schema, _on_true_views(schema, twin))),
     ):
         kernel.__name__ = "functional twin"
         kernel.__dict__["via"] = Via("register_functional_op", op=schema.full_name)
         _library_for(op, lib).impl(op, kernel, key)
 
 
-def _minding_overlaps(schema: Schema, twin: Any) -> Callable[..., Any]:
-    """Where functionalization removes views, the twin gets separate copies, and cannot see whether they overlapped."""
+def _on_true_views(schema: Schema, twin: OpFunction) -> OpFunction:
+    """`remove="mutations_and_views"` makes each view a copy, so the twin would not see which arguments overlap."""
 
     def call(*args: Any, **named: Any) -> Any:
         values = by_name(schema, args, named)
         written = leaves([values.get(each.name) for each in schema.arguments if each.is_write], torch.Tensor)
-        before = {tensor.untyped_storage() for tensor in written}
-        sharing = [tensor for tensor in leaves((args, named), torch.Tensor) if tensor.untyped_storage() in before]
-        if len(before) < len({private.unwrap_functional(tensor).untyped_storage() for tensor in sharing}):
-            warnings.warn(
-                f"{schema.full_name} writes to one of several views of a tensor, and PyTorch has made them copies: "
-                'if they overlap, the result is wrong; remove="mutations" keeps the views',
-                stacklevel=1,
-            )
+        tensors = leaves((args, named), torch.Tensor)
+        views: dict[int, torch.Tensor] = {}
+        for storage in {tensor.untyped_storage() for tensor in written}:
+            sharing = [tensor for tensor in tensors if tensor.untyped_storage() is storage]
+            if len({functionalization.unwrap(tensor).untyped_storage() for tensor in sharing}) > 1:
+                views.update(zip(map(id, sharing), functionalization.as_true_views(sharing), strict=True))
+        args, named = map_leaves(lambda tensor: views.get(id(tensor), tensor), (args, named), torch.Tensor)
         return twin(*args, **named)
 
     return call
@@ -70,7 +68,7 @@ def _library_for(op: Any, lib: Any) -> Any:
 
 def _without_backward(twin: Any) -> Any:
     """An Autograd kernel of our own, since `register_autograd` refuses keyword-only tensors such as `out`."""
-    autograd_keys = private.DispatchKeySet(private.KEYS["AutogradCPU"]).add(private.KEYS["AutogradOther"])
+    autograd_keys = private.key_set("AutogradCPU", "AutogradOther")
 
     def backward(ctx: Any, *grads: Any) -> None:
         raise no_backward_error(twin.name())

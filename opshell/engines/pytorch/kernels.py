@@ -17,6 +17,7 @@ from opshell.engines.pytorch import calls, memory, printing, private, tables
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.result_contracts import contract_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
+from opshell.engines.tensor_access import Array
 
 _FALLTHROUGH: Callable[..., Any] = torch.library.fallthrough_kernel
 
@@ -49,10 +50,9 @@ class _Signature:
 
 
 def _default(argument: Argument) -> Any:
-    value, type_ = argument.default_value, argument.type
+    value, kind = argument.default_value, argument.type.without_optional.kind
     if value is None:
         return None
-    kind = type_.elements[0].kind if type_.kind == "Optional" else type_.kind
     if kind in _ENUMS:
         return _ENUMS[kind].get(value, value)
     if kind == "Device":
@@ -65,8 +65,8 @@ class _Arrays:
 
     def __init__(self, device: Any) -> None:
         self._device = device  # that of the results
-        self._pairs: list[tuple[memory.Array, Any]] = []
-        self._copies: list[tuple[memory.Array, Any]] = []
+        self._pairs: list[tuple[Array, Any]] = []
+        self._copies: list[tuple[Array, Any]] = []
 
     def unwrap(self, value: Any) -> Any:
         return map_leaves(self._unwrap_leaf, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -13,12 +12,14 @@ from typing import Any
 from opshell.core.errors import OpRuntimeError
 from opshell.core.frames import PACKAGE_FOLDER
 from opshell.core.kernel_source import KernelSource, Via
+from opshell.core.op_names import FALLBACK
 from opshell.core.records import Origin
 from opshell.engines.protocol import Undo
 from opshell.engines.pytorch import calls, handles, printing, private, registry
-from opshell.engines.pytorch.private import TORCH_FOLDER, torch
+from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.provenance import LIBRARY_FILES, origin_of
 
-_GO_BETWEENS = (TORCH_FOLDER + "library.py", TORCH_FOLDER + "_library" + os.sep, PACKAGE_FOLDER, contextlib.__file__)
+_GO_BETWEENS = (*LIBRARY_FILES, PACKAGE_FOLDER, contextlib.__file__)
 
 _recordings: list[list[Undo]] = []
 
@@ -65,9 +66,9 @@ class WatchedLibrary:
 
     def fallback(self, key: Any, function: Callable[..., Any], with_keys: bool = False) -> None:
         name = _key_name(key)
-        if any(other.source.origin != "builtin" for other in registry.attachments("").get(name, ())):
+        if any(other.source.origin != "builtin" for other in registry.attachments(FALLBACK).get(name, ())):
             raise OpRuntimeError(f"{name} has a fallback already, and a Library cannot give it a second")
-        self._attach("", name, function, with_keys)
+        self._attach(FALLBACK, name, function, with_keys)
 
     def reset(self) -> None:
         entries, self._entries = self._entries, []
@@ -136,15 +137,13 @@ def _source(function: Callable[..., Any] | None = None) -> KernelSource:
 def _origin(frame: FrameType) -> Origin:
     """What PyTorch registers, or an installed package while it is imported, is not the session's own."""
     file = frame.f_code.co_filename
-    if file.startswith(TORCH_FOLDER):
+    if origin_of(file) == "pytorch":
         return "pytorch"
-    if "site-packages" in file or "dist-packages" in file:
+    if origin_of(file) == "extension":
         caller: FrameType | None = frame
         while caller is not None and "-packages" in caller.f_code.co_filename:
-            if caller.f_code.co_filename.startswith(
-                PACKAGE_FOLDER
-            ):  # the session asked for this, wherever it is installed
-                break
+            if caller.f_code.co_filename.startswith(PACKAGE_FOLDER):
+                break  # the session asked for this, wherever opshell is installed
             if caller.f_code.co_name == "<module>" and not (_recordings and _is_entry_point(caller)):
                 return "extension"
             caller = caller.f_back

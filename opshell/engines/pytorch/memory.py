@@ -6,24 +6,22 @@ Nothing here goes through the dispatcher: it would show in traces, and reach the
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError, UnsupportedError
+from opshell.core.strides import span, strides_in_order
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.device_runtime import statistics
 from opshell.engines.pytorch.private import torch
-
-Array = np.ndarray[Any, Any]
+from opshell.engines.tensor_access import Array
 
 CPU = torch.device("cpu")
 CPU_KEYS = private.DispatchKeySet(private.DispatchKey.CPU)
-_BACKEND_SELECT = private.DispatchKeySet(private.DispatchKey.BackendSelect)
 device: Any = None  # the numpy device, once it is set up
 _ALIGNMENT = 64  # PyTorch's own; vectorised kernels may round differently on another
 
@@ -31,14 +29,6 @@ _ALIGNMENT = 64  # PyTorch's own; vectorised kernels may round differently on an
 def stock_kernel(name: str, key: str = "CPU") -> Any:
     """PyTorch's kernel of an ATen op, whatever is stacked on it later. It takes a key set first."""
     return private.computed_kernel(f"aten::{name}", private.KEYS[key]).call_boxed
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Inside this guard, calls go straight to the backend's kernel and skip modes, autograd and the tracer."""
-    layers = private.every_key() - CPU_KEYS - _BACKEND_SELECT
-    with private.DisableTorchFunction(), private.ForceKeys(_BACKEND_SELECT, layers):
-        yield
 
 
 _empty_strided = stock_kernel("empty_strided")
@@ -103,7 +93,7 @@ def pin_if_kept(window: weakref.ref[Any]) -> None:
     """Forbid resizing a CPU storage whose array a kernel has kept: that array would be left on freed memory."""
     kept = window()
     if kept is not None and kept.storage.resizable():
-        with unobserved():
+        with private.unobserved():
             view_of(kept.storage, torch.uint8, 0, (0,), (1,)).numpy()
 
 
@@ -116,11 +106,6 @@ def window_of(array: Array) -> weakref.ref[Any] | None:
 def is_on_device(tensor: Any) -> bool:
     """Whether the tensor is on the numpy device."""
     return bool(tensor.device == device)
-
-
-def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """How many elements lie from a tensor's first to its last."""
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def geometry(tensor: Any) -> tuple[int, Any, Any]:
@@ -148,11 +133,15 @@ def allocate(shape: Sequence[int], strides: Sequence[int], dtype: Any, on_cpu: b
 def same_view(tensor: Any, storage: Any) -> Any:
     """The tensor's dtype and geometry on another storage."""
     view = view_of(storage, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
-    if tensor.is_conj():
-        private.set_conj(view, True)
-    if tensor.is_neg():
-        private.set_neg(view, True)
-    return view
+    return with_pending_bits(view, tensor.is_conj(), tensor.is_neg())
+
+
+def with_pending_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> torch.Tensor:
+    if conjugate:
+        private.set_conj(tensor, True)
+    if negative:
+        private.set_neg(tensor, True)
+    return tensor
 
 
 def on_cpu(tensor: Any) -> Any:
@@ -213,21 +202,22 @@ def view_in_copy(array: Array, original: Array, copy: Any) -> Any:
     return view_of(copy.untyped_storage(), copy.dtype, start // item, array.shape, [n // item for n in array.strides])
 
 
-def _dense_strides(array: Array) -> list[int]:
+def _dense_strides(array: Array) -> tuple[int, ...]:
     """Strides without gaps, in the order in which the array lies in memory."""
-    axes = list(reversed(range(array.ndim)))
+    axes = list(range(array.ndim))
     if not array.flags.c_contiguous and all(array.strides):
-        axes.sort(key=lambda axis: abs(array.strides[axis]))
-    strides, step = [0] * array.ndim, 1
-    for axis in axes:
-        strides[axis] = step
-        step *= max(array.shape[axis], 1)
-    return strides
+        axes.sort(key=lambda axis: -abs(array.strides[axis]))
+    return strides_in_order(array.shape, axes)
+
+
+def name_of(constant: object) -> str:
+    """A dtype, a layout or a memory format, without the `torch.` that it prints with."""
+    return str(constant).removeprefix("torch.")
 
 
 @functools.cache
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    name = str(dtype).removeprefix("torch.")
+    name = name_of(dtype)
     if name in np.sctypeDict:
         return np.dtype(name)
     import ml_dtypes

@@ -8,15 +8,13 @@ from typing import NoReturn
 from opshell.core.catalogue import bundled
 from opshell.core.errors import NoKernelError
 from opshell.core.keys import BACKENDS
-from opshell.core.op_names import op_name
 from opshell.core.precedence import EXPLICIT, fix_line
 from opshell.engines.pytorch import memory, private, registry
 
 
 def shorten(op: str) -> None:
-    name = op_name(op)
     try:
-        handle = private.find_op(name.packet, name.overload)
+        handle = private.handle_of(op)
     except RuntimeError:
         return  # it has kernels but no schema, so nothing can call it; this runs again if it is defined
     private.set_missing_kernel_callback(handle, partial(_raise, op))

@@ -14,8 +14,9 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from opshell.core.op_names import op_name
+from opshell.core.precedence import IMPLICIT
 from opshell.core.trees import leaves
-from opshell.engines.pytorch import tables
+from opshell.engines.pytorch import private, tables
 from opshell.engines.pytorch.private import opinfo, torch
 from opshell.engines.transforms import Kept
 
@@ -105,7 +106,7 @@ def _calls_made(
             kept.extend(keep(call) for wanted in ops if (call := _with_scalars(wanted, op, arguments)))
 
     # In inference mode a composite op is seen whole, and otherwise only the ops that it calls are.
-    is_whole = not with_backward and any(opinfo.is_composite(op) for op in ops)
+    is_whole = not with_backward and any(IMPLICIT in private.registered_keys(op) for op in ops)
     mode = torch.inference_mode() if is_whole else torch.set_grad_enabled(with_backward)
     with contextlib.suppress(Exception), mode, opinfo.Watching(watch):
         result = info.op(sample.input, *sample.args, **sample.kwargs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -14,8 +14,7 @@ from opshell.core.records import Origin, Source
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import kernel_objects, wrappers
 
-LIBRARY_FILES = (private.TORCH_FOLDER + "library.py", private.TORCH_FOLDER + "_library")
-_REGISTERED_KEY = re.compile(r"^(\w+)(?:\[alias\])?: ", re.MULTILINE)
+LIBRARY_FILES = (private.TORCH_FOLDER + "library.py", private.TORCH_FOLDER + "_library" + os.sep)
 
 
 def as_written(op: str, source: KernelSource) -> KernelSource:
@@ -49,7 +48,7 @@ def found_in_dispatcher(op: str, key: str, dumped: Source) -> KernelSource | Non
 
 def newest_callable(op: str, key: str) -> Callable[..., Any] | None:
     """The Python callable on top at exactly this key, as it was registered."""
-    registered = set(_REGISTERED_KEY.findall(private.dump(op)))
+    registered = private.registered_keys(op)
     for runtime_key in sorted(ALIASES.get(key, (key,))) if key in registered else ():
         if runtime_key in private.KEYS and next(candidates(runtime_key, registered, False), None) == key:
             try:

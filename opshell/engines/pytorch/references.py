@@ -14,6 +14,7 @@ from opshell.engines.pytorch.cpu_fallback import REDUCING_LOSSES
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.private import torch
 from opshell.engines.references import Reference, View
+from opshell.engines.stored_calls import split_arguments
 from opshell.engines.tensor_access import Array
 
 
@@ -36,24 +37,15 @@ _EQUIVALENTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _keys(*names: str) -> Any:
-    keys = private.DispatchKeySet(private.DispatchKey.Undefined)
-    for name in names:
-        keys = keys.add(private.KEYS[name])
-    return keys
+# Modes, transforms, autocast, autograd and the tracer have had their turn with the call that is repeated. These layers
+# resolve lazy views, and stay on, since kernels rely on them for the ops that they call.
+_LAZY_VIEWS = ("Conjugate", "Negative", "ZeroTensor")
 
 
 class PyTorchReferences:
     tensor_type: type = torch.Tensor
     device_type: type = torch.device
     cpu: Any = memory.CPU
-
-    def __init__(self) -> None:
-        # Modes, transforms, autocast, autograd and the tracer have had their turn with the call that is repeated.
-        # The layers that resolve lazy views stay on, since kernels rely on them for the ops that they call.
-        layers = private.every_key() - private.keys_below(private.DispatchKey.Python)
-        self._excluded = layers.add(private.DispatchKey.PythonDispatcher) - _keys("Conjugate", "Negative", "ZeroTensor")
-        self._included = _keys("BackendSelect")
 
     def view(self, tensor: torch.Tensor) -> View:
         with private.DisableTorchFunction():
@@ -71,7 +63,7 @@ class PyTorchReferences:
             raise UnsupportedError("it has a tensor whose elements are not in its storage")
         if storage.device in (memory.CPU, memory.device):
             return memory.bytes_of(storage)[start:stop]
-        with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
+        with private.unobserved(*_LAZY_VIEWS):
             # `storage.cpu()` would need the device's `set_`, which a young backend lacks.
             part = storage if stop - start == storage.nbytes() else storage[start:stop]
             flat = memory.place(
@@ -93,11 +85,7 @@ class PyTorchReferences:
         dtype = memory.torch_dtype(view.dtype)
         with private.DisableTorchFunction():
             tensor: torch.Tensor = memory.view_of(storage, dtype, offset, view.shape, view.strides)
-        if view.conjugate:
-            private.set_conj(tensor, True)
-        if view.negative:
-            private.set_neg(tensor, True)
-        return tensor
+        return memory.with_pending_bits(tensor, view.conjugate, view.negative)
 
     def cpu_kernel(self, op: str, *, pinned: bool = False) -> Reference | None:
         if (equivalent := DEVICE_ONLY_OPS.get(op) or _EQUIVALENTS.get(op)) is not None:
@@ -111,20 +99,16 @@ class PyTorchReferences:
         return self._by_name(op, kernel)
 
     def composite_kernel(self, op: str, key: str) -> Reference:
-        kernel = private.kernel_at(private.overload(op), private.KEYS[key])
+        kernel = private.kernel_at(op, key)
         return self._by_name(op, lambda keys, /, *args, **kwargs: kernel(*args, **kwargs))
 
     def _by_name(self, op: str, kernel: Callable[..., Any]) -> Reference:
         """The kernel takes a key set first."""
-        positional = [argument.name for argument in tables.schema(op).arguments if not argument.kwarg_only]
+        schema = tables.schema(op)
 
         def reference(arguments: dict[str, Any]) -> Any:
-            args, kwargs = [], dict(arguments)
-            for name in positional:
-                if name not in kwargs:
-                    break
-                args.append(kwargs.pop(name))
-            with private.DisableTorchFunction(), private.ForceKeys(self._included, self._excluded):
+            args, kwargs = split_arguments(schema, arguments)
+            with private.unobserved(*_LAZY_VIEWS):
                 return calls.call_boxed(op, kernel, memory.CPU_KEYS, tuple(args), kwargs)
 
         return reference

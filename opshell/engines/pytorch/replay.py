@@ -10,7 +10,6 @@ from typing import Any
 from opshell.core.trees import leaves
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.private.replay import FORMAT_TENSOR
 from opshell.engines.pytorch.tracing.patches import wrapped_by
 
 _NO_PASS = -1
@@ -26,7 +25,7 @@ class PyTorchReplay:
         self._thread = _Thread()
 
     def watching(self) -> AbstractContextManager[None]:
-        return wrapped_by(*FORMAT_TENSOR, self._format)
+        return wrapped_by(*private.FORMAT_VALUES, self._format)
 
     def _format(self, format_tensor: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
         was_formatting, self._thread.is_formatting = self._thread.is_formatting, True

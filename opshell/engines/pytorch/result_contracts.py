@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from opshell.core.op_names import op_name
-from opshell.engines.pytorch import memory, private
+from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 
 # Takes a call's arguments and its result. Gives the end of a sentence about the kernel, or no text when all is well.
@@ -78,7 +78,7 @@ def _viewed(op: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any)
     if not isinstance(args[0], torch.Tensor) or not isinstance(result, torch.Tensor):
         return ""
     try:
-        with memory.unobserved():
+        with private.unobserved():
             base = args[0]
             room = torch.empty(base.untyped_storage().nbytes() // base.itemsize, dtype=base.dtype, device="meta")
             meta = room.as_strided(base.shape, base.stride(), base.storage_offset())

@@ -143,9 +143,10 @@ def registrations(op: str) -> list[Registration]:
 def kernel_code(op: str, key: str) -> KernelSource | None:
     """The newest kernel at a key, if it is Python's."""
     stack = registry.attachments(op).get(key)
-    # Reading the lines of all shadowed kernels too would make many `impl`s of one op quadratic.
-    lines = re.finditer(rf"^{re.escape(key)}\b.*", private.dump(op) if op else "", re.MULTILINE)
-    newest = next((each for line in lines for each in _read(op, _KERNEL, line[0])), None)
+    # The dump lists every shadowed kernel, so reading it each time would make many `impl`s of one op quadratic.
+    if stack and (not op or provenance.newest_callable(op, key) is stack[-1].function):
+        return stack[-1].as_written().code
+    newest = next((each for each in _read(op, _KERNEL, private.dump(op) if op else "") if each.key == key), None)
     if stack and (newest is None or stack[-1].registered_as == (newest.source.file, newest.source.line)):
         return stack[-1].as_written().code
     return provenance.found_in_dispatcher(op, key, newest.source) if newest and _may_be_users(newest) else None

@@ -30,7 +30,7 @@ class PyTorchTensorAccess:
         _require_dense(tensor)
         geometry = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
         flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
-        return TensorSpec(_name_of(tensor.dtype), *geometry, tensor.device.type, *flags)
+        return TensorSpec(memory.name_of(tensor.dtype), *geometry, tensor.device.type, *flags)
 
     def address(self, tensor: torch.Tensor) -> int:
         return 0 if tensor.is_meta or _is_zero(tensor) else int(tensor.untyped_storage().data_ptr())
@@ -45,7 +45,7 @@ class PyTorchTensorAccess:
         dtypes = [self.named(Constant("dtype", spec.dtype)) for spec in specs]
         if memory_bytes is None:
             return [_on_meta(spec, dtype) for spec, dtype in zip(specs, dtypes, strict=True)]
-        is_simulated = memory.device is not None and device == memory.device.type
+        is_simulated = device != "cpu" and self.is_in_host_memory(device)
         storage = memory.allocate(memory_bytes.shape, (1,), torch.uint8, on_cpu=not is_simulated).untyped_storage()
         memory.bytes_of(storage)[...] = memory_bytes
         if is_simulated or device == "cpu":
@@ -61,10 +61,7 @@ class PyTorchTensorAccess:
             ]
             tensors = [tensor.detach() for tensor in tensors]
         for tensor, spec in zip(tensors, specs, strict=True):
-            if spec.conj:
-                private.set_conj(tensor, True)
-            if spec.neg:
-                private.set_neg(tensor, True)
+            memory.with_pending_bits(tensor, spec.conj, spec.neg)
         return tensors
 
     def constant(self, value: object) -> Constant | None:
@@ -72,7 +69,7 @@ class PyTorchTensorAccess:
             return Constant("device", value.type)
         kind: Any = type(value).__name__
         is_named = isinstance(value, (torch.dtype, torch.layout, torch.memory_format))
-        return Constant(kind, _name_of(value)) if is_named else None
+        return Constant(kind, memory.name_of(value)) if is_named else None
 
     def named(self, constant: Constant) -> Any:
         if constant.kind == "device":
@@ -182,7 +179,7 @@ class PyTorchTensorAccess:
         return len(theirs) == sum(each.source.origin not in _STOCK for each in registry.attachments(op).get(key, ()))
 
     def kernel_at(self, op: str, key: str) -> Callable[..., Any]:
-        return private.kernel_at(private.overload(op), private.KEYS[key])
+        return private.kernel_at(op, key)
 
     @contextlib.contextmanager
     def without_own_kernels(self, op: str, key: str) -> Iterator[None]:
@@ -212,10 +209,6 @@ def _require_dense(tensor: Any) -> None:
 def _is_zero(tensor: torch.Tensor) -> bool:
     """A gradient of zero may have no memory."""
     return bool(private.tensor_keys(tensor).has(private.KEYS["ZeroTensor"]))
-
-
-def _name_of(value: object) -> str:
-    return str(value).removeprefix("torch.")
 
 
 def _on_meta(spec: TensorSpec, dtype: torch.dtype) -> torch.Tensor:

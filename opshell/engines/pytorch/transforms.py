@@ -13,6 +13,7 @@ from typing import Any
 
 from opshell.core.trees import labelled, leaves, map_leaves
 from opshell.engines.pytorch import private
+from opshell.engines.pytorch.memory import name_of
 from opshell.engines.pytorch.private import compiler, torch
 from opshell.engines.transforms import CannotFake, FakeResult, Kept, OpFunction, Prediction
 
@@ -58,7 +59,7 @@ class PyTorchTransforms:
             return FakeResult(
                 tuple(compiler.size_or_range(size) for size in value.shape),
                 known if len(known) == len(strides) else None,
-                str(value.dtype).removeprefix("torch."),
+                name_of(value.dtype),
                 value.device.type,
                 storages.index(storage) if storage in storages else None,
             )

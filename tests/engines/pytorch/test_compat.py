@@ -14,10 +14,8 @@ def test_the_autograd_mask_follows_the_installed_pytorch(torch):
 
     matched = {name for name in private.KEYS if name.startswith(("Auto", "AD", "Tracer", "CPU", "Zero"))}
     matched = {name for name in matched if "Undefined" not in name and name != "Autograd"}
-    for prefix, mask in (("Autograd", compat.AUTOGRAD), ("Autocast", compat.AUTOCAST)):
-        assert {name for name in matched if compat.key_bits(name) & mask} == {
-            name for name in matched if name.startswith(prefix)
-        }
+    masked = {name for name in matched if compat.key_bits(name) & compat.AUTOGRAD}
+    assert masked == {name for name in matched if name.startswith("Autograd")}
 
 
 @pytest.mark.parametrize("use", [lambda x: x(), lambda x: x.name, list, lambda x: isinstance(1, x)])

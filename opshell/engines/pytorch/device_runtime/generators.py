@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from opshell.engines.pytorch import memory
+from opshell.engines.pytorch import memory, private
 from opshell.engines.pytorch.device_runtime.classes import check_device
 from opshell.engines.pytorch.private import torch
 
@@ -52,13 +52,13 @@ def has_own_generator() -> bool:
 def lent_to_the_cpu() -> Iterator[None]:
     """Make the CPU's kernels draw from the device's generator. Some, such as dropout's, cannot be passed one."""
     own, cpu = default_generator(), torch.default_generator
-    with memory.unobserved():
+    with private.unobserved():
         saved = cpu.get_state()
         cpu.set_state(own.get_state())
     try:
         yield
     finally:
-        with memory.unobserved():
+        with private.unobserved():
             own.set_state(cpu.get_state())
             cpu.set_state(saved)
 
@@ -92,7 +92,7 @@ def set_rng_state(new_state: Any, device: Any = None) -> None:
     global _own
     check_device(device)
     # `fork_rng` and checkpointing restore the CPU's state and then the device's, which must not part the two.
-    with memory.unobserved():
+    with private.unobserved():
         is_the_cpus = torch.equal(new_state, torch.default_generator.get_state())
     if _own is not None or not is_the_cpus:
         _own = Generator().set_state(new_state)

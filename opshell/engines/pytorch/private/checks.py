@@ -1,4 +1,4 @@
-"""What `check` needs: to put a tensor back as it was, to reach a hidden kernel, and to know what a fork can do."""
+"""What `check` needs: to put a tensor back as it was, and to know what a fork can do."""
 
 from __future__ import annotations
 
@@ -16,10 +16,6 @@ def keep_version(tensor: Any) -> Callable[[], None]:
     if tensor.is_inference():
         return lambda: None
     return functools.partial(_set_versions, (tensor,), (tensor._version,))
-
-
-def kernel_at(overload: Any, key: Any) -> Callable[..., Any]:
-    return functools.partial(overload._op_dk, key)
 
 
 def can_run_backward() -> bool:

@@ -18,7 +18,6 @@ _swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 can_repoint_storage = _swap_memory is not None  # without it, the device only cannot enlarge a storage that holds data
 _set_up_device = need("utils.backend_registration._setup_privateuseone_for_python_backend", _DEVICE)
 is_fused_attention_enabled = need("_C._get_overrideable_sdp_enabled", "fused attention")
-format_values = need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
 
 
 def repoint_storage(storage: Any, address: int, size: int) -> None:
@@ -44,7 +43,3 @@ def set_up_device(name: str, module: Any) -> None:
     module._is_in_bad_fork = lambda: False
     module._initialized = True  # or activation checkpointing does not restore the device's random state
     _set_up_device(name, module)
-
-
-def replace_format_values(function: Callable[[Any, int], str]) -> None:
-    torch._tensor_str._tensor_str = function

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from opshell.core.op_names import op_name
-from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, need, torch
+from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, need, need_place, torch
 
 # The way back from what engines change in PyTorch besides their registrations. The last engine to close takes it.
 changes = contextlib.ExitStack()
@@ -23,12 +23,16 @@ def replace(owner: Any, name: str, value: object) -> None:
         setattr(owner, name, value)
 
 
+format_values = need("_tensor_str._tensor_str")  # (tensor, indent) -> the text between "tensor(" and the dtype
+FORMAT_VALUES = need_place("_tensor_str._tensor_str")
+
 # Keys and key sets
 DispatchKey = need("_C.DispatchKey")
 DispatchKeySet = need("_C.DispatchKeySet")
 parse_key = need("_C._dispatch_key_parse")
 key_name = need("_C._dispatch_key_name")  # also right for the keys that the Python enum lacks
 tensor_keys = need("_C._dispatch_keys")
+_every_key = need("_C._dispatch_keyset_full")
 keys_below = need("_C._dispatch_keyset_full_after")
 included_keys = need("_C._dispatch_tls_local_include_set")
 excluded_keys = need("_C._dispatch_tls_local_exclude_set")
@@ -66,6 +70,23 @@ def key_names(keys: Any) -> tuple[str, ...]:
     return tuple(reversed(members.split(", "))) if members else ()
 
 
+def key_set(*names: str) -> Any:
+    return functools.reduce(DispatchKeySet.add, (KEYS[name] for name in names), DispatchKeySet(DispatchKey.Undefined))
+
+
+@contextlib.contextmanager
+def unobserved(*but_for: str) -> Iterator[None]:
+    """Calls inside go straight to the backend, past modes, transforms, autograd, the tracer and all but these keys."""
+    with DisableTorchFunction(), ForceKeys(*_unobserved_keys(but_for)):
+        yield
+
+
+@functools.cache
+def _unobserved_keys(but_for: tuple[str, ...]) -> tuple[Any, Any]:
+    layers = (_every_key() - keys_below(DispatchKey.Python)).add(DispatchKey.PythonDispatcher)
+    return key_set("BackendSelect"), layers - key_set(*but_for)
+
+
 def overload(op: str) -> Any:
     """The `torch.ops` overload with this full name."""
     name = op_name(op)
@@ -80,6 +101,14 @@ def handle_of(op: str) -> Any:
 def schema_of(op: str) -> Any:
     """PyTorch's FunctionSchema for a full name. Raises RuntimeError when there is none."""
     return handle_of(op).schema()
+
+
+def registered_keys(op: str) -> set[str]:
+    """The keys, alias keys too, at which an op has a kernel."""
+    try:
+        return {name for name, key in KEYS.items() if has_kernel(op, key)}
+    except RuntimeError:  # the dispatcher does not know the name
+        return set()
 
 
 def names_behind(value: object) -> list[str]:
@@ -187,10 +216,9 @@ def dispatcher_handle(op: Any) -> Any:
     return op._handle
 
 
-def call_at(op: str) -> Callable[..., Any]:
-    """A function `(key, *args, **kwargs)` that calls the kernel which is registered to exactly that key."""
-    call: Callable[..., Any] = overload(op)._op_dk
-    return call
+def kernel_at(op: str, key: str) -> Callable[..., Any]:
+    """The kernel that is registered to exactly this key."""
+    return functools.partial(overload(op)._op_dk, KEYS[key])
 
 
 def overloads_of(name: str, with_script: bool = False) -> list[str]:
@@ -220,10 +248,6 @@ def definition_place(op: str) -> str:
 def tags_of(op: str) -> tuple[str, ...]:
     found = _find_overload(op_name(op).packet, op_name(op).overload)
     return tuple(tag.name for tag in found[2]) if found else ()
-
-
-def replace_tensor_format(function: Callable[[Any, int], str]) -> None:
-    replace(torch._tensor_str, "_tensor_str", function)
 
 
 def hiding_attribute(op: str) -> str | None:
@@ -298,18 +322,3 @@ def refresh_packet(packet: Any) -> bool:
 def custom_op_function(op: str) -> Callable[..., Any] | None:
     """The function that `custom_op` made this op of, if it did."""
     return getattr(_custom_ops.get(op), "_init_fn", None) if _custom_ops else None
-
-
-# Functionalization
-
-_sync = need("_sync")
-_from_functional = need("_from_functional_tensor")
-_is_functional = need("_is_functional_tensor")
-
-
-def unwrap_functional(tensor: Any) -> Any:
-    """The present value of a tensor that is being functionalized; any other tensor itself."""
-    if not _is_functional(tensor):
-        return tensor
-    _sync(tensor)
-    return _from_functional(tensor)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from opshell.core.op_names import op_name
 from opshell.core.precedence import ALIASES, IMPLICIT
-from opshell.engines.pytorch.private.dispatcher import KEYS, computed_kernel, find_op, open_library
+from opshell.engines.pytorch.private.dispatcher import KEYS, computed_kernel, handle_of, open_library
 from opshell.engines.pytorch.private.lookup import HIDDEN_FILE, SUPPORTED_VERSIONS, torch
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -90,7 +90,7 @@ def _object_of(handle: object) -> int:
 
 
 def _entry_of(op: str) -> int:
-    handle = find_op(op_name(op).packet, op_name(op).overload)
+    handle = handle_of(op)
     return _word(_object_of(handle))
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch.private.lookup import need
 
-_has_kernel = need("_C._dispatch_has_kernel_for_dispatch_key")
 _Mode = need("utils._python_dispatch.TorchDispatchMode")
 
 
@@ -23,10 +22,6 @@ def op_infos() -> list[Any]:
             f"--opinfo uses PyTorch's test tools, which need the package {error.name}",
             hint=f"run pip install {error.name}",
         ) from None
-
-
-def is_composite(op: str) -> bool:
-    return bool(_has_kernel(op, "CompositeImplicitAutograd"))
 
 
 class Watching(_Mode):  # type: ignore[misc,valid-type]

@@ -13,7 +13,6 @@ from opshell.engines.pytorch.private.lookup import need, need_place, torch
 has_torch_function = need("_C._has_torch_function_unary")
 set_key_included = need("_C._dispatch_tls_set_dispatch_key_included")
 is_key_included = need("_C._dispatch_tls_is_dispatch_key_included")
-every_key = need("_C._dispatch_keyset_full")
 key_for_device = need("_C._dispatch_key_for_device")
 mkldnn_layout = need("_mkldnn")
 is_grad_wrapper = need("_C._functorch.is_gradtrackingtensor")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from opshell.core.op_names import op_name
@@ -61,15 +60,3 @@ def run_untraced(call: Hook, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run a kernel so that no hop below it meets a hook."""
     with private.DisablePythonDispatcher():
         return call(keys.remove(HOOK_KEY), *args, **kwargs)
-
-
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """For the tracer's own tensor work, which no hook, mode, transform or autograd is to see."""
-    nothing = private.DispatchKeySet(private.DispatchKey.Undefined)
-    above_backends = private.every_key() - private.keys_below(private.DispatchKey.Python)
-    with (
-        private.DisableTorchFunction(),
-        private.ForceKeys(nothing.add(private.DispatchKey.BackendSelect), above_backends.add(HOOK_KEY)),
-    ):
-        yield

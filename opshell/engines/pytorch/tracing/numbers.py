@@ -6,13 +6,16 @@ it as a plain number, and must hand on a marked tensor again.
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
+from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
-from opshell.engines.pytorch.tracing.hooks import unobserved
 
 NUMBER_TYPES = frozenset((bool, int, float, complex))
 _CACHE_SIZE = 512
+_SPARE_KEY = private.KEYS["CustomRNGKeyId"]  # it lies just above the backends, and only a C++ generator brings it
+_wrapping = threading.RLock()
 _cache: dict[tuple[str, bool], Any] = {}
 
 
@@ -29,9 +32,18 @@ def wrapped(number: complex) -> Any:
 
 
 def _newly_wrapped(number: complex) -> Any:
-    with unobserved():
-        # `mul` wraps any number that it gets, and returns its `out`: Python's one way to such a tensor.
-        return torch.mul(number, number, out=number).fill_(number)
+    """`floor_divide` wraps any number that it gets, and returns its `out`: Python's one way to such a tensor.
+
+    For this one call the op gets a kernel that does nothing, since the program may have replaced its CPU kernel.
+    """
+    with _wrapping:
+        library = private.open_library("IMPL", "aten", "", private.HIDDEN_FILE, 0)
+        try:
+            private.raw_impl(library, "floor_divide.out", _SPARE_KEY, lambda *numbers, out: None, False)
+            with private.unobserved(), private.IncludeKey(_SPARE_KEY):
+                return torch.floor_divide(number, number, out=number)
+        finally:
+            private.raw_reset(library)
 
 
 def _rewrap(value: Any) -> Any:

@@ -7,7 +7,6 @@ import functools
 from time import perf_counter_ns
 from typing import Any
 
-from opshell.core.op_names import op_name
 from opshell.core.records import Site
 from opshell.engines.pytorch import compat, private, tables
 from opshell.engines.pytorch.tracing import notes
@@ -165,8 +164,7 @@ def _kernel(site: Site) -> Hook:
         with contextlib.suppress(RuntimeError):  # nothing serves the key, which the dispatcher is to say in its words
             kernel: Hook = private.computed_kernel(site.op, private.KEYS[site.key]).call_boxed
             return kernel
-    name = op_name(site.op)
-    handle = private.find_op(name.packet, name.overload)
+    handle = private.handle_of(site.op)
 
     def redispatch(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_stale and site.served_from in ("Autograd", "fallback"):  # no other kernel would redispatch

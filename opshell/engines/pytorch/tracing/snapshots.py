@@ -7,8 +7,8 @@ from typing import Any
 from opshell.core.records import Stats
 from opshell.core.summaries import tensor_summary
 from opshell.engines.pytorch import private
+from opshell.engines.pytorch.memory import name_of
 from opshell.engines.pytorch.private import has_torch_function, torch
-from opshell.engines.pytorch.tracing.hooks import unobserved
 from opshell.engines.recorder import Recorder
 
 MAX_ITEMS = 6
@@ -84,7 +84,7 @@ class Snapshots:
 
     def stats(self, result: Any) -> tuple[Stats | None, ...]:
         assert self._stats is not None
-        with unobserved():
+        with private.unobserved():
             return self._stats(self._op, self._each(result))
 
     def _each(self, result: Any) -> tuple[Any, ...]:
@@ -124,7 +124,7 @@ def _look_closely(tensor: Any) -> Label:
 
 def _tensor_label(dtype: Any, shape: Any, device: Any) -> Label:
     place = str(device) if device.index else device.type
-    return Label(tensor_summary(str(dtype).removeprefix("torch."), shape, place))
+    return Label(tensor_summary(name_of(dtype), shape, place))
 
 
 def _describe(value: Any) -> str:
@@ -135,4 +135,4 @@ def _describe(value: Any) -> str:
         return f"[{', '.join(map(_describe, value))}]"
     if kind is str:
         return repr(value if len(value) <= _MAX_TEXT else value[:_MAX_TEXT] + "…")
-    return str(value).removeprefix("torch.")
+    return name_of(value)

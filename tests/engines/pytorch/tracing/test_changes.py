@@ -175,3 +175,18 @@ def test_a_registrations_warning_names_the_same_line_as_without_a_trace(torch):
         assert traced(place_of_warning)[0] == place_of_warning()
     finally:
         torch.set_warn_always(always)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_replaced_cpu_kernel_gets_no_call_of_the_tracers_own(torch):
+    from opshell.engines.pytorch.tracing import costs
+
+    costs.hop_costs.cache_clear()
+    costs.native_hop_costs.cache_clear()
+    x, called = torch.tensor([1.0, 2.0]), []
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for op in ("ones", "fill_.Scalar", "mul.out", "floor_divide.out", "addmm", "sum.dim_IntList"):
+            library.impl(op, lambda *args, op=op, **kwargs: called.append(op), "CPU")
+        traced(lambda: x.add_(0.8125))
+    costs.hop_costs.cache_clear()
+    assert (called, x.tolist()) == ([], [1.8125, 2.8125])

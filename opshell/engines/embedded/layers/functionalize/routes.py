@@ -11,13 +11,13 @@ from opshell.engines.embedded.aten.variants import variant_route
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.layers.functionalize.overlaps import minding_overlaps
 from opshell.engines.embedded.layers.functionalize.tensors import FunctionalTensor, Root, on_plain_tensors, unwrap, wrap
-from opshell.engines.embedded.layers.functionalize.twin_kernels import why_no_twin
 from opshell.engines.embedded.layers.functionalize.twins import derive_on_first_use
 from opshell.engines.embedded.layers.functionalize.views import Step
 from opshell.engines.embedded.layers.inplace_or_view import written
 from opshell.engines.embedded.tensor.array_kernels import map_tensors
 from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
 from opshell.engines.embedded.tensor.tensor import Tensor
+from opshell.engines.functional_twins import why_no_twin
 
 
 def functional_route(op: Operator, keys: int) -> Route:

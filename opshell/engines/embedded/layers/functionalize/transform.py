@@ -43,22 +43,12 @@ def functionalize(runtime: Runtime, function: Callable[..., Any], *, remove: str
         with KeyGuard(local, include=FUNCTIONALIZE, allow=FUNCTIONALIZE, exclude=TRACKING):
             result = function(*args, **named)
         with on_plain_tensors(runtime):
-            result = _map_results(unwrap if remove == "mutations" else _unwrapped_copy, result)
+            result = map_tensors(unwrap if remove == "mutations" else _unwrapped_copy, result)
             for key, tensor in inputs.items():
                 _write_back(tensor, as_given[key], wrapped[key])
         return result
 
     return functionalized
-
-
-def _map_results(change: Callable[[Tensor], Any], result: Any) -> Any:
-    """`map_tensors`, also into named tuples such as that of `max(dim)`."""
-    if isinstance(result, list | tuple):
-        items = [_map_results(change, item) for item in result]
-        return result._make(items) if hasattr(result, "_make") else type(result)(items)
-    if isinstance(result, dict):
-        return type(result)((name, _map_results(change, item)) for name, item in result.items())
-    return map_tensors(change, result)
 
 
 def _unwrapped_copy(tensor: Tensor) -> Any:
@@ -70,11 +60,11 @@ def _wrap_inputs(runtime: Runtime, inputs: dict[int, Tensor]) -> dict[int, Funct
     """Inputs that share memory become views of one root, so that each sees the others' writes."""
     families: dict[object, dict[int, Tensor]] = {}
     for key, tensor in inputs.items():
-        families.setdefault((tensor.untyped_storage(), tensor.dtype), {})[key] = tensor
-    as_strided = runtime.operator("aten::as_strided")
+        families.setdefault(tensor.untyped_storage(), {})[key] = tensor
+    as_strided, as_dtype = runtime.operator("aten::as_strided"), runtime.operator("aten::view.dtype")
     wrapped = {}
     for family in families.values():
-        first = next(iter(family.values()))
+        first = max(family.values(), key=lambda tensor: tensor.requires_grad)  # no gradient passes `view(dtype)`
         if len(family) == 1:
             wrapped[id(first)] = wrap(first)
             continue
@@ -82,7 +72,8 @@ def _wrap_inputs(runtime: Runtime, inputs: dict[int, Tensor]) -> dict[int, Funct
         root = Root(base.as_strided([base.untyped_storage().nbytes() // base.itemsize], [1], 0))
         for key, tensor in family.items():
             size, stride, offset = tensor._placement()
-            wrapped[key] = wrap(tensor, root, (Step(as_strided, (list(size), list(stride), offset)),))
+            recast = () if tensor.dtype is base.dtype else (Step(as_dtype, (tensor.dtype,)),)
+            wrapped[key] = wrap(tensor, root, (*recast, Step(as_strided, (list(size), list(stride), offset))))
     return wrapped
 
 

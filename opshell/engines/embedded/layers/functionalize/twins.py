@@ -13,13 +13,13 @@ from opshell.engines.embedded.dispatch.library import Library, caller_source
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route
 from opshell.engines.embedded.layers.autograd.custom import autograd_kernel
 from opshell.engines.embedded.layers.functionalize.overlaps import minding_overlaps
-from opshell.engines.embedded.layers.functionalize.twin_kernels import (
+from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
+from opshell.engines.functional_twins import (
     functionalize_kernel,
     no_backward_error,
     twin_kernel,
     twin_schema,
 )
-from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
 
 
 def register_functional_op(runtime: Runtime, lib: Library, new_name: str, mutable_op: Operator) -> None:

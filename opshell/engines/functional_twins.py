@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpValueError
-from opshell.core.schema import Argument, Schema, Type, holds_tensors
+from opshell.core.schema import Argument, Schema, holds_tensors
+from opshell.core.strides import span
 from opshell.core.trees import leaves, map_leaves
-from opshell.engines.embedded.tensor.geometry import span
 
 _MUTABLE_TYPES = ("Tensor", "Tensor?", "Tensor[]", "Tensor?[]", "Tensor[]?")
 
@@ -19,7 +19,7 @@ def why_no_twin(schema: Schema) -> str | None:
     if any(returned.alias_info for returned in schema.returns):
         return "it returns an alias of an argument"
     for argument in schema.arguments:
-        if argument.is_write and str(_unaliased(argument.type)) not in _MUTABLE_TYPES:
+        if argument.is_write and str(argument.type.without_alias) not in _MUTABLE_TYPES:
             return f"it mutates '{argument.name}', which is no tensor, optional tensor or list of tensors"
     return None
 
@@ -32,14 +32,10 @@ def twin_schema(schema: Schema, name: str) -> Schema:
     if not all(part.isascii() and part.isidentifier() for part in name.replace("::", ".", 1).split(".", 2)):
         raise OpValueError(f"{name!r} cannot be an op's name")
     arguments = [
-        Argument(a.name, _unaliased(a.type), a.kwarg_only, a.default_value, a.default_text) for a in schema.arguments
+        Argument(a.name, a.type.without_alias, a.kwarg_only, a.default_value, a.default_text) for a in schema.arguments
     ]
     results = [*schema.returns, *(argument for argument in schema.arguments if argument.is_write)]
-    return Schema(base, overload, tuple(arguments), tuple(Argument("", _unaliased(each.type)) for each in results))
-
-
-def _unaliased(type_: Type) -> Type:
-    return Type(type_.kind, tuple(map(_unaliased, type_.elements)), type_.size)
+    return Schema(base, overload, tuple(arguments), tuple(Argument("", each.type.without_alias) for each in results))
 
 
 def twin_kernel(schema: Schema, mutable: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,7 +57,7 @@ def twin_kernel(schema: Schema, mutable: Callable[..., Any]) -> Callable[..., An
         result = mutable(*list(values.values())[: len(args)], **{name: values[name] for name in named})
         # A functional op's results may not share memory.
         written = map_leaves(lambda leaf: leaf.clone() if id(leaf) in copies else leaf, list(clones.values()))
-        results = (*_as_tuple(result, len(schema.returns)), *written)
+        results = (*schema.results_in(result), *written)
         return results[0] if len(results) == 1 else results
 
     return clone_and_call
@@ -97,10 +93,11 @@ def functionalize_kernel(schema: Schema, twin: Callable[..., Any]) -> Callable[.
 
     def call_twin(*args: Any, **named: Any) -> Any:
         values = by_name(schema, args, named)
-        results = _as_tuple(twin(*args, **named), count + len(written))
+        returned = twin(*args, **named)
+        results = [returned] if count + len(written) == 1 else returned
         for name, new in zip(written, results[count:], strict=True):
             _copy(values.get(name), new)
-        return results[0] if count == 1 else results[:count] or None
+        return schema.as_returned(results[:count])
 
     return call_twin
 
@@ -113,10 +110,6 @@ def no_backward_error(twin: str) -> OpRuntimeError:
 def by_name(schema: Schema, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
     """PyTorch leaves out the arguments that are at their defaults."""
     return {argument.name: value for argument, value in zip(schema.arguments, args, strict=False)} | named
-
-
-def _as_tuple(result: Any, count: int) -> tuple[Any, ...]:
-    return (result,) if count == 1 else tuple(result or ())
 
 
 def _copy(target: Any, new: Any) -> None:
