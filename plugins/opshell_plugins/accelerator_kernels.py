@@ -16,6 +16,8 @@ class OperandError(OpshellError, RuntimeError):
 @np.errstate(all="ignore")
 def add(self: Any, other: Any, *, alpha: Any) -> Any:
     dtype, self, other = _promoted(self, other)
+    if _ranked(alpha)[0].category > max(_CATEGORIES[dtype.kind], 1):
+        raise OperandError(f"alpha cannot be {alpha} for a sum in {dtype}")
     return (self + other if alpha == 1 else self + other * other.dtype.type(alpha)).astype(dtype)
 
 

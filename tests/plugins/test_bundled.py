@@ -135,6 +135,7 @@ ACCELERATOR = Scenarios(
         "reset": (f"y = z.exp().cpu().to('accel')\naccelerator.reset()\n{COUNTS}", NOTHING),
         "a new kernel ends the fallback": (f"impl exp accel np.exp\nz = z.exp()\n{COUNTS}", NOTHING),
         "mm refuses wrong shapes": ("x @ x", "OperandError: mm cannot multiply float32[2, 3] by float32[2, 3]"),
+        "add refuses a fraction for integers": ("i = x.long()\ni.add(i, alpha=0.5)", "…Error: …alpha…"),
         "add refuses wrong shapes": ("x + z", "OperandError: the shapes [2, 3] and [5] do not broadcast"),
     },
 )

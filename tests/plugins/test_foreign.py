@@ -201,6 +201,19 @@ def test_only_written_arguments_are_copied_back(names, attach):
             f(unwritable, written, other)
 
 
+def test_written_arguments_that_overlap_are_not_copied_apart(names, attach):
+    f, x = attach("(Tensor(a!) x, Tensor(b!) y) -> ()", print, contiguous=True), names.zeros(2, 2)
+    with pytest.raises(OpshellError, match="writes 'x' and 'y', which overlap"):
+        f(x[:, 0], x[0])
+
+
+def test_integers_are_narrowed_only_if_they_fit(names, attach):
+    f = attach("(Tensor x) -> Tensor", lambda x: x + 1, dtypes=names.int32)
+    assert f(names.tensor([7])).item() == 8
+    with pytest.raises(OpshellError, match="do not fit the function's int32"):
+        f(names.tensor([2**40]))
+
+
 def test_numpy_gets_bfloat16_on_the_same_memory(names, attach):
     f = attach("(Tensor(a!) x) -> ()", lambda x: np.multiply(x, x, out=x))
     x = names.tensor([1.5, -3.0]).bfloat16()

@@ -19,10 +19,7 @@ from opshell.engines.embedded.tensor.storage import address_of, require_room
 
 
 class Needs(NamedTuple):
-    """What the foreign function requires of memory.
-
-    It is always writable, since few frameworks have read-only tensors.
-    """
+    """What the foreign function requires of memory. It must be writable too: few frameworks have read-only tensors."""
 
     dtypes: tuple[DType, ...]  # empty for any
     contiguous: bool
@@ -36,10 +33,7 @@ class Needs(NamedTuple):
         return has_dtype and has_layout and is_aligned and flags.writeable
 
     def dtype_for(self, dtype: DType, is_written: bool) -> DType | None:
-        """The dtype to pass an array in.
-
-        One of the same category that is wide enough is best, and a lower one never does.
-        """
+        """The dtype to pass an array in: if possible of the same category and wide enough, never of a lower one."""
         if not self.dtypes or dtype in self.dtypes:
             return dtype
         usable = [
@@ -64,10 +58,12 @@ class Staging:
         self._runtime, self._device, self._needs, self._op = runtime, device, needs, op
         self._copies: dict[int, Array] = {}  # by the original's id, so that a tensor given twice stays one
         self._to_copy_back: dict[int, Array] = {}
+        self._written: list[tuple[str, Array]] = []
 
     def argument(self, array: Array, name: str, is_written: bool, is_viewed: bool) -> Array:
         if is_written:
             require_writable(self._runtime.wrap(array, self._device))
+            self._require_apart(array, name)
         if self._needs.are_met_by(array):
             return array
         if is_viewed:
@@ -76,6 +72,8 @@ class Staging:
         copy = self._staged_copy(array, f"'{name}'", is_written)
         if is_new:
             self._copy(copy, array)
+            if array.dtype.kind in "iu" and copy.dtype.kind in "iu" and not np.array_equal(copy, array):
+                raise OpRuntimeError(f"{self._op}: the values of '{name}' do not fit the function's {copy.dtype}")
         return copy
 
     def output(self, array: Array) -> Array:
@@ -92,6 +90,15 @@ class Staging:
     def copy_back(self) -> None:
         for key, original in self._to_copy_back.items():
             self._copy(original, self._copies[key])
+
+    def _require_apart(self, array: Array, name: str) -> None:
+        """Copying one of two overlapping arguments back would overwrite what was written to the other."""
+        for other_name, other in self._written:
+            is_copied = not (self._needs.are_met_by(array) and self._needs.are_met_by(other))
+            if is_copied and other is not array and np.shares_memory(array, other):
+                message = f"{self._op} writes '{other_name}' and '{name}', which overlap, and its function needs a copy"
+                raise OpRuntimeError(message, hint="pass a clone() for one of them")
+        self._written.append((name, array))
 
     def _staged_copy(self, array: Array, what: str, is_written: bool) -> Array:
         own = dtype_of(array.dtype)
