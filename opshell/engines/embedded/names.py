@@ -22,7 +22,7 @@ from opshell.engines.embedded.dispatch.keyset import (
     parse_key,
     runtime_name,
 )
-from opshell.engines.embedded.dispatch.threads import KeyGuard
+from opshell.engines.embedded.layers.grad_mode import Guard
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.python_calls import call_again
 from opshell.engines.embedded.tensor.runtime import Runtime
@@ -56,15 +56,15 @@ def session_names(runtime: Runtime) -> dict[str, Any]:
 
     def manual_seed(seed: int) -> None:
         """Make the session's random numbers repeatable."""
-        runtime.random = np.random.default_rng(seed % 2**64)
+        runtime.seed(seed)
 
-    def include_key(key: DispatchKey) -> KeyGuard:
+    def include_key(key: DispatchKey) -> Guard:
         """A guard that adds a key to every call of this thread."""
-        return KeyGuard(runtime.local, include=BITS[runtime_name(key)])
+        return Guard(runtime, include=BITS[runtime_name(key)])
 
-    def exclude_keys(keys: DispatchKeySet) -> KeyGuard:
+    def exclude_keys(keys: DispatchKeySet) -> Guard:
         """A guard that takes keys from every call of this thread, for all backends."""
-        return KeyGuard(runtime.local, exclude=bits_in(keys))
+        return Guard(runtime, exclude=bits_in(keys))
 
     functions = (runtime.tensor, runtime.from_numpy, runtime.add_listener, from_dlpack, manual_seed, parse_schema)
     about_keys = (DispatchKey, DispatchKeySet, parse_key, dispatch_keys, keys_below, include_key, exclude_keys)

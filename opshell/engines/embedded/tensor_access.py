@@ -108,20 +108,13 @@ class EmbeddedTensorAccess:
         return autocast.autocast(self._runtime, device, dtype=self.named(Constant("dtype", dtype)))
 
     def seed(self, seed: int, device: str = "cpu") -> None:
-        self._runtime.random = np.random.default_rng(seed)
+        self._runtime.seed(seed)
 
     def generator(self, seed: int, device: str) -> None:
         return None
 
-    @contextlib.contextmanager
-    def keeping_random_state(self) -> Iterator[None]:
-        generator = self._runtime.random
-        state = generator.bit_generator.state
-        try:
-            yield
-        finally:
-            generator.bit_generator.state = state
-            self._runtime.random = generator
+    def keeping_random_state(self) -> contextlib.AbstractContextManager[None]:
+        return self._runtime.keeping_random_state()
 
     def with_python_warnings(self, work: Callable[[], Any]) -> Any:
         return work()

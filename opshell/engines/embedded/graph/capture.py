@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,12 @@ class Version(NamedTuple):
     recorded: Recorded
     interpreter: Interpreter
 
+    @property
+    def is_current(self) -> bool:
+        """A function that asked about its tensors might get other answers from other kernels."""
+        program, profile, _ = self.recorded
+        return not program.has_removed_op and (program.assumptions.facts is None or profile.is_current())
+
 
 class Graph:
     """Calling it interprets it. A call that its function might have treated otherwise is captured anew."""
@@ -88,7 +95,7 @@ class Graph:
         if (generation := self.runtime.generation) != self._generation:
             for node in self.first.program.nodes:
                 self._graphs.mirror.entry_for(node)
-            self._versions = tuple(each for each in self._versions if not each.recorded.program.has_removed_op)
+            self._versions = tuple(each for each in self._versions if each.is_current)
             self._generation = generation
 
     def find(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Version | None, list[Tensor]]:
@@ -156,10 +163,24 @@ def form_of(runtime: Runtime, args: Sequence[Any], named: Mapping[str, Any]) -> 
             return Tensor
         if isinstance(leaf, Tensor):
             raise OpRuntimeError("a graph cannot take a tensor that belongs to another session")
-        if isinstance(leaf, CONSTANT_TYPES):
-            return type(leaf).__name__, repr(leaf)  # the text tells 0.0 from -0.0, and a NaN's equals another's
-        if isinstance(leaf, np.ndarray):
-            return _Same(leaf), leaf.shape, leaf.tobytes()
-        return frozenset(leaf) if isinstance(leaf, set | frozenset) else _Same(leaf)
+        contents = _contents(leaf)
+        return _identity(leaf) if contents is None else (_Same(leaf), outline(_identity, contents))
 
     return outline(describe, (tuple(args), dict(named)))
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, CONSTANT_TYPES):
+        return type(value).__name__, repr(value)  # the text tells 0.0 from -0.0, and a NaN's equals another's
+    if isinstance(value, np.ndarray):
+        return _Same(value), value.shape, value.tobytes()
+    return frozenset(value) if isinstance(value, set | frozenset) else _Same(value)
+
+
+def _contents(value: Any) -> Any:
+    """The items or attributes of an argument that is neither a constant nor a plain container, such as a config."""
+    if isinstance(value, (*CONSTANT_TYPES, type, ModuleType)) or type(value).__module__.startswith("opshell."):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Sequence) else getattr(value, "__dict__", None)

@@ -1,4 +1,10 @@
-"""The state that guards such as `no_grad` and `autocast` set on a thread."""
+"""The state that guards such as `no_grad` and `autocast` set on a thread.
+
+Note [Modes of a graph]. A graph that was captured in the default mode serves calls in any mode, as long as its function
+cannot have noticed the mode. It can if it enters a guard, whose effect depends on the mode around it, or if it asks
+about a tensor, since autocast changes the dtypes of results. Then the graph serves only the mode that it was captured
+in. `no_grad` is the exception, so that `static` need not capture again: it shows only in `requires_grad`.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +29,7 @@ class Mode(NamedTuple):
 
 
 DEFAULT_MODE = Mode(key_bits.DEFAULT_INCLUDED, (key_bits.ALL_KEYS | key_bits.FLAGS) & ~key_bits.DEFAULT_EXCLUDED)
+NO_GRAD_MODE = DEFAULT_MODE._replace(allowed=DEFAULT_MODE.allowed & ~NEEDS_GRAD)
 
 
 def current_mode(runtime: Runtime) -> Mode:

@@ -127,7 +127,10 @@ def _obstacle(op: Operator, kernels: Serving) -> str:
 
 
 def _tags(op: Operator, values: Sequence[Any]) -> set[str]:
+    """The op's tags, with `dynamic_output_shape` corrected where the arguments tell more than the tag does."""
     tags = set(map(str, op.tags))
+    if op.full_name == "aten::tensor_split.tensor_indices_or_sections":  # it reads a tensor without calling an op
+        tags.add("dynamic_output_shape")
     by_position = op.full_name == "aten::index.Tensor" and all(t._array.itemsize > 1 for t in leaves(values[1], Tensor))
     if by_position or (op.full_name == "aten::one_hot" and values[1] >= 0):
         tags.discard("dynamic_output_shape")

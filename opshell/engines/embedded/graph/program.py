@@ -122,10 +122,10 @@ class Assumptions(NamedTuple):
     form: Hashable  # how the arguments are nested, and those that are no tensors
     facts: tuple[tuple[Any, ...], ...] | None  # of the arguments and outer tensors; None if the function asked nothing
     reads_offset: bool
-    mode: Mode | None
+    modes: tuple[Mode, ...] | None  # None for any
 
     def hold_for(self, runtime: Runtime, form: Hashable, tensors: Sequence[Tensor]) -> bool:
-        if form != self.form or (self.mode is not None and self.mode != current_mode(runtime)):
+        if form != self.form or (self.modes is not None and current_mode(runtime) not in self.modes):
             return False
         known = slice(None if self.reads_offset else -1)
         pairs = zip(tensors, self.facts or (), strict=False)

@@ -32,18 +32,18 @@ _QUESTIONS = (
     *("is_floating_point", "is_complex", "device", "is_cpu", "is_cuda", "is_meta", "is_inference", "requires_grad"),
 )
 _OP_HINT = "make an op of the code that needs it"
-_AUTOGRAD_HINT = "do that outside the function: a graph passes gradients on as its ops do"
+AUTOGRAD_HINT = "do that outside the function: a graph passes gradients on as its ops do"
 _REFUSED = {
     **dict.fromkeys(("_values", "numpy"), (READS_A_VALUE, VALUE_HINT)),
     **dict.fromkeys(("_view", "_alias"), ("makes a tensor without an op", "")),
-    **dict.fromkeys(("register_hook", "register_post_accumulate_grad_hook"), ("adds a gradient hook", _AUTOGRAD_HINT)),
+    **dict.fromkeys(("register_hook", "register_post_accumulate_grad_hook"), ("adds a gradient hook", AUTOGRAD_HINT)),
     "data_ptr": ("takes a tensor's address", _OP_HINT),
     "is_set_to": ("asks where a tensor's memory is", _OP_HINT),
     "__init__": ("makes a tensor without an op", "tensor() and empty() are captured"),
     "__deepcopy__": ("copies a tensor without an op", "clone() is captured"),
     "_place": ("gives a tensor other memory", "copy_() writes in place"),
-    "backward": ("calls aten::backward, which graphs have no entry for", _AUTOGRAD_HINT),
-    "retain_grad": ("asks autograd to keep a gradient", _AUTOGRAD_HINT),
+    "backward": ("calls aten::backward, which graphs have no entry for", AUTOGRAD_HINT),
+    "retain_grad": ("asks autograd to keep a gradient", AUTOGRAD_HINT),
     "detach_": ("detaches a tensor in place", "detach() is captured"),
     "grad": ("uses a tensor's grad", "pass the gradient to the function as an argument"),
 }
@@ -51,7 +51,7 @@ _REFUSED = {
 _REFUSED_TO_USERS = {
     **dict.fromkeys(("untyped_storage", "_base", "_is_view"), ("asks where a tensor's memory is", _OP_HINT)),
     **dict.fromkeys(
-        ("grad_fn", "output_nr", "is_leaf", "retains_grad", "_version"), ("reads a tensor's history", _AUTOGRAD_HINT)
+        ("grad_fn", "output_nr", "is_leaf", "retains_grad", "_version"), ("reads a tensor's history", AUTOGRAD_HINT)
     ),
 }
 
@@ -133,8 +133,7 @@ def _contiguous(recording: Recording, tensor: Tensor, memory_format: MemoryForma
 
 
 def _set_requires_grad(recording: Recording, tensor: Tensor, wanted: bool = True) -> Tensor:
-    if bool(wanted) != recording.requires_grad(tensor):
-        recording.refuse("changes whether a tensor requires gradients", _AUTOGRAD_HINT)
+    recording.confirm_requires_grad(tensor, bool(wanted))
     return tensor
 
 

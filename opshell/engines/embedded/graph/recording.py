@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -25,10 +25,10 @@ from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
 from opshell.engines.embedded.graph.layouts import Layout, layout_of, scratch_copy, twin
-from opshell.engines.embedded.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, ModeChange, current_mode
+from opshell.engines.embedded.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, NO_GRAD_MODE, ModeChange, current_mode
 from opshell.engines.embedded.graph.profile import Profile, Run, Situation, situation_of
 from opshell.engines.embedded.graph.program import Assumptions, Check, Node, Program, Value, facts_of
-from opshell.engines.embedded.graph.reading import READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, ask
+from opshell.engines.embedded.graph.reading import AUTOGRAD_HINT, READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, ask
 from opshell.engines.embedded.graph.state import graphs_of
 from opshell.engines.embedded.graph.unknown import Unknown, unknown
 from opshell.engines.embedded.graph.watching import keys_of_call
@@ -82,6 +82,7 @@ class Recording:
         self._questions: set[str] = set()
         self._frame: FrameType | None = None  # where the last op was called
         self._refusal: OpRuntimeError | None = None
+        self.has_idle_guard = False
 
     def run(self, form: Hashable, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Recorded, Any]:
         """The program, and what the function returned."""
@@ -89,8 +90,12 @@ class Recording:
         with watch.by(None):
             args, named = map_leaves(self._parameter, (args, named))
             self._name_values(naming.named_arguments(self._function, args, named), nested=True)
-        with self._graphs.readers.installed(), self._keeping_random_state(), watch.by(self._on_call, self):
+        generator = self._runtime.random
+        keeping = self._runtime.keeping_random_state() if self._dry else contextlib.nullcontext()
+        with self._graphs.readers.installed(), keeping, watch.by(self._on_call, self):
             returned = self._function(*args, **named)
+            if self._runtime.random is not generator:
+                raise OpRuntimeError(f"cannot capture {self._name}: it calls manual_seed", hint="seed before each call")
         if self._refusal is not None:  # the function caught it
             raise self._refusal
         with watch.by(None):
@@ -131,24 +136,16 @@ class Recording:
             self._borrowed.add(self._handle(tensor).real.untyped_storage())
         return tensor
 
-    def requires_grad(self, tensor: Tensor) -> bool:
-        return bool(self._real(tensor)._keys & NEEDS_GRAD)
+    def confirm_requires_grad(self, tensor: Tensor, wanted: bool) -> None:
+        """No node can set the flag, so `requires_grad_` may only confirm it."""
+        if wanted != bool(self._real(tensor)._keys & NEEDS_GRAD):
+            self.refuse("changes whether a tensor requires gradients", AUTOGRAD_HINT)
+        if wanted:
+            self._questions.add("requires_grad")
 
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", "this function")
-
-    @contextlib.contextmanager
-    def _keeping_random_state(self) -> Iterator[None]:
-        generator = self._runtime.random
-        state = generator.bit_generator.state
-        try:
-            yield
-            if self._runtime.random is not generator:
-                raise OpRuntimeError(f"cannot capture {self._name}: it calls manual_seed", hint="seed before each call")
-        finally:
-            if self._dry:
-                self._runtime.random, generator.bit_generator.state = generator, state
 
     def _parameter(self, leaf: Any) -> Any:
         if not isinstance(leaf, self._runtime.Tensor):
@@ -170,10 +167,7 @@ class Recording:
         return handles[key]
 
     def _handle(self, tensor: Tensor) -> _Handle:
-        """The handle for a tensor.
-
-        One that is neither an argument nor an op's result is an outer tensor, such as a weight.
-        """
+        """A tensor that is neither an argument nor an op's result becomes an outer tensor, such as a weight."""
         if id(tensor) not in self._handles:
             value, real = self._input(tensor)
             self._outer[value] = tensor
@@ -305,11 +299,12 @@ class Recording:
                     holder.value.name = holder.value.name or name
 
     def _assumptions(self, form: Hashable) -> Assumptions:
-        # A guard that changes nothing in this mode leaves no trace, and might in another.
-        has_guards = any(node.mode and not node.mode.is_no_grad for node in self._nodes)
-        mode = self._mode if has_guards or self._mode != DEFAULT_MODE else None
+        """See Note [Modes of a graph]."""
+        has_guards = self.has_idle_guard or any(node.mode and not node.mode.is_no_grad for node in self._nodes)
+        is_exact = has_guards or self._mode != DEFAULT_MODE or "requires_grad" in self._questions
+        modes = (self._mode,) if is_exact else (DEFAULT_MODE, NO_GRAD_MODE) if self._questions else None
         facts = tuple(self._facts) if self._questions else None
-        return Assumptions(form, facts, "storage_offset" in self._questions, mode)
+        return Assumptions(form, facts, "storage_offset" in self._questions, modes)
 
 
 def _is_open(returned: Type) -> bool:

@@ -35,6 +35,11 @@ class Graphs:
         """Whether this thread is running a captured function's own code."""
         return self.watch.thread.recording is not None
 
+    def note_idle_guard(self) -> None:
+        """A guard that changes nothing leaves no mark on a captured graph, although it would in another mode."""
+        if (recording := self.watch.thread.recording) is not None:
+            recording.has_idle_guard = True
+
     def _refuse_while_recording(self, op: Operator) -> None:
         """Refuse a redispatch during a capture: a node cannot hold a key set, so its result would look constant."""
         if (recording := self.watch.thread.recording) is not None:

@@ -83,8 +83,8 @@ class StaticGraph:
             if plan is None:
                 return self._run_and_plan(program, situation, inputs)
             # An entry looks at neither offsets nor the dtypes that autocast has chosen.
-            mode = program.assumptions.mode
-            is_settled = not program.assumptions.reads_offset and (mode is None or not mode.autocasts)
+            modes = program.assumptions.modes or ()
+            is_settled = not program.assumptions.reads_offset and not any(mode.autocasts for mode in modes)
             if is_settled and not named and can_check(runtime, args):
                 self._add_entry(plan, args, generation)
             return plan.run(inputs)

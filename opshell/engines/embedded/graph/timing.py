@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -31,16 +30,13 @@ def node_times(runtime: Runtime, plan: Plan, inputs: Sequence[Tensor]) -> Times:
     interpreted: set[Node] = set()
     frame, runs = plan.timed(marks, interpreted), list[list[int]]()
     has_effects, copies = any(node.has_effects for node in nodes), list(inputs)
-    generator, runtime.random = runtime.random, copy.deepcopy(runtime.random)
-    try:
+    with runtime.keeping_random_state():
         deadline = perf_counter_ns() + _TOTAL_NS
         while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and perf_counter_ns() < deadline):
             if has_effects:
                 copies = [scratch_copy(tensor) for tensor in inputs]
             frame(*copies)
             runs.append(_gaps(marks))
-    finally:
-        runtime.random = generator
     clock_ns = _cost_of_a_mark()
     columns = zip(nodes, zip(*runs, strict=True), strict=True)
     return Times({node: max(statistics.median(times) - clock_ns, 0) for node, times in columns}, interpreted)

@@ -1,4 +1,4 @@
-"""`no_grad`, `enable_grad` and `inference_mode`."""
+"""`no_grad`, `enable_grad` and `inference_mode`, and the guard that they and the users' key guards are made of."""
 
 from __future__ import annotations
 
@@ -12,8 +12,19 @@ from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.tensor.runtime import Runtime
 
 
-class Mode(KeyGuard):
-    """A guard that, as a generator function's decorator, holds whenever the generator runs."""
+class Guard(KeyGuard):
+    """A guard for users' code. As a generator function's decorator, it holds whenever the generator runs."""
+
+    def __init__(self, runtime: Runtime, **changes: int) -> None:
+        super().__init__(runtime.local, **changes)
+        self._runtime = runtime
+
+    def __enter__(self) -> None:
+        local, graphs = self._runtime.local, self._runtime.graphs
+        before = local.included, local.allowed
+        super().__enter__()
+        if graphs is not None and before == (local.included, local.allowed):
+            graphs.note_idle_guard()
 
     def __call__(self, function: Any) -> Any:
         if not inspect.isgeneratorfunction(function):
@@ -39,13 +50,13 @@ class Mode(KeyGuard):
 
 def no_grad(runtime: Runtime, function: Callable[..., Any] | None = None) -> Any:
     """Record no gradients. The key sets stay as they are."""
-    guard = Mode(runtime.local, exclude=NEEDS_GRAD)
+    guard = Guard(runtime, exclude=NEEDS_GRAD)
     return guard(function) if function else guard
 
 
 def enable_grad(runtime: Runtime, function: Callable[..., Any] | None = None) -> Any:
     """Record gradients again, inside `no_grad`."""
-    guard = Mode(runtime.local, allow=NEEDS_GRAD)
+    guard = Guard(runtime, allow=NEEDS_GRAD)
     return guard(function) if function else guard
 
 
@@ -54,5 +65,5 @@ def inference_mode(runtime: Runtime, mode: bool | Callable[..., Any] = True) -> 
     if callable(mode):
         return inference_mode(runtime)(mode)
     if mode:
-        return Mode(runtime.local, include=INFERENCE, drop=BITS["ADInplaceOrView"], exclude=AUTOGRAD | NEEDS_GRAD)
-    return Mode(runtime.local, include=BITS["ADInplaceOrView"], drop=INFERENCE, allow=AUTOGRAD | NEEDS_GRAD)
+        return Guard(runtime, include=INFERENCE, drop=BITS["ADInplaceOrView"], exclude=AUTOGRAD | NEEDS_GRAD)
+    return Guard(runtime, include=BITS["ADInplaceOrView"], drop=INFERENCE, allow=AUTOGRAD | NEEDS_GRAD)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -61,6 +62,19 @@ class Runtime(Dispatcher):
     def random(self) -> np.random.Generator:
         with self.setting_up():
             return np.random.default_rng()
+
+    def seed(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed % 2**64)
+
+    @contextlib.contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
+        """Take back the random numbers that the block draws, and any seed that it sets."""
+        generator = self.random
+        state = generator.bit_generator.state
+        try:
+            yield
+        finally:
+            self.random, generator.bit_generator.state = generator, state
 
     def find_device(self, name: str) -> Device | None:
         backend = key_bits.find_key(name)

@@ -1,5 +1,7 @@
 import inspect
-from collections import namedtuple
+from collections import defaultdict, namedtuple
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,7 +140,7 @@ def test_tensors_made_inside_are_made_anew(shell):
         *("tensor(x)", "tensor([x[0], x[1]])", "x.data_ptr()", "outer.item()", "outer.tolist()", "max(x[0], x[1])"),
         *("x.nonzero().shape", "len(x[x > 0] * 2)", "x.masked_select(x > 0).numel()", "aten.size(x.nonzero(), 0)"),
         *("if parts([x])[2]: pass", "parts([x])[2] + 1", "x[parts([x])[2]]", "range(parts([x])[2])"),
-        *("zeros(sizes(x))", "aten.view(x, sizes(x))"),
+        *("len(x.tensor_split(tensor([1]))[0])", "zeros(sizes(x))", "aten.view(x, sizes(x))"),
         *("average(x).is_integer()", "x.size(parts([x])[2])", "x.is_set_to(x)", "x.untyped_storage()", "x._base"),
         *("x.grad", "outer.grad = None", "x.grad_fn", "x.is_leaf", "x._version", "x.retain_grad()", "x.detach_()"),
         "__import__('copy').deepcopy(x)",
@@ -283,6 +285,44 @@ def test_autocast_inside_and_around(shell):
             assert callee(x).dtype is shell.float32
 
 
+@pytest.mark.parametrize(
+    ("body", "around"),
+    [
+        ("with enable_grad(): return x * 2", "no_grad()"),
+        ("with inference_mode(False): return x * 2", "inference_mode()"),
+        ("with exclude_keys(DispatchKeySet(DispatchKey.AutocastCPU)): return x @ x", "autocast('cpu')"),
+        ("return x + 1 if (x @ x).dtype == float32 else x - 1", "autocast('cpu')"),
+        ("return x + 1 if (x * 1).requires_grad else x - 1", "no_grad()"),
+    ],
+)
+def test_a_function_that_can_notice_the_mode_is_captured_again_in_another(shell, body, around):
+    shell.run(f"def f(x):\n    {body}\nx = ones(2, 2, requires_grad=True)\ngraph = capture(f, x)")
+    shell.run(f"with {around}:\n    results = f(x), graph(x)")
+    eager, replayed = ((y.tolist(), y.dtype, y.requires_grad, y.is_inference()) for y in shell.results)
+    assert replayed == eager
+
+
+def test_a_function_that_reads_a_layout_is_captured_again_when_a_kernel_changes():
+    shell = Shell("graph = capture(lambda x: x + 1 if x.relu().dtype == float32 else x - 1, ones(1))")
+    shell.run("impl relu CPU lambda self: self.astype('float64')")
+    assert shell.graph(shell.ones(1)).item() == 0
+
+
+@pytest.mark.parametrize("kind", [SimpleNamespace, partial(defaultdict, int)])
+def test_an_argument_whose_contents_have_changed_is_captured_again(shell, kind):
+    options = kind(by=2, bias=shell.ones(1))
+    contents = options if isinstance(options, dict) else vars(options)
+    graph = shell.capture(lambda x, _: x * contents["by"] + contents["bias"], shell.ones(1), options)
+    contents["by"] = 5
+    assert graph(shell.ones(1), options).item() == 6
+    contents["bias"] = shell.zeros(1)
+    assert graph(shell.ones(1), options).item() == 5
+
+
+def test_a_memory_format_prints_as_its_name(shell):
+    assert "memory_format=contiguous_format)" in str(shell.capture(lambda x: x.contiguous(), shell.ones(1)))
+
+
 def test_graphs_inside_graphs(shell):
     inner = shell.static_of(lambda x: x * len(x), shell.ones(2))
     outer = shell.capture(lambda x: inner(x) + 1, shell.ones(2))
@@ -327,8 +367,6 @@ def test_bad_calls(shell):
         shell.capture(lambda x: np.ones(1), shell.ones(1))
     with pytest.raises(OpshellError, match="manual_seed"):
         shell.capture(lambda: shell.manual_seed(1))
-    with pytest.raises(OpshellError, match="another session"):
-        shell.static_of(lambda x: shell.aten.neg(x), shell.ones(1))(Shell().ones(1))
 
 
 @pytest.mark.parametrize(
