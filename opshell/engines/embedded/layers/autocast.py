@@ -6,7 +6,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from opshell.core.errors import OpRuntimeError, OpValueError
-from opshell.core.keys import BITS, NEEDS_GRAD, walk
+from opshell.core.keys import BITS, INFERENCE, NEEDS_GRAD, walk
 from opshell.core.op_names import op_name
 from opshell.engines.embedded.dispatch.operator import Operator, Route, excluding
 from opshell.engines.embedded.dispatch.threads import KeyGuard
@@ -96,11 +96,12 @@ def autocast_kernel(op: Operator, keys: int) -> Route:
         def cast(tensor: Tensor) -> Tensor:
             if not _is_eligible(tensor, key) or tensor.dtype is target:
                 return tensor
-            if not (keys & NEEDS_GRAD and caches and caches[-1].is_on and _is_weight(tensor)):
+            if keys & INFERENCE or not (caches and caches[-1].is_on and _is_weight(tensor)):
                 return tensor.to(target)
             weights = caches[-1].weights
             if (tensor, target) not in weights:
-                weights[tensor, target] = tensor.to(target)
+                with KeyGuard(runtime.local, allow=NEEDS_GRAD):  # a later call may need the gradient
+                    weights[tensor, target] = tensor.to(target)
             return weights[tensor, target]
 
         return op.dispatch(map_tensors(cast, values))

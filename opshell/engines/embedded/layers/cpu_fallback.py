@@ -11,6 +11,7 @@ from typing import Any
 from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import BITS
 from opshell.engines.embedded.dispatch.operator import Operator
+from opshell.engines.embedded.layers.inplace_or_view import written
 from opshell.engines.embedded.tensor.array_kernels import map_tensors, tensors_in
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.runtime import runtime_of
@@ -43,6 +44,8 @@ def cpu_fallback(op: Operator, /, *args: Any, **named: Any) -> Any:
     on_cpu = [runtime.cpu if isinstance(value, Device) else map_tensors(to_cpu, value) for value in values]
     result = op.redispatch_values(BITS["CPU"], on_cpu)
     if op.schema.is_mutable:  # an out= op may have resized its argument
-        for host in hosts.values():
-            originals[id(host)]._place(host.untyped_storage(), host.shape, host.stride(), host.storage_offset())
+        for target in written(op, values):
+            host = hosts[id(target)]
+            if not target.is_set_to(host):
+                target._place(host.untyped_storage(), *host._placement())
     return map_tensors(to_device, result)

@@ -52,7 +52,8 @@ def _argument(parameter: inspect.Parameter, type_: str, index: int, mutated: set
         return f"{type_} {parameter.name}"
     if not (default is None or isinstance(default, int | float | str | DType)):
         raise OpValueError(f"the default of {parameter.name} must be None, a number, a string or a dtype")
-    return f"{type_} {parameter.name}={json.dumps(default) if isinstance(default, str) else repr(default)}"
+    text = json.dumps(default, ensure_ascii=False) if isinstance(default, str) else repr(default)
+    return f"{type_} {parameter.name}={text}"
 
 
 def _returns(annotation: Any) -> str:

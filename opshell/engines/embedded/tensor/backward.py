@@ -112,8 +112,10 @@ def run_backward(root: Any, gradient: Any, retain_graph: bool, create_graph: boo
         raise OpRuntimeError("backward() of a complex tensor needs a gradient", hint="or make the loss real")
     if gradient is None and root.numel() != 1:
         raise OpRuntimeError(f"backward() of {root.numel()} elements needs a gradient", hint="or call sum() first")
-    if gradient is not None and getattr(gradient, "shape", None) != root.shape:
+    if gradient is not None and not (hasattr(gradient, "_keys") and gradient.shape == root.shape):
         raise OpRuntimeError(f"the gradient must be a tensor of the shape {list(root.shape)}")
+    if gradient is not None and gradient.is_complex() != root.is_complex():
+        raise OpRuntimeError(f"the gradient of a {root.dtype} tensor cannot be {gradient.dtype}")
     runtime, wanted = root._runtime, None if inputs is None else _nodes_of(inputs)
     with KeyGuard(runtime.local, allow=NEEDS_GRAD) if create_graph else runtime.no_grad():
         gradient = runtime.aten.ones_like.default(root) if gradient is None else gradient

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import OpRuntimeError
@@ -41,7 +42,7 @@ def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     else:
         copy = tensor.detach().clone()
     if tensor.grad is not None:
-        copy.grad = deep_copy(tensor.grad, memo)
+        copy.grad = deepcopy(tensor.grad, memo)
     return copy.requires_grad_(tensor.requires_grad)
 
 

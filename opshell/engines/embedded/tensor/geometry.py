@@ -26,6 +26,12 @@ class Size(tuple[int, ...]):
         item = tuple.__getitem__(self, index)
         return Size(item) if type(item) is tuple else item
 
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple.__add__(self, other))
+
+    def __radd__(self, other: tuple[int, ...]) -> Size:
+        return Size(other + tuple(self))
+
 
 class Placement(NamedTuple):
     """Where a tensor's elements lie in its storage: the arguments of `as_strided`."""

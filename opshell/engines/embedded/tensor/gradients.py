@@ -34,7 +34,7 @@ class TensorGradients(TensorMemory):
     _retained_at: Edge | None = None  # where `retain_grad` listens
     _counter: VersionCounter | None = None
     _accumulator: Edge | None = None  # where a leaf's gradient goes
-    _accumulated_for: object = None
+    _accumulated_for: object = None  # the array that the leaf had when that was last looked up
 
     @property
     def grad(self) -> Any:
@@ -164,13 +164,20 @@ class TensorGradients(TensorMemory):
             return self.grad_fn, self.output_nr
         if not self._keys & NEEDS_GRAD:
             return None
-        if self._accumulated_for is not self._array:  # a new leaf, or one whose shape may have changed
-            from opshell.engines.embedded.tensor.backward import AccumulateGrad
-
-            node = AccumulateGrad(self)
-            node.hooks = self._accumulator[0].hooks if self._accumulator else None
-            self._accumulator, self._accumulated_for = (node, 0), self._array
+        if self._accumulated_for is not self._array:
+            self._accumulator, self._accumulated_for = self._fitting_accumulator(), self._array
         return self._accumulator
+
+    def _fitting_accumulator(self) -> Edge:
+        """A leaf keeps its node when it gets other memory, so that earlier graphs and later ones meet in that node."""
+        from opshell.engines.embedded.tensor.backward import AccumulateGrad
+
+        old = self._accumulator
+        if old is not None and old[0].slots[0][:2] == (self._array.shape, self._array.dtype):
+            return old
+        node = AccumulateGrad(self)
+        node.hooks = old[0].hooks if old else None
+        return node, 0
 
 
 def _appended(hooks: list[Any], hook: Callable[[Any], Any]) -> Handle:

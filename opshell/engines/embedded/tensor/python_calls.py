@@ -19,7 +19,7 @@ def call_again(
         raise error
     named = {_NUMPY_SPELLINGS.get(name, name): value for name, value in named.items()}
     for op in overloads:
-        scalars = {argument.name for argument in op.schema.arguments if str(argument.type).startswith("Scalar")}
+        scalars = {argument.name for argument in op.schema.arguments if argument.type.without_optional.kind == "Scalar"}
         names = [argument.name for argument in op.schema.arguments] + [""] * len(args)
         new_args = [_number(value) if name in scalars else value for name, value in zip(names, args, strict=False)]
         new_named = {name: _number(value) if name in scalars else value for name, value in named.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import numbers
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,15 @@ def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
     return lambda self: self.to(dtype)
 
 
+def _reflected(op: str) -> Callable[[Tensor, Any], Any]:
+    """An operator with a number on its left."""
+
+    def operator(self: Tensor, other: Any) -> Any:
+        return self._runtime.operator(op)(other, self) if isinstance(other, numbers.Number) else NotImplemented
+
+    return operator
+
+
 class Tensor(TensorGradients):
     __array_priority__ = 1000  # so that `np.float32(2) * x` asks the tensor
     __hash__ = object.__hash__
@@ -33,7 +43,9 @@ class Tensor(TensorGradients):
         self.untyped_storage().tensors[id(self)] = self
 
     def new(self, *data_or_size: Any) -> Any:
-        if len(data_or_size) == 1 and not isinstance(data_or_size[0], builtins.int | Size):
+        if len(data_or_size) == 1 and isinstance(data_or_size[0], Tensor):
+            return self._runtime.aten.alias.default(data_or_size[0])
+        if len(data_or_size) == 1 and not isinstance(data_or_size[0], numbers.Integral | Size):
             return self.new_tensor(data_or_size[0])
         return self.new_empty(*data_or_size or (0,))
 
@@ -121,6 +133,8 @@ class Tensor(TensorGradients):
 
     @property
     def H(self) -> Any:
+        if self.ndim > 2:
+            raise OpRuntimeError(f"H is for matrices, and this tensor has {self.ndim} dimensions", hint="use mH")
         return self.mH if self.ndim else self.conj()
 
     @property
@@ -144,6 +158,8 @@ class Tensor(TensorGradients):
         return self._runtime.aten.imag.default(self)
 
     def norm(self, p: Any = "fro", dim: Any = None, keepdim: builtins.bool = False, dtype: DType | None = None) -> Any:
+        if p == "nuc":
+            raise UnsupportedError("the embedded engine has no nuclear norm", hint="use `opshell --torch`")
         return self._runtime.aten.linalg_vector_norm(self, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
 
     def unique(
@@ -171,6 +187,8 @@ class Tensor(TensorGradients):
         return self.flip(0) if self.ndim else self
 
     def __contains__(self, value: Any) -> builtins.bool:
+        if not isinstance(value, Tensor | numbers.Number | np.generic):
+            raise OpRuntimeError(f"`in` looks for a number or a tensor, not {type(value).__name__}")
         return builtins.bool((self == value).any())
 
     def __bool__(self) -> builtins.bool:
@@ -198,20 +216,11 @@ class Tensor(TensorGradients):
     def __rtruediv__(self, other: Any) -> Any:
         return self.reciprocal() * other
 
-    def __rpow__(self, other: Any) -> Any:
-        return self._runtime.aten.pow.Scalar(other, self)
-
-    def __rmod__(self, other: Any) -> Any:
-        return self._runtime.aten.remainder.Scalar_Tensor(other, self)
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return self._runtime.aten.floor_divide.default(other, self)
-
-    def __rlshift__(self, other: Any) -> Any:
-        return self.new_tensor(other).bitwise_left_shift(self)
-
-    def __rrshift__(self, other: Any) -> Any:
-        return self.new_tensor(other).bitwise_right_shift(self)
+    __rpow__ = _reflected("aten::pow.Scalar")
+    __rmod__ = _reflected("aten::remainder.Scalar_Tensor")
+    __rfloordiv__ = _reflected("aten::floor_divide")
+    __rlshift__ = _reflected("aten::bitwise_left_shift.Scalar_Tensor")
+    __rrshift__ = _reflected("aten::bitwise_right_shift.Scalar_Tensor")
 
     def __copy__(self) -> Tensor:
         return self.data.requires_grad_(self.requires_grad)
@@ -232,7 +241,9 @@ class Tensor(TensorGradients):
         return tensor_text(self)
 
     def __format__(self, specification: str) -> str:
-        return format(self.tolist() if not self.ndim and not self.is_meta else repr(self), specification)
+        if self.ndim or self.is_meta:
+            return super().__format__(specification)
+        return format(self.tolist(), specification)
 
     half = _conversion(dtypes.float16)
     bfloat16 = _conversion(dtypes.bfloat16)

@@ -31,6 +31,15 @@ s = (x + 1).sum(); s.backward(); s.backward()
 y.register_hook(lambda g: g * 10); x.register_hook(lambda g: g + 1); y.sum().backward()
 y.retain_grad(); (y * y).sum().backward(); x = y
 (x.float() * x.half()).sum().backward()
+s = (x * x).sum(); x.data = x.data * 2; s.backward(inputs=[x])
+s = (x * 3).sum(); x.data = x.data * 2; x.register_hook(lambda g: g * 10); s.backward()
+x.register_hook(lambda g: g * g); s = (x * 3).sum(); x.data = x.data * 2; (s + x.sum()).backward()
+z = y * (1 + 2j); v = z.imag; z.mul_(3); (v * v).sum().backward()
+z = y * (1 + 2j); z.imag.mul_(3); z.abs().sum().backward()
+z = y * (1 + 2j); z[1].real.zero_(); z.abs().sum().backward()
+z = zeros(3).cdouble(); z.real.copy_(x[0]); z.imag.copy_(x[1]); z.abs().sum().backward()
+r = y[:, :2].clone(); aten.view_as_complex(r).mul_(2 + 3j); (r * arange(2.)).sum().backward()
+r = y[:, :2].clone(); z = aten.view_as_complex(r); r.mul_(3); z.abs().sum().backward()
 """
 
 
@@ -48,7 +57,9 @@ def test_gradient(torch, program):
         "z = y.tanh(); z.add_(1)\nz.sum().backward()",
         "z = y * y; y[0].zero_()\nz.sum().backward()",
         "aten.add(x, x, out=y.detach())",
+        "v = zeros(2, 2)[0].requires_grad_()\nv[0].add_(1)",
         "y.backward()",
+        "y.backward(ones(2, 3).cdouble())",
         "x.detach().sum().backward()",
         "y.requires_grad_(False)",
         "y.resize_(10)",

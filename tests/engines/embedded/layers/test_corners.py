@@ -31,6 +31,9 @@ AUTOGRAD = [
     "h = x * 1; aten._foreach_mul_([h], 3.); sum(aten._foreach_add([h], [x], alpha=2)).sum().backward()\nx.grad",
     "with autocast('cpu'):\n    a = x @ x\n    with no_grad(): x.add_(1)\n    b = x @ x\na, b",
     "with autocast('cpu', cache_enabled=False):\n    x @ x\n    with no_grad(): x.add_(1)\n    b = x @ x\nb",
+    "with autocast('cpu'), no_grad(): a = x @ x; x.add_(1); b = x @ x\na, b",
+    "with autocast('cpu'):\n    with no_grad(): x @ x\n    (x @ x).sum().backward()\nx.grad",
+    "with autocast('cpu'):\n    with inference_mode(): x @ x\n    (x @ x).sum().backward()\nx.grad",
     "with autocast('cpu', dtype=float64): y = x @ x\ny",
 ]
 
@@ -61,8 +64,41 @@ CUSTOM = [
     "custom_op('NS::m', m, mutates_args=(), device_types='cpu')(2, x.device)",
     "def m(n: int) -> Tensor: return ones(n)\ncustom_op('NS::m', m, mutates_args=(), device_types='cpu')",
     "def m(x: Tensor, *, y: Tensor) -> Tensor: return x + y\ncustom_op('NS::m', m, mutates_args=())",
+    "def m(x: Tensor, s: str = 'é') -> Tensor: return x + len(s)\ncustom_op('NS::m', m, mutates_args=())(ones(1))",
     "custom_op('NS::m', lambda x: None, mutates_args=(), schema='(Tensor(a!) x) -> ()')",
 ]
+
+SAVING = "setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output)"
+# A schema's arguments, the kernel, the rest of the call of register_autograd, and the program.
+BACKWARDS = [
+    ("Tensor x, Tensor? w", "x * 2", "lambda ctx, g: (g, g)", "f(x, None).sum().backward()"),
+    ("Tensor x, Tensor w", "x * 2", "lambda ctx, g: (g, 3)", "f(x, ones(1)).sum().backward()"),
+    ("Tensor x", "x * 2", "lambda ctx, g: g * 1j", "f(x).sum().backward()"),
+    ("Tensor x", "x * 2", "lambda ctx, g: g.to('meta')", "f(x).sum().backward()"),
+    ("Tensor[] x", "x[0] * 2", "lambda ctx, g: None", "f([x, x]).sum().backward()"),
+    ("Tensor?[] x", "x[0] * 2", "lambda ctx, g: [g, None]", "f([x, ones(1)]).sum().backward(), x.grad"),
+    ("Tensor x, int[] w", "x * 2", "lambda ctx, g: (g, None)", "f(x, [1, 2]).sum().backward(), x.grad"),
+    ("Tensor x, Tensor[] w", "x * 2", "lambda ctx, g: (g, [])", "f(x, []).sum().backward(), x.grad"),
+    (
+        "Tensor x, Tensor[] w",
+        "x * 2",
+        "lambda ctx, g: (g * len(ctx.needs_input_grad[1]), [None, None])",
+        "f(x, [ones(1), ones(1)]).sum().backward(), x.grad",
+    ),
+    ("Tensor x", "x", "lambda ctx, g: g * 7", "f(x * 1).sum().backward(), x.grad"),
+    ("Tensor x", "x", "lambda ctx, g: g", "f(x * 1).mul_(2)"),
+    ("Tensor x", "x", "lambda ctx, g: g", "h = x * 1; y = f(h); h.mul_(2)\ny * 2"),
+    ("Tensor x", "x * 2", f"lambda ctx, g: g, {SAVING}", "f(x).mul_(2).sum().backward(), x.grad"),
+    ("Tensor x", "x * 2", f"lambda ctx, g: ctx.saved_tensors[0], {SAVING}", "f(x).mul_(2).sum().backward()"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "result", "backward", "program"), BACKWARDS)
+def test_a_users_backward_is_taken_or_refused_as_in_pytorch(torch, arguments, result, backward, program):
+    defined = f"lib = Library('NS', 'DEF'); lib.define('f({arguments}) -> Tensor'); f = ops.NS.f\n"
+    registered = f"lib.impl('f', lambda x, w=None: {result}, 'CPU'); register_autograd('NS::f', {backward})\n"
+    assert_same_as_torch(torch, LEAF + defined + registered + program)
+
 
 PLAIN = "x = arange(6.).view(2, 3)\n"
 OTHERS = [

@@ -13,6 +13,7 @@ PROGRAMS = [
     "x = aten.cat([x, y.t().reshape(2, 3)]).max(0).values",
     "x[x > 2] = 0",
     "y.requires_grad_(); (y @ y.t()).sum().backward(); x = y.grad",
+    "y.requires_grad_(); x.add_(y).sum().backward(inputs=[y]); x = y.grad",
 ]
 
 
