@@ -67,6 +67,19 @@ def test_a_backward_kernel_is_found_with_the_line_of_its_forward_call(engine):
     assert (problem["op"], problem["phase"], problem["line"]) == ("aten::tanh_backward", "backward", 8)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "phase"),
+    [
+        ("tanh_backward toy lambda grad, y: grad * (1 - y)", "backward"),
+        ("add.Tensor toy lambda a, *_, **__: -a", "forward"),
+    ],
+    ids=["backward", "a call with a number"],
+)
+def test_kernels_are_compared_under_func_grad(kernel, phase):
+    report, _ = verified("pytorch", f"{DEVICE}impl {kernel}", "torch.func.grad(lambda t: (t.tanh() + 1).sum())(x)")
+    assert [(each["op"], each["phase"]) for each in report["problems"]] == [(f"aten::{kernel.split()[0]}", phase)]
+
+
 @on_both_engines
 def test_a_replaced_cpu_kernel_is_compared_with_the_built_in_one(engine):
     report, _, after = verified(
@@ -254,6 +267,11 @@ def test_a_run_that_compares_nothing_does_not_pass(engine, call):
 def test_a_kernel_that_raises_is_named_and_its_error_goes_on(engine):
     report, error = verified(engine, DEVICE + "impl relu toy lambda x: x[5]", "x.relu()")
     assert "it raises IndexError" in report["problems"][0]["message"] and error.startswith("IndexError")
+
+
+def test_a_run_that_ends_early_is_no_plain_pass():
+    [_, output] = play("embedded", DEVICE + "impl neg toy lambda x: -x", "verify -x, 1 / 0")
+    assert "no differences in 1 call of 1 op; some calls were not seen" in output
 
 
 @on_both_engines

@@ -21,6 +21,7 @@ node_number = operator.methodcaller("_sequence_nr")
 backward_pass_id = need("_C._current_graph_task_id")
 running_node = need("_C._current_autograd_node")
 MODULE_CALL = getattr(need("nn.Module._wrapped_call_impl"), "__code__", None)  # what runs when a module is called
+DispatchMode = need("utils._python_dispatch.TorchDispatchMode")
 fallthrough = torch.library.fallthrough_kernel
 _dump_dangling = need("_C._dispatch_find_dangling_impls")
 _running_transforms = need("_C._functorch.get_interpreter_stack")

@@ -9,6 +9,7 @@ from typing import Any
 from opshell.engines.pytorch import private
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.tracing import notes
+from opshell.engines.pytorch.tracing.below_transforms import hook_only_below_transforms
 from opshell.engines.pytorch.tracing.hooks import HOOK_KEY
 from opshell.engines.pytorch.tracing.layers import note, thread_state
 from opshell.engines.pytorch.tracing.patches import wrapped_by
@@ -16,7 +17,7 @@ from opshell.engines.pytorch.tracing.patches import wrapped_by
 
 def python_hook_exemptions() -> Iterator[AbstractContextManager[None]]:
     # A transform's graph saves numbers in wrappers without memory, which PyTorch fails to pass to Python.
-    yield _exempt(private.RUN_BACKWARD, notes.TRANSFORM, _come_from_a_transform)
+    yield _exempt(private.RUN_BACKWARD, notes.TRANSFORM, _come_from_a_transform, hook_only_below_transforms)
     # A tensor that has been through Python is a plain Tensor there for good.
     yield _exempt((torch.Tensor, "__new__"), notes.SUBCLASS_CONSTRUCTOR, lambda kind: kind is not torch.Tensor)
     # It would record the hook's look at a shape.
@@ -24,12 +25,17 @@ def python_hook_exemptions() -> Iterator[AbstractContextManager[None]]:
         yield _exempt(place, notes.JIT_TRACE, lambda _: True)
 
 
-def _exempt(place: tuple[Any, str], line: str, when: Callable[[Any], bool]) -> AbstractContextManager[None]:
+def _exempt(
+    place: tuple[Any, str],
+    line: str,
+    when: Callable[[Any], bool],
+    without_hook: Callable[[], AbstractContextManager[None]] = private.DisablePythonDispatcher,
+) -> AbstractContextManager[None]:
     def run(original: Callable[..., Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread_state.asides or not private.is_key_included(HOOK_KEY) or not when(first):
             return original(first, *args, **kwargs)
         note(line)
-        with private.DisablePythonDispatcher():
+        with without_hook():
             return original(first, *args, **kwargs)
 
     return wrapped_by(*place, run)

@@ -54,9 +54,3 @@ class Hooks:
         if namespace in self._namespaces:  # a library's finalizer can get here first
             private.raw_reset(self._namespaces[namespace][0])
             self.ops.difference_update(self._namespaces.pop(namespace)[1])
-
-
-def run_untraced(call: Hook, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Run a kernel so that no hop below it meets a hook."""
-    with private.DisablePythonDispatcher():
-        return call(keys.remove(HOOK_KEY), *args, **kwargs)

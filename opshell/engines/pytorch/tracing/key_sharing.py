@@ -20,7 +20,7 @@ from opshell.engines.pytorch.tracing.layers import current_layers, note, thread_
 from opshell.engines.pytorch.tracing.patches import SharedPatches, replaced, wrapped_by
 
 # Taken before it is wrapped, so that a trace's use of the key does not pass for PyTorch's.
-_turn_key_back = private.EnablePythonDispatcher.__exit__
+turn_key_back = private.EnablePythonDispatcher.__exit__
 _CACHE_NAME = private.HANDLER_CACHE[1]
 
 
@@ -50,7 +50,7 @@ class _SharedKey:
                 self.threads.add(threading.get_ident())
                 stack.callback(self.threads.discard, threading.get_ident())
             stack.enter_context(owning_key())
-            stack.callback(_turn_key_back, private.EnablePythonDispatcher(), None, None, None)  # on once it is made
+            stack.callback(turn_key_back, private.EnablePythonDispatcher(), None, None, None)  # on once it is made
             yield
 
     def _lookup_patches(self) -> Iterator[AbstractContextManager[object]]:

@@ -13,4 +13,4 @@ PYTHON_DISPATCHER = "not traced: calls under PyTorch's own Python dispatcher (ma
 STALE_ENTRY = "not traced: the hops of {} below its autograd key, whose entry PyTorch has not refreshed"
 SUBCLASS_CONSTRUCTOR = "not traced: the calls inside Tensor.__new__ of a subclass"
 THREADS_DURING_PAUSE = "not traced: the calls of other threads while PyTorch's compiler was at work"
-TRANSFORM = "not traced under torch.func.grad and jvp: the backward pass, and the inside of calls with a Python number"
+TRANSFORM = "not traced under torch.func.grad and jvp: hops above the backend, in backward and in calls with a number"

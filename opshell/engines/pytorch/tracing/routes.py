@@ -10,8 +10,9 @@ from typing import Any
 from opshell.core.records import Site
 from opshell.engines.pytorch import compat, private, tables
 from opshell.engines.pytorch.tracing import notes
+from opshell.engines.pytorch.tracing.below_transforms import hook_only_below_transforms
 from opshell.engines.pytorch.tracing.factories import hides_next_hop, selected_backend
-from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook, run_untraced
+from opshell.engines.pytorch.tracing.hooks import HOOK_KEY, Hook
 from opshell.engines.pytorch.tracing.layers import Layers, Step, current_layers, note, thread_state
 from opshell.engines.pytorch.tracing.locations import PYTORCH_IMPORT, locator
 from opshell.engines.pytorch.tracing.numbers import NUMBER_TYPES, TensorSlots
@@ -54,7 +55,8 @@ class Route:
             args, kwargs = slots.wrap_arguments(args, kwargs)
             if (reason := self._why_untraced()) is not None:
                 note(reason)
-                return slots.wrap_result(run_untraced(kernel, keys, *args, **kwargs))
+                with hook_only_below_transforms() if reason == notes.TRANSFORM else private.DisablePythonDispatcher():
+                    return slots.wrap_result(kernel(keys.remove(HOOK_KEY), *args, **kwargs))
             return slots.wrap_result(kernel(keys, *args, **kwargs))
 
         return run

@@ -131,7 +131,7 @@ def test_derivative_transforms_keep_their_results_and_say_what_is_left_out(torch
     x = torch.arange(3.0)
     result, trace = traced(lambda: derivative(x))
     assert torch.equal(result, derivative(x))
-    assert "CPU" in keys_taken(trace, "aten::sin")
+    assert all("CPU" in keys_taken(trace, f"aten::{op}") for op in ("sin", "cos", "div.Tensor"))
     assert any("torch.func.grad" in note for note in trace.notes) == (hook == "python")
 
 
