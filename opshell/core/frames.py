@@ -9,6 +9,7 @@ from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep  # the standard library's
+_OWN_FILES = (PACKAGE_FOLDER, contextlib.__file__)  # a guard may be used as a decorator
 
 
 def is_standard(package: str, file: str) -> bool:
@@ -21,7 +22,7 @@ def outside_caller(own_frames: int = 1) -> tuple[str, int] | None:
     frame: FrameType | None = sys._getframe(own_frames)
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith((PACKAGE_FOLDER, contextlib.__file__)):  # a guard may be used as a decorator
+        if not file.startswith(_OWN_FILES):
             return file, frame.f_lineno
         frame = frame.f_back
     return None

@@ -12,15 +12,18 @@ class Locator:
     def __init__(self) -> None:
         self._locations = Locations()
         self._forward_calls = ForwardCalls()
+        self._last: Location | None = None
 
     def locate(self) -> Location:
         """For an outermost call that is about to run."""
         node = running.node
         forward = None if node is None else self._forward_calls.find(node.sequence)
         if forward is None:
-            # Only opshell calls a route, so four frames are its own: the search, this one, the hop, and its caller.
+            # Only opshell calls a route, so the first four frames are its own and need not be looked at.
             location = self._locations[None, "forward" if node is None else "backward", outside_caller(4)]
         else:
             location = self._locations.as_backward(forward)
-        self._forward_calls.mark(next(node_numbers), location)
+        if location is not self._last:  # further calls from one line need no mark of their own
+            self._last = location
+            self._forward_calls.mark(next(node_numbers), location)
         return location
