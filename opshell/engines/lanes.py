@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from operator import itemgetter
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from opshell.core.hop_table import Hops, HopTable
 from opshell.core.records import Hop, Location, Site, Stats, Total
 
 if TYPE_CHECKING:
@@ -22,6 +25,9 @@ _UNMATCHED = -1  # the level of a hop that the filters leave out
 Frame = list[Any]
 _PROBE, _SNAPSHOT, _LOCATION, _PARENT, _ENTERED, _SUMS, _LEVEL, _CHILDREN = range(8)
 _STARTED, _HIDDEN, _INNER, _TOTAL, _ERROR, _RESULTS, _STATS = range(8, 15)
+# The numbers of a frame on their way into a table.
+_NUMBERS = ("hops", "depth", "site", "arguments", "results", "location", "thread", "started", "total", "inner")
+_pack = struct.Struct(f"{len(_NUMBERS)}q").pack
 # What an engine may ask of the running hop, so that a redispatch need not look at the same arguments again.
 probe_of: Callable[[Frame], Probe] = itemgetter(_PROBE)
 snapshot_of: Callable[[Frame], Any] = itemgetter(_SNAPSHOT)
@@ -197,10 +203,9 @@ class Lanes:
     def with_deadline(self, handler: int, seconds: int) -> int:
         return handler
 
-    def take_hops(self) -> list[Hop]:
+    def take_hops(self) -> Hops:
         self._last_failure = (None, "")
-        hops = _build([(lane.roots, lane.thread) for lane in self._lanes])
-        return sorted(hops, key=lambda hop: hop.start_ns) if len(self._lanes) > 1 else hops
+        return _table(self._lanes, self._probes).in_time_order().hops
 
 
 def running_hop(
@@ -217,32 +222,62 @@ def error_summary(kind: str, message: str) -> str:
     return f"{kind}: {first_line}" if first_line else kind
 
 
-def _build(threads: list[tuple[list[Frame], str]]) -> list[Hop]:
-    """Freeze the frames into hops. No recursion: a runaway kernel's trace is as deep as Python's stack."""
-    origin = min((roots[0][_STARTED] for roots, _ in threads if roots), default=0)
-    summaries: dict[tuple[str, ...], tuple[str, ...]] = {}
-    new: Any = tuple.__new__  # a third of the cost of Hop(...)
-    hops: list[Hop] = []
-    pending: list[Any] = [(roots, thread, hops, None) for roots, thread in threads]
-    while pending:
-        frames, thread, siblings, inherited = pending.pop()
-        frames.reverse()
-        while frames:  # each frame is freed as its hop is made, so a trace is never in memory twice
-            probe, snapshot, location, _, _, _, _, inside, started, _, inner, total, failure, made, stats = frames.pop()
-            module, phase, place = inherited or location or _NOWHERE
-            arguments = () if snapshot is None else probe.values.describe(snapshot)
-            arguments = summaries.setdefault(arguments, arguments)
-            results = () if made is None else probe.values.describe_results(made)
-            rest = (thread, summaries.setdefault(results, results), module, phase, stats)
-            error, raised = failure or ("", False)
-            total = total if total > inner else inner  # a hop of another thread may still be running
-            site, start, own = probe.site, started - origin, total - inner
-            children: Any = ()
+def _table(lanes: list[Lane], probes: list[Probe]) -> HopTable:
+    """The frames as a table. A frame gives a row for each layer that its call passed, and then one for its kernel."""
+    import numpy as np
+
+    sites = [site for probe in probes for site in (*reversed(probe.passed), probe.site)]
+    first_site = dict(zip(probes, accumulate((probe.hops for probe in probes), initial=0), strict=False))
+    summaries: dict[tuple[str, ...], int] = {(): 0}
+    locations: dict[Location, int] = {}
+    errors: dict[int, tuple[str, bool]] = {}
+    stats: dict[int, tuple[Stats | None, ...]] = {}
+    numbers, rows, last_location, where = bytearray(), 0, None, 0
+    for thread, lane in enumerate(lanes):
+        pending = [(0, lane.roots)]  # no recursion: a runaway kernel's trace is as deep as Python's stack
+        lane.roots.reverse()
+        while pending:
+            depth, frames = pending[-1]
+            if not frames:
+                pending.pop()
+                continue
+            # Each frame is freed as it is read, so a trace is never in memory twice.
+            probe, snapshot, location, _, _, _, _, inside, started, _, inner, total, failure, made, found = frames.pop()
+            if not depth and (location or _NOWHERE) is not last_location:  # inner hops have their outermost hop's
+                last_location = location or _NOWHERE
+                where = locations.setdefault(last_location, len(locations))
+            values, hops = probe.values, probe.hops
+            arguments = 0 if snapshot is None else summaries.setdefault(values.describe(snapshot), len(summaries))
+            results = 0 if made is None else summaries.setdefault(values.describe_results(made), len(summaries))
+            numbers += _pack(hops, depth, first_site[probe], arguments, results, where, thread, started, total, inner)
+            rows += hops
+            if failure:
+                errors |= dict.fromkeys(range(rows - hops, rows), (failure[0], False)) | {rows - 1: failure}
+            if found:
+                stats.update((row, found) for row in range(rows - hops, rows))
             if inside:
-                children = []
-                pending.append((inside, thread, children, (module, phase, None)))
-            for outer in probe.passed:
-                children = (new(Hop, (site, arguments, start, total, own, children, error, raised, None, *rest)),)
-                site, own, raised = outer, 0, False
-            siblings.append(new(Hop, (site, arguments, start, total, own, children, error, raised, place, *rest)))
-    return hops
+                inside.reverse()
+                pending.append((depth + hops, inside))
+    by_frame = np.frombuffer(numbers, [(name, np.int64) for name in _NUMBERS])
+    counts = by_frame["hops"]
+    layer = np.arange(rows) - (counts.cumsum() - counts).repeat(counts)  # of each row within its frame
+    column = by_frame.repeat(counts)
+    starts, inner_ns = column["started"], column["inner"]
+    total_ns = np.maximum(column["total"], inner_ns)  # a hop of another thread may still be running
+    return HopTable(
+        depth=column["depth"] + layer,
+        site=column["site"] + layer,
+        arguments=column["arguments"],
+        results=column["results"],
+        location=column["location"],
+        thread=column["thread"],
+        start_ns=starts - (starts.min() if rows else 0),
+        total_ns=total_ns,
+        self_ns=(total_ns - inner_ns) * (layer == column["hops"] - 1),
+        sites=sites,
+        summaries=list(summaries),
+        locations=list(locations),
+        threads=[lane.thread for lane in lanes],
+        errors=errors,
+        stats=stats,
+    )

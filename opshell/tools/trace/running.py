@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import CommandError
 from opshell.core.files import short_path, write_atomically
-from opshell.core.hop_table import table_of
 from opshell.core.op_names import op_matcher
 from opshell.core.views import Selection, TraceView
 from opshell.engines.recorder import MAX_HOPS, Recorder
@@ -93,7 +92,7 @@ class Tracer:
 
     def finish(self, call: str = "", number: int = 0) -> TraceView:
         trace, finder = self.recorder.finish(), self._finder
-        trace = trace._replace(hops=table_of(trace.hops).hops, sought_nan=self._reads_values)
+        trace = trace._replace(sought_nan=self._reads_values)
         if finder is not None:
             trace = trace._replace(first_nan=finder.first, notes=(*trace.notes, *finder.notes))
         return self._options.applied_to(TraceView(trace, call=call, number=number, recorded=self._options.selection))
