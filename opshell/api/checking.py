@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from opshell.api.process import ops_meant, process_engine
+from opshell.api.process import is_glob, ops_meant, process_engine
 from opshell.api.results import Result
 from opshell.core.errors import OpTypeError
 from opshell.core.records import Problem
@@ -59,19 +59,26 @@ def check(
 
     if against is not None and not callable(against):
         raise OpTypeError(f"against must be a function, not {type(against).__name__}")
+    if not isinstance(args, list | tuple | None):
+        raise OpTypeError(f"args must be a tuple, not {type(args).__name__}", hint="write one argument as (x,)")
     with process_engine() as engine:
-        backend, calls = backend_named(engine, device), list(_stored(samples))
-        is_glob = isinstance(op, str) and not set(op).isdisjoint("*?[")
-        ops = ops_matching(engine, str(op), backend) if is_glob else ops_meant(engine, op)
+        backend, call = backend_named(engine, device), None
+        glob = op if isinstance(op, str) and is_glob(op) else ""
+        ops = ops_matching(engine, glob, backend) if glob else ops_meant(engine, op)
         if args is not None or kwargs is not None:
-            call = _call(engine, ops, args or (), kwargs or {}) if isinstance(args, list | tuple | None) else None
-            if call is None:
-                raise OpTypeError(f"args must be a tuple, not {type(args).__name__}", hint="write one argument as (x,)")
-            ops, calls = [call.op], [call, *calls]
-        elif not is_glob:
-            ops = list(overloads_meant(engine, ops))
-        rules = [ignore] if isinstance(ignore, str) else list(ignore)
-        request = Request(ops, calls, against, backend, None, quick, opinfo, strict, rules, str(op) * is_glob)
+            call = _call(engine, ops, args or (), kwargs or {})
+        request = Request(
+            ops=[call.op] if call else ops if glob else overloads_meant(engine, ops),
+            samples=list(_stored(samples)),
+            call=call,
+            against=against,
+            device=backend,
+            quick=quick,
+            opinfo=opinfo,
+            strict=strict,
+            ignore=[ignore] if isinstance(ignore, str) else list(ignore),
+            subject=glob,
+        )
         result = CheckResult(tool.check(engine, request))
     if raise_exception and not result.ok:
         raise CheckError(result)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from opshell.core.catalogue import load_catalogue
 from opshell.core.errors import OpTypeError, UnknownOpError
-from opshell.core.op_names import OpName, op_name
+from opshell.core.op_names import OpName, op_matcher, op_name
 from opshell.core.suggest import did_you_mean, nearest_ops
 
 if TYPE_CHECKING:
@@ -25,6 +24,10 @@ def process_engine() -> Iterator[PyTorchEngine]:
         yield engine
 
 
+def is_glob(text: str) -> bool:
+    return not set(text).isdisjoint("*?[")
+
+
 def ops_meant(engine: PyTorchEngine, op: object) -> list[str]:
     """The full names behind a name, a glob, an overload, a packet or a `custom_op`. There is at least one."""
     if not isinstance(op, str):
@@ -34,8 +37,8 @@ def ops_meant(engine: PyTorchEngine, op: object) -> list[str]:
         raise OpTypeError(f"{getattr(op, '__name__', type(op).__name__)} is no op of the dispatcher", hint=hint)
     text = op.removeprefix("torch.ops.").replace(".", "::", 1) if op.startswith("torch.ops.") else op
     names = sorted(engine.op_names())
-    if not set(text).isdisjoint("*?["):
-        found = [name for name in names if fnmatchcase(name, text) or fnmatchcase(op_name(name).unqualified, text)]
+    if is_glob(text):
+        found = list(filter(op_matcher(text), names))
     else:
         found = _named(names, op_name(text)) or _named(names, op_name(text.replace(".", "::", 1)))
     if not found:

@@ -12,6 +12,8 @@ from opshell.render import json_text, plain
 class Result:
     """Prints as its command does."""
 
+    _kept: object = None  # a subclass may make its record anew each time instead
+
     def __init__(self, record: object) -> None:
         self._kept = record
 

@@ -58,11 +58,20 @@ def main(argv: list[str], options: Options) -> int:
     ops = [op for glob in arguments.globs for op in selection.ops_matching(engine, glob, device)]
     if not ops and not calls:
         ops = selection.ops_to_test(engine, device)
-    against = _function(arguments.against, arguments.imports) if arguments.against else None
-    flags = arguments.quick, arguments.opinfo, arguments.strict, arguments.ignore
-    request = Request(list(dict.fromkeys(ops)), calls, against, device, None, *flags, ", ".join(arguments.globs))
+    request = Request(
+        ops=list(dict.fromkeys(ops)),
+        samples=calls,
+        against=_function(arguments.against, arguments.imports) if arguments.against else None,
+        device=device,
+        quick=arguments.quick,
+        opinfo=arguments.opinfo,
+        strict=arguments.strict,
+        ignore=arguments.ignore,
+        subject=", ".join(arguments.globs),
+        imports=arguments.imports,
+    )
     out = Streams()
-    report = tool.check(engine, request._replace(imports=arguments.imports), out.progress)
+    report = tool.check(engine, request, out.progress)
     if arguments.program and not calls:
         notes.append("the program called none of these ops, so their calls were made up")
     out.record(report._replace(notes=[*report.notes, *notes]), json=arguments.json)
@@ -95,8 +104,14 @@ def _engine_after_program(
 
 def _function(name: str, imports: list[str]) -> Callable[..., Any]:
     """`module.function` or `module:function`, or a name in one of the imported modules."""
+    why = ""
     for path in (*(f"{module}:{name}" for module in imports), name):
-        with contextlib.suppress(ImportError, AttributeError, ValueError):
-            if callable(function := pkgutil.resolve_name(path)):
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                function = pkgutil.resolve_name(path)
+        except Exception as error:
+            why = f" ({type(error).__name__}: {error})"
+        else:
+            if callable(function):
                 return function  # type: ignore[no-any-return]
-    raise UsageError(f"there is no function {name}", hint="write it as MODULE.FUNCTION")
+    raise UsageError(f"there is no function {name}{why}", hint="write it as MODULE.FUNCTION")

@@ -6,7 +6,7 @@ controller merges their reports.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from typing import Any
 
 import pytest
@@ -95,13 +95,18 @@ def _merged(reports: Sequence[CheckReport], subject: str) -> CheckReport:
     problems: list[Problem] = []
     ops: dict[str, OpReport] = {}
     for report in reports:
-        earlier = {(each.op, each.code, each.place) for each in problems}
-        problems += [each for each in report.problems if (each.op, each.code, each.place) not in earlier]
+        earlier = set(map(_identity, problems))
+        problems += [each for each in report.problems if _identity(each) not in earlier]
         for op in report.ops:
             ops[op.op] = _both(ops[op.op], op) if op.op in ops else op._replace(details=())
+    problems.sort(key=lambda each: each.severity != "error")
     notes = list(dict.fromkeys(note for report in reports for note in report.notes))
     strict, ignored = any(each.strict for each in reports), max((each.ignored for each in reports), default=0)
     return CheckReport(subject, problems, [ops[op] for op in sorted(ops)], strict, ignored, notes)
+
+
+def _identity(problem: Problem) -> Hashable:
+    return problem.op, problem.code, problem.severity, problem.place
 
 
 def _both(first: OpReport, second: OpReport) -> OpReport:

@@ -125,3 +125,11 @@ def test_why_explains_a_missing_kernel_and_passes_other_errors_on(torch):
     assert "finds no kernel at CPU" in str(explained) and explained.to_json()["from"] is None
     with pytest.raises(RuntimeError, match="must match"):
         opshell.why(torch.add, torch.ones(2), other=torch.ones(3))
+
+
+def test_a_notebook_can_show_every_kind_of_result(torch):
+    import opshell
+
+    with opshell.record() as samples, opshell.verify() as verification:
+        torch.ones(1)
+    assert (samples._repr_html_(), verification._repr_html_()) == (None, None)  # so it shows their text

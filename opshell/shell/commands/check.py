@@ -92,8 +92,10 @@ def _of_code(workspace: Workspace, code: Snippet, request: Request) -> CheckRepo
     if ops := _ops_named(workspace, named[1]) if named else ():
         return _check(workspace, request._replace(ops=ops, subject=op_name(ops[0]).packet * (len(ops) > 1)))
     found = capture(workspace.engine, workspace.prepare(code))
-    request = request._replace(ops=[found.call.op], failure=found.error is not None, crash=found.crash)
-    report = _check(workspace, request._replace(samples=[found.call, *request.samples]), _other_kernels(found, text))
+    request = request._replace(
+        ops=[found.call.op], call=found.call, has_returned=found.error is None, crash=found.crash
+    )
+    report = _check(workspace, request, _other_kernels(found, text))
     if found.error is not None and not report.ops[0].calls and "failed" not in report.ops[0].aspects.values():
         raise found.error
     return report

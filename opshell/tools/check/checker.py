@@ -24,13 +24,14 @@ from opshell.tools.check.isolation import Crash, Watch
 from opshell.tools.check.opinfo import opinfo_bases
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.request import Request
+from opshell.tools.check.results import is_declined
 from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import LARGE, Sample, fingerprint, largest_size, operands, sample_of
 from opshell.tools.check.search import NoSample, Search, plain_guess
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.spelling import qualified
 from opshell.tools.check.structure import keeping_structure
-from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_own
+from opshell.tools.check.subject import CPU, Fault, Severity, Subject, Target, is_own
 from opshell.tools.check.targets import Unforkable, plan
 from opshell.tools.check.trial import ORDINARY, Trial
 
@@ -51,7 +52,7 @@ _MOST_HANGS = 2
 
 class Job(NamedTuple):
     op: str
-    request: Request  # with this op's samples alone
+    request: Request  # with this op's samples alone, and the user's own call first among them
     checks: Literal["all", "forward", "backward"] = "all"
     is_careful: bool = False  # a crash would end the user's process, so calls that may cause one are left out
     registrations: object = None  # what a process that was not forked must find
@@ -63,7 +64,7 @@ class State:
     step: int = 0
     findings: Findings = field(default_factory=Findings)
     crashes: dict[int, str] = field(default_factory=dict)
-    tried: set[int] = field(default_factory=set)
+    tried: set[tuple[int, bool]] = field(default_factory=set)
     working: set[Target] = field(default_factory=set)
     deadline: float = 0  # of the search
     bases: list[tuple[int | Sample, Target]] = field(default_factory=list)  # a real call's position, or a found one
@@ -110,7 +111,7 @@ class _Checker:
         runner.quick, runner.opinfo = self.request.quick, self.request.opinfo
         runner.found = {problem.code for problem in state.findings.problems.values()}
         runner.errors = {each.code for each in state.findings.problems.values() if each.severity == "error"}
-        runner.remark = lambda text: state.findings.notes.setdefault(text)
+        runner.remark = state.findings.remark
         runner.examine = lambda sample: examiner.examine(Trial(runner, sample, "base"), BASIC_CHECKS)
         self.given = [sample_of(call) for call in self.request.samples]
 
@@ -169,9 +170,11 @@ class _Checker:
         )
 
     def _examine_bases(self, bases: Sequence[tuple[Trial, Target]]) -> None:
-        for base, _ in bases:
+        for base, judge in bases:
             self._start_from(base)
             self._examine(base)
+            if base.given and self.job.checks != "backward":
+                self._report_refusals(base, judge)
             if largest_size(base.sample) > LARGE // 16:
                 base.forget()
 
@@ -206,7 +209,8 @@ class _Checker:
         return False
 
     def _examine(self, trial: Trial) -> None:
-        key = fingerprint(trial.sample)
+        # The values of an extreme call are not judged, so the same call must run again when it comes as another kind.
+        key = fingerprint(trial.sample), trial.kind == "extreme"
         is_wanted = trial.kind in (*ORDINARY, "extreme") or not self.request.quick
         if key not in self.state.tried and is_wanted:
             self.state.tried.add(key)
@@ -249,19 +253,27 @@ class _Checker:
         return list(dict.fromkeys([self.subject.reference or self.plan.targets[0], *self.plan.targets]))
 
     def _accept_given(self) -> None:
+        if self.request.crash:
+            self._report_crash_of_call(self._base(0))
+            return
         refused = []
         for position in range(len(self.given)):
             base = self._base(position)
-            if self.request.crash:
-                self._report_crash_of_call(base)
-            elif judge := next(filter(base.is_valid_for, self._judges()), None):
+            if judge := next(filter(base.is_valid_for, self._judges()), None):
                 self.state.bases.append((position, judge))
             elif not any([self.examiner.report_crash(base, target) for target in self.plan.targets]):  # noqa: C419
                 refused.append(base)
-        if refused and self.state.bases:
+        problems = self.state.findings.problems.values()
+        if refused and self._must_work(refused[0]) and all(each.severity != "error" for each in problems):
+            self._give_up("the call fails", "give a call that the op takes", refused[0], "error")
+        elif refused and self.state.bases:
             self.runner.remark(f"{len(refused)} of its {len(self.given)} real calls fail on copies of their tensors")
-        elif refused and not self.state.findings.problems:
+        elif refused and not problems:
             self._give_up("the call fails on copies of its tensors", "", refused[0])
+
+    def _must_work(self, base: Trial) -> bool:
+        """Whether it is the user's own call. One that has worked may need more than copies of its tensors have."""
+        return self.request.call is not None and base.sample is self.given[0] and not self.request.has_returned
 
     def _report_crash_of_call(self, base: Trial) -> None:
         target = Target(self.subject.engine.find_backend(self.request.samples[0].device) or CPU)
@@ -308,11 +320,11 @@ class _Checker:
         )
         return not any(isinstance(each, Fault) and each.about == "fails" for each in verdicts)
 
-    def _give_up(self, why: str, hint: str, attempt: Trial | None) -> None:
+    def _give_up(self, why: str, hint: str, attempt: Trial | None, severity: Severity = "warning") -> None:
         target = self.plan.targets[0] if self.plan.targets else Target(CPU)
         error = attempt.on(self._judges()[0]).error if attempt else None
         message = f"{self.subject.op} was not checked: {why}" + (f" ({error_text(error)})" if error else "")
-        fault = Fault("unchecked", "", message, hint, target.backend.key, severity="warning")
+        fault = Fault("unchecked", "", message, hint, target.backend.key, severity=severity)
         self.examiner.report(fault, attempt.sample if attempt else None, target)
         self.state.why_not = why
 
@@ -329,22 +341,37 @@ class _Checker:
 
     # What is left to say
 
-    def _report_idle_kernels(self, base: Trial, judge: Target) -> None:
-        """A kernel may decline some calls, but not all, and not the one that the user gave."""
-        subject, request = self.subject, self.request
+    def _report_refusals(self, base: Trial, judge: Target) -> None:
+        """The kernels that fail on a real call which the judge takes."""
+        subject, reference = self.subject, self.subject.reference
+        error = base.on(reference).error if reference and judge != reference else None
+        if error and self.runner.has_turn("uncompared"):
+            self.runner.remark(f"a real call was not compared, because the reference fails on it ({error_text(error)})")
         for target in self.plan.targets:
-            is_called = request.failure and request.samples[0].device == target.backend.name
-            is_idle = target not in self.state.working and target.backend.key in subject.own_keys
-            if not (is_idle or is_called) or target.mode == "training":
-                continue
-            error = base.on(target).error
-            if error is not None and not isinstance(error, Crash) and not base.is_valid_for(target):
-                which = "every call that was tried" if is_idle else "this call"
-                other = subject.reference_name(target) if judge.mode == "against" else subject.kernel_name(judge)
-                message = f"{subject.kernel_name(target)} fails on {which}, and {other} does not: {error_text(error)}"
-                code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
-                fault = Fault(code, "", message, "paste the call to see the traceback", target.backend.key)
-                self.examiner.report(fault, base.sample, target, "values")
+            if self._must_work(base) and self.request.samples[0].device == target.backend.name:
+                self._report_failure(base, target, judge, "this call", may_decline=False)
+            elif judge == reference and subject.has_own_kernel(target.backend.key):
+                self._report_failure(base, target, judge, "a real call", may_decline=True)
+
+    def _report_failure(self, base: Trial, target: Target, judge: Target, which: str, *, may_decline: bool) -> None:
+        subject, error = self.subject, None if target.mode == "training" else base.on(target).error
+        if error is None or isinstance(error, Crash) or base.is_valid_for(target):
+            return
+        other = subject.reference_name(target) if judge.mode == "against" else subject.kernel_name(judge)
+        message = f"{subject.kernel_name(target)} fails on {which}, and {other} does not: {error_text(error)}"
+        code = "no-backend-kernel" if isinstance(error, NoKernelError) else "wrong-result"
+        fault = Fault(code, "", message, "paste the call to see the traceback", target.backend.key)
+        if may_decline and is_declined(subject, target, error):
+            self.examiner.report(fault._replace(code="refused-call", severity="warning"), base.sample, target)
+        else:
+            self.examiner.report(fault, base.sample, target, "values")
+
+    def _report_idle_kernels(self, base: Trial, judge: Target) -> None:
+        """A kernel may decline some calls, but not all. Nor may the reference function."""
+        subject = self.subject
+        for target in self.plan.targets:
+            if target not in self.state.working and target.backend.key in subject.own_keys:
+                self._report_failure(base, target, judge, "every call that was tried", may_decline=False)
         if subject.against and "values" not in self.state.findings.tested | self.state.findings.failed:
             error = base.on(self._judges()[0]).error
             why = f"the reference function fails ({error_text(error)})" if error else "no call suits both"

@@ -90,8 +90,7 @@ def _lists(name: str, type_: Type) -> list[Any]:
 
 def other_values(subject: Subject, argument: Argument, sample: Sample) -> Iterator[tuple[Any, bool]]:
     """What else to give an argument, and whether results may be judged if the kernel takes it."""
-    name, is_optional = argument.name, argument.type.kind == "Optional"
-    type_ = argument.type.elements[0] if is_optional else argument.type
+    name, is_optional, type_ = argument.name, argument.type.kind == "Optional", argument.type.without_optional
     value = sample.get(name, argument.default_value)
     if subject.is_aten and (name in _LEFT_ALONE or type_.kind == "Device" or name.startswith("running_")):
         return
@@ -136,7 +135,7 @@ def _other_tensors(type_: Type, value: Any, sample: Sample) -> Iterator[Any]:
 
 def harder_values(subject: Subject, argument: Argument, sample: Sample) -> Iterator[Any]:
     """Values that only a reference can judge, since it alone knows whether the op is meant for them."""
-    type_ = argument.type.elements[0] if argument.type.kind == "Optional" else argument.type
+    type_ = argument.type.without_optional
     value = sample.get(argument.name, argument.default_value)
     if type_.kind in ("float", "Scalar") and (type(value) is not int or type_.kind == "Scalar"):
         yield from (0.0, 1.0, -1.5, 3, -2) if type_.kind == "Scalar" else (0.0, 1.0, -1.5, 30.0)

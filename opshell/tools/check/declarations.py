@@ -76,8 +76,7 @@ def _undeclared_aliases(subject: Subject, outcome: Outcome) -> Iterator[tuple[st
 
 
 def _returned(subject: Subject, label: str) -> Argument:
-    returns = subject.schema.returns
-    return returns[0] if len(returns) == 1 else returns[int(label.removeprefix("result[").partition("]")[0])]
+    return subject.schema.returns[subject.position_of_result(label) or 0]
 
 
 def _may_alias(result: Argument, other: Argument) -> bool:

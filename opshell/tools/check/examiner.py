@@ -85,6 +85,8 @@ class Examiner:
                     findings.compared[self.subject.kernel_name(target), self.subject.reference_name(target)] = None
             elif isinstance(verdict, Skipped):
                 findings.skipped.setdefault(check.aspect, verdict.why)
+                if trial.kind == "base" and not faults and not self.subject.is_aten:
+                    findings.skipped_on_base[check.aspect, verdict.why] = None
             elif isinstance(verdict, Detail):
                 findings.details.append(verdict.record)
         for fault in faults:

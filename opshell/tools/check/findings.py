@@ -27,11 +27,16 @@ class Findings:
     tested: set[Aspect] = field(default_factory=set)
     failed: set[Aspect] = field(default_factory=set)
     skipped: dict[Aspect, str] = field(default_factory=dict)
+    skipped_on_base: dict[tuple[Aspect, str], None] = field(default_factory=dict)  # each with its reason
     devices: dict[str, None] = field(default_factory=dict)
     calls: int = 0
     compared: dict[tuple[str, str], None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     details: list[object] = field(default_factory=list)
+
+    def remark(self, text: str) -> None:
+        """Note for the report that something was left out."""
+        self.notes[text] = None
 
     def is_new(self, subject: Subject, fault: Fault, target: Target) -> bool:
         """Whether it says more than the findings so far. An error says more than a warning of the same fault."""
@@ -72,7 +77,8 @@ class Findings:
             for each in ASPECTS
         }
         skipped = {each: self.skipped.get(each, otherwise) for each in ASPECTS if aspects[each] == "skipped"}
-        lists = list(self.compared), list(self.notes), self.details
+        gaps = [f"{each} was tested in part: {why}" for each, why in self.skipped_on_base if aspects[each] == "passed"]
+        lists = list(self.compared), [*gaps, *self.notes], self.details
         return OpReport(op, list(self.devices), self.calls, aspects, skipped, *lists)
 
 

@@ -13,6 +13,7 @@ from opshell.tools.check.allocations import NAN_MARKS
 from opshell.tools.check.aspects import Verdict
 from opshell.tools.check.repeatability import how_runs_differ, is_repeated
 from opshell.tools.check.subject import Fault, Severity, Target
+from opshell.tools.check.tolerance import is_close
 from opshell.tools.check.trial import Trial, differing
 
 _SEEDS = 10
@@ -109,33 +110,29 @@ def _content(arrays: dict[str, Array]) -> int:
 def wrong_distribution(trial: Trial, target: Target) -> Iterator[Verdict]:
     """Random results cannot be compared one by one, but many of them can."""
     subject, reference = trial.subject, trial.subject.reference
-    if "nondeterministic_seeded" not in subject.tags or not is_repeated(trial, target):
+    if (subject.is_aten and "nondeterministic_seeded" not in subject.tags) or not is_repeated(trial, target):
         return
     if reference is None or not subject.is_compared(target) or not trial.accepted_by(reference):
         return
     for label, right in trial.on(reference).arrays.items():
         found = trial.on(target).arrays.get(label)
-        if (
-            found is None
-            or found.shape != right.shape
-            or not 1 << 12 <= right.size <= 1 << 16
-            or right.dtype.kind == "c"
-        ):
+        if found is None or found.shape != right.shape or right.dtype.kind == "c":
             continue
-        gap = _distance(found, right)
-        if gap > 6 / math.sqrt(right.size) + 0.01:
-            usual = max(_distance(trial.on(reference, seed).arrays[label], right) for seed in range(1, 5))
-            if (
-                gap > 5 * usual
-                and min(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2)) > 5 * usual
-            ):
-                means = [float(each.astype(np.float64).mean()) for each in (found, right)]
-                message = (
-                    f"the random {label} of {subject.kernel_name(target)} has another distribution than "
-                    f"{subject.reference_name(target)}: {gap:.0%} of the values lie elsewhere, and the mean is "
-                    f"{means[0]:.3g}, not {means[1]:.3g}"
-                )
-                yield Fault("wrong-result", "random", message, "check the probability and the scale", target.key)
+        if not 1 << 12 <= right.size <= 1 << 16 or is_close(found, right, frozenset()):
+            continue
+        if label not in differing(*(trial.on(reference, seed, NAN_MARKS) for seed in (0, 1))):
+            continue
+        if (gap := _distance(found, right)) <= 6 / math.sqrt(right.size) + 0.01:
+            continue
+        usual = max(_distance(trial.on(reference, seed).arrays[label], right) for seed in range(1, 5))
+        if min(gap, *(_distance(trial.on(target, seed).arrays[label], right) for seed in (1, 2))) > 5 * usual:
+            means = [float(each.astype(np.float64).mean()) for each in (found, right)]
+            message = (
+                f"the random {label} of {subject.kernel_name(target)} has another distribution than "
+                f"{subject.reference_name(target)}: {gap:.0%} of the values lie elsewhere, and the mean is "
+                f"{means[0]:.3g}, not {means[1]:.3g}"
+            )
+            yield Fault("wrong-result", "random", message, "check the probability and the scale", target.key)
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -12,7 +12,7 @@ from opshell.engines.protocol import Backend
 
 class Request(NamedTuple):
     ops: Sequence[str] = ()  # full names; without any, the ops of the samples
-    samples: Sequence[StoredCall] = ()  # real calls. An op without one gets calls that are made from its schema
+    samples: Sequence[StoredCall] = ()  # recorded calls. An op without one gets calls that are made from its schema
     against: Callable[..., Any] | None = None  # the reference, in place of the CPU's kernel
     device: Backend | None = None  # the only one to test
     backend: Backend | None = None  # the session's current one, where composites run too
@@ -23,5 +23,6 @@ class Request(NamedTuple):
     subject: str = ""  # a name for it all
     callees: Mapping[str, str] = MappingProxyType({})  # by op, a shorter way to call it at the prompt
     imports: Sequence[str] = ()  # the modules that register the ops, for a process that cannot be a fork
-    failure: bool = False  # the first sample raised, when the user's code made that call
-    crash: str = ""  # or it ended its process like this
+    call: StoredCall | None = None  # the one that the user typed or passed, which must work
+    has_returned: bool = False  # that call was made on the user's own tensors, and it worked
+    crash: str = ""  # how that call ended its process, if it did

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -14,9 +14,10 @@ from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import Outcome, Seen, error_text, is_refusal
 from opshell.tools.check.samples import is_float, is_plain, labelled, operands
 from opshell.tools.check.severity import is_debatable, is_new_dtype, may_sum_by_layout
-from opshell.tools.check.subject import Fault, Severity, Target
-from opshell.tools.check.tolerance import Comparison, Mismatch, element, is_inexact
+from opshell.tools.check.subject import Fault, Severity, Subject, Target
+from opshell.tools.check.tolerance import Comparison, Mismatch, element, in_double, is_inexact
 from opshell.tools.check.trial import ORDINARY, Trial
+from opshell.tools.verify import leeway
 
 _STRIDES_HINT = "a kernel gets any strides and offset: read by index, or make a contiguous copy first"
 _HINTS = {
@@ -113,12 +114,11 @@ def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
     if error is None or trial.is_valid_for(target) or not subject.has_own_kernel(target.backend.key):
         return None
     is_layout = trial.contiguous.accepted_by(target) and trial.kind != "mixed"
-    is_check = subject.is_native(target) and type(error) is RuntimeError and "INTERNAL ASSERT" not in str(error)
     kernel, other, cause = subject.kernel_name(target), subject.reference_name(target), trial.cause
     hint = f"make it compute what {other} does, or raise NotImplementedError for such calls"
     # A library's composite kernel may take sizes that do not fit each other, by accident.
     is_doubtful = subject.is_in_library and reference.mode == "shadowed" and not (trial.given or trial.keeps_relations)
-    is_accident = not (is_refusal(error) or is_check or trial.mild)
+    is_accident = not (is_declined(subject, target, error) or trial.mild)
     if is_accident and (is_layout or (_must_take(trial, target) and not is_doubtful)):
         message = f"{kernel} fails{cause.text}, and {other} does not: {error_text(error)}"
         return Fault("wrong-result", cause.topic, message, _STRIDES_HINT if is_layout else hint, target.backend.key)
@@ -128,6 +128,12 @@ def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
     message = f"{kernel} refuses a call{cause.text}, which {other} takes: {error_text(error)}"
     hint = "programs that make such a call will fail on this kernel"
     return Fault(code, "", message, hint, target.backend.key, severity="warning")
+
+
+def is_declined(subject: Subject, target: Target, error: Exception) -> bool:
+    """Whether a kernel raised on purpose. In C++, a RuntimeError comes from a check that its author wrote."""
+    is_check = subject.is_native(target) and type(error) is RuntimeError and "INTERNAL ASSERT" not in str(error)
+    return is_check or is_refusal(error)
 
 
 def _must_take(trial: Trial, target: Target) -> bool:
@@ -163,7 +169,10 @@ def real_difference(trial: Trial, target: Target, other: Trial, reference: Targe
     actual, expected, comparison = trial.on(target), other.on(reference), other.comparison(reference)
     if expected.error is not None or difference(trial, actual, expected, target, comparison) is None:
         return None
-    return difference(trial, actual, expected, target, comparison, other.unsteady(reference, reseeding=True))
+    found = difference(trial, actual, expected, target, comparison, other.unsteady(reference, reseeding=True))
+    if found is None and other is trial and trial.kind == "base":
+        trial.runner.remark("the results that differ from run to run were not compared element by element")
+    return found
 
 
 def difference(
@@ -183,15 +192,21 @@ def difference(
     differences = []
     for label, right in theirs.items():
         found = mine.get(label)
-        if right is None and subject.is_aten:  # a gradient that nobody asked for
+        if subject.is_aten and (right is None or _is_devices_own(trial, label)):  # None is a gradient nobody asked for
             continue
         if isinstance(found, Seen) and isinstance(right, Seen):
             differences.append(_tensor_difference(trial, label, found, right, target, comparison, label in by_chance))
-        elif label not in by_chance and not _same_plain(found, right):
-            differences.append(Difference(f"{label} is {_brief(found)}, not {_brief(right)}"))
+        elif label not in by_chance:
+            differences.append(_plain_difference(label, found, right, comparison))
     if subject.is_aten and not by_chance:
         differences += _state_differences(trial, actual, expected, comparison)
     return min(filter(None, differences), key=lambda each: each.part == "dtype", default=None)
+
+
+def _is_devices_own(trial: Trial, label: str) -> bool:
+    """Whether ATen lets each device give what it likes as this result, as with a workspace for the backward."""
+    position = trial.subject.position_of_result(label)
+    return position is not None and leeway.is_open(trial.subject.op, trial.subject.defaults | trial.sample, position)
 
 
 def _state_differences(
@@ -222,7 +237,7 @@ def _tensor_difference(
     if found.device == "cpu" != target.backend.name and not subject.is_aten and _stays_on_one_device(trial):
         return Difference(f"{label} is on the CPU, not on {target.backend.name}")
     other_dtype = Difference(f"{label} has the dtype {found.dtype}, not {right.dtype}", "dtype")
-    if not (by_chance or found.values is None or right.values is None or _is_open(trial, right)):
+    if not (by_chance or found.values is None or right.values is None or _is_open(trial, found.values, right.values)):
         values, expected = found.values, right.values
         if found.dtype != right.dtype:
             narrower = min(found.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
@@ -253,7 +268,7 @@ def _undefined(trial: Trial, found: Array, right: Array) -> Array:
     return np.asarray(np.isnan(right) & (not any(np.isnan(each).any() for each in inputs)))
 
 
-def _is_open(trial: Trial, result: Seen) -> bool:
+def _is_open(trial: Trial, found: Array, result: Array) -> bool:
     """Whether the arguments leave this result's values open."""
     subject, tensors = trial.subject, list(operands(trial.sample).values())
     floats = [each.values for each in tensors if each.is_float]
@@ -264,12 +279,17 @@ def _is_open(trial: Trial, result: Seen) -> bool:
         return bool(tensors) and not floats and "complex" not in tensors[0].dtype  # large integers are rounded first
     if trial.kind == "hard" and not subject.is_aten and result.dtype != np.bool_:
         return not all((np.abs(each.astype(np.float64)) < 2**31).all() for each in floats)  # C leaves such casts open
-    # Equal elements leave the indices of a sort or a maximum open.
+    # Equal elements leave the indices of a sort or a maximum open, but the indices must point to such elements.
     gives_indices = subject.name == "argsort" or len(subject.schema.returns) > 1
     if not (tensors and subject.is_aten and gives_indices and result.dtype == np.int64) or trial.sample.get("stable"):
         return False
-    first = tensors[0].values
-    return np.unique(first if first.dtype.kind != "V" else first.astype(np.float32)).size < first.size
+    first = in_double(tensors[0].values)
+    if np.unique(first).size == first.size:
+        return False
+    if found.shape != result.shape or found.dtype.kind != "i" or not found.size:
+        return True
+    mine, theirs = (leeway.picked(subject.op, subject.defaults | trial.sample, first, each) for each in (found, result))
+    return theirs is None or (mine is not None and np.array_equal(mine, theirs, equal_nan=True))
 
 
 def _stays_on_one_device(trial: Trial) -> bool:
@@ -278,12 +298,15 @@ def _stays_on_one_device(trial: Trial) -> bool:
     return bool(on_cpu) and not takes_device and not any(on_cpu)
 
 
-def _same_plain(found: Any, right: Any) -> bool:
+def _plain_difference(label: str, found: object, right: object, comparison: Comparison) -> Difference | None:
     if isinstance(right, float | complex) and isinstance(found, int | float | complex):
-        return bool(np.isclose(found, right, 1e-2, 5e-3, equal_nan=True)) or not math.isfinite(abs(right))
-    if not isinstance(right, Seen | bool | int | str | None):
-        return True  # there is no telling how other objects compare
-    return not isinstance(found, Seen) and bool(found == right)
+        pair = np.array([found, right])
+        worst = comparison.mismatch(label, pair[0, ...], pair[1, ...]) if cmath.isfinite(right) else None
+        return Difference(worst.text(label), "values", worst) if worst else None
+    if not isinstance(right, Seen | bool | int | float | complex | str | None):
+        return None  # there is no telling how other objects compare
+    is_same = not isinstance(found, Seen) and found == right
+    return None if is_same else Difference(f"{label} is {_brief(found)}, not {_brief(right)}")
 
 
 def _brief(value: Any) -> str:

@@ -136,7 +136,7 @@ class Runner:
             else:
                 args, kwargs = self.split(arguments)
                 result = self._kernel(target)(*args, **kwargs)
-        if isinstance(result, tuple):  # torch.return_types
+        if isinstance(result, tuple):  # such as torch.Size, which is a leaf to `trees`
             result = tuple(result)
         results = dict(trees.labelled("result", result)) if self.subject.schema.returns else {}
         if target.backend != CPU and self._may_defer(target.backend.key):
@@ -173,13 +173,18 @@ class Runner:
         are_tensors = all(holds_tensors(each.type) for each in schema.returns)
         for kind in (np.ndarray, np.generic)[: 1 + are_tensors]:  # numpy makes a scalar of a result without dimensions
             result = trees.map_leaves(lambda array: self.access.from_numpy(np.array(array)), result, kind)
+        if not written or not all(each.alias_info for each in schema.returns):
+            return result
         buffers = trees.leaves([arguments[name] for name in written], self.access.tensor_type)
-        values = trees.leaves(list(result) if isinstance(result, tuple) else result, self.access.tensor_type)
-        if len(buffers) == len(values) and all(each.alias_info for each in schema.returns):
-            for buffer, value in zip(buffers, values, strict=True):
-                buffer.copy_(value)
-            return buffers[0] if len(buffers) == 1 else tuple(buffers)
-        return result
+        values = trees.leaves(result, self.access.tensor_type)
+        passed = set(map(id, trees.leaves((args, kwargs), self.access.tensor_type)))
+        left_out = [buffer for buffer in buffers if id(buffer) not in passed]
+        unwritten = buffers if len(buffers) == len(values) else left_out
+        if len(unwritten) != len(values):
+            return result
+        for buffer, value in zip(unwritten, values, strict=True):
+            buffer.copy_(value)
+        return buffers[0] if len(buffers) == 1 else tuple(buffers)
 
     def _mode(self, target: Target) -> AbstractContextManager[Any]:
         if target.mode == "shadowed":

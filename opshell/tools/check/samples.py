@@ -118,16 +118,16 @@ def fingerprint(*parts: object) -> int:
 def keeps_relations(base: Sample, sample: Sample) -> bool:
     """Whether a variation surely respects what a kernel may assume about sizes, dtypes and indices without checking."""
     before, after = labelled(base), labelled(sample)
-    if before.keys() != after.keys():
+    if before.keys() != after.keys() or operands(base).keys() != operands(sample).keys():
         return False
-    pairs = [(old, after[label]) for label, old in before.items() if isinstance(old, TensorSpec)]
-    if not all(
-        isinstance(new, TensorSpec) and (old.dtype, old.device) == (new.dtype, new.device) for old, new in pairs
-    ):
+    pairs = [(old, after[label]) for label, old in operands(base).items()]
+    if any((old.dtype, old.device) != (new.dtype, new.device) for old, new in pairs):
         return False
-    counts = [(old, after[label]) for label, old in before.items() if type(old) is int]
+    counts = [(old, after[label]) for label, old in before.items() if int in (type(old), type(after[label]))]
     indices = [(old, new) for old, new in pairs if is_index(old)]
+    are_alike = all(len({tensor.shape for tensor in side}) == 1 for side in zip(*pairs, strict=True))
+    if not are_alike:  # a flag such as `transposed` may say which sizes must match
+        counts += [(old, after[label]) for label, old in before.items() if isinstance(old, bool | str)]
     if all(old.shape == new.shape for old, new in pairs):
         return all(old == new for old, new in counts) and all(np.array_equal(a.values, b.values) for a, b in indices)
-    are_alike = all(len({tensor.shape for tensor in side}) == 1 for side in zip(*pairs, strict=True))
     return are_alike and len(pairs[0][0].shape) == len(pairs[0][1].shape) and not counts and not indices

@@ -86,12 +86,13 @@ class _Task:
                 state.findings.skipped["gradient"] = "a forked process cannot run a backward, and the op may crash"
                 return
             job = job._replace(checks="backward", is_careful=state.was_damaged or bool(state.crashes))
+            state.findings.remark("gradients got only ordinary calls, because a fork cannot run a backward")
             state.step, state.tried, calls = 1, set(), state.findings.calls
         else:
             is_native = any(subject.is_native(Target(backend)) for backend in (CPU, *subject.own_backends()))
             job, calls = job._replace(is_careful=is_native), None
             note = "it ran in this process, which a crash would end, because a fork cannot use its device"
-            state.findings.notes[note + "; variations that might crash it were left out" * is_native] = None
+            state.findings.remark(note + "; variations that might crash it were left out" * is_native)
         access = self.engine.tensor_access()
         with keeping_random_state(access), quietly():
             access.with_python_warnings(lambda: check_op(Watch(self.engine), job, state))

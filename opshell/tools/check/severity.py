@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import re
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from opshell.tools.check.trial import Trial
 
 _HALVES = ("float16", "bfloat16")
 _BYTES = ("int8", "uint8", "bool")
-_SCATTERING = ("scatter", "put", "index_copy", "unpool")
+# The name of an op that writes to indexed places, and does not go on to say how it combines them: not `scatter_sum`.
+_SCATTERING = re.compile(r"(^|_)(scatter|put|index_copy|unpool\dd)(?![a-z]|.*(add|sum|mean|max|min|mul|reduce))")
 # Dropping a NaN is what these ops are for.
 _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 
@@ -65,12 +67,9 @@ def _is_made_up_integer(trial: Trial) -> bool:
 def _may_write_twice(trial: Trial) -> bool:
     """Where two writes go to one place, ATen lets either win, except in the ops that accumulate."""
     subject, sample = trial.subject, trial.sample
-    if sample.get("accumulate") or "reduce" in sample or "add" in subject.name:
+    if sample.get("accumulate") or "reduce" in sample or not _SCATTERING.search(subject.name):
         return False
-    indices = (each for each in operands(sample).values() if is_index(each))
-    return any(word in subject.name for word in _SCATTERING) and any(
-        np.unique(each.values).size < each.size for each in indices
-    )
+    return any(np.unique(each.values).size < each.size for each in operands(sample).values() if is_index(each))
 
 
 def _is_at_end_of_range(trial: Trial, worst: Mismatch) -> bool:

@@ -105,12 +105,24 @@ class Subject:
     def is_written(self, label: str) -> bool:
         return self.arguments[name_in(label)].is_write
 
+    def is_buffer(self, label: str) -> bool:
+        """Whether the op writes this argument without returning it."""
+        alias = self.arguments[name_in(label)].alias_info
+        returned = (each.alias_info.before_set for each in self.schema.returns if each.alias_info)
+        return alias is not None and alias.is_write and all(map(alias.before_set.isdisjoint, returned))
+
     def only_read(self, labels: Iterable[str]) -> list[str]:
         return [label for label in labels if not self.is_written(label)]
 
     def outs(self, labels: Iterable[str]) -> list[str]:
         """Those that are `out=` arguments of an ATen op, which its kernel resizes."""
         return [label for label in labels if self.is_aten and self.arguments[name_in(label)].is_out]
+
+    def position_of_result(self, label: str) -> int | None:
+        """Which of the schema's results a label such as `result[1][0]` belongs to. None for an argument's label."""
+        if name_in(label) != "result" or label in self.arguments:
+            return None
+        return 0 if len(self.schema.returns) == 1 else int(label.removeprefix("result[").partition("]")[0])
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def check(
     """`also` are findings of the caller's, which are ignored and counted like the others."""
     rules, known = settings(request.strict, request.ignore), engine.op_names()
     by_op: dict[str, list[StoredCall]] = {}
-    for call in sorted(request.samples, key=lambda call: -call.count):
+    for call in (*filter(None, [request.call]), *sorted(request.samples, key=lambda call: -call.count)):
         by_op.setdefault(call.op, []).append(call)
     ops = list(request.ops) or [op for op in by_op if op in known and has_kernel_to_test(engine, op)]
     if not ops and by_op:
@@ -46,10 +46,10 @@ def check(
     with progress("checking ops", len(jobs)) if progress else nullcontext(lambda done: None) as advance:
         states = run_jobs(engine, jobs, advance)
     for op, state in zip(ops, states, strict=True):
-        if len(by_op.get(op, ())) > _MOST_CALLS:
-            state.findings.notes[f"of its {len(by_op[op]):,} real calls, the {_MOST_CALLS} most frequent were made"] = (
-                None
-            )
+        if (calls := len(by_op.get(op, ()))) > _MOST_CALLS:
+            state.findings.remark(f"of its {calls:,} real calls, the {_MOST_CALLS} most frequent were made")
+        elif by_op and not calls:
+            state.findings.remark("the samples have no call of it, so its calls were made up")
     found = [*(problem for state in states for problem in state.findings.problems.values()), *also]
     problems = sorted((each for each in found if not rules.ignores(each)), key=lambda each: each.severity != "error")
     reports = [state.findings.report(op, state.why_not) for op, state in zip(ops, states, strict=True)]

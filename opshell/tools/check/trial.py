@@ -129,7 +129,10 @@ class Trial:
 
         def rerun(sample: Sample) -> dict[str, Array] | None:
             outcome = self.runner.run(sample, reference)
-            return outcome.arrays if outcome.error is None else None
+            numbers = {
+                label: np.array(each) for label, each in outcome.results.items() if isinstance(each, float | complex)
+            }
+            return outcome.arrays | numbers if outcome.error is None else None
 
         return Comparison(self.contiguous.sample, rerun if exact else None, is_custom=not self.subject.is_aten)
 

@@ -162,7 +162,10 @@ def options(subject: Subject, sample: Sample) -> Iterator[Variation]:
         present = repr(sample.get(argument.name, argument.default_value))
         for value, is_safe in other_values(subject, argument, sample):
             if holds_tensors(argument.type) or repr(value) != present:
-                yield "option" if is_safe else "extreme", sample | {argument.name: value}
+                varied = sample | {argument.name: value}
+                if holds_tensors(argument.type):  # fake tensors and vmap count a call's tensors in the schema's order
+                    varied = {name: varied[name] for name in subject.arguments if name in varied}
+                yield "option" if is_safe else "extreme", varied
 
 
 def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bool]) -> Iterator[Variation]:

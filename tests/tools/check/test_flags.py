@@ -99,6 +99,16 @@ def test_a_reference_may_write_the_buffer_or_return_its_values(reference):
     assert passed and report["ops"][0]["aspects"]["values"] == "passed"
 
 
+def test_a_reference_may_return_one_buffer_and_write_another():
+    script = "define f(Tensor(a!) out, Tensor(b!) state) -> ()\nimpl f CPU:\n    state += 1; out[...] = state * 2\n"
+    assert findings(start(script + "plain = lambda state: state.add_(1) * 2"), "--quick --against plain f")[1]
+
+
+def test_the_reference_of_an_in_place_op_need_not_return_it():
+    script = "define f(Tensor(a!) x) -> Tensor(a!)\nimpl f CPU:\n    x *= 2; return x\ndef plain(x): x.mul_(2)"
+    assert findings(start(script), "--quick --against plain f") == ([], True)
+
+
 def test_a_kernel_that_differs_from_its_reference_function():
     problems, _ = findings(start(f"{SCALE}def plain(x, by): return x * 2"), "--quick --against plain scale")
     assert matching(problems, "error[wrong-result]", "differs from plain when by is 0.5")

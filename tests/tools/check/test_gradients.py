@@ -1,12 +1,9 @@
 """The `gradient` aspect finds each kind of wrong gradient, and passes the right ones at their awkward points."""
 
-import json
-
 import pytest
 from support.checked_ops import BINARY, UNARY, op, script_of
-from support.shell import Collected, start
-
-from opshell.render import json_text
+from support.checking import labels, on_engine, report_of
+from support.shell import start
 
 SQUARE, DOUBLE = "lambda x: x * x", "lambda x: x + x"
 MATRIX = "NAME(tensor([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]]))"
@@ -18,11 +15,7 @@ ONLY_HALF = "assert x.dtype == np.float16; return x * x"
 def checked(case, flags="--quick"):
     """The findings about gradients by code and severity, and the report of the op."""
     script, what = script_of("f", case)
-    session = start()
-    session.run(script)
-    session.output = output = Collected()
-    session.interact(f"check --json {flags} {what}")
-    report = json.loads(json_text(output.records[-1]))
+    report, _ = report_of(start(script), f"{flags} {what}")
     found = [each for each in report["problems"] if any(word in each["code"] for word in ("grad", "backward"))]
     return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
 
@@ -205,3 +198,45 @@ def test_a_device_gradient_is_held_against_the_cpus():
     script = "impl cos toy lambda self: np.sin(self)\nimpl sin toy lambda self: np.sin(self)"
     found, _ = checked((script, 'aten.sin(ones(2, device="toy", requires_grad=True))'))
     assert "differs from the CPU's" in found[WRONG]
+
+
+IN_PLACE = """
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        with torch._C._AutoDispatchBelowAutograd():
+            return f_(x)
+    @staticmethod
+    def backward(ctx, grad):
+        return {backward}
+define f_(Tensor(a!) x) -> Tensor(a!)
+impl --tensors f_ CPU lambda x: x.mul_(3)
+impl f_ Autograd Scale.apply
+"""
+
+
+def of_in_place_op(session, backward):
+    session.run(IN_PLACE.format(backward=backward))
+    return report_of(session, "--quick f_(randn(3))")[0]
+
+
+@pytest.mark.parametrize(
+    ("backward", "status", "errors"),
+    [("3 * grad", "passed", set()), ("2 * grad", "failed", {"error[wrong-gradient]"}), ("1 / 0", "skipped", set())],
+)
+def test_an_in_place_op_with_an_autograd_kernel_of_its_own(backward, status, errors):
+    report = on_engine("pytorch", of_in_place_op, backward)
+    assert (report["ops"][0]["aspects"]["gradient"], labels(report["problems"], "error")) == (status, errors)
+
+
+def test_an_op_that_writes_without_an_autograd_kernel_is_skipped_with_that_reason():
+    _, report = checked(op("(Tensor(a!) x) -> Tensor(a!)", "x *= 3; return x", ""))
+    assert report["skipped"]["gradient"] == "it writes to its arguments, and has no autograd kernel of its own"
+
+
+def test_a_gradient_that_could_not_be_judged_beside_one_that_passed_gets_a_note():
+    kernel = SAME_SHAPES + "return x + np.round(y * 4) / 4"
+    _, report = checked(op(BINARY, kernel, backward="lambda g, x, y: (g, g)", check="NAME(randn(4), randn(4))"))
+    assert report["aspects"]["gradient"] == "passed"
+    assert any("tested in part: its results are step functions of y" in note for note in report["notes"])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opshell.core import trees
 from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.causes import circumstance
@@ -22,7 +23,7 @@ from opshell.tools.check.trial import Trial
 # By the label of a result, the gradient that backward is given for it.
 Incoming = Mapping[str, TensorSpec]
 
-_MOST_TENSORS = 8
+MOST_GRADIENTS = 8  # arguments of one call
 # How the two engines say that backward met an op without a gradient.
 _NO_GRADIENT = ("no autograd kernel", "autograd kernel was not registered", "no autograd formula", "has no backward")
 
@@ -36,17 +37,23 @@ class Backward(NamedTuple):
     written: str = ""  # what the backward changed, though it may only read it
 
     @property
+    def failure(self) -> str:
+        return self.missing if self.error is None else error_text(self.error)
+
+    @property
     def works(self) -> bool:
         return bool(self.incoming) and self.error is None and not self.missing
 
 
-def differentiable(sample: Sample) -> list[str]:
-    return [label for label, each in operands(sample).items() if is_inexact(each.dtype) and each.size][:_MOST_TENSORS]
+def differentiable(trial: Trial) -> list[str]:
+    """The arguments that could get a gradient. A buffer that the op writes is state, and gets none."""
+    labels = [label for label, each in operands(trial.sample).items() if is_inexact(each.dtype) and each.size]
+    return [label for label in labels if not trial.subject.is_buffer(label)][:MOST_GRADIENTS]
 
 
-def wanted(sample: Sample) -> list[str]:
+def wanted(trial: Trial) -> list[str]:
     """The arguments that require a gradient in the caller's own sample."""
-    return [label for label in differentiable(sample) if operands(sample)[label].requires_grad]
+    return [label for label in differentiable(trial) if operands(trial.sample)[label].requires_grad]
 
 
 def requiring_grad(sample: Sample, labels: Sequence[str]) -> Sample:
@@ -88,6 +95,9 @@ class Graph:
         arguments = runner.realize(changed(trial.sample, lambda each: each._replace(storage=None)), target)
         self.arguments = runner.tensors_in(arguments)
         self.leaves = {label: self.arguments[label].requires_grad_() for label in labels}
+        # Autograd lets no op write to a leaf, so an in-place op gets a copy.
+        copies = {id(leaf): leaf.clone() for label, leaf in self.leaves.items() if trial.subject.is_written(label)}
+        arguments = trees.map_leaves(lambda leaf: copies.get(id(leaf), leaf), arguments)
         self.results = runner.tensors_in(runner.call(arguments, target))
 
     def tensors_for(self, tensors: Mapping[str, Any], incoming: Incoming) -> dict[str, Any]:
@@ -145,16 +155,17 @@ def run_backward(
             return Backward(labels, error=error)
     if any(lacks_gradient(warning.message) for warning in warned):
         return Backward(labels, missing="it calls an op that has no autograd kernel")
-    if not given and not _marks_constants(trial.subject, target):
+    # With `register_autograd`, a result has no gradient only if it was marked as not differentiable.
+    if not given and not has_library_autograd(trial.subject, target):
         return Backward(labels, missing=f"its results are cut off from {', '.join(labels)}")
     return Backward(labels, gradients, {label: incoming[label] for label in given}, written=written)
 
 
 def joint_backward(trial: Trial, target: Target, *, watching: bool = False) -> Backward:
     """For as many arguments at once as the op can differentiate."""
-    labels = differentiable(trial.sample)
+    labels = differentiable(trial)
     backward = Backward(labels)
-    for chosen in filter(None, dict.fromkeys(map(tuple, (labels, wanted(trial.sample), labels[:1])))):
+    for chosen in filter(None, dict.fromkeys(map(tuple, (labels, wanted(trial), labels[:1])))):
         if (backward := run_backward(trial, target, chosen, watching=watching)).works:
             break
     return backward
@@ -179,8 +190,8 @@ def _repeats(trial: Trial, graph: Graph, given: Mapping[str, Any], first: Mappin
         return True
 
 
-def _marks_constants(subject: Subject, target: Target) -> bool:
-    """With `register_autograd`, a result has no gradient only if it was marked as not differentiable."""
+def has_library_autograd(subject: Subject, target: Target) -> bool:
+    """Whether `register_autograd` or `custom_op` made its autograd kernel."""
     key = target.backend.autograd_key
     source = subject.entries[key].source
     is_pytorchs = source is not None and source.label == "autograd_impl"  # what its register_autograd attaches

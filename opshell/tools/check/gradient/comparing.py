@@ -46,7 +46,7 @@ def together(trial: Trial, target: Target) -> Iterator[Verdict]:
     """Finite differences judge one argument at a time, and a backward may take another path for several."""
     if not has_own_gradient(trial, target) or trial.runner.errors & _EXPLAINING:
         return
-    alone = {label: run_backward(trial, target, [label]) for label in differentiable(trial.sample)}
+    alone = {label: run_backward(trial, target, [label]) for label in differentiable(trial)}
     expected = {label: each.gradients[label] for label, each in alone.items() if label in each.gradients}
     if len(expected) < 2 or not _is_steady(trial, target, alone[next(iter(expected))]):
         return
@@ -193,9 +193,7 @@ def on_device(trial: Trial, target: Target) -> Iterator[Verdict]:
         return
     found = run_backward(trial, target, expected.labels)
     if not found.works:
-        yield Skipped(
-            f"its backward does not run{where(target)}: {error_text(found.error) if found.error else found.missing}"
-        )
+        yield Skipped(f"its backward does not run{where(target)}: {found.failure}")
         return
     difference = gradient_difference(trial, found.gradients, expected.gradients)
     if not difference:
@@ -203,7 +201,7 @@ def on_device(trial: Trial, target: Target) -> Iterator[Verdict]:
     elif results_agree(trial, target, trial, cpu) and _differs_nearby(trial, target, expected):
         hint = "a kernel that the backward calls is wrong; `verify CALL.sum().backward()` names it"
         fault = backward_fault(trial, target, found.labels, f"differs from the CPU's{{when}}: {difference}", hint, "")
-        yield fault if wanted(trial.sample) else fault._replace(severity="warning")
+        yield fault if wanted(trial) else fault._replace(severity="warning")
 
 
 def _differs_nearby(trial: Trial, target: Target, expected: Backward) -> bool:

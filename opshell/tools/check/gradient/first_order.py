@@ -16,6 +16,7 @@ from opshell.core.tensor_spec import TensorSpec
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import (
+    MOST_GRADIENTS,
     Backward,
     all_ones,
     backward_fault,
@@ -51,10 +52,13 @@ def first_order(trial: Trial, target: Target) -> Iterator[Verdict]:
     if why := why_untested(trial, target):
         yield Skipped(why)
     elif formula_of(trial.subject, target) == "own":
-        for label in differentiable(trial.sample):
+        labels = differentiable(trial)
+        if len(labels) == MOST_GRADIENTS and trial.kind == "base":
+            trial.runner.remark(f"the gradients of at most {MOST_GRADIENTS} tensors of a call were checked")
+        for label in labels:
             yield from _of_argument(keeping_symmetry(trial), target, label)
     elif formula_of(trial.subject, target) == "none" and trial.kind in ("base", "values"):
-        if label := next((each for each in differentiable(trial.sample) if depends_on(trial, target, each)), ""):
+        if label := next((each for each in differentiable(trial) if depends_on(trial, target, each)), ""):
             yield missing_gradient(trial, target, label)
         yield Skipped("it has no autograd kernel")
 
@@ -104,9 +108,11 @@ def _of_argument(original: Trial, target: Target, label: str) -> Iterator[Verdic
         return
     trial, backward = widest(inside, target, [label])
     is_absent = bool(backward.missing) or (backward.error is None and label not in backward.gradients)
-    if is_absent and wanted(original.sample) and label not in wanted(original.sample):
+    if is_absent and wanted(original) and label not in wanted(original):
         return  # the caller's sample says which arguments are constants
-    if backward.missing:
+    if original.subject.schema.is_mutable and backward.failure:  # few such ops are for training
+        yield Skipped(f"it writes to its arguments, and gives {label} no gradient: {backward.failure}")
+    elif backward.missing:
         if original.kind not in ("mixed", "size") and depends_on(original, target, label):
             yield missing_gradient(original, target, label, backward.missing)
         yield Skipped("it records no gradient")
@@ -227,9 +233,9 @@ def non_finite(trial: Trial, target: Target) -> Iterator[Verdict]:
     """A gradient of NaN or infinity where the op is smooth: after an overflow, or a division by a zero that cancels."""
     if not has_own_gradient(trial, target) or not is_finite(trial, target) or "wrong-gradient" in trial.runner.found:
         return
-    if not all(np.isfinite(operands(trial.sample)[label].values).all() for label in differentiable(trial.sample)):
+    if not all(np.isfinite(operands(trial.sample)[label].values).all() for label in differentiable(trial)):
         return
-    for label in differentiable(trial.sample):
+    for label in differentiable(trial):
         backward = run_backward(trial, target, [label])
         gradient = gradient_of(trial, label, backward)
         wide = trial.with_sample(widened(trial.sample, "float64"))

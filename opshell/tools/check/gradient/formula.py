@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from opshell.tools.check.gradient.backward import differentiable, requiring_grad, wanted, where
+from opshell.tools.check.gradient.backward import differentiable, has_library_autograd, requiring_grad, wanted, where
 from opshell.tools.check.nearby import elements, inexact_results
 from opshell.tools.check.samples import operands, with_values
 from opshell.tools.check.subject import CPU, Fault, Severity, Subject, Target, is_from_library
@@ -31,8 +31,12 @@ def why_untested(trial: Trial, target: Target) -> str:
     subject, key = trial.subject, target.backend.autograd_key
     entry, formula = subject.entries[key], formula_of(subject, target)
     if subject.schema.is_mutable:
-        return "it writes to its arguments"
-    if not differentiable(trial.sample):
+        # The autograd kernel of a `custom_op` lets writes pass, and `out=` is never differentiable.
+        if formula != "own" or entry.fallthrough or has_library_autograd(subject, target):
+            return "it writes to its arguments, and has no autograd kernel of its own"
+        if any(each.is_out for each in subject.schema.arguments):
+            return "it writes to an out= argument"
+    if not differentiable(trial):
         return "no argument is a floating point tensor"
     if not inexact_results(trial, target):
         return "no result is a floating point tensor"
@@ -44,7 +48,7 @@ def why_untested(trial: Trial, target: Target) -> str:
     if formula == "stock" and target.backend == CPU:
         return "its derivative is PyTorch's own"
     # Autograd trips over an undeclared write, which has a finding of its own.
-    if formula != "none" and trial.on(target).changes:
+    if formula != "none" and subject.only_read(trial.on(target).changes):
         return "it writes to an argument that the schema does not mark"
     return "the sample is too large" if elements(trial.sample) > _MOST_ELEMENTS else ""
 
@@ -71,7 +75,7 @@ def depends_on(trial: Trial, target: Target, label: str) -> bool:
 def severity_of_absence(trial: Trial, target: Target, label: str) -> Severity:
     """A library's ops are often for inference only, so there a gradient must exist only if the sample asks for it."""
     source = trial.subject.entries[target.backend.key].source
-    is_promised = trial.subject.has_composite or label in wanted(trial.sample)
+    is_promised = trial.subject.has_composite or label in wanted(trial)
     return "warning" if is_from_library(source) and not is_promised else "error"
 
 

@@ -83,8 +83,7 @@ class _Autocasting:
             return self._found(call, f"{op} fails under autocast{when}: {error_text(outcome.error)}")
         backward = run_backward(cast, target, self.labels) if self.labels else None
         if backward is not None and not backward.works:
-            why = error_text(backward.error) if backward.error else backward.missing
-            fact = f"the backward of {op} fails after a forward under autocast{when}: {why}"
+            fact = f"the backward of {op} fails after a forward under autocast{when}: {backward.failure}"
             return self._found(call.with_sample(requiring_grad(call.sample, self.labels)), fact)
         if not self.has_rule:
             return self._changed_dtype(call, outcome.arrays, when)

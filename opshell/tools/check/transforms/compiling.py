@@ -37,7 +37,9 @@ def why_not_traced(trial: Trial) -> str:
 
 def trainable(trial: Trial, target: Target) -> Sequence[str]:
     """The arguments whose gradients work in eager mode."""
-    if not has_own_gradient(trial, target) or "backward-mutation" in trial.runner.found:
+    if trial.subject.schema.is_mutable or "backward-mutation" in trial.runner.found:
+        return ()
+    if not has_own_gradient(trial, target):
         return ()
     backward = joint_backward(trial, target)
     return backward.labels if backward.works else ()

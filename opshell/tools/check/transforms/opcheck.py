@@ -38,6 +38,8 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
         return
     if (runner.errors | runner.found & _ABSENCES) & _TESTS[test][1]:
         return
+    if _TESTS[test][0] in ("fake", "compile") and not transforms.has_fake_kernel(base.subject.op):
+        return
     if not runner.has_turn((test, target), _MOST_SAMPLES):
         return
     trial = in_domain(base if elements(base.sample) <= LARGE else compact(base, target), target)
@@ -45,9 +47,9 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
         return
     labels = trainable(trial, target)
     if test == _REGISTRATION and not trial.subject.schema.is_mutable:
-        labels = differentiable(trial.sample)
+        labels = differentiable(trial)
     elif not labels and not runner.errors & {"missing-autograd", "wrong-gradient", "backward-mutation"}:
-        labels = wanted(trial.sample)
+        labels = trial.subject.only_read(wanted(trial))
     arguments = runner.realize(trial.sample, target)
     for label in labels:
         runner.tensors_in(arguments)[label].requires_grad_()
@@ -68,7 +70,7 @@ def _run(test: str, base: Trial, target: Target) -> Iterator[Verdict]:
 def _asks_too_much(test: str, trial: Trial, target: Target) -> bool:
     """Whether the op can fail this test and yet be right in eager mode."""
     subject = trial.subject
-    if not subject.takes_tensors or (test == _REGISTRATION and not wanted(trial.sample)):
+    if not subject.takes_tensors or (test == _REGISTRATION and not wanted(trial)):
         return True
     # The compiler takes no custom op that returns an alias or a plain value, and a NaN equals nothing.
     is_plain = all(str(result.type).startswith("Tensor") and not result.alias_info for result in subject.schema.returns)
