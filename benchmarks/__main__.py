@@ -28,6 +28,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names).difference(known):
         print(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(known)}", file=sys.stderr)
         return 2
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the processes that measure
     # An installed package has its bytecode, as the peers do; a checkout may not.
     compileall.compile_dir(os.path.dirname(opshell.__file__), quiet=1)
     print("| work | peer | opshell | peer's | ratio | bar | goal |\n|---|---|--:|--:|--:|--:|--:|", flush=True)

@@ -5,8 +5,6 @@ It needs `pip install transformers`, and downloads the model once.
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 import time
 from typing import Any
 
@@ -18,9 +16,6 @@ ROUNDS = 11
 
 
 def measure() -> list[Ratio]:
-    if importlib.util.find_spec("transformers") is None:
-        print("distilgpt2 is left out: it needs `pip install transformers`", file=sys.stderr)
-        return []
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

@@ -35,12 +35,10 @@ impl _softmax toy:
 
 
 def measure() -> list[Ratio]:
-    import torch
     from torch.utils._debug_mode import DebugMode
 
     import opshell
 
-    torch.set_num_threads(1)
     session = opshell.Session(torch=True)
     with redirect_stderr(StringIO()):
         session.run(DEVICE)

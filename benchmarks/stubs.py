@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -35,7 +34,7 @@ def measure() -> list[Ratio]:
         flags = ["-s", str(source), "-o", str(output)]
         # They take turns on one folder, so each finds the other's files and has to write all of its own.
         ours, theirs = best_process_times(
-            [shutil.which("opshell", path=Path(sys.executable).parent) or "opshell", "stubs", *flags],
+            [sys.executable, "-m", "opshell", "stubs", *flags],
             [sys.executable, "-m", "torchgen.gen_backend_stubs", *flags],
             rounds=5,
         )

@@ -32,22 +32,13 @@ def training_step() -> Callable[[], None]:
 
 
 def measure() -> list[Ratio]:
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return _ratios(training_step())
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _ratios(step: Callable[[], None]) -> list[Ratio]:
     from torch.profiler import ProfilerActivity, profile
     from torch.utils._debug_mode import DebugMode
 
     from opshell.engines.pytorch.tracing import tracing
     from opshell.engines.pytorch.tracing.costs import hop_costs
+
+    step = training_step()
 
     def recorded(hook: Any = "native") -> Recorder:
         recorder = Recorder(hook=hook)

@@ -1,4 +1,4 @@
-"""A live PyTorch-style dispatcher: define ops, attach kernels, trace calls, export a backend.
+"""Trace, check and verify PyTorch operators and backends. `Session` holds a live dispatcher, as the prompt does.
 
 PYTEST_DONT_REWRITE: without this word, `opshell check -m pytest` would warn that its plugin was imported too early.
 """
