@@ -15,10 +15,10 @@ def watching_line_ends() -> Iterator[None]:
     """Note where the writes to standard output leave off. The stream stays the object that it is."""
     stream = sys.stdout
     attributes = getattr(stream, "__dict__", None)
-    if attributes is None or "write" in attributes:  # it cannot be watched, or is already
+    if attributes is None:  # it cannot be watched
         yield
         return
-    write = stream.write
+    write, was_replaced = stream.write, "write" in attributes  # as it is while a progress line is shown
 
     def write_and_note(text: str) -> int:
         global _unfinished
@@ -32,6 +32,8 @@ def watching_line_ends() -> Iterator[None]:
         yield
     finally:
         attributes.pop("write", None)
+        if was_replaced:
+            attributes["write"] = write
 
 
 def finish_line() -> None:

@@ -7,6 +7,7 @@ import textwrap
 
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
+from opshell.core.op_names import op_name
 from opshell.core.records import TableEntry
 from opshell.core.wording import bare_name, short_name
 from opshell.engines.protocol import serving_code
@@ -62,13 +63,13 @@ def _command(workspace: Workspace, op: str, entry: TableEntry) -> str:
     attached = workspace.kernels.get(op, ())
     takes_arrays = any(kernel.style == "arrays" and kernel.source.record == entry.source for _, kernel in attached)
     flag = "--tensors " if has_memory(key) and not takes_arrays else ""
-    return f"impl {flag}{_op_name(workspace, op)} {_key_name(workspace, key)}"
+    return f"impl {flag}{_shortest_name(workspace, op)} {_key_name(workspace, key)}"
 
 
-def _op_name(workspace: Workspace, op: str) -> str:
+def _shortest_name(workspace: Workspace, op: str) -> str:
     """The short name, unless one of the session's own ops hides it."""
     name, namesakes = short_name(op), workspace.engine.own_ops_named(bare_name(op))
-    hidden = any(own != op and own.partition("::")[2] == name for own in namesakes)
+    hidden = any(own != op and op_name(own).unqualified == name for own in namesakes)
     return op if hidden else name
 
 
@@ -79,7 +80,7 @@ def _key_name(workspace: Workspace, key: str) -> str:
 
 def _new_kernel(workspace: Workspace, op: str, key: str) -> str:
     parameters = parameter_list(workspace.engine.schema(op))
-    header = f"impl {_op_name(workspace, op)} {_key_name(workspace, key)}:"
+    header = f"impl {_shortest_name(workspace, op)} {_key_name(workspace, key)}:"
     if has_memory(key):
         return f"{header}\n    # gets {parameters or 'nothing'}; tensors are numpy arrays\n    return "
     positional, _, keywords = parameters.partition("*, ")

@@ -12,6 +12,7 @@ from textual.timer import Timer
 from textual.widgets import Input
 
 from opshell.core.errors import OpshellError
+from opshell.core.op_names import op_name
 from opshell.render.lines import Line
 from opshell.shell.session import Session
 from opshell.tui.overview import Overview
@@ -32,11 +33,11 @@ def matching(ops: Sequence[str], own: frozenset[str], pattern: str) -> list[str]
         if "*" in word or "?" in word:
             found = [op for op in found if fnmatchcase(op.lower(), word if "::" in word else f"*::{word}")]
         else:
-            found = [op for op in found if word in (op if ":" in word else op.partition("::")[2]).lower()]
+            found = [op for op in found if word in (op if ":" in word else op_name(op).unqualified).lower()]
 
     def distance(op: str) -> tuple[bool, ...]:
-        name = op.partition("::")[2].lower()
-        return op not in own, name.partition(".")[0] != words[0], not name.startswith(words[0])
+        name = op_name(op)
+        return op not in own, name.name.lower() != words[0], not name.unqualified.lower().startswith(words[0])
 
     return sorted(found, key=distance) if words else found
 

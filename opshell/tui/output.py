@@ -143,6 +143,9 @@ class _Printed(io.TextIOBase):
         self._mailbox.put(text)
         return len(text)
 
+    def writable(self) -> bool:
+        return True
+
     def fileno(self) -> int:
         return 1
 

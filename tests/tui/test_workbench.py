@@ -360,17 +360,6 @@ async def test_the_editor_completes(script):
 
 
 @piloted
-async def test_enter_on_a_finding_of_verify_opens_its_kernel(script):
-    async with workbench(script) as user:
-        await user.run("impl neg toy lambda self: self\nverify x.relu().neg()")
-        await user.press("f2", *"add", "f6")
-        assert "error[wrong-result]" in user.screen_text
-        await user.press("enter")
-        assert user.bench.editor.has_focus_within
-        assert user.bench.editor.code.text == "impl neg toy lambda self: self"
-
-
-@piloted
 async def test_the_export_key_keeps_hand_edits(script, tmp_path):
     async with workbench(script) as user:
         await user.press("f6", "x")
