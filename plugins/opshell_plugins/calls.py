@@ -1,4 +1,4 @@
-"""Looking at an op's call in the same way on both engines."""
+"""Looking at an op's call in the same way on both engines. A plugin may not import opshell's own helpers for this."""
 
 from __future__ import annotations
 

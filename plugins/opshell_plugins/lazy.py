@@ -64,8 +64,8 @@ class LazyDevice:
     def record(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(op, args, kwargs)
         with self._working():
-            outline = self._outline(call) if self._can_wait(call) else None
-            return self._run_now(call) if outline is None else self._defer(call, *outline)
+            predicted = self._on_meta(call) if self._can_wait(call) else None
+            return self._run_now(call) if predicted is None else self._defer(call, *predicted)
 
     def copy(self, source: Any, target: Any, non_blocking: bool = False) -> Any:
         self.record(self._names.aten.copy_.default, target, source)
@@ -100,7 +100,7 @@ class LazyDevice:
         is_creating = name in _CREATING and len(mine) == 1 and not self._queue.uses(mine[0])
         return not is_creating
 
-    def _outline(self, call: Call) -> tuple[Call, Any] | None:
+    def _on_meta(self, call: Call) -> tuple[Call, Any] | None:
         """The call on meta tensors, and its result. None if the shapes cannot be known without the data."""
         on_meta = call.with_tensors(lambda tensor: self._empty_like(tensor, "meta"))
         if "device" in on_meta.kwargs:
@@ -117,23 +117,20 @@ class LazyDevice:
 
     def _defer(self, call: Call, on_meta: Call, meta_result: Any) -> Any:
         targets = {}
-        for stand_in, tensor in zip(on_meta.written(), call.written(), strict=True):
-            targets[id(stand_in)] = tensor
-            if tensor.shape != stand_in.shape:  # an out= argument gets its size now, and its values later
-                tensor.resize_(stand_in.shape)
+        for meta, tensor in zip(on_meta.written(), call.written(), strict=True):
+            targets[id(meta)] = tensor
+            if tensor.shape != meta.shape:  # an out= argument gets its size now, and its values later
+                tensor.resize_(meta.shape)
 
-        def result_for(stand_in: Any) -> Any:
-            return targets[id(stand_in)] if id(stand_in) in targets else self._empty_like(stand_in, self.device)
+        def result_for(meta: Any) -> Any:
+            return targets[id(meta)] if id(meta) in targets else self._empty_like(meta, self.device)
 
         result = map_tensors(result_for, meta_result)
         self._queue.add(Pending(call.with_tensors(self._frozen), map_tensors(self._frozen, result)))
         return result
 
     def _frozen(self, tensor: Any) -> Any:
-        """A tensor that will not change before the op runs.
-
-        The queue orders this device's writes, but no other device's.
-        """
+        """A tensor that will not change before the op runs. The queue orders only this device's writes."""
         return self._names.aten.alias.default(tensor) if self._is_mine(tensor) else tensor.clone()
 
     def _empty_like(self, tensor: Any, device: str) -> Any:

@@ -39,7 +39,7 @@ class Queue:
         self._session = session
         self._read: set[Any] = set()
         self._written: set[Any] = set()
-        self._spoiled: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # never got their values, and why
+        self._invalid: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # never got their values, and why
 
     def add(self, pending: Pending) -> None:
         self._read |= _storages(pending.call.tensors())
@@ -56,20 +56,17 @@ class Queue:
         """Make these tensors ready to be read or written now."""
         if self._written & _storages(reads) or any(map(self.uses, writes)):
             self.run()
-        if cause := self._why_spoiled(reads):
+        if cause := self._why_invalid(reads):
             raise DeferredError(cause)
 
     def run(self) -> list[DeferredError]:
-        """Run the pending ops.
-
-        One that fails invalidates its outputs and all that is computed from them, and nothing else.
-        """
+        """Run the pending ops. One that fails invalidates only its outputs and all that is computed from them."""
         errors = []
         while self.pending:
             pending = self.pending[0]
-            cause = self._why_spoiled(pending.call.tensors()) or self._try(pending)
+            cause = self._why_invalid(pending.call.tensors()) or self._try(pending)
             if cause:
-                self._spoiled.update(dict.fromkeys(_storages(pending.outputs()), cause))
+                self._invalid.update(dict.fromkeys(_storages(pending.outputs()), cause))
                 errors.append(DeferredError(cause))
             self.pending.popleft()
         self._read.clear()
@@ -91,8 +88,8 @@ class Queue:
             lines.append(f"  {outputs} = {call}")
         return "\n".join(lines)
 
-    def _why_spoiled(self, tensors: list[Any]) -> str:
-        return next((self._spoiled[storage] for storage in _storages(tensors) if storage in self._spoiled), "")
+    def _why_invalid(self, tensors: list[Any]) -> str:
+        return next((self._invalid[storage] for storage in _storages(tensors) if storage in self._invalid), "")
 
     def _try(self, pending: Pending) -> str:
         """Run the op. Gives what went wrong, if anything did."""

@@ -16,12 +16,12 @@ LARGE = 1 << 14  # from this many bytes on, saving memory is worth a little time
 class Buffer:
     number: int
     nbytes: int
-    tenants: list[Slot] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)  # those that use it, one after another
 
     @property
     def is_kept(self) -> bool:
         """Whether it lasts from call to call. One that ends up holding an escaping tensor is new in each."""
-        return not self.tenants[-1].escapes
+        return not self.slots[-1].escapes
 
 
 def assign_buffers(steps: Sequence[Step]) -> dict[Slot, Buffer]:
@@ -38,11 +38,11 @@ def assign_buffers(steps: Sequence[Step]) -> dict[Slot, Buffer]:
                 buffer = Buffer(count, out.layout.nbytes)
             elif buffer in free:
                 free.remove(buffer)
-            buffer.tenants.append(out)
+            buffer.slots.append(out)
             buffers[out] = buffer
             if not out.escapes:
                 ending[out.last_use].append(out)
-        free += [buffers[slot] for slot in ending.pop(index, ()) if buffers[slot].tenants[-1] is slot]
+        free += [buffers[slot] for slot in ending.pop(index, ()) if buffers[slot].slots[-1] is slot]
     return buffers
 
 

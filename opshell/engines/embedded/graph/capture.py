@@ -110,10 +110,7 @@ class Graph:
         return None, tensors
 
     def capture_anew(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        """Capture the function again for this call.
-
-        That run also gives the call's result, so no effect happens twice.
-        """
+        """Capture the function again. That run also gives the call's result, so no effect happens twice."""
         if self._graphs.watch.is_on or self.runtime.local.included & FUNCTIONALIZE:
             return self.function(*args, **named)
         recorded, result = record(self.runtime, self.function, args, named, dry=False)

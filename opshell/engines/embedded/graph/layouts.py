@@ -45,8 +45,8 @@ def layout_of(tensor: Tensor) -> Layout:
     return Layout(array.shape, array.strides, array.dtype, tensor._keys)
 
 
-def twin(tensor: Tensor) -> Tensor:
-    """Another object for the same tensor."""
+def shallow_copy(tensor: Tensor) -> Tensor:
+    """Another Python object with the same memory and the same autograd state."""
     other = object.__new__(type(tensor))
     vars(other).update(vars(tensor))
     if other._storage is not None:

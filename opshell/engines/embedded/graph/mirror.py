@@ -29,7 +29,7 @@ class Mirror:
             dispatcher.recorders.pop()
 
     def on_registered(self, op: Operator) -> None:
-        if op.schema.name not in NEEDS_HAND_WRITTEN_ENTRY:
+        if op.full_name not in NEEDS_HAND_WRITTEN_ENTRY:  # asking for `op.schema` would parse all of ATen's
             self.entries[op.full_name] = MirroredOp(op, op.call_boxed)
 
     def on_deregistered(self, op: Operator) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opshell.core.errors import OpTypeError
+from opshell.core.op_names import op_name
 from opshell.core.schema import Schema, parse_schema
 from opshell.engines.embedded.dispatch.dispatcher import Handle
 from opshell.engines.embedded.dispatch.kernels import can_take, python_kernel, source_of
@@ -30,10 +31,7 @@ class Native:
 
 
 class Choice(NamedTuple):
-    """The native implementation chosen for one node, or why it cannot have one.
-
-    Both are empty if none is registered.
-    """
+    """One node's native implementation, or why it cannot have one. Both are empty if none is registered."""
 
     route: Route | None = None
     objection: str = ""  # why the node must take the boxed call
@@ -61,7 +59,7 @@ def register_native(runtime: Runtime, schema: str | Schema, factory: Factory) ->
 
 
 def _qualified(runtime: Runtime, schema: Schema) -> Schema:
-    if "::" in schema.name:
+    if op_name(schema.name).namespace:
         return schema
     is_aten = runtime.overloads(f"aten::{schema.name}") and not runtime.overloads(f"user::{schema.name}")
     return schema.renamed(f"{'aten' if is_aten else 'user'}::{schema.name}")

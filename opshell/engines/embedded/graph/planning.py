@@ -17,6 +17,7 @@ import numpy as np
 from opshell.core.keys import ALL_BACKENDS, BACKEND_BIT, NEEDS_GRAD, highest_backend
 from opshell.core.schema import returns_view
 from opshell.core.trees import leaves, map_leaves
+from opshell.core.wording import listed
 from opshell.engines.embedded.dispatch.operator import Route
 from opshell.engines.embedded.graph.layouts import Layout
 from opshell.engines.embedded.graph.native import Choice
@@ -173,7 +174,7 @@ class Planner:
         calls = recipe(out, *step.arguments) if is_ordinary and (node.written or outcome.source is None) else None
         # Once a call has written in place, the operands may no longer hold what they did.
         if calls is None or (node.written and set(leaves(calls[first_write(calls, out) + 1 :], Slot)) - {out}):
-            dtypes = " and ".join(dict.fromkeys(dtype_of(layout.dtype).name for layout in layouts))
+            dtypes = listed(dict.fromkeys(dtype_of(layout.dtype).name for layout in layouts))
             return f"its out= kernel does not cover this call on {dtypes}"
         target = self.slots[value] = operands[0] if node.written else out
         step.how, step.made = "out=", [] if node.written else [out]

@@ -24,7 +24,7 @@ from opshell.core.wording import bare_name
 from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
-from opshell.engines.embedded.graph.layouts import Layout, layout_of, scratch_copy, twin
+from opshell.engines.embedded.graph.layouts import Layout, layout_of, scratch_copy, shallow_copy
 from opshell.engines.embedded.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, NO_GRAD_MODE, ModeChange, current_mode
 from opshell.engines.embedded.graph.profile import Profile, Run, Situation, situation_of
 from opshell.engines.embedded.graph.program import Assumptions, Check, Node, Program, Value, facts_of
@@ -152,7 +152,7 @@ class Recording:
             return leaf
         value, real = self._input(leaf)
         self._parameters.append(value)
-        shown = twin(real)
+        shown = shallow_copy(real)
         self._track(shown, value, real)
         return shown
 
@@ -266,7 +266,7 @@ class Recording:
             if not isinstance(real, Tensor):
                 return real
             tensor = next((tensor for tensor in written if self._real(tensor) is real), None)
-            tensor = twin(real) if tensor is None else tensor
+            tensor = shallow_copy(real) if tensor is None else tensor
             self._track(tensor, _tensor_value(real), real)
             return tensor
 

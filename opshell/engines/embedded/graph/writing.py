@@ -98,7 +98,7 @@ class Writer:
                 if last_uses[value] == index:
                     live.pop(value, None)
             self._write_step(step, index, live)
-            self._let_go(step, index)
+            self._release(step, index)
             mark(index + 1)
         if planner.rest:
             self._body.append(self._exit(len(planner.steps), live))
@@ -159,7 +159,7 @@ class Writer:
                 self._locals[slot.root].append(f"{form}{slot.number}")
 
     def _is_own_buffer(self, root: Slot) -> bool:
-        return not root.is_owned or (self._buffers[root].tenants == [root] and root.layout.is_contiguous)
+        return not root.is_owned or (self._buffers[root].slots == [root] and root.layout.is_contiguous)
 
     def _array_on_root(self, slot: Slot) -> str:
         name, root, layout = self._names.of, slot.root, slot.layout
@@ -174,7 +174,7 @@ class Writer:
         if self._is_own_buffer(slot):
             self._assign(lines, slot, "a", f"empty({name(layout.shape)}, {name(layout.dtype)})")
         else:
-            if buffer.tenants[0] is slot:
+            if buffer.slots[0] is slot:
                 lines.append(f"b{buffer.number} = empty({buffer.nbytes}, 'uint8')")
             if slot.escapes:
                 self._locals[slot].append(f"b{buffer.number}")
@@ -183,7 +183,7 @@ class Writer:
     def _shared_array(self, slot: Slot) -> str:
         """numpy need not look for overlap between an operand and an output that are the same object."""
         buffer = self._buffers[slot]
-        first = next(tenant for tenant in buffer.tenants if tenant.layout.lies_like(slot.layout))
+        first = next(each for each in buffer.slots if each.layout.lies_like(slot.layout))
         return f"a{first.number}" if buffer.is_kept and first is not slot else ""
 
     def _write_view(self, slot: Slot) -> None:
@@ -230,7 +230,7 @@ class Writer:
         if tests and index + 1 < len(self._planner.steps):
             self._body += [f"if not ({' and '.join(tests)}):", f"    {self._exit(index + 1, live)}"]
 
-    def _let_go(self, step: Step, index: int) -> None:
+    def _release(self, step: Step, index: int) -> None:
         for root in dict.fromkeys(slot.root for slot in (*leaves(step.arguments, Slot), *step.made)):
             is_large = root.known_layout is not None and root.layout.nbytes >= LARGE
             if root.last_use == index and is_large and self._locals[root]:

@@ -34,9 +34,7 @@ def register_autograd(
 ) -> None:
     """Give an op a gradient: `backward(ctx, *grads)`, and `setup_context(ctx, inputs, output)` to save for it."""
     operator = runtime.operator(_name_of(op))
-    _require_functional(operator)
-    source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
-    _register(runtime, lib, operator.full_name, "Autograd", autograd_kernel(backward, setup_context, source))
+    _register(runtime, lib, operator.full_name, "Autograd", _backward_kernel(operator, backward, setup_context))
 
 
 def register_fake(runtime: Runtime, op: Any, func: Function | None = None, /, *, lib: Library | None = None) -> Any:
@@ -76,7 +74,7 @@ def custom_op(
         written = {argument.name for argument in parsed.arguments if argument.is_write}
         if schema and mutates_args != "unknown" and written != set(mutates_args):
             raise OpValueError(f"mutates_args must name what the schema writes: {', '.join(written) or 'nothing'}")
-        if any(argument.kwarg_only and holds_tensors(argument.type) for argument in parsed.arguments):
+        if _has_keyword_only_tensor(parsed):
             raise UnsupportedError("custom_op takes no keyword-only tensors", hint="move them before the *")
         if device_types is not None and _is_factory(parsed) and not _takes_device(parsed):
             raise OpValueError(f"{name} takes no tensor, so only an argument `device` could choose its kernel")
@@ -126,9 +124,7 @@ class CustomOp:
         return fn
 
     def register_autograd(self, backward: Function, /, *, setup_context: Function | None = None) -> None:
-        _require_functional(self._opoverload)
-        source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
-        self._add("Autograd", autograd_kernel(backward, setup_context, source))
+        self._add("Autograd", _backward_kernel(self._opoverload, backward, setup_context))
 
     def register_autocast(self, device_type: str, cast_inputs: DType) -> None:
         """Under autocast, cast the floating point arguments to this dtype."""
@@ -165,6 +161,10 @@ def _is_factory(schema: Schema) -> bool:
     return not any(holds_tensors(argument.type) for argument in schema.arguments)
 
 
+def _has_keyword_only_tensor(schema: Schema) -> bool:
+    return any(argument.kwarg_only and holds_tensors(argument.type) for argument in schema.arguments)
+
+
 def _takes_device(schema: Schema) -> bool:
     return any(argument.name == "device" and "Device" in str(argument.type) for argument in schema.arguments)
 
@@ -198,12 +198,14 @@ def _name_of(op: Any) -> str:
     return op if isinstance(op, str) else op.full_name
 
 
-def _require_functional(op: Operator) -> None:
+def _backward_kernel(op: Operator, backward: Function, setup_context: Function | None) -> Kernel:
     if op.schema.is_mutable or op.is_view or not op.schema.returns:
         message = f"only an op that returns new tensors and writes none can be given a backward, and not {op.schema}"
         raise OpRuntimeError(message, hint="`functional` derives such an op from a mutating one")
-    if any(argument.kwarg_only and holds_tensors(argument.type) for argument in op.schema.arguments):
+    if _has_keyword_only_tensor(op.schema):
         raise UnsupportedError(f"{op.full_name} has a keyword-only tensor, for which a backward cannot give a gradient")
+    source = caller_source(backward, Via("register_autograd", setup_context=setup_context))
+    return autograd_kernel(backward, setup_context, source)
 
 
 def _register(runtime: Runtime, library: Library | None, name: str, key: str, kernel: Kernel) -> None:

@@ -9,13 +9,16 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import NEEDS_GRAD
 from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.tensor.dtypes import NumpyType, dtype_of
 from opshell.engines.embedded.tensor.geometry import Shape
+
+if TYPE_CHECKING:
+    from opshell.engines.embedded.tensor.tensor import Tensor
 
 Edge = tuple["Node", int]  # a node, and which of its op's results
 Slot = tuple[Shape, NumpyType, int]  # the shape, dtype and keys of a result, which its gradient must match
@@ -59,7 +62,7 @@ class Node:
     def add_slot(self, tensor: Any) -> None:
         self.slots.append((tensor._array.shape, tensor._array.dtype, tensor._keys))
 
-    def adopt(self, result: Any) -> None:
+    def adopt(self, result: Tensor) -> None:
         """Make this node the `grad_fn` of one more result."""
         result.grad_fn, result.output_nr = self, len(self.slots)
         self.add_slot(result)
@@ -96,7 +99,7 @@ class AccumulateGrad(Node):
         return ()
 
 
-def accumulate(tensor: Any, grad: Any) -> None:
+def accumulate(tensor: Tensor, grad: Tensor) -> None:
     if tensor._grad is None:
         tensor._grad = tensor._runtime.aten.empty_like.default(tensor).copy_(grad)
         tensor._grad._counter = None  # that was no write to count
@@ -150,12 +153,12 @@ def _leading_to(wanted: set[Node], nodes: Iterable[Node]) -> set[Node]:
     return found
 
 
-def _walk(start: Edge, gradient: Any, retain_graph: bool, wanted: set[Node] | None) -> None:
+def _walk(start: Edge, gradient: Tensor, retain_graph: bool, wanted: set[Node] | None) -> None:
     """Run each node after all the nodes that feed it. Among those that are ready, the one recorded last runs first."""
     first, slot = start
     waiting = _count_feeders(first)
     needed = None if wanted is None else _leading_to(wanted, [first, *waiting])
-    arrived: dict[Node, dict[int, Any]] = {first: {slot: gradient}}
+    arrived: dict[Node, dict[int, Tensor]] = {first: {slot: gradient}}
     ready = [(-first.sequence, first)]
     while ready:
         _, node = heapq.heappop(ready)
@@ -190,7 +193,7 @@ def _count_feeders(first: Node) -> Counter[Node]:
     return feeders
 
 
-def _after_hooks(node: Node, slot: int, grad: Any) -> Any:
+def _after_hooks(node: Node, slot: int, grad: Tensor) -> Tensor:
     for hook in list(node.hooks.get(slot, ())) if node.hooks else ():
         replacement = hook(grad)
         if replacement is not None:
@@ -202,11 +205,9 @@ def _after_hooks(node: Node, slot: int, grad: Any) -> Any:
     return grad
 
 
-def _fitted(grad: Any, edge: Edge, label: str) -> Any:
+def _fitted(grad: Tensor, edge: Edge, label: str) -> Tensor:
     """A gradient summed over what was broadcast, in the dtype and on the device of the tensor that it is for."""
     shape, numpy_type, keys = edge[0].slots[edge[1]]
-    if not hasattr(grad, "_keys"):
-        raise OpRuntimeError(f"{label} gave {type(grad).__name__} for a gradient, which is a tensor or None")
     if grad._array.shape != shape:
         added = grad.ndim - len(shape)
         if added < 0 or any(size not in (1, had) for size, had in zip(shape, grad.shape[added:], strict=True)):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from opshell.core.errors import OpIndexError, OpRuntimeError
 from opshell.core.strides import span as span
 from opshell.core.strides import strides_in_order as strides_in_order
+from opshell.core.wording import listed
 from opshell.engines.embedded.tensor.dtypes import MemoryFormat, channels_last, channels_last_3d
 
 Shape = tuple[int, ...]
@@ -73,7 +74,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
                 result[dim] = size
             elif size not in (1, result[dim]):
                 raise OpRuntimeError(
-                    f"the shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast: "
+                    f"the shapes {listed(map(list, shapes))} do not broadcast: "
                     f"{result[dim]} meets {size} in dimension {dim}"
                 )
     return tuple(result)

@@ -358,15 +358,18 @@ def test_a_removed_or_redefined_op_is_named_before_anything_runs():
         assert (x.item(), graph(shell.ones(1)).item(), fast(shell.ones(1)).item()) == (1, 4, 4)
 
 
-def test_bad_calls(shell):
-    with pytest.raises(TypeError, match="takes a function first"):
-        shell.capture(shell.ones(1))
-    with pytest.raises(TypeError, match="static takes a graph"):
-        shell.static(lambda x: x)
-    with pytest.raises(OpshellError, match="returns a ndarray"):
-        shell.capture(lambda x: np.ones(1), shell.ones(1))
-    with pytest.raises(OpshellError, match="manual_seed"):
-        shell.capture(lambda: shell.manual_seed(1))
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        ("capture(ones(1))", TypeError, "takes a function first"),
+        ("static(lambda x: x)", TypeError, "static takes a graph"),
+        ("capture(lambda x: np.ones(1), ones(1))", RuntimeError, "returns a ndarray"),
+        ("capture(lambda: manual_seed(1))", RuntimeError, "it calls manual_seed"),
+    ],
+)
+def test_a_bad_call_is_named(shell, call, kind, message):
+    with pytest.raises(kind, match=message):
+        shell.run(call)
 
 
 @pytest.mark.parametrize(

@@ -246,23 +246,29 @@ def test_a_native_op_takes_the_nodes_place_until_it_is_removed():
     assert shell.fast(shell.x).tolist() == [-6, -6]
 
 
-def test_a_factory_may_decline_and_bad_ones_are_named():
+def test_a_factory_may_decline():
     shell = Shell(SCALE)
     shell.register_native(SCALE_SCHEMA, lambda node: None)
     assert shell.fast(shell.x).tolist() == [-6, -6]
-    for factory, message in (
-        (lambda node: 3, "returned int"),
-        (lambda node: lambda x, by: None, "promises Tensor"),
-        (lambda x, by: x, "must take one node"),
-        (lambda node: lambda x: x, "cannot take the arguments of user::scale"),
-    ):
-        handle = shell.register_native(SCALE_SCHEMA, factory)
-        with pytest.raises(OpshellError, match=message):
-            shell.fast(shell.x)
-        handle.remove()
-    for arguments in (("scale(", print), (SCALE_SCHEMA, None), (None, print)):
-        with pytest.raises(OpshellError):
-            shell.register_native(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("schema", "factory", "message"),
+    [
+        (SCALE_SCHEMA, lambda node: 3, "returned int"),
+        (SCALE_SCHEMA, lambda node: lambda x, by: None, "promises Tensor"),
+        (SCALE_SCHEMA, lambda x, by: x, "must take one node"),
+        (SCALE_SCHEMA, lambda node: lambda x: x, "cannot take the arguments of user::scale"),
+        (SCALE_SCHEMA, None, "takes a function of a node"),
+        ("scale(", print, "expected a type"),
+        (None, print, "takes a schema's text"),
+    ],
+)
+def test_a_bad_native_op_is_named(schema, factory, message):
+    shell = Shell(SCALE)
+    with pytest.raises(OpshellError, match=message):
+        shell.register_native(schema, factory)
+        shell.fast(shell.x)
 
 
 def test_a_mismatch_is_logged_once_with_both_schemas_and_takes_the_boxed_call():

@@ -10,6 +10,7 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import BITS
+from opshell.core.wording import listed
 from opshell.engines.embedded.aten.kernels.memory import require_writable
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.dtypes import Array, DType, NumpyType, dtype_of
@@ -104,7 +105,7 @@ class Staging:
         own = dtype_of(array.dtype)
         dtype = self._needs.dtype_for(own, is_written)
         if dtype is None:
-            taken = " or ".join(map(str, self._needs.dtypes))
+            taken = listed(self._needs.dtypes, "or")
             raise OpRuntimeError(
                 f"{self._op}: {what} is {own}, and the foreign function takes only {taken}",
                 hint="converting would lose values, so do it yourself with .to()",
