@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -74,3 +76,12 @@ def test_a_long_trace_goes_through_the_pager_and_its_last_lines_stay(runs):
 def test_a_short_trace_needs_no_pager(runs):
     with Terminal("trace", "--op", "sqrt", "a.trace", cwd=runs, PAGER="wc -l") as terminal:
         terminal.wait_for("blocks.{0-3} ×4")
+
+
+def test_a_crash_while_a_traced_program_is_explored_leaves_the_terminal_usable(torch, tmp_path):
+    (tmp_path / "p.py").write_text("import os, torch\ntorch.ones(1).relu()\nopen('pid', 'w').write(str(os.getpid()))")
+    with Terminal("trace", "--tui", "p.py", cwd=tmp_path) as terminal:
+        terminal.wait_for("clamp_min")
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+        terminal.wait_for("the workbench was killed by SIGKILL")
+        assert terminal.process.getecho()

@@ -9,6 +9,7 @@ import pytest
 from support.shell import opshell, start
 
 import opshell as package
+from opshell.cli import main
 
 SETUP = """
 define axpy(Tensor x, Tensor y, *, float alpha=1.0) -> Tensor
@@ -106,9 +107,9 @@ def test_a_command_with_its_flags(statement, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", FIELDS)
-def test_json_fields(command):
-    result = opshell("-c", f"{SETUP}{command}")
-    assert missing(json.loads(result.stdout.splitlines()[-1]), FIELDS[command]) == []
+def test_json_fields(command, capsys):
+    package.Session().interact(f"{SETUP}{command}")
+    assert missing(json.loads(capsys.readouterr().out.splitlines()[-1]), FIELDS[command]) == []
 
 
 def test_json_fields_of_lint(tmp_path):
@@ -141,12 +142,13 @@ def test_json_fields_of_lint(tmp_path):
         ("run interrupted.ops", 130),
     ],
 )
-def test_exit_codes(arguments, code, tmp_path):
+def test_exit_codes(arguments, code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     files = {"good.ops": "x = 1", "interrupted.ops": "raise KeyboardInterrupt", "b.yaml": YAML}
     for name, text in (files | {"bad.yaml": YAML + "- nosuch\n"}).items():
         (tmp_path / name).write_text(text)
-    result = opshell(*arguments.split(), cwd=tmp_path)
-    assert result.returncode == code, result.stderr
+    assert main(arguments.split()) == code
 
 
 @pytest.mark.parametrize("arguments", ["trace --json --op add --depth 1 --chrome t.json", "coverage --json b.yaml"])

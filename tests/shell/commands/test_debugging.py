@@ -14,12 +14,12 @@ def model(x):
 """
 # Makes the session answer each prompt of a stop with the next of these lines.
 ANSWERING = """
-import gc, opshell
-[session] = [each for each in gc.get_objects() if isinstance(each, opshell.Session) and each.namespace is globals()]
+import sys, traceback
+callers = [frame.f_locals for frame, _ in traceback.walk_stack(sys._getframe(1))]
+session = next(variables["session"] for variables in callers if "session" in variables)
 def answer(*lines):
     pending = list(lines)
     session.output.read_line = lambda prompt, plain=False: pending.pop(0)
-del gc
 """
 
 
