@@ -29,6 +29,12 @@ WORDS = {
     "missing": "An op or a key that no kernel serves, so that a call raises. `why CALL` gives the `impl` line for it.",
     "ambiguous": "An autograd key of an op that has both an implicit composite and a kernel for one of the backends "
     "that share this key. PyTorch cannot choose between them, and the call raises.",
+    "block": "As a kernel's name, the indented lines under an `impl` or a `fallback` that ends in a colon.",
+    "lambda": "As a kernel's name, a Python function that has no name of its own. Its file and line follow.",
+    "wins": "In `why`, the highest of the call's keys that is neither excluded nor falls through.",
+    "session": "One dispatcher with the Python variables around it. `save` writes it as a script.",
+    "generated": "The tag of an op that PyTorch derives from another of its group, as it does many out= ops.",
+    "pt2_compliant_tag": "The tag of an op whose author says that it works under torch.compile.",
     "stand-in": "A kernel for an op that a loaded backend yaml lists. It runs the op on the CPU until you `impl` it.",
     "built-in": "A kernel that comes with opshell: one of the embedded engine's, or a memory op of a simulated device.",
     "extension": "A kernel that a compiled library or an installed package has registered.",
@@ -75,7 +81,16 @@ WORDS = {
     "thread": "In `why`, the keys that the running thread includes in every call or excludes from it.",
     "skipped": "In `why`, a key that fell through. In `check` and `verify`, what was not tested, with the reason.",
 }
-WORDS |= {"builtin": WORDS["built-in"], "shadows": WORDS["shadowed"], "operator": WORDS["op"]}
+_OTHER_FORMS = {
+    "builtin": "built-in",
+    "shadows": "shadowed",
+    "operator": "op",
+    "includes": "included",
+    "excludes": "excluded",
+    "forward": "phase",
+    "backward": "phase",
+}
+WORDS |= {form: WORDS[word] for form, word in _OTHER_FORMS.items()}
 
 # A key takes the first entry that its name starts with. The entry has a few words for `keys`, and a text for `help`.
 _KEYS = {

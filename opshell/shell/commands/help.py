@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 from types import ModuleType
 
@@ -25,15 +26,14 @@ from opshell.tools.results import Help, HelpSection, Shown
 
 _TOOL_NAMES = {"backend_yaml": "lint"}
 _SHORT_KEYS = {"CompositeExplicitNF": "CompositeExplicitAutogradNonFunctional"}  # as a narrow table writes it
+_YIELDING = ", ".join(f"`{name}`" for name, command in COMMANDS.items() if command.yields and not iskeyword(name))
 
 _TOPICS = {
     "language": HelpSection(
         "The language is Python plus commands",
         "A statement at the left edge is a command when it starts with a command's name and a space, and assigns "
-        "nothing: `table = 3` is Python, and `%table` is always the command. If you have a variable named "
-        "`history`, `record`, `verify`, `debug`, `reload`, `restart`, `edit` or `cd`, a statement that starts with "
-        "it is Python."
-        " Flags come straight after the name. A "
+        "nothing: `table = 3` is Python, and `%table` is always the command. If you have a variable with one of the "
+        f"names {_YIELDING}, a statement that starts with it is Python. Flags come straight after the name. A "
         "command that ends in a colon takes an indented block, which an empty line ends at the prompt. The value of an "
         "expression is printed, and kept in `_`.",
         (

@@ -298,8 +298,8 @@ class Session:
             raise CommandError("this session is closed")
 
     def _keep_error(self, error: Exception) -> None:
-        """For `debug` and `pdb.pm()`. A mistyped command does not take the place of the error before it."""
-        if not isinstance(error, CommandError) or error.__cause__ is not None:
+        """For `debug` and `pdb.pm()`. A mistyped statement does not take the place of the error before it."""
+        if not isinstance(error, CommandError | SyntaxError) or error.__cause__ is not None:
             self.workspace.last_error = sys.last_value = error
             sys.last_type, sys.last_traceback = type(error), error.__traceback__
             vars(sys)["last_exc"] = error  # what pdb reads from Python 3.12 on

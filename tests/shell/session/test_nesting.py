@@ -71,5 +71,6 @@ def test_the_last_error_is_kept_for_pdb_and_outlasts_a_mistyped_command():
     session = start()
     failure(session, "1 / 0")
     failure(session, "table")
+    failure(session, "x = = 1")
     assert isinstance(session.workspace.last_error, ZeroDivisionError)
     assert sys.last_value is session.workspace.last_error and sys.last_traceback is not None
