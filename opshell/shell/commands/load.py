@@ -168,15 +168,9 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
         hint = "`plugins` lists the plugins; a file ends in .py, .ops, .yaml or .so"
         hint = did_you_mean(nearest(name, plugins.installed())) or hint
         raise CommandError(f"there is no plugin or module {name}", hint=hint)
-    ops, kernels, imported = set(engine.op_names()), len(engine.own_kernels()), files.modules()
-    new: dict[str, UserFile] = {}
-    workspace.on_undo(lambda: modules.forget(workspace, new))
+    ops, kernels = set(engine.op_names()), len(engine.own_kernels())
     with loading(workspace, known):
-        try:
-            module = _import_file(workspace, path, name) if path else import_for_user(name)
-        finally:
-            files.note_imports()
-            new.update((each, file) for each, file in files.modules().items() if each not in imported)
+        module = _import_file(workspace, path, name) if path else import_for_user(name)
         summary = _new_ops(workspace, ops)
         has_code = any(getattr(value, "__module__", None) == name for value in list(vars(module).values()))
         registers = summary or len(engine.own_kernels()) != kernels

@@ -6,12 +6,14 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from opshell.shell.workspace.modules import forget
 from opshell.shell.workspace.undo import Change
 
 if TYPE_CHECKING:
     from opshell.engines.protocol import Undo
     from opshell.shell.workspace.registering import Attachment
     from opshell.shell.workspace.state import Workspace
+    from opshell.shell.workspace.user_files import UserFile
 
 
 class Load:
@@ -20,16 +22,19 @@ class Load:
         self.bound: dict[str, object] = {}  # the new value of each name that it bound
         self.attachments: list[Attachment] = []  # the kernels that its commands attached
         self.library_undos: list[Undo] = []
+        self.lasting = 0  # how many of those, from the first on, no later load has repeated
+        self.imported: dict[str, UserFile] = {}  # the user's modules that it was the first to import
 
 
 @contextmanager
 def loading(workspace: Workspace, what: str) -> Iterator[None]:
-    """Let what the loaded Python does be undone too: the names that it binds, and what it registers by `Library`."""
-    namespace, load = workspace.namespace, Load()
+    """Let what the loaded Python does be undone too: its names, its imports and what it registers by `Library`."""
+    namespace, load, known_modules = workspace.namespace, Load(), workspace.files.modules()
     load.replaced = dict(namespace)
     loads = workspace.loads.setdefault(what, [])
 
     def undo() -> None:
+        forget(workspace, load.imported)  # their registrations are gone, so the next import must run them
         for name, value in load.bound.items():
             if name in namespace and namespace[name] is value and name != "__builtins__":
                 del namespace[name]
@@ -48,6 +53,9 @@ def loading(workspace: Workspace, what: str) -> Iterator[None]:
             yield
     finally:
         workspace.running_loads.pop()
+        workspace.files.note_imports()
+        load.imported = {path: file for path, file in workspace.files.modules().items() if path not in known_modules}
+        load.lasting = len(load.library_undos) if load.imported else 0
         before = load.replaced
         load.bound = {name: value for name, value in namespace.items() if before.get(name, load) is not value}
         load.replaced = {name: value for name, value in before.items() if name in load.bound or name not in namespace}
@@ -77,7 +85,13 @@ def _merge(workspace: Workspace, first: Load, second: Load, third: Load) -> None
     for attachment in second.attachments:
         attachment.outlasts_undo = True
     first.attachments += second.attachments
-    # The second load has registered the same again, or else the file was edited and its libraries destroyed.
-    Change("", first.library_undos).take_back()
+    # What an import or an `if` registered only once must stay, so only a repeat in full replaces the first's.
+    repeatable = first.library_undos[first.lasting :]
+    if len(repeatable) == len(second.library_undos) and not second.imported:
+        del first.library_undos[first.lasting :]
+        Change("", repeatable).take_back()
+    first.lasting = len(first.library_undos) + second.lasting
     first.library_undos += second.library_undos
+    first.imported |= second.imported
     second.library_undos.clear()
+    second.imported = {}

@@ -306,8 +306,26 @@ def test_edit_takes_up_a_typed_function_that_a_library_attached(engine):
     assert type_in(engine, OPS, with_editor("* 2", "* 3"), "edit my::f", CALL)[-1] == "3.0"
 
 
-def test_edit_opens_the_impl_line_of_a_kernel_that_a_library_wrote():
+def test_edit_opens_the_impl_line_of_a_kernel_that_a_library_wrote(folder):
     write("site-packages/installed.py", "def same(x): return x")
-    setup = "import sys; sys.path.append('site-packages'); import installed\ndefine my::f(Tensor x) -> Tensor"
+    setup = f"import sys; sys.path.append('{folder}/site-packages')\nimport installed\ndefine my::f(Tensor x) -> Tensor"
     steps = "impl f CPU installed.same", with_editor("installed.same", "np.negative"), "edit f", CALL
     assert type_in("embedded", setup, *steps)[-1] == "-1.0"
+
+
+KERNEL = "lib = Library('my', 'IMPL'); lib.impl('f', lambda x: x * 2, 'CPU')"
+IMPORTING = "import builtins; builtins.Library = Library\nimport myops\ndel builtins.Library\n"
+
+
+@on_both_engines
+@pytest.mark.parametrize("script", [IMPORTING, f"if 'lib' not in globals(): {KERNEL}"], ids=["import", "condition"])
+def test_what_only_the_first_load_of_a_script_registered_outlasts_many_more(engine, script):
+    write("k.ops", script)
+    write("myops.py", KERNEL)
+    assert type_in(engine, "define my::f(Tensor x) -> Tensor", "load k.ops\n" * 6, CALL)[-1] == "2.0"
+
+
+@on_both_engines
+def test_a_script_that_failed_imports_its_ops_again_once_mended(engine):
+    write("k.ops", IMPORTING + "1 / 0")
+    assert type_in(engine, "load k.ops", replacing("1 / 0", "", "k.ops"), "load k.ops", CALL)[-1] == "2.0"
