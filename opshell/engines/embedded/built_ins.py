@@ -8,6 +8,7 @@ from opshell.core import keys as key_bits
 from opshell.core.catalogue import Catalogue, OpFacts
 from opshell.core.errors import NoKernelError
 from opshell.core.kernel_source import KernelSource
+from opshell.core.op_names import FALLBACK
 from opshell.engines.embedded.aten.registration import built_in_kernels
 from opshell.engines.embedded.dispatch.kernels import source_of
 from opshell.engines.embedded.dispatch.operator import Kernel, Link, Operator, Route
@@ -102,4 +103,4 @@ def _complete_device(runtime: Runtime, device: Device) -> None:
     """Add the fallbacks that PyTorch leaves to the library of a backend that it does not ship."""
     for key, kernel in ((device.autograd_key, _AUTOGRAD_FALLBACK), (device.autocast_key, _FALLTHROUGH)):
         if key is not None and key not in runtime.fallbacks:
-            runtime.register("", key, kernel)
+            runtime.register(FALLBACK, key, kernel)

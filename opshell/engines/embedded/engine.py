@@ -10,6 +10,7 @@ from opshell.core import keys as key_bits
 from opshell.core.catalogue import Catalogue
 from opshell.core.errors import CommandError
 from opshell.core.kernel_source import AttachedKernel, KernelSource
+from opshell.core.op_names import FALLBACK
 from opshell.core.precedence import build_table
 from opshell.core.records import OpDescription, Registration, Table
 from opshell.core.schema import Schema
@@ -62,7 +63,9 @@ class EmbeddedEngine:
 
     def table(self, op: str) -> Table:
         described = self.describe(op)
-        return build_table(op, described.schema, described.registrations, _registrations("", self.runtime.fallbacks))
+        return build_table(
+            op, described.schema, described.registrations, _registrations(FALLBACK, self.runtime.fallbacks)
+        )
 
     def own_ops(self) -> Sequence[str]:
         return list(self.runtime.own_ops)
@@ -74,8 +77,8 @@ class EmbeddedEngine:
         return [_attached(*registered) for registered in list(self.runtime.own_kernels)]
 
     def kernel_code(self, op: str, key: str) -> KernelSource | None:
-        stack = (self.runtime.kernels_of(op) if op else self.runtime.fallbacks).get(key)
-        return stack[-1].source if stack else None
+        kernel = self._newest(op, key)
+        return kernel.source if kernel else None
 
     def keys_of(self, value: object) -> tuple[str, ...] | None:
         if isinstance(value, DispatchKeySet):
@@ -100,16 +103,16 @@ class EmbeddedEngine:
             linked = array_kernel(kernel.function, kernel.source)
         else:
             linked = python_kernel(kernel.function, kernel.source, boxed=kernel.style == "boxed")
-        return self._register(op, key, linked)
+        self.runtime.register(op, key, linked)
+        return lambda: self.runtime.unregister(op, key, linked)
 
     def fallback(self, key: str, kernel: Kernel) -> Undo:
-        return self.impl("", key, kernel._replace(style="boxed"))
+        return self.impl(FALLBACK, key, kernel._replace(style="boxed"))
 
     def remove_kernel(self, op: str, key: str) -> Undo:
-        stack = (self.runtime.kernels_of(op) if op else self.runtime.fallbacks).get(key)
-        if not stack:
+        kernel = self._newest(op, key)
+        if kernel is None:
             raise CommandError(f"{op} has no kernel registered to {key}" if op else f"{key} has no fallback")
-        kernel = stack[-1]
         self.runtime.unregister(op, key, kernel)
 
         def undo() -> None:
@@ -183,9 +186,9 @@ class EmbeddedEngine:
     def close(self) -> None:
         """There is nothing to take back, since this engine changes nothing outside itself."""
 
-    def _register(self, op: str, key: str, kernel: operator.Kernel) -> Undo:
-        self.runtime.register(op, key, kernel)
-        return lambda: self.runtime.unregister(op, key, kernel)
+    def _newest(self, op: str, key: str) -> operator.Kernel | None:
+        stack = (self.runtime.fallbacks if op == FALLBACK else self.runtime.kernels_of(op)).get(key)
+        return stack[-1] if stack else None
 
 
 def _attached(op: str, key: str, kernel: operator.Kernel) -> AttachedKernel:
