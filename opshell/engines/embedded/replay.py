@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from opshell.core.keys import NEEDS_GRAD
+from opshell.engines.embedded.tensor.backward import run_backward_together
 from opshell.engines.embedded.tensor.runtime import Runtime
 
 
@@ -30,4 +31,6 @@ class EmbeddedReplay:
         return run()
 
     def differentiate(self, outputs: Sequence[Any], inputs: Sequence[Any], gradients: Sequence[Any]) -> None:
-        outputs[0].backward(gradients[0])
+        for leaf in inputs:
+            leaf.requires_grad_(False)  # storing its gradient would make calls that the formula does not
+        run_backward_together(outputs, gradients)

@@ -18,7 +18,7 @@ from opshell.engines.embedded.tensor.tensor import Tensor
 from opshell.engines.recorder import Recorder
 
 _TEXTS_KEPT = 256
-_SAME_TYPE_ALWAYS = ("int", "SymInt", "float", "bool", "str", "ScalarType", "Layout", "MemoryFormat")
+_SAME_TYPE_ALWAYS = ("int", "SymInt", "bool", "str", "ScalarType", "Layout", "MemoryFormat")
 
 
 class _Items(NamedTuple):
@@ -35,7 +35,7 @@ def freeze(value: Any) -> Any:
         array = value._array
         return array.dtype, array.shape, value._keys
     if type(value) in NUMBERS or value is None:
-        return value, type(value)
+        return (value, type(value)) if value else _Text(repr(value))  # 0.0 equals -0.0
     if isinstance(value, list | tuple):
         return _Items(tuple(map(freeze, value)))
     if isinstance(value, dict):
@@ -86,7 +86,7 @@ class Snapshots:
             return f"{frozen} if type({value}) is T else freeze({value})"
         if self._kept_as_is[index]:
             return value
-        return f"({value}, type({value}))" if kind == "Scalar" else f"freeze({value})"
+        return f"({value}, type({value})) if {value} else freeze({value})" if kind == "Scalar" else f"freeze({value})"
 
     def _describe(self, snapshot: tuple[Any, ...]) -> tuple[str, ...]:
         """Arguments at their defaults are left out, unless a later one is given by position."""

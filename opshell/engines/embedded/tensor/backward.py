@@ -129,6 +129,27 @@ def run_backward(root: Any, gradient: Any, retain_graph: bool, create_graph: boo
             running.node = outer
 
 
+class _Roots(Node):
+    """Starts one backward pass at several tensors."""
+
+    def __init__(self, roots: Sequence[Tensor], gradients: Gradients) -> None:
+        super().__init__("backward", [root._required_edge() for root in roots])
+        self._gradients = gradients
+        self.add_slot(gradients[0])
+
+    def apply(self, grads: Gradients) -> Gradients:
+        return self._gradients
+
+
+def run_backward_together(roots: Sequence[Tensor], gradients: Gradients) -> None:
+    outer = running.node
+    try:
+        with roots[0]._runtime.no_grad():
+            _walk((_Roots(roots, gradients), 0), gradients[0], retain_graph=False, wanted=None)
+    finally:
+        running.node = outer
+
+
 def _nodes_of(inputs: Any) -> set[Node]:
     tensors = [inputs] if hasattr(inputs, "_keys") else list(inputs)
     if not tensors or not all(hasattr(tensor, "_keys") for tensor in tensors):

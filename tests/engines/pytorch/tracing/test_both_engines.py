@@ -75,3 +75,10 @@ def test_why_names_the_key_of_the_first_hop(engine):
     for call, output in zip(calls, outputs, strict=True):
         why, trace = map(json.loads, output.splitlines())
         assert why["key"] == trace["hops"][0]["key"], call
+
+
+@on_both_engines
+def test_numbers_that_are_equal_are_shown_as_they_were_given(engine):
+    numbers = ["0.0", "-0.0", "0", "False", "1", "1.0"]
+    output = play(engine, "x = ones(1)", f"trace --json [(x * n, x.fill_(n)) for n in ({', '.join(numbers)})]")[1]
+    assert [hop["arguments"][1] for hop in json.loads(output)["hops"]] == [n for n in numbers for _ in range(2)]
