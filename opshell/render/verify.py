@@ -42,10 +42,11 @@ def draw_verify(report: VerifyReport, width: int | None) -> Iterator[Line]:
         yield from wrap(line, width or _PLAIN_WIDTH, 2)
     for note in report.notes:
         yield from note_lines(note, width)
-    yield from wrap([(f"{report.subject}: " if report.subject else "", "title"), *_verdict(report)], width, 2)
+    if report.has_verdict:
+        yield from wrap([(f"{report.subject}: " if report.subject else "", "title"), *verdict(report)], width, 2)
 
 
-def _verdict(report: VerifyReport) -> Line:
+def verdict(report: VerifyReport) -> Line:
     faulty = [problem.op for problem in report.problems if problem.op]
     if not (report.compared or faulty):
         return [("nothing was compared", "error")]

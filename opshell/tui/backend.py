@@ -62,10 +62,11 @@ class BackendPane(Pane):
         self.next.fill(len(self._to_write))
         self.show_findings()
 
-    def show_findings(self) -> None:
-        """A new `verify` or `check` that found something comes to the front."""
+    def show_findings(self) -> bool:
+        """A new `verify` or `check` that found something comes to the front. Says whether there is one."""
         has_news = self.findings.show(self._overview)
         self._turn_to("findings" if has_news else self._page)
+        return has_news
 
     def _urgency(self, op: str) -> tuple[int, bool, bool]:
         core = self._overview.coverage.core if self._overview.coverage else ()
@@ -91,7 +92,7 @@ class BackendPane(Pane):
         labels = (f"to write ({len(self._to_write):,})", f"findings ({self.findings.count:,})", "yaml")
         self.pages.show({name: [(label, "dim")] for name, label in zip(_PAGES, labels, strict=True)}, page)
         self.next.display, self.findings.display, self.page.display = (page == name for name in _PAGES)
-        self.bars.display = page != "findings"
+        self.set_class(page == "findings", "findings")
         self.page.show(self._yaml)
         if had_focus:
             self.take_focus()

@@ -195,9 +195,9 @@ class Workbench(Screen[None]):
         else:
             self.select(self.op, self.key)
         self.trace.show_details()
-        self.backend.show_findings()
-        if self._current == "console" and (is_new or named_op):
-            self.bring_forward("trace" if is_new else "table")
+        has_findings = self.backend.show_findings()
+        if self._current == "console" and (has_findings or is_new or named_op):
+            self.bring_forward("backend" if has_findings else "trace" if is_new else "table")
         self._show_tabs()
 
     def show_overview(self, overview: Overview) -> None:

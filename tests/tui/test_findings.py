@@ -16,6 +16,7 @@ async def test_enter_on_a_finding_of_verify_or_check_opens_its_kernel(tmp_path):
     (tmp_path / "toy.ops").write_text(SCRIPT)
     async with workbench(tmp_path / "toy.ops", (120, 50)) as user:
         await user.run("verify x.relu()")
+        assert user.bench.backend.display
         await user.press("f6")
         assert "1 faulty op, first aten::relu" in user.screen_text
         await user.press("enter")

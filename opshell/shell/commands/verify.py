@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from opshell.core.errors import CommandError
-from opshell.core.wording import count
+from opshell.render.lines import text_of
+from opshell.render.verify import verdict
 from opshell.shell.commands.attempts import attempt
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.state import Workspace
@@ -25,6 +26,8 @@ def run(workspace: Workspace, invocation: Invocation) -> VerifyReport | Failed:
         raise failure
     workspace.last_verify = report
     if failure is None and not report.ok:
-        faults = count(len(report.problems), "faulty op")
-        failure = CommandError(f"verify found {faults}" if report.compared else "verify compared nothing")
+        failure = CommandError(
+            f"verify found {text_of(verdict(report))}" if report.compared else "verify compared nothing"
+        )
+        report = report._replace(has_verdict=False)
     return report if failure is None else Failed(report, failure)

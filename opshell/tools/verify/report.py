@@ -37,6 +37,7 @@ class VerifyReport(NamedTuple):
     problems: tuple[Divergence, ...]  # the earliest first
     notes: tuple[str, ...] = ()
     is_partial: bool = False  # some calls were not seen, or the run ended early. The notes say which
+    has_verdict: bool = True  # a command that fails gives its verdict as its error instead
 
     @property
     def ok(self) -> bool:

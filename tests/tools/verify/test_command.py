@@ -34,7 +34,7 @@ def test_an_error_is_blamed_on_the_op_that_makes_it(engine):
     [problem] = report["problems"]
     assert (problem["op"], problem["calls"], problem["compared"], problem["elements"]) == ("aten::relu", 2, 3, 4)
     assert "result[1, 0] is 4, not 0" in problem["message"] and "is 12, not 0" in problem["worst"]
-    assert (report["compared"], error) == (4, "CommandError: verify found 1 faulty op")
+    assert report["compared"] == 4 and error.startswith("CommandError: verify found 1 faulty op, first aten::relu")
 
 
 @on_both_engines
