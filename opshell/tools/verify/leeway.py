@@ -72,7 +72,7 @@ def in_order(op: str, arguments: dict[str, Any], values: Array) -> Array:
 
 def only_breaks_ties(op: str, arguments: dict[str, Any], source: Array, found: Array, expected: Array) -> bool:
     """Whether two results with the indices of a maximum or a sort point to equal elements of `source`."""
-    mine, theirs = (_picked(op, arguments, source, indices) for indices in (found, expected))
+    mine, theirs = (picked(op, arguments, source, indices) for indices in (found, expected))
     if mine is None or theirs is None:
         return False
     return bool(np.all((mine == theirs) | (mine != mine) & (theirs != theirs)))
@@ -83,8 +83,8 @@ def holds_indices(op: str, position: int) -> bool:
     return position == (0 if op_name(op).name.startswith("arg") else 1)
 
 
-def _picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) -> Array | None:
-    """None if the op picks no elements, or the indices are not valid."""
+def picked(op: str, arguments: dict[str, Any], source: Array, indices: Array) -> Array | None:
+    """The elements that the indices point to. None if the op picks no elements, or the indices are not valid."""
     name = op_name(op).name
     axis: Any
     if pool := _POOL.search(name):

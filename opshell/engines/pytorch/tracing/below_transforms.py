@@ -25,7 +25,7 @@ def hook_only_below_transforms() -> Iterator[None]:
 def _mode_class() -> Any:
     """It is made late, so that a PyTorch without the base class loses only this."""
 
-    class HookAgain(private.DispatchMode):  # type: ignore[misc,name-defined]
+    class HookAgain(private.DispatchMode):  # type: ignore[misc]
         supports_higher_order_operators = True
 
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
