@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import opshell.render.trace  # noqa: F401 (or else the trace would import every drawing to find this one)
 from opshell.cli.parser import Parser
+from opshell.cli.ranks import for_this_rank
 from opshell.core.errors import CommandError, OpshellError, UsageError
 from opshell.core.views import LastHops, TraceView
 from opshell.engines.recorder import MAX_HOPS
@@ -50,6 +51,7 @@ def main(argv: list[str], options: Options) -> int:
         if arguments.json:
             raise UsageError("--tui and --json do not go together")
         guarded_terminal()
+    arguments.save = arguments.save and for_this_rank(arguments.save)
     flags = TraceOptions(**{name: value for name in TraceOptions._fields if (value := getattr(arguments, name))})
     for flag, path in (("--save", flags.save), ("--chrome", flags.chrome)):
         if path.endswith(".py") and not flags.force:

@@ -29,6 +29,13 @@ def test_compare_names_the_op_at_which_two_runs_part(runs, capsys):
     assert found == {"op": "aten::mul.Tensor", "module": "blocks.2", "phase": "forward"}
 
 
+def test_ranks_do_not_replace_each_others_trace(runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert main(["trace", "--save", str(tmp_path / "run.trace"), str(runs / "a.trace")]) == 0
+    assert (tmp_path / "run-1.trace").exists()
+
+
 def test_a_saved_trace_opens_without_pytorch(runs):
     code = """if True:
         import sys; sys.modules["torch"] = None
