@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 NAMESPACE = "aten::"
 # PyTorch gives these a kernel for every backend that only raises, so they never reach a fallback.
 OVERRIDEABLE = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
+FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 _LIST_COLUMNS = {"keys": 2, "runtime_keys": 3, "fallthrough_keys": 4, "tags": 5, "flags": 6}
 
 

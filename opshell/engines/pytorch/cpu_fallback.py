@@ -11,8 +11,9 @@ from typing import Any
 
 from opshell.core.errors import UnsupportedError
 from opshell.core.strides import span
-from opshell.core.trees import map_leaves
+from opshell.core.trees import leaves, map_leaves
 from opshell.engines.pytorch import calls, memory, private
+from opshell.engines.pytorch.device_check import check_devices
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.device_runtime import generators
 from opshell.engines.pytorch.private import torch
@@ -26,6 +27,8 @@ REDUCING_LOSSES = {
 
 def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = op.name()
+    if any(tensor.is_cpu for tensor in leaves((args, kwargs), torch.Tensor)):
+        check_devices(op, args, kwargs)
     if name in DEVICE_ONLY_OPS:
         return run_on_cpu(name, lambda args, kwargs: DEVICE_ONLY_OPS[name](*args, **kwargs), args, kwargs)
     if name in REDUCING_LOSSES and not kwargs["out"].dim() and args[2:3] != (0,):  # 0 is no reduction

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from opshell.core.catalogue.facts import OVERRIDEABLE
+from opshell.core.catalogue.facts import FUSED_ATTENTION, OVERRIDEABLE
 from opshell.core.errors import CommandError, UnsupportedError
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import find_key
@@ -19,7 +19,7 @@ from opshell.engines.pytorch.private import torch
 KEY = "PrivateUse1"
 _AUTOCAST_KEY = "AutocastPrivateUse1"
 UNNAMED = "privateuseone"
-_ONLY_RAISE = (*OVERRIDEABLE, f"{attention.FUSED}_backward")  # their composite kernels would hide the fallback
+_ONLY_RAISE = (*OVERRIDEABLE, f"{FUSED_ATTENTION}_backward")  # their composite kernels would hide the fallback
 _RESERVED_NAMES = ("opengl", "opencl", "ideep", "mkldnn")  # device types without a dispatch key
 WITHOUT_EXTENSION = "if an installed package made the device, start opshell with TORCH_DEVICE_BACKEND_AUTOLOAD=0"
 

@@ -25,20 +25,21 @@ _meta_empty = memory.stock_kernel("empty.memory_format", "Meta")
 _meta_empty_strided = memory.stock_kernel("empty_strided", "Meta")
 
 
-def _like(template: Any, device: Any) -> Any:
+def _like(template: Any, options: dict[str, Any]) -> Any:
+    device = options.get("device")
     if device is not None and device.index not in (None, 0):
         raise OpRuntimeError(f"there is no {device}: the only device of that type is {memory.device}")
+    if options.get("pin_memory"):
+        raise OpRuntimeError(f"only a CPU tensor can be pinned, and this one would be on {memory.device}")
     return memory.allocate(template.shape, template.stride(), template.dtype, on_cpu=False)
 
 
-def _empty(size: Sequence[int], *, dtype: Any = None, device: Any = None, memory_format: Any = None, **_: Any) -> Any:
-    return _like(_meta_empty(_META_KEYS, size, dtype=dtype, device="meta", memory_format=memory_format), device)
+def _empty(size: Sequence[int], *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Any:
+    return _like(_meta_empty(_META_KEYS, size, dtype=dtype, device="meta", memory_format=memory_format), options)
 
 
-def _empty_strided(
-    size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any
-) -> Any:
-    return _like(_meta_empty_strided(_META_KEYS, size, stride, dtype=dtype, device="meta"), device)
+def _empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Any:
+    return _like(_meta_empty_strided(_META_KEYS, size, stride, dtype=dtype, device="meta"), options)
 
 
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:

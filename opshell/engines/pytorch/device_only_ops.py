@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opshell.core.catalogue.facts import FUSED_ATTENTION
 from opshell.core.errors import UnsupportedError
 from opshell.engines.pytorch.private import torch
 
@@ -22,15 +23,9 @@ def _biased(gates: Any, bias: Any) -> Any:
 
 def _lstm_cell(from_input: Any, from_hidden: Any, cell: Any, input_bias: Any = None, hidden_bias: Any = None) -> Any:
     """The third result is what the backward op gets as its workspace."""
-    input_gate, forget_gate, cell_gate, output_gate = (
-        _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
-    ).chunk(4, dim=1)
-    input_gate, forget_gate, cell_gate, output_gate = (
-        input_gate.sigmoid(),
-        forget_gate.sigmoid(),
-        cell_gate.tanh(),
-        output_gate.sigmoid(),
-    )
+    gates = (_biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)).chunk(4, dim=1)
+    input_gate, forget_gate = gates[0].sigmoid(), gates[1].sigmoid()
+    cell_gate, output_gate = gates[2].tanh(), gates[3].sigmoid()
     new_cell = forget_gate * cell + input_gate * cell_gate
     return output_gate * new_cell.tanh(), new_cell, torch.cat([input_gate, forget_gate, cell_gate, output_gate], dim=1)
 
@@ -55,9 +50,8 @@ def _gru_cell(from_input: Any, from_hidden: Any, hidden: Any, input_bias: Any = 
     hidden_reset, hidden_update, hidden_candidate = _biased(from_hidden, hidden_bias).chunk(3, dim=1)
     reset, update = (input_reset + hidden_reset).sigmoid(), (input_update + hidden_update).sigmoid()
     candidate = (input_candidate + reset * hidden_candidate).tanh()
-    return candidate + update * (hidden - candidate), torch.cat(
-        [reset, update, candidate, hidden, hidden_candidate], dim=1
-    )
+    workspace = torch.cat([reset, update, candidate, hidden, hidden_candidate], dim=1)
+    return candidate + update * (hidden - candidate), workspace
 
 
 def _gru_cell_backward(grad: Any, workspace: Any, has_bias: bool) -> Any:
@@ -82,9 +76,10 @@ def _for_each_query_head(tensor: Any, query: Any) -> Any:
 
 
 def _summed_like(grad: Any, tensor: Any) -> Any:
+    """The gradient in the shape, the dtype and the strides of its tensor."""
     if tensor.dim() > 2 and 1 < tensor.shape[-3] < grad.shape[-3]:
         grad = grad.unflatten(-3, (tensor.shape[-3], -1)).sum(-3)
-    return grad.sum_to_size(tensor.shape).to(tensor.dtype)
+    return torch.empty_like(tensor).copy_(grad.sum_to_size(tensor.shape))
 
 
 def _scale(query: Any, scale: float | None) -> float:
@@ -92,7 +87,9 @@ def _scale(query: Any, scale: float | None) -> float:
 
 
 def _scores(query: Any, key: Any, bias: Any, is_causal: bool, scale: float | None) -> Any:
-    scores = _biased(_wide(query) @ _for_each_query_head(key, query).mT * _scale(query, scale), bias)
+    scores = _wide(query) @ _for_each_query_head(key, query).mT * _scale(query, scale)
+    is_mask = bias is not None and bias.dtype == torch.bool
+    scores = scores.masked_fill(~bias, -torch.inf) if is_mask else _biased(scores, bias)
     if is_causal:
         scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -torch.inf)
     return scores
@@ -126,6 +123,8 @@ def _attention(
     seed = torch.get_rng_state() if dropout_p else torch.zeros((), dtype=torch.int64)
     weights = _weights(scores) * _dropout_factors(scores, dropout_p, None)
     output = (weights @ _for_each_query_head(value, query)).to(query.dtype)
+    if output.shape == query.shape:  # torch.compile counts on the query's strides
+        output = torch.empty_like(query).copy_(output)
     lengths = (None, None, query.shape[-2], key.shape[-2])
     return output, scores.logsumexp(-1).float(), *lengths, seed, torch.zeros((), dtype=torch.int64), None
 
@@ -167,7 +166,7 @@ DEVICE_ONLY_OPS: dict[str, Callable[..., Any]] = {
     "aten::_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
     "aten::_thnn_fused_gru_cell": _gru_cell,
     "aten::_thnn_fused_gru_cell_backward": _gru_cell_backward,
-    "aten::_scaled_dot_product_fused_attention_overrideable": _attention,
-    "aten::_scaled_dot_product_fused_attention_overrideable_backward": _attention_backward,
+    FUSED_ATTENTION: _attention,
+    f"{FUSED_ATTENTION}_backward": _attention_backward,
     "aten::_efficientzerotensor": aten.zeros,  # the CPU's has no memory to copy
 }

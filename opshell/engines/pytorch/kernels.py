@@ -14,6 +14,7 @@ from opshell.core.schema.defaults import SCALAR_TYPES
 from opshell.core.trees import map_leaves
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
+from opshell.engines.pytorch.device_check import check_devices
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.result_contracts import contract_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
@@ -77,6 +78,9 @@ class _Arrays:
             self._pairs.append((array, value))
             return array
         return memory.numpy_dtype(value) if isinstance(value, torch.dtype) else value
+
+    def has_cpu_tensor(self) -> bool:
+        return any(tensor.is_cpu for _, tensor in self._pairs)
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function on Tensors, for a kernel on arrays to call."""
@@ -167,9 +171,12 @@ class _Runner:
         return result
 
     def _run_on_arrays(self, arrays: _Arrays, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        returned = self._function(*arrays.unwrap(args), **arrays.unwrap(kwargs))
+        array_args, array_kwargs = arrays.unwrap(args), arrays.unwrap(kwargs)
+        if self._key != "CPU" and arrays.has_cpu_tensor():
+            check_devices(private.overload(self._op), args, kwargs)
+        returned = self._function(*array_args, **array_kwargs)
         result = self._fit(arrays.keep_aliases(returned), arrays.wrap)
-        del returned  # it may be a view of an argument, which `release` would take for one that the kernel kept
+        del returned, array_args, array_kwargs  # `release` would take these for arrays that the kernel has kept
         arrays.release()
         return result
 

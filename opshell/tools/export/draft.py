@@ -15,7 +15,11 @@ _WORD = re.compile(r"[^\W\d]\w*")
 _FIXED_MODULES = {"torch": "torch", "np": "numpy", "ctypes": "ctypes", "threading": "threading", "warnings": "warnings"}
 _FIXED_NAMES = {"Any": "typing", "Callable": "collections.abc", "Sequence": "collections.abc"}
 _FIXED_NAMES |= {"OrderedDict": "collections"}
-_HELPER_FILES = (("opshell.core", "trees.py"), ("opshell.tools.export", "runtime.py"))
+_HELPER_FILES = (
+    ("opshell.core", "trees.py"),
+    ("opshell.engines.pytorch", "device_check.py"),
+    ("opshell.tools.export", "runtime.py"),
+)
 
 
 @functools.cache

@@ -65,6 +65,21 @@ def test_overlapping_writes_are_refused_as_on_the_cpu():
     assert "refer to a single memory location" in after(SERVED, "x[1:].add_(x[:-1])")[0]
 
 
+def test_a_cpu_tensor_beside_the_devices_is_refused():
+    setup = SERVED + "impl add.Tensor toy lambda self, other, alpha: self + other"
+    calls = ["x @ ones(6)", "ones(6).atan2(x)", "torch.neg(x, out=ones(6))", "x + ones(6)", "ones(6).add_(x)"]
+    assert [output for output in after(setup, *calls) if "same device" not in output] == []
+
+
+def test_a_number_or_an_index_may_come_from_the_cpu():
+    setup = SERVED + "impl add.Tensor toy lambda self, other, alpha: self + other\n"
+    assert mismatches(setup, ["x + tensor(2.0)", "x[tensor([1, 0])]", "x.index_put_([tensor([1])], tensor(9.0))"]) == {}
+
+
+def test_a_tensor_of_the_device_cannot_be_pinned():
+    assert "only a CPU tensor" in after(BARE, "empty(1, device='toy', pin_memory=True)")[0]
+
+
 def test_views_follow_a_tensor_that_grows():
     assert after(BARE, "view = x[:2]\nx.resize_(10_000)[0] = 9\nview.tolist()") == ["[9.0, 1.0]"]
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from opshell.core.catalogue.facts import FUSED_ATTENTION
 from opshell.core.kernel_source import KernelSource
 from opshell.engines.pytorch import memory, private, registry
 from opshell.engines.pytorch.private import torch
 
 ATTENTION = "aten::scaled_dot_product_attention"
-FUSED = "aten::_scaled_dot_product_fused_attention_overrideable"
 _CHOICE = "aten::_fused_sdp_choice"
 _OVERRIDEABLE = 4  # SDPBackend.OVERRIDEABLE
 _KEY, _AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
@@ -36,7 +36,7 @@ def _attend(
         return _unfused(keys, *arguments, **options)
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, query.new_zeros(()), query.new_full((), -torch.inf))
-    return private.overload(FUSED)(query, key, value, mask, dropout, is_causal, scale=options.get("scale"))[0]
+    return private.overload(FUSED_ATTENTION)(query, key, value, mask, dropout, is_causal, scale=options.get("scale"))[0]
 
 
 def _is_fused(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -58,10 +58,10 @@ _choosers: list[registry.Attachment] = []
 
 
 def _follow_fused_kernel(event: registry.Event, op: str) -> None:
-    if event != "kernels" or op not in (FUSED, ATTENTION) or memory.device is None:
+    if event != "kernels" or op not in (FUSED_ATTENTION, ATTENTION) or memory.device is None:
         return
     keys = (_KEY, _AUTOGRAD_KEY)
-    has_fused = any(key in registry.attachments(FUSED) for key in keys)
+    has_fused = any(key in registry.attachments(FUSED_ATTENTION) for key in keys)
     present = (each for key in keys for each in registry.attachments(ATTENTION).get(key, ()))
     is_wanted = has_fused and all(each.function is _attend for each in present)
     # Adding and dropping call this function again, so the list changes first.

@@ -61,6 +61,15 @@ def test_the_backends_own_choice_may_decline():
     assert after(SETUP, "impl --tensors _fused_sdp_choice toy lambda *a, **k: 0\nis_fused(q, q, q)") == ["False"]
 
 
+def test_results_have_the_strides_that_torch_compile_counts_on():
+    script = """
+real = randn(1, 4, 2, 8, device="toy").transpose(1, 2).requires_grad_()
+output = attention(real, real, real.detach())
+output.stride() == torch.autograd.grad(output.sum(), real)[0].stride() == real.stride()
+"""
+    assert after(SETUP, script) == ["True"]
+
+
 def test_inference_mode_takes_the_fused_kernel_too():
     assert after(SETUP, "with torch.inference_mode():\n    print(is_fused(*[q.clone()] * 3))") == ["True"]
 
