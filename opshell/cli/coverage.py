@@ -62,13 +62,10 @@ def main(argv: list[str], options: Options) -> int:
 def _read_ops(path: str, catalogue: Catalogue) -> tuple[BackendOps, list[str]]:
     doc = read_backend_yaml(path, catalogue)
     require_understood(doc, catalogue)
-    claims = dict.fromkeys(claim for claim, _ in claims_in(doc))
-    supported = {claim.op for claim in claims if not claim.autograd}
-    autograd = {claim.op for claim in claims if claim.autograd}
-    unknown = dict.fromkeys(op for op, _ in claims if op.startswith("aten::") and op not in catalogue)
+    unknown = dict.fromkeys(entry.op for _, entry in claims_in(doc) if entry.is_aten and entry.op not in catalogue)
     notes = [f"{path} lists ops that ATen lacks: {op_list(unknown, 5)}; `opshell lint` tells more"] if unknown else []
     notes += left_out(doc, catalogue)
-    return BackendOps(doc.backend or doc.device or path, catalogue, supported, autograd), notes
+    return BackendOps.of_yaml(doc, catalogue), notes
 
 
 def _engine(options: Options) -> Engine:

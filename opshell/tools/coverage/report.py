@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
 from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
+from opshell.tools.backend_yaml.listing import claims_in
+from opshell.tools.backend_yaml.torchgen_rules import group_of
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
+    from opshell.tools.backend_yaml.model import BackendYaml
 
 COMPOSITES = frozenset((IMPLICIT, EXPLICIT, NON_FUNCTIONAL))
 
@@ -44,6 +47,18 @@ class BackendOps(NamedTuple):
     catalogue: Catalogue
     supported: Collection[str]
     autograd: Collection[str] = ()
+    derives_forms: bool = True  # whether a functional op's kernel serves the in-place and out= forms too
+
+    @classmethod
+    def of_yaml(cls, doc: BackendYaml, catalogue: Catalogue) -> BackendOps:
+        """What the stubs of this file would register."""
+        claims = {claim for claim, _ in claims_in(doc)}
+        supported = {claim.op for claim in claims if not claim.autograd}
+        autograd = {claim.op for claim in claims if claim.autograd}
+        if not doc.use_out_as_primary:
+            groups = [group_of(op, catalogue) for op in autograd]
+            autograd |= {op for group in groups if group[0] in autograd for op in group} - supported
+        return cls(doc.backend or doc.device or doc.path, catalogue, supported, autograd, not doc.use_out_as_primary)
 
     def provider(self, op: str) -> str | None:
         """The op whose kernel at the backend's key serves this one: itself, or another of its group."""
@@ -52,13 +67,18 @@ class BackendOps(NamedTuple):
         facts = self.catalogue.get(op)
         if facts is None or facts.group is None or facts.kind == "mutable":
             return None
-        if facts.group.functional in self.supported:
+        if self.derives_forms and facts.group.functional in self.supported:
             return facts.group.functional
         return facts.group.out if facts.structured and facts.group.out in self.supported else None
 
     def yaml_name(self, op: str) -> str:
+        """The op to list, so that this one is served."""
         facts = self.catalogue.get(op)
-        return op if facts is None or facts.group is None or facts.kind == "mutable" else facts.group.functional
+        if facts is None or facts.group is None or facts.kind == "mutable":
+            return op
+        if self.derives_forms:
+            return facts.group.functional
+        return facts.group.out if facts.structured else op
 
     def needs_kernel(self, op: str) -> bool:
         """Whether an op's composite kernel only looks like one. A structured op's just calls its out= form."""

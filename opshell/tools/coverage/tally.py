@@ -15,6 +15,7 @@ from opshell.core.records import Site
 from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Backend, Engine
 from opshell.engines.stored_calls import take_call
+from opshell.tools.backend_yaml.torchgen_rules import group_of
 from opshell.tools.coverage.report import COMPOSITES, BackendOps, CoverageReport, Usage
 from opshell.tools.record.describing import argument_summaries
 
@@ -101,8 +102,8 @@ class Tally:
 
     def report(self, subject: str, notes: Iterable[str] = ()) -> CoverageReport:
         # `abs` is no decomposition for calling `abs.out`.
-        reached = {self._ops.yaml_name(op) for op in (*self._native, *self._missing)}
-        composite = {op: usage for op, usage in self._composite.items() if self._ops.yaml_name(op) not in reached}
+        reached = {member for op in (*self._native, *self._missing) for member in group_of(op, self._ops.catalogue)}
+        composite = {op: usage for op, usage in self._composite.items() if op not in reached}
         builtin = {} if self._builtin is self._native else self._builtin
         native, composite, missing, builtin = map(_ranked, (self._native, composite, self._missing, builtin))
         core = frozenset(self._ops.catalogue.with_tag("core"))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opshell.core.catalogue.facts import FUSED_ATTENTION
 from opshell.core.errors import UnsupportedError
 from opshell.core.kernel_source import KernelSource
 from opshell.core.keys import has_memory
@@ -27,8 +28,6 @@ from opshell.tools.coverage.report import BackendOps, CoverageReport
 from opshell.tools.coverage.tally import Tally
 from opshell.tools.record.recorder import CallRecorder
 from opshell.tools.record.samples import Samples, Use
-
-_FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 
 
 class Request(NamedTuple):
@@ -90,9 +89,9 @@ def _serving_missing_ops(engine: Engine, request: Request) -> Iterator[None]:
                 with suppress(UnsupportedError):  # an extension has brought a fallback with its device
                     stack.callback(engine.fallback(key, kernel))
             # A device takes the fused way only if that op has a kernel.
-            is_listed = _FUSED_ATTENTION in request.ops.supported and engine.overloads(_FUSED_ATTENTION)
-            if is_listed and engine.table(_FUSED_ATTENTION).entries[key].served_from != key:
-                for op in (_FUSED_ATTENTION, f"{_FUSED_ATTENTION}_backward"):
+            is_listed = FUSED_ATTENTION in request.ops.supported and engine.overloads(FUSED_ATTENTION)
+            if is_listed and engine.table(FUSED_ATTENTION).entries[key].served_from != key:
+                for op in (FUSED_ATTENTION, f"{FUSED_ATTENTION}_backward"):
                     stack.callback(engine.impl(op, key, kernel))
         yield
 

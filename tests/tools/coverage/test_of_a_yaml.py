@@ -37,6 +37,21 @@ def test_every_aten_op_is_in_one_class(yaml, capsys):
     assert "no_such_op" in report["notes"][0]
 
 
+@pytest.mark.parametrize(
+    ("lists", "native"),
+    [
+        ("use_out_as_primary: true\nsupported: [add.Tensor, mm.out]", {"add.Tensor", "mm", "mm.out"}),
+        ("autograd: [silu]", {"silu", "silu_", "silu.out"}),
+    ],
+)
+def test_the_native_ops_are_those_that_the_stubs_serve(tmp_path, capsys, lists, native):
+    (tmp_path / "b.yaml").write_text(f"backend: XLA\ncpp_namespace: mine\n{lists}\n")
+    assert main(["coverage", "--json", str(tmp_path / "b.yaml")]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert set(report["native"]) == {f"aten::{op}" for op in native}
+    assert not set(report["native"]) & set(report["to_write"])
+
+
 def test_it_needs_neither_torch_nor_numpy(yaml):
     code = "import sys, opshell.cli; opshell.cli.main(sys.argv[1:]); print({'torch', 'numpy'} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", code, "coverage", yaml], capture_output=True, text=True)
