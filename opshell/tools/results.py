@@ -77,7 +77,7 @@ class Timing(NamedTuple):
     label: str  # empty when it is the only row; "eager", "static"
     median_ns: float
     best_ns: float
-    spread_ns: float  # the standard deviation between batches
+    spread_ns: float  # half the distance between the batches' first and third quartile
     batches: int
     calls: int  # in each batch
     dispatch_ns: float | None = None  # with `kernel_ns` it adds up to the median; None when no op was called

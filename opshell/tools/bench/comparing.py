@@ -124,9 +124,8 @@ class _Contest(NamedTuple):
                 error = _max_error(found, self._outputs(bound, arguments))
             except Exception as failure:
                 if device == "cpu":
-                    self.notes[
-                        f"{name} fails on ({', '.join(argument_summaries(self.call))}): {error_text(failure)}"
-                    ] = None
+                    shown = ", ".join(argument_summaries(self.call))
+                    self.notes[f"{name} fails on ({shown}): {error_text(failure)}"] = None
                 continue
             if device != self.backend.name:
                 self.notes[f"{name} ran on the CPU"] = None
@@ -160,6 +159,11 @@ def _max_error(found: Sequence[Array], expected: Sequence[Array]) -> float:
     for mine, theirs in zip(found, expected, strict=False):
         if mine.shape != theirs.shape:
             return math.inf
+        if mine.dtype.kind in "iu" and theirs.dtype.kind in "iu":  # float64 would lose the low bits of large integers
+            differing = mine != theirs
+            differences = mine[differing].astype(object) - theirs[differing].astype(object)
+            worst = max(worst, float(np.abs(differences).max(initial=0)))
+            continue
         wide = np.complex128 if "c" in (mine.dtype.kind, theirs.dtype.kind) else np.float64
         mine, theirs = mine.astype(wide), theirs.astype(wide)
         with np.errstate(all="ignore"):

@@ -74,6 +74,11 @@ def test_a_result_of_another_shape_is_no_small_error():
     assert "NaN or shape" in benched("embedded", "ref = lambda x: x[0]", "bench --against ref f(x)")
 
 
+def test_large_integers_differ_in_their_last_bit():
+    setup = "big = tensor([2**62])\nref = lambda a, b: a + b + 1"
+    assert benched("embedded", setup, "bench --json --against ref big + 1")["max_error"] == 1
+
+
 def test_it_waits_for_an_asynchronous_device():
     device = """
 import time
