@@ -64,19 +64,24 @@ def _torchgen_tables():
     return parsed, groups
 
 
-def torchgen_accepts(path):
+def run_torchgen(path, folder):
     """Run gen_backend_stubs in this process. For speed it is shown only the groups that the file mentions."""
     from torchgen import gen_backend_stubs
 
     parsed, groups = _torchgen_tables()
     words = re.findall(r"[\w.]+", Path(path).read_text(errors="replace"))
     mentioned = list({id(groups[word]): groups[word] for word in words if word in groups}.values())
+    # torchgen adds the file's key to its cached tables, and would refuse that key the next time.
     fresh = parsed._replace(backend_indices=dict(parsed.backend_indices))
     with mock.patch.multiple(
         gen_backend_stubs, parse_native_yaml=lambda *_: fresh, get_grouped_native_functions=lambda _: mentioned
     ):
-        try:
-            gen_backend_stubs.run(str(path), str(Path(path).parent / "generated"), dry_run=False)
-        except Exception:
-            return False
+        gen_backend_stubs.run(str(path), str(folder), dry_run=False)
+
+
+def torchgen_accepts(path):
+    try:
+        run_torchgen(path, Path(path).parent / "generated")
+    except Exception:
+        return False
     return True

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.backend_yaml import run_torchgen
 from support.stubs import declarations, run_stubs, wrappers
 
 from opshell.core.catalogue import bundled
@@ -21,7 +22,6 @@ def functional_ops(ops):
     return names(functional + [bundled()[name] for op in functional for name in unwrappable(op.name, bundled())])
 
 
-# torchgen remembers each key that it has seen, so every case has its own.
 CASES = {
     "XLA": {"supported": names(OPS), "device_guard": True, "class_name": "Kernels", "cpp_namespace": "a::b"},
     "Lazy": {"supported": names(OPS), "symint": names(op for op in OPS if op.has_symint)},
@@ -50,11 +50,9 @@ def meaning(wrapper):
 
 @pytest.mark.parametrize("key", CASES)
 def test_the_same_files_declarations_and_registrations(torch, tmp_path, key):
-    from torchgen.gen_backend_stubs import run
-
     assert run_stubs(tmp_path, backend=key, **CASES[key]) == 0
     ours, theirs = tmp_path / "out", tmp_path / "torchgen"
-    run(str(tmp_path / "backend.yaml"), str(theirs), dry_run=False)
+    run_torchgen(tmp_path / "backend.yaml", theirs)
 
     assert sorted(file.name for file in ours.iterdir()) == sorted(file.name for file in theirs.iterdir())
     header = f"{key}NativeFunctions.h"
