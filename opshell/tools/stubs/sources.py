@@ -37,7 +37,7 @@ def registration_file(plan: Plan, registration: Registration) -> str:
     return fill(
         "Register.cpp",
         header=plan.header_name,
-        includes="".join(sorted(includes)) + '\n#include "project.h"\n' * plan.is_project,
+        includes="".join(sorted(includes)) + '\n#include "fallback.h"\n#include "project.h"\n' * plan.is_project,
         wrappers="\n".join(wrappers),
         registrations="\n".join(library_blocks(registration.key, functions)).rstrip(),
     )

@@ -56,23 +56,50 @@ def derived_wrapper(op: OpFacts, functional: OpFacts, plan: Plan, *, at_autograd
     targets += forms.written_but_not_returned(op.schema)
     values = [f"::std::get<{index}>(computed)" for index in range(len(targets))] if len(targets) > 1 else ["computed"]
     stored = [(value, target) for target, value in zip(targets, values, strict=False) if target]
-    arguments = ", ".join(_functional_arguments(op, functional, at_autograd_key))
+    results = [target.name if target else value for target, value in zip(targets, values, strict=False)]
+    results = results[: len(op.schema.returns)]
+    returned = results[0] if len(results) == 1 else f"{result_type(op)}({', '.join(results)})"
+    ending = [f"return {returned};"] if results else []
+    asks_cpu = plan.is_project and not at_autograd_key and _has_own_dtype_rule(op)
+    in_dtype_of_out = not asks_cpu and "generated" not in op.tags
+    arguments = ", ".join(_functional_arguments(op, functional, at_autograd_key, in_dtype_of_out))
     statements = [f"auto computed = {wrapper_name(functional)}({arguments});"]
     if is_checked_by_meta(op, plan, at_autograd_key):
         name = op_name(op.name).name + "_outf" * (op.kind == "out")
         statements.append(f"at::meta::{name}({call_arguments(op, to_plain_integers=True)});")
     elif "inplace_view" not in op.tags:  # those change their argument's shape
+        if asks_cpu:
+            statements += _other_dtypes_on_cpu(op, stored, plan.namespace, ending)
         statements += [line for value, target in stored for line in _check_target(op, value, target)]
     statements += [_copy_back(value, target, at_autograd_key) for value, target in stored]
-    results = [target.name if target else value for target, value in zip(targets, values, strict=False)]
-    results = results[: len(op.schema.returns)]
-    if results:
-        returned = results[0] if len(results) == 1 else f"{result_type(op)}({', '.join(results)})"
-        statements.append(f"return {returned};")
-    return function(signature(op, wrapper_name(op), symint=True), statements)
+    return function(signature(op, wrapper_name(op), symint=True), [*statements, *ending])
 
 
-def _functional_arguments(op: OpFacts, functional: OpFacts, at_autograd_key: bool) -> Iterator[str]:
+def _has_own_dtype_rule(op: OpFacts) -> bool:
+    """Whether it is an out= op that is neither structured nor generated, and writes only to single out tensors."""
+    written = [argument for argument in op.schema.arguments if argument.is_write]
+    is_plain = all(argument.is_out and argument.type.kind == "Tensor" for argument in written)
+    is_by_hand = not op.structured and "generated" not in op.tags
+    return op.kind == "out" and is_by_hand and is_plain and len(written) == len(op.schema.returns)
+
+
+def _other_dtypes_on_cpu(
+    op: OpFacts, stored: Iterable[tuple[str, Argument]], namespace: str, ending: Iterable[str]
+) -> list[str]:
+    """Given an out tensor of another dtype, one op casts, another refuses, and a third computes in that dtype.
+
+    Nothing but the CPU's kernel tells which, so it gets such calls.
+    """
+    differs = " || ".join(f"{value}.dtype() != {target.name}.dtype()" for value, target in stored)
+    name = op_name(op.name)
+    arguments = f'"{name.packet}", "{name.overload}", {call_arguments(op)}'
+    call = f"::{namespace}::call_boxed<&::{namespace}::cpu_fallback, void>({arguments});"
+    return [f"if ({differs}) {{", *(f"  {statement}" for statement in (call, *ending)), "}"]
+
+
+def _functional_arguments(
+    op: OpFacts, functional: OpFacts, at_autograd_key: bool, in_dtype_of_out: bool
+) -> Iterator[str]:
     own = {argument.name: argument for argument in op.schema.arguments}
     outs = [argument for argument in op.schema.arguments if argument.is_out and argument.type.kind == "Tensor"]
     is_reduction = len(outs) == 1 and "self" in own and own["self"].type.kind == "Tensor"
@@ -82,7 +109,7 @@ def _functional_arguments(op: OpFacts, functional: OpFacts, at_autograd_key: boo
             yield _OPTIONS_OF_OUT.get(name, "::std::nullopt").format(out)
         elif at_autograd_key and own[name].is_write and own[name].type.kind == "Tensor":
             yield f"{name}.clone()"  # the backward pass may need the value that is about to be overwritten
-        elif name == "dtype" and shape(own[name].type) == "ScalarType?" and is_reduction:
+        elif name == "dtype" and shape(own[name].type) == "ScalarType?" and is_reduction and in_dtype_of_out:
             yield _DTYPE_OF_OUT.format(outs[0].name)
         else:
             yield name

@@ -190,6 +190,17 @@ def derived_ops_check_dtype_shape_and_overlap():
 
 
 @scenario
+def an_out_tensor_of_another_dtype_is_treated_as_on_the_cpu():
+    def wide(device):
+        return torch.empty(0, dtype=torch.float64, device=device)
+
+    for device in ("cpu", TOY):
+        refused("", lambda: torch.abs(torch.ones(2, device=device), out=wide(device)))  # noqa: B023
+        refused("", lambda: torch.ops.aten.prod.out(torch.ones(2, device=device), out=wide(device)))  # noqa: B023
+    same(lambda device: torch.logical_not(torch.arange(2, device=device), out=wide(device)))
+
+
+@scenario
 def unlisted_ops_check_overlap():
     row = torch.ones(4, device=TOY)
     refused("single memory location", lambda: row[1:].atan2_(row[:-1]))

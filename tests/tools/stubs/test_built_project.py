@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.shell import start
+from support.tutorials import DOCS, assert_listed
 
 from opshell.cli import main
 
@@ -24,6 +25,8 @@ SCENARIOS = re.findall(r"@scenario\ndef (\w+)", (HERE / "on_device.py").read_tex
 LATER = """
   - add.Tensor
   - abs
+  - logical_not
+  - prod
   - cat
   - sum.dim_IntList
   - masked_fill.Scalar
@@ -44,6 +47,7 @@ symint: [empty.memory_format, expand]
 autograd: [max_pool2d, silu]
 """
 CPP_KERNELS = {"log2": "self.log().div(0.6931471805599453)", "log10": "self.log()"}  # the second is wrong
+TUTORIAL = (DOCS / "tutorial-backend.md").read_text(encoding="utf-8")
 # Ops that are listed, derived from a listed one, and left to the fallback.
 OPINFO_OPS = (
     ("add.Tensor", "abs", "log2", "sum.dim_IntList", "masked_fill.Scalar"),
@@ -59,6 +63,10 @@ with opshell.verify() as verified:
     model.to(device)(torch.randn(2, 1, 5, 5, device=device)).abs().add(1).log10().sum().backward()
 print(json.dumps({name: result.to_json() for name, result in (checked | {"verify": verified}).items()}))
 """
+
+
+def tutorial_block(kind):
+    return re.findall(rf"```{kind}\n(.*?)```", TUTORIAL, re.DOTALL)[-1]
 
 
 def run(*command, cwd, **environment):
@@ -104,7 +112,9 @@ def project(folder, python):
     kernels = (first / "kernels.cpp").read_text()
     for op, body in CPP_KERNELS.items():
         kernels = re.sub(rf"return .*at::_ops::{op}>.*", f"return {body};", kernels)
-    (first / "kernels.cpp").write_text(kernels)
+    kernels, replaced = re.subn(r"at::Tensor \w+::relu\(.*\n.*\n}\n", tutorial_block("cpp"), kernels)
+    assert replaced == 1
+    (first / "kernels.cpp").write_text(f"#include <ATen/Dispatch.h>\n{kernels}")
     moved = first.rename(folder / "moved here")
     pip = [python, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--no-deps"]
     printed(*pip, moved, cwd=folder, PYTHONPATH="", MAX_JOBS=os.environ.get("MAX_JOBS", "2"), CXXFLAGS="-O0")
@@ -121,6 +131,13 @@ def outcomes(folder, python, project):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_installed_package(outcomes, name):
     assert outcomes[name] is None, outcomes[name]
+
+
+def test_the_tutorials_program_trains_with_the_tutorials_kernel(folder, python, project):
+    (folder / "train.py").write_text(tutorial_block("python"))
+    listing = tutorial_block("console").partition("$ python train.py\n")[2]
+    assert listing.startswith("loss")
+    assert_listed(run(python, "train.py", cwd=folder, PYTHONPATH=""), listing)
 
 
 def test_make_and_the_loader_need_no_installing_and_take_an_exported_module_on_top(folder, project):
@@ -163,11 +180,12 @@ def test_the_export_of_the_loaded_backend_lists_its_kernels(folder, project):
 
 
 def test_the_projects_own_tests_find_the_kernel_that_differs_from_its_prototype(project):
-    chosen = "(prototype and (log or triple)) or model"
+    chosen = "relu or (prototype and (log10 or triple)) or model"
     done = run(sys.executable, "-m", "pytest", "-rA", "-k", chosen, "test_backend.py", cwd=project)
     assert dict(map(reversed, re.findall(r"^(PASSED|FAILED) test_backend.py::test_(\S+)", done.stdout, re.M))) == {
         "kernel_against_its_prototype[aten::log10]": "FAILED",
-        "kernel_against_its_prototype[aten::log2]": "PASSED",
+        "kernel[aten::relu]": "PASSED",
+        "kernel_against_its_prototype[aten::relu]": "PASSED",
         "kernel_against_its_prototype[user::triple_]": "PASSED",
         "a_model_trains_and_evaluates_as_on_the_cpu": "PASSED",
     }, done.stdout
