@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import UnsupportedError
-from opshell.core.op_names import op_name
+from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 from opshell.tools.backend_yaml.listing import claims_in
 from opshell.tools.backend_yaml.understanding import require_understood
-from opshell.tools.stubs.signatures import signature
+from opshell.tools.stubs.plan import Kernel
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue, OpFacts
@@ -74,18 +74,13 @@ def _signature_change(old: OpFacts, new: OpFacts, *, symint: bool) -> SignatureC
 
 def _cpp(op: OpFacts, symint: bool) -> str | None:
     """The kernel as a backend declares it."""
-    name = (
-        op_name(op.name).name + ("_out" if op.kind == "out" else "") + ("_symint" if symint and op.has_symint else "")
-    )
     try:
-        return signature(op, name, symint=symint)
+        return Kernel(op, symint and op.has_symint).signature()
     except UnsupportedError:
         return None
 
 
 def _composite_key(op: OpFacts) -> str | None:
     """A structured op's composite kernel only calls its out= form, so it serves no backend by itself."""
-    keys = ["CompositeImplicitAutograd", "CompositeExplicitAutograd"]
-    if not op.structured:
-        keys.append("CompositeExplicitAutogradNonFunctional")
+    keys = (IMPLICIT, EXPLICIT) if op.structured else (IMPLICIT, EXPLICIT, NON_FUNCTIONAL)
     return next((key for key in keys if key in op.keys), None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
 
 _MAX_SUGGESTIONS = 100
-_CPP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _EXAMPLES = {"backend": "PrivateUse1", "cpp_namespace": "my_backend"}
 
 
@@ -94,7 +92,7 @@ def _cpp_names(doc: BackendYaml) -> Iterator[Problem]:
         if value is None or value.type == "null":
             continue
         parts = value.text.split("::") if setting == "cpp_namespace" else [value.text]
-        if value.type != "str" or not all(map(_CPP_NAME.fullmatch, parts)):
+        if value.type != "str" or not all(map(rules.CPP_NAME.fullmatch, parts)):
             hint = "use letters, digits and underscores" if value.type == "str" else f"YAML reads it as {value.type}"
             yield Problem("bad-name", "warning", f"`{setting}` is no C++ name", hint, place=doc.place_of(setting))
         elif len(parts) > rules.MAX_NAMESPACE_DEPTH:

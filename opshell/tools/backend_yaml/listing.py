@@ -31,6 +31,11 @@ class Claim(NamedTuple):
     op: str
     autograd: bool = False
 
+    @property
+    def kernel_name(self) -> str:
+        """The plainest name in C++ for its kernel."""
+        return op_name(self.op).unqualified.replace(".", "_") + "_autograd" * self.autograd
+
 
 class Header(NamedTuple):
     format: int
@@ -99,13 +104,18 @@ def new_custom_text(device: str, items: Sequence[Sequence[str]]) -> str:
     return "\n\n".join([header_line(device), *paragraphs]) + "\n"
 
 
-def func_item(op: str, func: str, key: str, claims: Collection[Claim]) -> list[str]:
-    """The lines of a `- func:` / `dispatch:` entry, without the dash."""
-    kernel = op_name(op).unqualified.replace(".", "_")
-    names = {key: kernel, f"Autograd{key}": f"{kernel}_autograd"}
-    dispatch = {name: names[name] for name in names if Claim(op, name != key) in claims}
-    text = yaml.safe_dump({"func": func, "dispatch": dispatch}, sort_keys=False, width=1 << 30)
-    return text.splitlines()
+def func_item(func: str, dispatch: dict[str, str], tags: Sequence[str] = ()) -> list[str]:
+    """The lines of a `- func:` entry, without the dash."""
+    fields = {"func": func, "dispatch": dispatch, **({"tags": list(tags)} if tags else {})}
+    return yaml.safe_dump(fields, sort_keys=False, width=1 << 30).splitlines()
+
+
+def says_more(doc: BackendYaml, entry: ListedOp) -> bool:
+    """Whether the entry has a comment, an option or another backend's kernel, which `func_item` would not write."""
+    item = entry.item
+    options = {key.text for key, _ in item.pairs()} if item.kind == "map" else set()
+    has_comment = any("#" in doc.lines[line] for line in range(item.line, item.end_line + 1))
+    return has_comment or bool(options - {"func", "dispatch", "tags"} or entry.kernels.keys() - set(entry.dispatch))
 
 
 def with_claims(doc: BackendYaml, claims: Collection[Claim], key: str) -> BackendYaml:
@@ -135,7 +145,8 @@ def with_custom_ops(doc: BackendYaml, items: Mapping[str, Sequence[str]], droppe
     was_there = {(entry.op, entry.schema, entry.dispatch) for entry in old}
     (section,) = grown.sections
     stale = [entry for entry in section.entries if (entry.op, entry.schema, entry.dispatch) in was_there]
-    editor.remove(section, stale, as_comment=False)
+    for entry in stale:
+        editor.remove(section, [entry], as_comment=says_more(grown, entry))
     return _reread(grown, editor).source.text
 
 
@@ -146,7 +157,7 @@ def _names(claims: Collection[Claim], *, autograd: bool) -> list[str]:
 def _add(doc: BackendYaml, editor: Editor, names: Sequence[str], key: str, *, autograd: bool) -> None:
     role = "autograd" if autograd else "supported"
     if autograd and doc.root.kind == "list":
-        items = [func_item(name, name, key, [Claim(name, autograd=True)]) for name in names]
+        items = [func_item(name, {f"Autograd{key}": Claim(name, autograd=True).kernel_name}) for name in names]
         editor.add(doc.sections[0], items)
         return
     candidates = (section for section in doc.sections if section.role == role and section.name != "full_codegen")
@@ -167,7 +178,7 @@ def _item_like(doc: BackendYaml, section: Section, name: str, key: str) -> list[
     if facts is None:
         return [f"{name_key}: {name}"]
     if doc.device and section.key is None:
-        return func_item(name, rules.short(facts.schema_text), key, [Claim(name)])
+        return func_item(rules.short(facts.schema_text), {key: Claim(name).kernel_name})
     return yaml.safe_dump({name_key: rules.short(facts.schema_text)}, width=1 << 30).splitlines()
 
 

@@ -49,6 +49,13 @@ class ListedOp(NamedTuple):
         return next((key for key in NAME_KEYS if self.item.get(key)), "")
 
     @property
+    def kernels(self) -> dict[str, str]:
+        """The kernels' names under its `dispatch:` by key, those of other backends too."""
+        dispatch = self.item.get("dispatch")
+        pairs = dispatch.pairs() if dispatch and dispatch.kind == "map" else ()
+        return {key.strip(): kernel.text for keys, kernel in pairs for key in keys.text.split(",")}
+
+    @property
     def is_aten(self) -> bool:
         return self.op.startswith("aten::")
 

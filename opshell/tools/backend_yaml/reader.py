@@ -142,12 +142,9 @@ def _entry(item: Node, func: Node, section: str, namespace: str, lines: Lines) -
     entry = ListedOp(_full_name(name, namespace), name, section, place, item, func.text.strip() if bracket else "")
     if item.kind != "map":
         return entry
-    dispatch = item.get("dispatch")
-    groups = [keys.text for keys, _ in dispatch.pairs()] if dispatch and dispatch.kind == "map" else []
-    keys = tuple(key.strip() for group in groups for key in group.split(","))
     switches = filter(None, map(item.get, _REGISTRATION_SWITCHES))
     is_helper = any(switch.type == "bool" and not is_true(switch) for switch in switches)
-    return entry._replace(dispatch=keys, has_kernel=not is_helper, versions=versions.ranges_of(item))
+    return entry._replace(dispatch=tuple(entry.kernels), has_kernel=not is_helper, versions=versions.ranges_of(item))
 
 
 def _joined_entries(item: Node, section: str, namespace: str, lines: Lines) -> list[ListedOp]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ SETTINGS = (*REQUIRED, "class_name", *SWITCHES)
 KEYS = (*SETTINGS, "supported", "autograd", "symint", "full_codegen", "non_native", "ir_gen")
 NEVER_NULL = ("autograd", "full_codegen")  # when empty, these must be written `[]`
 MAX_NAMESPACE_DEPTH = 2
+CPP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 DEVICE_KEYS = (
     *("CPU", "CUDA", "HIP", "XLA", "MTIA", "MPS", "IPU", "XPU", "HPU", "VE", "Lazy", "Meta"),

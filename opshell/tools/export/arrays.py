@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.tools.export.draft import Draft
+from opshell.tools.export.pytorch_names import literal
 from opshell.tools.export.sources import CannotCarry
 
 MAX_ELEMENTS = 100_000
@@ -45,17 +46,23 @@ class Arrays:
         if memory is None:
             self._draft.add(name, f"{name} = {self._copy(value)}")
         elif memory.name != name:
+            if value.dtype != memory.value.dtype and bool((memory.value != memory.value).any()):
+                self.warnings.append(f"{name} may get other values: it lies on NaNs, whose bits a module does not keep")
             self._draft.add(name, f"{name} = {self._view(value, memory)}")
 
     def dtype(self, dtype: np.dtype[Any]) -> str:
         if dtype.kind in "OMm" or dtype.names or dtype.char in "gG":
             raise CannotCarry(f"a numpy value of dtype {dtype}")
-        return self._write(dtype.type)
+        # The scalar type would lose the byte order, and the width of a string.
+        return self._write(dtype.type) if dtype.isnative and dtype.kind not in "SU" else literal(dtype.str)
 
     def _memory_of(self, value: Any, name: str) -> _Memory | None:
         """The block that the value lies in, which is written when it is first met. None for a value that is copied."""
-        whole = _all_memory(value)
+        if 0 in value.shape:
+            return None
+        whole = self._all_memory(value)
         if whole is None:
+            self.warnings.append(f"{name} is a view that the module cannot rebuild, and becomes a copy")
             return None
         start, end = _address(whole), _address(whole) + whole.nbytes
         for known in self._memories:
@@ -74,6 +81,21 @@ class Arrays:
         self._draft.add(name, f"{name} = {self._copy(whole)}")
         self._memories.append(_Memory(name, whole, start, end))
         return self._memories[-1]
+
+    def _all_memory(self, value: Any) -> Any:
+        """The memory that an array or a tensor lies in, in one dimension. None if that cannot be had."""
+        if not isinstance(value, np.ndarray):
+            if any(getattr(value, bit, bool)() for bit in ("is_conj", "is_neg")):
+                return None
+            return value.detach().as_strided([value.untyped_storage().nbytes() // value.element_size()], [1], 0)
+        owner = value
+        base: Any = value
+        while (base := getattr(base, "base", None)) is not None:  # `as_strided` puts an object between two arrays
+            if isinstance(base, self._tensor_type):  # the array is from `Tensor.numpy()`
+                return self._all_memory(base)
+            owner = base if isinstance(base, np.ndarray) else owner
+        flat = owner.ravel(order="K")
+        return flat if _address(flat) == _address(owner) else None
 
     def _view(self, value: Any, memory: _Memory) -> str:
         offset, is_in_array = _address(value) - memory.start, isinstance(memory.value, np.ndarray)
@@ -102,24 +124,6 @@ class Arrays:
 
 def _address(value: Any) -> int:
     return int(value.ctypes.data if isinstance(value, np.ndarray) else value.data_ptr())
-
-
-def _all_memory(value: Any) -> Any:
-    """The memory that an array or a tensor lies in, in one dimension. None if it has none, or no plain numbers."""
-    if 0 in value.shape:
-        return None
-    if not isinstance(value, np.ndarray):
-        if any(getattr(value, bit, bool)() for bit in ("is_conj", "is_neg")):
-            return None
-        return value.detach().as_strided([value.untyped_storage().nbytes() // value.element_size()], [1], 0)
-    if value.dtype.kind in "SU":
-        return None
-    owner = value
-    base: Any = value
-    while (base := getattr(base, "base", None)) is not None:  # `as_strided` puts an object between two arrays
-        owner = base if isinstance(base, np.ndarray) else owner
-    flat = owner.ravel(order="K")
-    return flat if _address(flat) == _address(owner) else None
 
 
 def check_size(count: int, what: str) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-import yaml
-
 from opshell.core.errors import SchemaError
 from opshell.core.files import TextFile
-from opshell.core.op_names import op_name
+from opshell.core.op_names import FALLBACK, op_name
+from opshell.core.precedence import IMPLICIT
 from opshell.core.records import Registration
 from opshell.core.schema import parse_schema
 from opshell.tools.backend_yaml import listing
@@ -19,12 +18,13 @@ from opshell.tools.backend_yaml.listing import Claim
 from opshell.tools.backend_yaml.model import BackendYaml, ListedOp
 from opshell.tools.backend_yaml.reader import parse_backend_yaml
 from opshell.tools.backend_yaml.wording import op_list
-from opshell.tools.stubs.custom_ops import kernel_name, kernel_names
+from opshell.tools.stubs.custom_ops import choose_kernel_names, listed_kernel_name
 from opshell.tools.stubs.output import Caution
 from opshell.tools.stubs.project import SUPPORT_FILE
 
 if TYPE_CHECKING:
     from opshell.core.catalogue import Catalogue
+    from opshell.core.kernel_source import AttachedKernel
     from opshell.engines.protocol import Backend, Engine
 
 
@@ -52,9 +52,23 @@ class YamlExport(NamedTuple):
     warnings: list[Caution]
 
 
+def kernels_with_schemas(engine: Engine) -> list[AttachedKernel]:
+    """A Library may register a kernel before its op is defined, and never define it."""
+    return [found for found in engine.own_kernels() if _has_schema(engine, found.op)]
+
+
+def without_schemas(engine: Engine) -> list[Caution]:
+    ops = sorted({found.op for found in engine.own_kernels() if not _has_schema(engine, found.op)})
+    return [Caution(f"the kernels of ops that nothing has defined are left out: {op_list(ops, 5)}")] if ops else []
+
+
+def _has_schema(engine: Engine, op: str) -> bool:
+    return op == FALLBACK or op in engine.overloads(op_name(op).packet)
+
+
 def given_claims(engine: Engine, backend: Backend) -> set[Claim]:
     """The kernels that the user, a plugin or a C++ library gave the backend."""
-    own = [found.registration for found in engine.own_kernels() if found.source.is_authored]
+    own = [found.registration for found in kernels_with_schemas(engine) if found.source.is_authored]
     return {
         Claim(found.op, found.key == backend.autograd_key)
         for found in (*own, *_library_kernels(engine, backend))
@@ -102,43 +116,49 @@ def export_yaml(engine: Engine, subject: Subject, *, with_all_custom_ops: bool =
     custom = {claim for claim in foreign if claim.op not in unknown}
     if with_all_custom_ops:
         custom |= {Claim(op) for op in engine.own_ops() if op not in in_main and _is_to_list(op, custom)}
-    warnings = [*_placement_warnings(backend, placement), *_new_refusals(catalogue, doc, original)]
+    custom_file, warnings = _custom_ops(engine, subject, custom, given)
+    warnings += [*without_schemas(engine), *_placement_warnings(backend, placement)]
+    warnings += _new_refusals(catalogue, doc, original)
     if unknown:
         warnings.append(Caution(f"left out {op_list(unknown)}, which this PyTorch's native_functions.yaml lacks"))
     ops = frozenset(claim.op for claim in placement.claims)
-    return YamlExport(doc.source, _custom_ops(engine, subject, custom, given), ops, warnings)
+    return YamlExport(doc.source, custom_file, ops, warnings)
 
 
 def _is_to_list(op: str, listed: Collection[Claim]) -> bool:
     return Claim(op, autograd=True) not in listed and not op_name(op).is_prototype
 
 
-def _custom_ops(engine: Engine, subject: Subject, wanted: set[Claim], given: set[Claim]) -> TextFile | None:
+def _custom_ops(
+    engine: Engine, subject: Subject, wanted: set[Claim], given: set[Claim]
+) -> tuple[TextFile | None, list[Caution]]:
     backend, file = subject.backend, subject.custom
     claims = wanted | set(file.claims) if file else wanted
     ops = {claim.op for claim in claims}
     before = dict(listing.claims_in(file.doc)) if file else {}
-    names = {(entry.op, key): name for entry in before.values() for key, name in kernel_names(entry).items()}
+    wishes = {claim: listed_kernel_name(before[claim], claim.autograd) if claim in before else "" for claim in claims}
+    names = choose_kernel_names(dict(sorted(wishes.items())), subject.catalogue)
 
     def item(op: str) -> list[str]:
-        """The lines of a `- func:` entry, without the dash."""
         described, dispatch = engine.describe(op), {}
+        is_composite = any(found.key == IMPLICIT for found in described.registrations)
         for key, claim in ((backend.key, Claim(op)), (backend.autograd_key, Claim(op, autograd=True))):
             if claim in claims:
-                is_composite = any(found.key == "CompositeImplicitAutograd" for found in described.registrations)
                 # A kernel for the device would hide the gradient of a composite op.
-                key = "CompositeImplicitAutograd" if is_composite and claim not in (*given, *before) else key
-                dispatch[key] = names.setdefault((op, key), kernel_name(op, claim.autograd, names.values()))
-        fields = {"func": str(engine.schema(op)), "dispatch": dispatch}
-        tags = {"tags": [tag.rpartition(".")[2] for tag in described.tags]} if described.tags else {}
-        return yaml.safe_dump(fields | tags, sort_keys=False, width=1 << 30).splitlines()
+                is_served_by_composite = is_composite and claim not in (*given, *before)
+                dispatch[IMPLICIT if is_served_by_composite else key] = wishes[claim] or names[claim]
+        return listing.func_item(str(engine.schema(op)), dispatch, [tag.rpartition(".")[2] for tag in described.tags])
 
     if file is None:
-        return TextFile(listing.new_custom_text(backend.name, [item(op) for op in sorted(ops)])) if ops else None
+        return TextFile(listing.new_custom_text(backend.name, [item(op) for op in sorted(ops)])) if ops else None, []
     changed = {claim.op for claim in claims ^ before.keys()}
     changed |= {claim.op for claim in file.served if claim in claims and _was_redefined(engine, before[claim])}
     text = listing.with_custom_ops(file.doc, {op: item(op) for op in sorted(changed & ops)}, changed - ops)
-    return None if text is None else file.doc.source._replace(text=text)
+    if text is None:
+        return None, []
+    edited = sorted({each.op for each in before.values() if each.op in changed and listing.says_more(file.doc, each)})
+    warning = f"these entries had comments or options of yours, and are kept as comments: {op_list(edited)}"
+    return file.doc.source._replace(text=text), [Caution(warning)] if edited else []
 
 
 def _was_redefined(engine: Engine, entry: ListedOp) -> bool:

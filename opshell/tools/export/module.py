@@ -19,7 +19,8 @@ from opshell.tools.export.serializer import Serializer
 from opshell.tools.export.sources import compile_quietly
 from opshell.tools.stubs.project import OUT_OF_TREE_KEYS
 
-_HEADER = f'{SIGNATURE} (format 1).\n"""Importing this module registers its ops and kernels with PyTorch."""'
+FIRST_LINE = f"{SIGNATURE} (format 1)."
+_HEADER = f'{FIRST_LINE}\n"""Importing this module registers its ops and kernels with PyTorch."""'
 _LINE_LENGTH = 120
 
 Kind = Literal[
@@ -88,7 +89,12 @@ def write_module(
     prototypes: Prototypes | None = None,
 ) -> Module:
     """Raises CommandError, naming all that cannot be carried."""
-    return _Writer(ops, kernels, engine_names, namespace, prototypes).module()
+    writer = _Writer(ops, kernels, engine_names, namespace, prototypes, shared=())
+    module = writer.module()
+    # That a list or a dict stands in two places shows only at the second, when the first has been written.
+    if shared := writer.serializer.duplicated:
+        return _Writer(ops, kernels, engine_names, namespace, prototypes, shared).module()
+    return module
 
 
 class _Writer:
@@ -99,6 +105,7 @@ class _Writer:
         engine_names: Mapping[str, Any],
         namespace: dict[str, Any],
         prototypes: Prototypes | None,
+        shared: Collection[int],
     ) -> None:
         self._prototypes = prototypes or Prototypes("", ())
         # A module for a device may be imported on top of the device's C++ library, which defines and serves ops too.
@@ -107,7 +114,7 @@ class _Writer:
         # PyTorch takes no Meta kernel from Python for an op that is composite already.
         self._kernels = sorted(kernels, key=lambda kernel: kernel.key == "CompositeImplicitAutograd")
         self._draft = Draft()
-        self._serializer = Serializer(self._draft, Handles(self._draft, engine_names), namespace)
+        self.serializer = Serializer(self._draft, Handles(self._draft, engine_names), namespace, shared)
         self._libraries: dict[str, str] = {}  # a variable for each namespace
         self._custom_ops: set[str] = set()
 
@@ -122,8 +129,8 @@ class _Writer:
         carried = [(kernel, self._carry(kernel)) for kernel in others]
         prototypes = {kernel.op: kernel.schema for kernel in others if kernel.schema and self._is_prototype(kernel)}
         definitions += map(self._define_prototype, prototypes.values())
-        self._serializer.bind_variables()
-        self._refuse([*self._serializer.refusals, *self._unusable_keys()])
+        self.serializer.bind_variables()
+        self._refuse([*self.serializer.refusals, *self._unusable_keys()])
         registrations: dict[str, list[str]] = {}
         for kernel, functions in carried:
             registrations.setdefault(kernel.op, []).append(self._register(kernel, *functions))
@@ -139,7 +146,7 @@ class _Writer:
             compile_quietly(text)
         except SyntaxError as error:
             self._refuse([f"`{(error.text or '').strip()}` would not be Python there: {error.msg}"])
-        return Module(text, list(dict.fromkeys(self._serializer.warnings)))
+        return Module(text, list(dict.fromkeys(self.serializer.warnings)))
 
     def _is_prototype(self, kernel: ExportedKernel) -> bool:
         return (kernel.op, kernel.key) in self._prototypes.kernels
@@ -149,9 +156,9 @@ class _Writer:
         role = {"autograd": "backward", "fake": "fake", "custom_op": "body"}.get(kernel.kind, _snake_case(kernel.key))
         function = setup = ""
         if kernel.function is not None:
-            function = self._serializer.serialize(kernel.function, f"{name}_{role}", kernel.subject)
+            function = self.serializer.serialize(kernel.function, f"{name}_{role}", kernel.subject)
         if kernel.setup_context is not None:
-            setup = self._serializer.serialize(
+            setup = self.serializer.serialize(
                 kernel.setup_context, f"{name}_setup", f"the setup_context of {kernel.op}"
             )
         return function, setup
@@ -273,7 +280,7 @@ class _Writer:
         """The expression for what `redispatch` does in this kernel."""
         helper, key = self._draft.helper, kernel.key
         if key in ALIASES[EXPLICIT] and kernel.op and (kernel.op not in self._ops or key == "PrivateUse1"):
-            self._serializer.warnings.append(
+            self.serializer.warnings.append(
                 f"`redispatch` in {kernel.subject} goes on with PyTorch's own kernel, not with an earlier one of yours"
             )
             go_on = f"{helper('_shadowed')}({overload(kernel.op)}, {literal(key)})"

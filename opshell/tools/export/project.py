@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core import keys
 from opshell.core.errors import CommandError
-from opshell.core.files import SIGNATURE, TextFile
+from opshell.core.files import TextFile
 from opshell.core.op_names import FALLBACK
 from opshell.core.wording import count
 from opshell.tools.backend_yaml.listing import CUSTOM_OPS_SUFFIX, new_custom_text
 from opshell.tools.backend_yaml.reader import parse_backend_yaml
 from opshell.tools.backend_yaml.wording import op_list
-from opshell.tools.export.backend_yaml import Subject, export_yaml
-from opshell.tools.export.module import Prototypes
+from opshell.tools.export.backend_yaml import Subject, export_yaml, kernels_with_schemas
+from opshell.tools.export.module import FIRST_LINE, Prototypes
 from opshell.tools.export.python import ForProject, NothingToExport, SessionCode, session_module
 from opshell.tools.stubs import output, project
 from opshell.tools.stubs.generate import Request, plan_for, problems_of
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # A Python kernel gets its arguments through these, so none of them can be one.
 _RUNTIME_OPS = {f"aten::{name}" for name in (*project.MEMORY_AND_VIEW_OPS, "_to_copy", "copy_")}
-_NO_PROTOTYPES = f'{SIGNATURE} (format 1).\n"""The session had no Python kernels."""\n'
+_NO_PROTOTYPES = f'{FIRST_LINE}\n"""The session had no Python kernels."""\n'
 
 
 class ProjectExport(NamedTuple):
@@ -55,7 +55,7 @@ def export_project(engine: Engine, code: SessionCode, subject: Subject, folder: 
             warnings.append(Caution(f"the project's device is called {name}, since it cannot be called {backend.name}"))
     files = {main: listed.main, **({custom: custom_file} if listed.custom or os.path.exists(custom) else {})}
 
-    authored = {(found.op, found.key) for found in engine.own_kernels() if found.source.is_authored}
+    authored = {(found.op, found.key) for found in kernels_with_schemas(engine) if found.source.is_authored}
     for_project = _for_project(plan, authored)
     prototype = os.path.join(folder, project.package_name(plan), "prototype.py")
     try:

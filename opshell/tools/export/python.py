@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from opshell.core import keys
 from opshell.core.errors import CommandError
 from opshell.core.kernel_source import AttachedKernel, Via
-from opshell.core.op_names import op_name
 from opshell.core.wording import count
 from opshell.tools.backend_yaml.wording import op_list
+from opshell.tools.export.backend_yaml import kernels_with_schemas, without_schemas
 from opshell.tools.export.module import ExportedKernel, ExportedOp, Prototypes, write_module
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class NothingToExport(CommandError):
 def session_module(engine: Engine, code: SessionCode, project: ForProject | None = None) -> SessionModule:
     """What plugins added is written too, unless it needs opshell. Then the user's own work goes without it."""
     ops = engine.own_ops()
-    registrations = [found for found in engine.own_kernels() if _has_its_op(engine, found.op)]
+    registrations = kernels_with_schemas(engine)
     if project:
         registrations = [found for found in registrations if (found.op, found.key) not in project.served]
     try:
@@ -87,11 +87,6 @@ def _module_of(
     summary = f"{count(len(ops), 'op')} and {count(len(kernels), 'kernel')}"
     cautions = _cautions(engine, list(serving.values()), kernels) if project is None else []
     return SessionModule(module.text, summary, [*module.warnings, *cautions])
-
-
-def _has_its_op(engine: Engine, op: str) -> bool:
-    """A Library may register a kernel before its op is defined, and never define it."""
-    return not op or op in engine.overloads(op_name(op).packet)
 
 
 def _exported(
@@ -142,7 +137,7 @@ def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], At
 
 
 def _cautions(engine: Engine, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
-    cautions = []
+    cautions = [caution.text for caution in without_schemas(engine)]
     if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
         cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")
     own = set(engine.own_ops())

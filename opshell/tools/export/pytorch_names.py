@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 
 from opshell.core import keys
+from opshell.core.op_names import op_name
 from opshell.engines.pytorch.public_names import FROM_LIBRARY, FROM_TORCH
 
 SESSION_NAMES = {
@@ -58,8 +59,8 @@ def attribute(owner: str, *names: str) -> str:
 
 
 def overload(op: str) -> str:
-    name, _, overload_name = op.partition(".")
-    return attribute("torch.ops", *name.split("::"), overload_name or "default")
+    name = op_name(op)
+    return attribute("torch.ops", name.namespace, name.name, name.overload or "default")
 
 
 def literal(text: str) -> str:

@@ -70,6 +70,11 @@ def class_constants(node: ast.FunctionDef | ast.ClassDef) -> dict[str, ast.expr 
     return assigned
 
 
+def class_members(node: ast.FunctionDef | ast.ClassDef) -> set[str]:
+    """The names of the methods and classes in a class's body."""
+    return {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
+
+
 def _annotations(node: ast.AST) -> Iterator[ast.expr]:
     for each in ast.walk(node):
         if annotation := getattr(each, "annotation", None) or getattr(each, "returns", None):

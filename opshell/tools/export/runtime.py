@@ -1,7 +1,7 @@
 """The helpers that an exported module may need. It gets the text of those that it uses, and their imports.
 
-opshell never imports this module. An exported module must not import opshell, so what is used of `core.trees` is
-copied into it too.
+opshell never imports this module. An exported module must not import opshell, so what is used of the two modules
+that this one imports is copied into it too.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from opshell.core.trees import leaves, map_leaves
+from opshell.engines.pytorch.device_check import check_devices
 
 _Kernel = Callable[..., Any]
 
@@ -141,20 +142,6 @@ def _device_of(args: Any, kwargs: dict[str, Any], otherwise: Any) -> Any:
     return next((found for found in devices if isinstance(found, torch.device) and found.type != "cpu"), otherwise)
 
 
-def _check_devices(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """As on CUDA, an ATen op may read a CPU tensor that has no dimensions, and take indices and lengths from there."""
-    device = _device_of(args, kwargs, None)
-    if device is None or op.namespace != "aten" or not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):
-        return
-    given = _by_name(op, args, kwargs)
-    for argument in op._schema.arguments:
-        takes_cpu = str(argument.type) == "List[Optional[Tensor]]" or argument.name.endswith(("lengths", "scalars"))
-        for tensor in leaves(given.get(argument.name), torch.Tensor):
-            if tensor.is_cpu and (argument.is_write or (tensor.dim() and not takes_cpu)):
-                found = f"found at least two devices, {device} and cpu! (argument {argument.name} of {op})"
-                raise RuntimeError(f"Expected all tensors to be on the same device, but {found}")
-
-
 def _all_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
@@ -228,7 +215,11 @@ def _tensor_of(array: Any, arguments: list[Any], device: Any) -> torch.Tensor:
         if is_inside and all(n >= 0 and n % size == 0 for n in (start, *array.strides)):
             view = torch.empty(0, dtype=dtype, device=tensor.device)
             return view.set_(tensor.untyped_storage(), start // size, array.shape, [n // size for n in array.strides])
-    copy = torch.empty(array.shape, dtype=dtype, device="cpu")
+    # As in the session, the copy has no gaps, and its axes lie in memory in the order of the array's.
+    axes = list(range(array.ndim))
+    if not array.flags.c_contiguous and all(array.strides):
+        axes.sort(key=lambda axis: -abs(array.strides[axis]))
+    copy = torch.empty_permuted(array.shape, axes, dtype=dtype, device="cpu")
     _array_of(copy)[...] = array
     return copy.to(device)
 
@@ -239,7 +230,7 @@ def _on_arrays(op: Any, kernel: _Kernel, device: str = "cpu") -> _Kernel:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = _all_arguments(op, args, kwargs)
-        _check_devices(op, args, kwargs)
+        check_devices(op, args, kwargs)
         copies = _HostCopies()
         arguments = []  # each tensor, the same on the CPU, and its array
 
@@ -270,7 +261,7 @@ def _cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run an op of another device on the CPU. The device's own memory and view ops must be there."""
     if any(result.alias_info and not result.alias_info.is_write for result in op._schema.returns):
         raise NotImplementedError(f"{op} is a view, and a copy on the CPU would lose writes: the device needs a kernel")
-    _check_devices(op, args, kwargs)
+    check_devices(op, args, kwargs)
     copies, device = _HostCopies(), _device_of(args, kwargs, "cpu")
 
     def to_cpu(value: Any) -> Any:
@@ -381,12 +372,15 @@ def _check_target(target: torch.Tensor, result: torch.Tensor, inputs: list[torch
 def _through_functional(op: Any, functional: Any) -> _Kernel:
     """The in-place or out= form of an op, from its functional form."""
     outs = [argument.name for argument in op._schema.arguments if argument.is_out]
+    # A factory's out= form takes these from `out`.
+    options = {"dtype", "device"} & {argument.name for argument in functional._schema.arguments}
+    options -= {argument.name for argument in op._schema.arguments}
 
     def run(*args: Any, **kwargs: Any) -> Any:
         targets = tuple(kwargs.pop(name) for name in outs) or args[:1]
         target = targets if len(targets) > 1 else targets[0]
         with torch.no_grad():
-            result = functional(*args, **kwargs)
+            result = functional(*args, **kwargs, **{name: getattr(targets[0], name) for name in options})
             result = tuple(result) if isinstance(result, tuple) else result
             for pair in zip(leaves(target), leaves(result), strict=True):
                 _check_target(pair[0], pair[1], leaves([args, kwargs], torch.Tensor), is_out=bool(outs))

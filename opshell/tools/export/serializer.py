@@ -9,10 +9,12 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import dataclasses
+import enum
 import linecache
 import sys
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -52,8 +54,13 @@ class _Scope(NamedTuple):
 
 
 class Serializer:
-    def __init__(self, draft: Draft, handles: Handles, namespace: dict[str, Any]) -> None:
+    """`shared` holds the ids of the mutable values that need a name, as they stand in several places."""
+
+    def __init__(self, draft: Draft, handles: Handles, namespace: dict[str, Any], shared: Collection[int]) -> None:
         self.refusals: list[str] = []
+        self.duplicated: dict[int, Any] = {}  # by id, the mutable values that were written more than once
+        self._shared = shared
+        self._written: dict[int, Any] = {}  # by id, the mutable values that were written without a name
         self._draft = draft
         self._handles = handles
         self._namespace = namespace
@@ -130,11 +137,24 @@ class Serializer:
             self._named[id(value)] = (value, name)
             return name
         try:
-            return self._values.expression(value)
+            expression = self._values.expression(value)
         except CannotCarry:
             if not _is_plain_instance(value):
                 raise
-        return self._instance(value, name or self._draft.claim(wish or type(value).__name__.lower()))
+            return self._instance(value, name or self._draft.claim(wish or type(value).__name__.lower()))
+        is_mutable = not isinstance(value, Hashable) or dataclasses.is_dataclass(value)
+        return self._mutable(value, expression, name) if is_mutable else expression
+
+    def _mutable(self, value: Any, expression: str, name: str) -> str:
+        if id(value) in self._shared:
+            name = name or self._draft.claim(f"shared_{type(value).__name__.lower()}")
+            self._draft.add(name, f"{name} = {expression}")
+            self._named[id(value)] = (value, name)
+            return name
+        if id(value) in self._written:
+            self.duplicated[id(value)] = value
+        self._written[id(value)] = value
+        return expression
 
     def _module(self, module: ModuleType, wish: str = "") -> str:
         name = module.__name__
@@ -303,14 +323,31 @@ class Serializer:
         return name
 
     def _class_attributes(self, kind: type, definition: Definition, name: str) -> None:
-        """Those that were set after the class was defined."""
+        """Give the attributes their present values, which may have changed since the class's body ran."""
         stated = rewriting.class_constants(definition.node)
         for key, value in vars(kind).items():
-            if type(value) not in _UNSHARED or key.startswith("_") or not key.isidentifier():
+            if _is_settled(kind, key, value, definition.node):
                 continue
-            initial = stated.get(key)
-            if key not in stated or (isinstance(initial, ast.Constant) and initial.value != value):
+            try:
                 self._draft.add(name, f"{attribute(name, key)} = {self._expression(value)}")
+            except CannotCarry as reason:
+                if key not in stated:
+                    raise CannotCarry(f"a class whose attribute `{key}` is {reason}") from None
+                self.warnings.append(f"{name}.{key} starts anew in the module, since it is {reason}")
+
+
+def _is_settled(kind: type, key: str, value: Any, body: ast.FunctionDef | ast.ClassDef) -> bool:
+    """Whether defining the class gives the attribute this value again."""
+    stated, defined = rewriting.class_constants(body), rewriting.class_members(body)
+    is_pythons = key.startswith("__") or (key.startswith("_") and key not in stated)
+    if is_pythons or not key.isidentifier() or issubclass(kind, enum.Enum):
+        return True
+    if key in defined:
+        return True
+    if hasattr(type(value), "__get__") and not isinstance(value, FunctionType):  # a property or a field, for example
+        return True
+    initial = stated.get(key)
+    return isinstance(initial, ast.Constant) and type(initial.value) is type(value) and initial.value == value
 
 
 def _own_methods(kind: type) -> list[FunctionType]:

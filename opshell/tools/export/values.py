@@ -87,7 +87,8 @@ class Values:
         if isinstance(value, np.dtype):
             return f"{self._draft.import_module('numpy')}.dtype({self._arrays.dtype(value)})"
         if isinstance(value, np.generic):
-            return f"{self._arrays.dtype(value.dtype)}({self._write(value.item())})"
+            self._arrays.dtype(value.dtype)  # it refuses those that cannot be written
+            return self.call(self._write(type(value)), [value.item()])
         return None
 
     def _wrapper(self, value: Any) -> str | None:

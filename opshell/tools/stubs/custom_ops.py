@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from opshell.core.catalogue import OpFacts
+from opshell.core.catalogue import Catalogue, OpFacts
 from opshell.core.errors import OpshellError
 from opshell.core.op_names import op_name
 from opshell.core.schema import parse_schema
-from opshell.tools.backend_yaml.listing import claims_in
+from opshell.tools.backend_yaml.listing import Claim, claims_in
 from opshell.tools.backend_yaml.model import BackendYaml, ListedOp
-from opshell.tools.stubs.signatures import has_cpp_signature, is_cpp_name
+from opshell.tools.stubs.signatures import CPP_KEYWORDS, has_cpp_signature, is_cpp_name
 
 
 class CustomOp(NamedTuple):
@@ -20,10 +21,13 @@ class CustomOp(NamedTuple):
     kernels: dict[bool, str]  # the names in C++, by whether the kernel is for the autograd key
 
 
-def read_custom_ops(docs: Iterable[BackendYaml], taken: Collection[str]) -> tuple[list[CustomOp], list[str]]:
+def read_custom_ops(
+    docs: Iterable[BackendYaml], catalogue: Catalogue, taken: Collection[str]
+) -> tuple[list[CustomOp], list[str]]:
     """The ops, and warnings. Their kernels get no name that is `taken`."""
     ops: dict[str, CustomOp] = {}
-    names, unusable, unspellable = set(taken), [], []
+    wishes: dict[Claim, str] = {}
+    unusable, unspellable = [], []
     for entry, at_autograd_key in (pair for doc in docs for pair in _kernels_in(doc)):
         if entry.op not in ops:
             try:
@@ -31,40 +35,57 @@ def read_custom_ops(docs: Iterable[BackendYaml], taken: Collection[str]) -> tupl
             except OpshellError as error:
                 unusable.append(f"{entry.op} ({error.message})")
                 continue
-        op = ops[entry.op]
-        if at_autograd_key is None or at_autograd_key in op.kernels:
+        if at_autograd_key is None:
             continue
-        if not has_cpp_signature(op.facts.schema):
+        if has_cpp_signature(ops[entry.op].facts.schema):
+            wishes.setdefault(Claim(entry.op, at_autograd_key), listed_kernel_name(entry, at_autograd_key))
+        else:
             unspellable.append(entry.op)
-            continue
-        op.kernels[at_autograd_key] = kernel_name(entry.op, at_autograd_key, names, _wish(entry, at_autograd_key))
-        names.add(op.kernels[at_autograd_key])
+    names = choose_kernel_names(wishes, catalogue, taken)
+    for claim, name in names.items():
+        ops[claim.op].kernels[claim.autograd] = name
+    renamed = [f"{claim.op} ({names[claim]})" for claim, wish in wishes.items() if wish not in ("", names[claim])]
     warnings = [
         f"{text}: {', '.join(dict.fromkeys(found))}"
         for text, found in (
             ("these custom ops have no valid schema, and are left out", unusable),
             ("these custom ops are defined, but get no C++ stub, as opshell cannot spell their types", unspellable),
+            ("these kernels are renamed, as their name in the yaml is taken or is no C++ name", renamed),
         )
         if found
     ]
     return sorted(ops.values(), key=lambda op: op.facts.name), warnings
 
 
-def kernel_name(op: str, at_autograd_key: bool, taken: Collection[str], wish: str = "") -> str:
-    """A C++ name for a kernel: the op's own if that is free, and otherwise one with the namespace in front."""
-    name = op_name(op)
-    own = name.unqualified.replace(".", "_") + "_autograd" * at_autograd_key
-    chosen = next((each for each in (wish, own) if is_cpp_name(each) and each not in taken), f"{name.namespace}_{own}")
-    while chosen in taken:
-        chosen += "_"
-    return chosen
+def choose_kernel_names(
+    wishes: Mapping[Claim, str], catalogue: Catalogue, taken: Collection[str] = ()
+) -> dict[Claim, str]:
+    """A C++ name for each kernel: the wish if that is free, or else the op's name, with its namespace if need be.
+
+    A name that two ops could have goes to neither, and one that an ATen op could have goes to no custom op. Otherwise a
+    new op in the yaml could take the name of a kernel that is written already, and would run that kernel.
+    """
+    names, used = {}, set(taken)
+    for claim, wish in wishes.items():
+        if is_cpp_name(wish) and wish not in used:
+            names[claim] = wish
+            used.add(wish)
+    claimants = Counter(claim.kernel_name for claim in wishes)
+    for claim in (claim for claim in wishes if claim not in names):
+        name = claim.kernel_name
+        is_atens = catalogue.overloads("aten::" + name.removesuffix("_symint").removesuffix("_out"))
+        if claimants[name] > 1 or is_atens or name in used or name in CPP_KEYWORDS:
+            name = f"{op_name(claim.op).namespace}_{name}"
+        while name in used or name in CPP_KEYWORDS:
+            name += "_"
+        names[claim] = name
+        used.add(name)
+    return names
 
 
-def kernel_names(entry: ListedOp) -> dict[str, str]:
-    """What an entry's `dispatch:` says, key by key."""
-    dispatch = entry.item.get("dispatch")
-    pairs = dispatch.pairs() if dispatch and dispatch.kind == "map" else ()
-    return {key.strip(): kernel.text for keys, kernel in pairs for key in keys.text.split(",")}
+def listed_kernel_name(entry: ListedOp, at_autograd_key: bool) -> str:
+    """The name that the entry's `dispatch:` gives the backend's kernel, if it gives one."""
+    return next((entry.kernels[key] for key in entry.dispatch if key.startswith("Autograd") == at_autograd_key), "")
 
 
 def _kernels_in(doc: BackendYaml) -> Iterator[tuple[ListedOp, bool | None]]:
@@ -73,11 +94,6 @@ def _kernels_in(doc: BackendYaml) -> Iterator[tuple[ListedOp, bool | None]]:
         if not entry.is_aten:
             is_composite = entry.dispatch == ("CompositeImplicitAutograd",)
             yield entry, None if is_composite else claim.autograd or entry.section.endswith("_autograd")
-
-
-def _wish(entry: ListedOp, at_autograd_key: bool) -> str:
-    names = kernel_names(entry)
-    return next((names[key] for key in entry.dispatch if key.startswith("Autograd") == at_autograd_key), "")
 
 
 def _facts(entry: ListedOp) -> OpFacts:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from opshell.core.catalogue import OpFacts
 from opshell.core.op_names import op_name
+from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 from opshell.tools.stubs.plan import Kernel, Plan
 from opshell.tools.stubs.signatures import call_arguments, header_stem, is_custom, result_type, unique_name
 from opshell.tools.stubs.templating import fill
@@ -16,7 +17,7 @@ _NEVER_ON_COPIES = (
     *("_to_copy", "_to_cpu", "copy_", "clone", "empty_like", "as_strided_copy", "as_strided_scatter"),
     *("_foreach_copy", "resize_as", "_pin_memory", "_pack_padded_sequence"),
 )
-_COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_COMPOSITE_KEYS = (IMPLICIT, EXPLICIT, NON_FUNCTIONAL)
 
 
 def kernel_file(
@@ -46,7 +47,7 @@ def _first_body(kernel: Kernel, at_autograd_key: bool, runtime_ops: Collection[s
         arguments = filter(None, [f'"{name.packet}", "{name.overload}"', call_arguments(op)])
         return f"call_boxed<&{callee}, {result_type(op)}>({', '.join(arguments)})"
     if at_autograd_key:  # the CPU fallback would record no gradient
-        callee = _pytorchs_own("autograd_kernel", op, ("CompositeImplicitAutograd", "Autograd"))
+        callee = _pytorchs_own("autograd_kernel", op, (IMPLICIT, "Autograd"))
     elif name.unqualified in runtime_ops:
         return f"runtime::{unique_name(op)}({call_arguments(op, to_plain_integers=kernel.symint)})"
     else:

@@ -54,14 +54,14 @@ def plan_for(
     warnings = _check_vendors_file(doc, catalogue, request) if request.takes_any_dialect else []
     plan = make_plan(doc, catalogue, request.backend, request.namespace)
     # Stubs that go into an existing project are that project's, with or without --project.
-    is_project = request.as_project or os.path.isfile(os.path.join(request.folder, "project.h"))
+    is_project = request.as_project or output.has_project_header(request.folder)
     if request.as_project:
         _require_device(plan, doc, request)
     if is_project and not output.is_first_release(request.folder):
         beside = os.path.splitext(doc.path)[0] + CUSTOM_OPS_SUFFIX
         if custom_doc is None and os.path.isfile(beside):
             custom_doc = read_backend_yaml(beside, catalogue)
-        plan, texts = with_custom_ops(plan, [doc, custom_doc] if custom_doc else [doc])
+        plan, texts = with_custom_ops(plan, [doc, custom_doc] if custom_doc else [doc], catalogue)
         warnings += map(Caution, texts)
     elif doc.custom:
         text = f"the ops outside ATen are left out: {op_list([entry.op for entry in doc.custom], limit=5)}"

@@ -28,6 +28,10 @@ def holds_project(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "runtime_ops.inc"))
 
 
+def has_project_header(folder: str) -> bool:
+    return _is_generated(os.path.join(folder, "project.h"))
+
+
 def is_first_release(folder: str) -> bool:
     """Whether the folder holds a project of opshell 0.1, whose runtime.cpp has the whole device."""
     runtime = _content(os.path.join(folder, "runtime.cpp"))
@@ -39,7 +43,7 @@ def prepare(plan: Plan, folder: str, *, as_project: bool) -> Output:
     files = sources.stub_files(plan)
     # An earlier run's registrations would call kernels that are no longer declared.
     earlier = sources.file_name(plan.autograd)
-    if earlier not in files and b"opshell stubs" in _content(os.path.join(folder, earlier))[:100]:
+    if earlier not in files and _is_generated(os.path.join(folder, earlier)):
         files[earlier] = sources.registration_file(plan, plan.autograd)
     kept: list[str] = []
     warnings = list(_faults_of_first_release(folder)) if holds_project(folder) else []
@@ -100,7 +104,12 @@ def _prepare_project(plan: Plan, folder: str) -> Output:
         mismatches = definitions.mismatches(plan, _users_sources(folder, skipping=project.UNWRITTEN_FILE))
     lacking = [mismatch for mismatch in mismatches if mismatch.is_lack]
     unwritten = [kernel for mismatch in lacking for kernel in mismatch.declared]
-    files |= project.following_files(plan, unwritten, is_first_release=is_old)
+    following = project.following_files(plan, unwritten, is_first_release=is_old)
+    for path in () if holds_project(folder) else (os.path.join(folder, name) for name in following):
+        if os.path.lexists(path) and not _is_generated(path):
+            hint = "move it away, or name another folder"
+            raise OpshellError(f"a project would replace {path}, which opshell did not write", hint=hint)
+    files |= following
     warnings = []
     if names := ", ".join(mismatch.name for mismatch in lacking):
         warnings.append(
@@ -115,6 +124,10 @@ def _users_sources(folder: str, skipping: str) -> str:
     """The Makefile builds every .cpp file, so the kernels may have been spread over several."""
     names = sorted(name for name in os.listdir(folder) if name.endswith(".cpp") and name != skipping)
     return "\n".join(_content(os.path.join(folder, name)).decode(errors="replace") for name in names)
+
+
+def _is_generated(path: str) -> bool:
+    return b"opshell stubs" in _content(path)[:100]
 
 
 def _content(path: str) -> bytes:

@@ -10,8 +10,8 @@ from opshell.core.errors import OpshellError, Place
 from opshell.core.op_names import op_name
 from opshell.tools.backend_yaml.listing import Claim, claims_in
 from opshell.tools.backend_yaml.model import BackendYaml
-from opshell.tools.backend_yaml.torchgen_rules import is_native
-from opshell.tools.stubs.signatures import CPP_KEYWORDS, CPP_NAME, signature
+from opshell.tools.backend_yaml.torchgen_rules import CPP_NAME, is_native
+from opshell.tools.stubs.signatures import CPP_KEYWORDS, signature
 
 
 class Kernel(NamedTuple):
@@ -88,11 +88,11 @@ def make_plan(doc: BackendYaml, catalogue: Catalogue, backend: str = "", namespa
     return plan
 
 
-def with_custom_ops(plan: Plan, docs: Sequence[BackendYaml]) -> tuple[Plan, list[str]]:
+def with_custom_ops(plan: Plan, docs: Sequence[BackendYaml], catalogue: Catalogue) -> tuple[Plan, list[str]]:
     """The plan with the ops outside ATen that these files define, and warnings."""
     from opshell.tools.stubs.custom_ops import read_custom_ops
 
-    ops, warnings = read_custom_ops(docs, {plan.class_name, *(kernel.name for kernel in plan.kernels)})
+    ops, warnings = read_custom_ops(docs, catalogue, {plan.class_name, *(kernel.name for kernel in plan.kernels)})
     symint = {entry.op for doc in docs for entry in doc.symint}
 
     def grown(registration: Registration, at_autograd_key: bool) -> Registration:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from opshell.core.catalogue import OpFacts
+from opshell.core.catalogue.facts import FUSED_ATTENTION
 from opshell.core.op_names import PROTOTYPE_SUFFIX, op_name
 from opshell.tools.stubs.first_bodies import kernel_file
 from opshell.tools.stubs.plan import Kernel, Plan
@@ -28,7 +29,6 @@ MEMORY_AND_VIEW_OPS = (
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
 )
 _CONVOLUTIONS = ("convolution_overrideable", "convolution_backward_overrideable")
-_FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 # PyTorch would compute these through the CPU's out= kernels, which warn of a resized output whenever they reduce.
 _REDUCING_LOSSES = ("aten::mse_loss", "aten::smooth_l1_loss")
 # What a project serves although the yaml does not list it. In the first release, runtime.cpp defined all of them.
@@ -112,7 +112,7 @@ def _values(plan: Plan) -> dict[str, str]:
 def _support_file(plan: Plan, listed: Collection[str]) -> str:
     # PyTorch's own kernel for these refuses the device, so they reach the fallback only if it is registered for them.
     refused = [f"aten::{name}" for name in (*_CONVOLUTIONS, "mode.values")]
-    refused += [f"{_FUSED_ATTENTION}_backward"] if _FUSED_ATTENTION in listed else []
+    refused += [f"{FUSED_ATTENTION}_backward"] if FUSED_ATTENTION in listed else []
     refused += [op for op in _REDUCING_LOSSES if f"{op}.out" not in listed]
     with_gradients = {op.name for op in plan.autograd.ops}
     # For a few, such as `linear`, PyTorch has a formula too. It calls a backward op that the CPU does not have.
@@ -128,7 +128,7 @@ def _support_file(plan: Plan, listed: Collection[str]) -> str:
         *library_blocks(plan.backend.key, {op: boxed("cpu_fallback") for op in refused if op not in listed}),
         *library_blocks(plan.autograd.key, dict.fromkeys(composites, boxed("composite_for_gradients"))),
     ]
-    chooses = plan.backend.key == "PrivateUse1" and (_FUSED_ATTENTION in listed or "aten::_fused_sdp_choice" in listed)
+    chooses = plan.backend.key == "PrivateUse1" and (FUSED_ATTENTION in listed or "aten::_fused_sdp_choice" in listed)
     headers = ("ATen/native/transformers/attention.h", "ATen/ops/_fused_sdp_choice_ops.h") if chooses else ()
     return fill(
         SUPPORT_FILE,

@@ -9,8 +9,8 @@ from opshell.core.catalogue import OpFacts, forms
 from opshell.core.errors import UnsupportedError
 from opshell.core.op_names import op_name
 from opshell.core.schema import Argument, Schema, Type
+from opshell.tools.backend_yaml.torchgen_rules import CPP_NAME
 
-CPP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
     concept const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete

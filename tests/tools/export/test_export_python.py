@@ -167,6 +167,50 @@ impl NS::f CPU:
 """,
         "ops.NS.f(ones(1))",
     ),
+    "memory_of_other_kinds": (
+        """
+WHOLE = arange(6.0).view(2, 3); COLUMN = WHOLE[:, 1].numpy(); BIG_END = np.arange(2, dtype=">i2")
+define NS::f(Tensor x) -> float[]
+impl NS::f CPU:
+    COLUMN[0] = 50
+    return [*WHOLE.view(-1).tolist(), *map(float, BIG_END.view(np.uint8))]
+""",
+        "ops.NS.f(ones(1))",
+    ),
+    "strides_of_a_result": (
+        "define NS::f(Tensor x) -> Tensor\nimpl NS::f CPU lambda x: x * 2",
+        "tuple(ops.NS.f(ones(2, 3, 4).permute(2, 0, 1)).stride())",
+    ),
+    "shared_containers": (
+        """
+ROW = [1.0]; TABLE = {"a": ROW, "b": [[2.0]] * 2}
+def grow(row=ROW):
+    row.append(3.0)
+define NS::f(Tensor x) -> float[]
+impl NS::f CPU:
+    TABLE["a"].append(4.0), TABLE["b"][0].append(5.0), grow()
+    return ROW + TABLE["b"][1]
+""",
+        "ops.NS.f(ones(1))",
+    ),
+    "class_attributes": (
+        """
+import enum
+class Mode(enum.Enum):
+    FAST = 7
+    def weight(self):
+        return float(self.value)
+class Settings:
+    gains, scale = [1.0], 1 + 1
+    @property
+    def doubled(self):
+        return 2 * self.scale
+Settings.gains.append(2.0); Settings.scale = 5.0; Settings.bias = np.ones(1)
+define NS::f(Tensor x) -> float[]
+impl NS::f CPU lambda x: [*Settings.gains, Settings().doubled, float(Settings.bias[0]), Mode.FAST.weight()]
+""",
+        "ops.NS.f(ones(1))",
+    ),
     "overlapping_twin": (
         """
 define NS::both_(Tensor(a!) x, Tensor(b!) y) -> ()
@@ -240,6 +284,7 @@ def outcomes(torch, tmp_path_factory):
 def test_the_module_computes_what_the_session_does(outcomes, name, engine):
     _, in_session, in_module = outcomes[name, engine]
     assert in_module == in_session
+    assert "Error" not in in_session
 
 
 def test_the_module_is_readable_and_has_only_what_it_needs(outcomes):
@@ -303,6 +348,25 @@ def test_redispatch_at_a_backend_key_reaches_pytorchs_kernel(torch, tmp_path):
 def test_a_modules_device_kernels_lose_no_write_and_no_check(torch, tmp_path, program, shown):
     script = "backend toy\nfallback toy cpu\nimpl add.Tensor toy lambda self, other, alpha: self + alpha * other"
     assert shown in run_with_module(tmp_path, script, f"backend toy\nx = ones(3, device='toy')\n{program}")
+
+
+def test_a_factorys_out_form_takes_dtype_and_device_from_out(torch, tmp_path):
+    script = "backend toy\nimpl full toy lambda size, fill_value, dtype, **_: np.full(size, 7, dtype)"
+    program = "backend toy\nprint(aten.full.out([2], 1, out=empty(2, dtype=int32, device='toy')).tolist())"
+    assert run_with_module(tmp_path, script, program) == "[7, 7]"
+
+
+@pytest.mark.parametrize(
+    ("setup", "body", "words"),
+    [
+        ("I = np.int32([-1])\nF = I.view(np.float32)", "(F, I)", "I may get other values"),
+        ("import threading\nclass C:\n    lock = threading.Lock()\n    def f(self): pass", "C", "C.lock starts anew"),
+        ("lib = Library('nowhere', 'IMPL')\nlib.impl('typo', abs, 'CPU')", "x", "left out: nowhere::typo"),
+    ],
+)
+def test_what_the_module_does_not_keep_gets_a_warning(tmp_path, setup, body, words):
+    session = start(f"{setup}\ndefine f(Tensor x) -> Tensor\nimpl f CPU lambda x: {body}\nexport {tmp_path / 'out.py'}")
+    assert [words in warning for warning in session.output.warnings] == [True]
 
 
 @pytest.mark.parametrize(

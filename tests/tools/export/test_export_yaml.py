@@ -104,6 +104,22 @@ def test_other_namespaces_go_beside_it_and_come_back():
     assert "tuned by hand" in Path("toy.custom_ops.yaml").read_text()
 
 
+def test_an_entry_with_hand_edits_is_kept_as_a_comment_when_it_is_written_again():
+    entry = "- func: my::f(Tensor x) -> Tensor  # tuned\n  dispatch:\n    XLA: f_fast\n    CPU: f_cpu\n"
+    Path("b.yaml").write_text(HEAD + "supported: [relu]\n")
+    Path("b.custom_ops.yaml").write_text(entry)
+    session = start(f"load b.yaml\nimpl my::f AutogradXLA {PASS_ON}\nexport b.yaml")
+    assert Path("b.custom_ops.yaml").read_text().replace("# -", "-").replace("#   ", "  ").startswith(entry)
+    assert [each["dispatch"] for each in read("b.custom_ops.yaml")] == [{"XLA": "f_fast", "AutogradXLA": "f_autograd"}]
+    assert "kept as comments: my::f" in session.output.warnings[-1]
+
+
+@pytest.mark.parametrize("target", ["toy.yaml", "--project toy"])
+def test_a_kernel_without_a_schema_is_left_out(target):
+    session = start(f"{TOY}lib = Library('nowhere', 'IMPL')\nlib.impl('typo', abs, 'PrivateUse1')\nexport {target}")
+    assert session.output.warnings == ["the kernels of ops that nothing has defined are left out: nowhere::typo"]
+
+
 @pytest.mark.parametrize("theirs", ["toy.yaml", "toy.custom_ops.yaml"])
 def test_somebody_elses_file_needs_force(theirs):
     Path(theirs).write_text("mine\n")

@@ -26,6 +26,21 @@ def test_the_users_files_are_never_overwritten(tmp_path):
     assert {file.name for file in files if file.read_text() != "mine"} == FOLLOWING
 
 
+def test_a_header_of_the_users_does_not_make_a_folder_a_project(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "project.h").write_text("mine")
+    assert run_stubs(tmp_path, supported=["mm"]) == 0
+    assert "project.h" not in text_of(tmp_path, "RegisterPrivateUse1.cpp")
+
+
+def test_a_new_project_does_not_replace_a_header_of_the_users(tmp_path, capsys):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "project.h").write_text("mine")
+    assert run_stubs(tmp_path, "--project", supported=["mm"]) == 1
+    assert "which opshell did not write" in " ".join(capsys.readouterr().err.split())
+    assert [file.read_text() for file in (tmp_path / "out").iterdir()] == ["mine"]
+
+
 def test_a_grown_or_shrunk_yaml_is_reported(tmp_path, capsys):
     run_stubs(tmp_path, "--project", supported=["relu", "abs"])
     capsys.readouterr()
@@ -176,7 +191,16 @@ def test_ops_of_two_namespaces_get_two_kernel_names(session):
         session.run(f"define {namespace}::f(Tensor x) -> Tensor\nimpl {namespace}::f toy lambda x: x + 1")
     session.run("export toy.yaml")
     entries = yaml.safe_load(Path("toy.custom_ops.yaml").read_text())
-    assert [entry["dispatch"]["PrivateUse1"] for entry in entries] == ["f", "b_f"]
+    assert [entry["dispatch"]["PrivateUse1"] for entry in entries] == ["a_f", "b_f"]
+
+
+@pytest.mark.parametrize(("first", "later"), [("b::f", "a::f"), ("b::tanh", "aten::tanh")])
+def test_a_new_op_never_takes_the_name_of_a_kernel_that_is_written(session, first, later):
+    session.run(f"define {first}(Tensor x) -> Tensor\nimpl {first} toy np.negative\nexport --project out")
+    if not later.startswith("aten::"):
+        session.run(f"define {later}(Tensor x) -> Tensor")
+    session.run(f"impl {later} toy np.tanh\nexport --project out")
+    assert f"// {later}(" in Path("out/unwritten_kernels.cpp").read_text()
 
 
 def test_a_second_export_keeps_the_cpp_and_renews_the_prototypes(session):
