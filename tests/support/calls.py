@@ -152,6 +152,10 @@ class Harvester(TorchDispatchMode):
         self.wanted = wanted
         self.calls = []
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing is compiled here, and the wrapper that hides a mode from Dynamo is slow
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         name = op.name().removeprefix("aten::")
         if op.namespace == "aten" and self.wanted(name):
@@ -180,11 +184,11 @@ def samples_of(info, dtype_name):
     dtype = getattr(torch, dtype_name)
     if dtype not in info.supported_dtypes("cpu"):
         return []
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     is_inexact = dtype.is_floating_point or dtype.is_complex
     has_gradient = is_inexact and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-    # With set_seed, PyTorch would seed every generator it has before each sample, which costs more than the tests.
-    return list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient, set_seed=False))
+    # `info.sample_inputs` would inspect the stack and seed every device, which costs more than the comparisons do.
+    return list(info.sample_inputs_func(info, "cpu", dtype, has_gradient))
 
 
 def outer_calls(function, sample):
@@ -209,7 +213,7 @@ def inner_calls(function, sample, wanted):
 
 def refused_calls(info):
     """The calls that PyTorch's own tests expect an error from, where the error comes from the ATen op."""
-    for error_input in info.error_inputs("cpu") if info.error_inputs_func else ():
+    for error_input in info.error_inputs_func(info, "cpu") if info.error_inputs_func else ():
         sample, harvester = error_input.sample_input, Harvester(lambda name: True)
         with contextlib.suppress(Exception), torch.inference_mode(), harvester:
             info.op(sample.input, *sample.args, **sample.kwargs)

@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 
 from opshell.core.catalogue import bundled
-from opshell.core.errors import OpshellError
+from opshell.core.errors import NoKernelError, OpshellError
 from opshell.engines.embedded.aten.rules import find_rule
 from opshell.engines.embedded.tensor.geometry import same_layout
 from opshell.engines.embedded.tensor.tensor import Tensor
@@ -61,7 +61,6 @@ def check_op(name, *, dtypes=DTYPES, tolerance=1, skip=None):
     """Check all samples of an OpInfo and its variants. `tolerance` is a factor; `skip` takes a `Call`."""
     verdicts = [verdict for dtype in dtypes for verdict in verdicts_of(name, dtype, tolerance)]
     verdicts = [(call, fault) for call, fault in verdicts if not (skip and skip(call))]
-    assert verdicts, f"no sample of {name} makes an ATen call"
     check_verdicts(verdicts)
 
 
@@ -74,6 +73,7 @@ def check_call(name, /, *args, tolerance=1, **kwargs):
 
 def check_verdicts(verdicts):
     """Fail with the first few faults among these pairs of a call and its fault or None."""
+    assert verdicts, "there is no call to compare"
     _report([f"{call}: {fault}" for call, fault in verdicts if fault], len(verdicts))
 
 
@@ -116,14 +116,18 @@ def pytorch_refuses(call):
 def _opshell_refuses(call):
     try:
         call.for_opshell().run(session()["aten"])
-    except OpshellError:
-        return True
+    except OpshellError as error:
+        return not isinstance(error, NoKernelError)  # an op without a kernel has not looked at its arguments
     return False
 
 
 @functools.cache
 def verdicts_of(name, dtype, tolerance=1):
     """Each call that an OpInfo's samples make, with its fault or None."""
+    return [(call.mapped(_without_memory), fault_of(call, tolerance)) for call in calls_of(name, dtype)]
+
+
+def calls_of(name, dtype):
     calls = []
     with _quietly():
         for info in infos_named(name):
@@ -133,7 +137,7 @@ def verdicts_of(name, dtype, tolerance=1):
                 if dtype == "float32" or not any("core" in call.facts.tags for call in outer):
                     names = {call.name for call in outer}
                     calls += [call for call in inner_calls(info.op, sample, _is_hidden) if call.name not in names]
-    return [(call.mapped(_without_memory), fault_of(call, tolerance)) for call in calls]
+    return calls
 
 
 def _without_memory(tensor):
@@ -186,8 +190,11 @@ def _other_forms(call):
     facts, group = call.facts, call.facts.group
     if facts.kind != "functional" or group is None or pytorch_refuses(call):
         return []
-    forms = [call._replace(name=group.inplace.removeprefix("aten::"))] if group.inplace else []
     results = members(call.for_pytorch().run(torch.ops.aten))
+    # PyTorch resizes `self` in some in-place ops whose result has another shape, and has deprecated that.
+    first = members(call.args)[0] if group.inplace else None
+    fits_in_place = isinstance(first, Stored) and (results[0].shape == first.shape or "resize" in call.name)
+    forms = [call._replace(name=group.inplace.removeprefix("aten::"))] if fits_in_place else []
     outs = [argument for argument in bundled()[group.out].schema.arguments if argument.is_out]
     if len(outs) == len(results) and all(argument.type.kind == "Tensor" for argument in outs) and None not in results:
         taken = {argument.name for argument in bundled()[group.out].schema.arguments}
@@ -212,18 +219,8 @@ def _check_on_device(call, tolerance):
 
 
 def _check_if_valid(call, tolerance):
-    if call.facts.kind == "inplace" and not _keeps_shape(call):
-        return  # PyTorch resizes some of these, and has deprecated that
     if not pytorch_refuses(call):
         _check_results(call, tolerance)
-
-
-def _keeps_shape(call):
-    if not call.facts.functional or "inplace_view" in call.facts.tags or pytorch_refuses(call):
-        return True
-    theirs = call.for_pytorch()
-    theirs.run(torch.ops.aten)
-    return tuple(members(theirs.args)[0].shape) == members(call.args)[0].shape
 
 
 def _run_pytorch(call):
@@ -320,6 +317,8 @@ def _check_aliasing(label, result, wanted, our_inputs, their_inputs):
 
 def _check_values(label, result, wanted, tolerance, precise=None):
     found, expected = _array(result), _array(wanted)
+    if found.shape == expected.shape and found.tobytes() == expected.tobytes():
+        return
     limit = TOLERANCES.get(result.dtype.name, 0) * tolerance
     summing_limit = min(limit, TOLERANCES["float32"] * tolerance)  # 16-bit kernels add up in float32
     wrong = _differences(found, expected, limit, summing_limit)
@@ -385,13 +384,13 @@ def _with_gradients(call, made, kind):
 
 
 def _pytorch_gradients(call, weights=None):
-    """Which results are differentiable, the gradients that they are given, and those of the inputs."""
+    """Which results are differentiable, the gradients that they are given, and those of the inputs. None if random."""
     theirs = call.for_pytorch()
     leaves = _with_gradients(call, theirs, torch.Tensor)
     results, is_determined = _run_pytorch(theirs)
     chosen = [index for index, result in enumerate(results) if getattr(result, "requires_grad", False)]
     if not is_determined:
-        raise NotImplementedError
+        return None
     weights = weights or [torch.randn(results[index].shape, dtype=results[index].dtype) for index in chosen]
     outputs = [results[index] for index in chosen]
     given = [weight.to(output.dtype) for weight, output in zip(weights, outputs, strict=True)]
@@ -400,11 +399,14 @@ def _pytorch_gradients(call, weights=None):
 
 def _check_gradients(call, tolerance):
     try:
-        chosen, weights, expected = _pytorch_gradients(call)
+        reference = _pytorch_gradients(call)
     except RuntimeError as error:
-        if isinstance(error, NotImplementedError) or any(words in str(error) for words in NO_GRADIENT):
+        if any(words in str(error) for words in NO_GRADIENT):
             return
         raise
+    if reference is None:
+        return
+    chosen, weights, expected = reference
     device = "xla" if call.members(Stored)[0].dtype == "float32" else "cpu"
     ours = call.for_opshell(device)
     leaves = _with_gradients(call, ours, Tensor)

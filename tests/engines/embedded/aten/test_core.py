@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.op_families import OP_INFOS
-from support.reference import DTYPES, verdicts_of
+from support.reference import DTYPES, calls_of, fault_of, verdicts_of
 from support.written_samples import written_verdicts
 
 from opshell.core.catalogue import bundled
@@ -24,7 +24,7 @@ FUNCTIONAL_SOURCES = """
     avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d pad
     interpolate.nearest interpolate.bilinear
 """
-# These have thousands of samples in each dtype.
+# These have thousands of samples in each dtype, and most of them repeat the core calls of others with new values.
 FLOAT32_SOURCES = ("nn.functional.max_pool2d", "nn.functional.max_pool3d")
 
 
@@ -35,7 +35,8 @@ def faults():
     names = [*bases.intersection(OP_INFOS), *OTHER_SOURCES.split()]
     names += [f"nn.functional.{name}" for name in FUNCTIONAL_SOURCES.split()]
     verdicts = [verdict for name in names for dtype in DTYPES for verdict in verdicts_of(name, dtype, 1)]
-    verdicts += [verdict for name in FLOAT32_SOURCES for verdict in verdicts_of(name, "float32", 1)]
+    pools = {str(call): call for name in FLOAT32_SOURCES for call in calls_of(name, "float32") if call.name in CORE}
+    verdicts += [(call, fault_of(call)) for call in pools.values()]
     verdicts += [verdict for each in written_verdicts().values() for verdict in each]
     unsampled = dict.fromkeys(CORE.difference(call.name for call, _ in verdicts), "it has no sample")
     return unsampled | {
