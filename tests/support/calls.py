@@ -50,7 +50,7 @@ class Stored(NamedTuple):
         return cls(memory, name_of(tensor.dtype), *geometry, tensor.requires_grad)
 
     def for_pytorch(self):
-        storage = torch.from_numpy(self.memory.copy()).untyped_storage()
+        storage = torch.from_numpy(self.memory).clone().untyped_storage()  # an out= form must be able to resize it
         return torch.empty(0, dtype=getattr(torch, self.dtype)).set_(storage, self.offset, self.shape, self.stride)
 
     def for_opshell(self, device="cpu"):

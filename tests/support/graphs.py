@@ -7,14 +7,13 @@ import numpy as np
 from opshell import Session
 from opshell.core.trees import leaves, outline
 from opshell.engines.embedded.graph.layouts import scratch_copy
+from support.shell import Collected
 
 
 class Shell:
     """A session whose names are attributes."""
 
     def __init__(self, script=""):
-        from support.shell import Collected
-
         self.session = Session(output=Collected())
         self.run = self.session.run
         self.runtime = self.session.workspace.engine.runtime

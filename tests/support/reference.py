@@ -50,6 +50,8 @@ NO_GRADIENT = (
     "_unsafe_index found unexpected index type",  # that for _unsafe_index_put fails on a mask
     "Expected a proper Tensor but got None",  # and its second derivative of layer_norm without a weight
 )
+# PyTorch's out= forms of these neither resize an empty tensor nor refuse it.
+NEVER_RESIZE_OUT = ("binary_cross_entropy", "binary_cross_entropy_backward")
 MOST_FAULTS_SHOWN = 6
 
 
@@ -196,6 +198,8 @@ def _other_forms(call):
     fits_in_place = isinstance(first, Stored) and (results[0].shape == first.shape or "resize" in call.name)
     forms = [call._replace(name=group.inplace.removeprefix("aten::"))] if fits_in_place else []
     outs = [argument for argument in bundled()[group.out].schema.arguments if argument.is_out]
+    if call.name in NEVER_RESIZE_OUT:
+        return forms
     if len(outs) == len(results) and all(argument.type.kind == "Tensor" for argument in outs) and None not in results:
         taken = {argument.name for argument in bundled()[group.out].schema.arguments}
         kwargs = {key: value for key, value in call.kwargs.items() if key in taken}

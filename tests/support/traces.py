@@ -6,6 +6,7 @@ import numpy as np
 
 from opshell.core.records import Hop, Site, Source, Total, Trace
 from opshell.tools.values import stats_of
+from support.real_hops import walk
 
 BUILTIN = Source("builtin")
 
@@ -49,7 +50,7 @@ def random_trace(seed, modules=(None, "", "a", "a.0", "a.0.x", "a.1", "a.1.x", "
 
 
 def every_hop(hops):
-    return [each for one in hops for each in (one, *every_hop(one.children))]
+    return list(walk(hops))
 
 
 FOUR_BLOCKS = """\

@@ -61,6 +61,7 @@ def assert_same_as_torch(torch, program, raises=None):
     theirs = torch_names(torch)
     found, expected = outcome(ours, program, namespace), outcome(theirs, program, namespace)
     assert found == expected, ours.get("error")
+    assert raises in (None, expected), f"PyTorch gives {expected}"
     # Two refusals are alike only if PyTorch's is of the call, and not of a misspelled name in the test.
     assert not isinstance(theirs.get("error"), AttributeError) or raises is AttributeError, theirs["error"]
     assert isinstance(ours.get("error", OpshellError("")), OpshellError)

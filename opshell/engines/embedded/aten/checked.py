@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
+from opshell.core.wording import listed
 from opshell.engines.embedded.aten.rules import Function, kernel
 from opshell.engines.embedded.tensor.dtypes import FLOATING, Array, NumpyType
 from opshell.engines.embedded.tensor.promotion import category, widened
@@ -89,6 +90,6 @@ def require_shape(name: str, array: Array | None, shape: Sequence[int]) -> None:
 
 def require_ndim(name: str, shape: Sequence[int], *allowed: int) -> None:
     if len(shape) not in allowed:
-        counts = " or ".join(map(str, allowed))
+        counts = listed(allowed, "or")
         plural = "" if allowed == (1,) else "s"
         raise OpRuntimeError(f"{name} must have {counts} dimension{plural}, and has the shape {list(shape)}")

@@ -73,7 +73,7 @@ def elementwise_strides(function: Callable[..., Any], values: Sequence[Any], sha
     """What numpy would choose, found by running the kernel on small arrays that are laid out like the operands."""
     if all(tensor.is_contiguous() for tensor in tensors_in(values)):
         return contiguous_strides(shape)
-    result = np.asarray(function(*as_arrays(map_tensors(_scale_model, list(values)))))
+    result = np.asarray(function(*as_arrays(map_tensors(_small_array_like, list(values)))))
     return strides_in_order(shape, _outermost_first(result.strides))
 
 
@@ -81,7 +81,7 @@ def _outermost_first(stride: Sequence[int]) -> list[int]:
     return sorted(range(len(stride)), key=lambda dim: -stride[dim])
 
 
-def _scale_model(tensor: Tensor) -> Array:
+def _small_array_like(tensor: Tensor) -> Array:
     shape, stride = [min(length, 2) for length in tensor.shape], tensor.stride()
     order = _outermost_first(stride)
     memory = np.ones([shape[dim] if stride[dim] else 1 for dim in order], tensor._array.dtype)

@@ -10,9 +10,18 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.rules import Function, kernel
+from opshell.engines.embedded.aten.scalars import require_fit
 from opshell.engines.embedded.tensor.dtypes import Array, NumpyType
 from opshell.engines.embedded.tensor.geometry import broadcast_shapes
-from opshell.engines.embedded.tensor.promotion import BOOL, FLOAT32, FLOAT64, compute_type, floating, result_type
+from opshell.engines.embedded.tensor.promotion import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    compute_type,
+    floating,
+    is_integral,
+    result_type,
+)
 from opshell.engines.embedded.tensor.storage import blank, require_room
 
 Promotion = Literal["same", "floating", "real", "own"]
@@ -20,13 +29,19 @@ Choice = Promotion | Callable[..., Promotion]
 
 
 def pointwise(
-    *names: str, operands: int = 1, result: Choice = "same", bools: bool = True, on_floats: np.ufunc | None = None
+    *names: str,
+    operands: int = 1,
+    result: Choice = "same",
+    bools: bool = True,
+    numbers_must_fit: bool = False,
+    on_floats: np.ufunc | None = None,
 ) -> Callable[[Function], Function]:
     """The first `operands` arguments (arrays, numbers or None) are promoted together, 16-bit floats to float32.
 
     The result is cast to their common dtype (`same`), to float32 if that is integral (`floating`), to its real part's
     if it is complex (`real`), or is left as the function made it (`own`: comparisons). `result` may also be a function
-    of the other arguments. Without `bools`, a bool operand is refused.
+    of the other arguments. Without `bools`, a bool operand is refused. A number that is too large for an integral
+    dtype wraps around, as in `x + 300` on bytes, unless `numbers_must_fit`.
 
     With float32 and float64 operands, numbers stay Python numbers.
     """
@@ -35,9 +50,11 @@ def pointwise(
         general = functools.partial(_promoted_call, function, operands, result)
         if not bools:
             general = functools.partial(_without_bools, names[0], operands, general)
+        if numbers_must_fit:
+            general = functools.partial(_with_fitting_numbers, operands, general)
         fast = _with_shortcut(function, operands, general)
         fast.__dict__["__wrapped__"] = function
-        kernel(*names, meta=functools.partial(_shape_rule, general), on_floats=on_floats)(fast)
+        kernel(*names, meta=functools.partial(_shape_rule, general), on_floats=on_floats, elementwise=True)(fast)
         return function
 
     return add
@@ -72,6 +89,14 @@ def _with_shortcut(function: Callable[..., Any], operands: int, general: Callabl
 def _without_bools(name: str, count: int, general: Callable[..., Any], *values: Any) -> Any:
     if any(np.asarray(operand).dtype == BOOL for operand in values[:count]):
         raise OpRuntimeError(f"aten::{name} does not take bools", hint="convert with .int(); ~ inverts a mask")
+    return general(*values)
+
+
+def _with_fitting_numbers(count: int, general: Callable[..., Any], *values: Any) -> Any:
+    common = result_type(*values[:count])
+    for operand in values[:count]:
+        if isinstance(operand, int) and is_integral(common):
+            require_fit(operand, common)
     return general(*values)
 
 

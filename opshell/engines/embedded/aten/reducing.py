@@ -24,7 +24,8 @@ def reduction(*names: str) -> Callable[[Function], Function]:
         def shape_rule(self: Array, *rest: Any) -> Any:
             named = dict(zip(function.__code__.co_varnames[1:], rest, strict=False))
             shape = reduced_shape(self.shape, named.get("dim"), named.get("keepdim", False))
-            results = function(miniature(self), *rest)  # for the dtypes, and the refusals
+            one_element = np.ones([min(length, 1) for length in self.shape], self.dtype)
+            results = function(one_element, *rest)  # for the dtypes, and the refusals
             if isinstance(results, tuple):
                 return tuple(blank(shape, result.dtype) for result in results)
             return blank(shape, results.dtype)
@@ -32,10 +33,6 @@ def reduction(*names: str) -> Callable[[Function], Function]:
         return kernel(*names, meta=shape_rule)(function)
 
     return add
-
-
-def miniature(array: Array) -> Array:
-    return np.ones([min(length, 1) for length in array.shape], array.dtype)
 
 
 def axes_of(shape: Sequence[int], dim: Dims) -> Shape:

@@ -34,8 +34,6 @@ from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.geometry import contiguous_strides
 from opshell.engines.embedded.tensor.runtime import runtime_of
 
-_UNTAGGED_ELEMENTWISE = ("aten::gelu", "aten::hardswish")
-
 
 def built_in_kernels(facts: OpFacts, catalogue: Catalogue) -> dict[str, Kernel]:
     rule = find_rule(facts.name)
@@ -83,12 +81,11 @@ def _from_rule(facts: OpFacts, rule: Rule) -> dict[str, Kernel]:
         if not rule.everywhere:
             return {"CPU": kernel, "Meta": kernel}
         return dict.fromkeys([composite_key] if composite_key in (IMPLICIT, EXPLICIT) else BACKENDS, kernel)
-    is_elementwise = "pointwise" in facts.tags or facts.name in _UNTAGGED_ELEMENTWISE
+    is_elementwise = rule.elementwise or "pointwise" in facts.tags
     keeps_layout = is_elementwise or facts.kind in ("inplace", "out")
     function = rule.function if keeps_layout else with_contiguous_results(rule.function)
     function = with_image_results(function) if follows_channels(facts.name) else function
-    kernel = built_in_array_kernel(function, source, rule.on_floats)
-    kernels = dict.fromkeys(BACKENDS[:-1] if rule.everywhere else ["CPU"], kernel)
+    kernels = {"CPU": built_in_array_kernel(function, source, rule.on_floats)}
     if rule.meta is not None:
         kernels["Meta"] = _meta_kernel(
             rule.meta, source._replace(label="shape rule"), function if is_elementwise else None

@@ -1,5 +1,6 @@
-"""The three ways to write a built-in ATen kernel. Each gets all the schema's arguments by position, defaults filled in.
+"""The ways to write a built-in ATen kernel. Each gets all the schema's arguments by position, defaults filled in.
 
+`pointwise.py`, `reducing.py` and `checked.py` build on `@kernel`, and bring the shape rules of their kinds of ops.
 Write the functional op only: its in-place and out= forms are derived from it unless they have a rule of their own.
 """
 
@@ -23,6 +24,7 @@ class Rule(NamedTuple):
     everywhere: bool = False
     decomposition: Callable[..., Any] | None = None
     on_floats: np.ufunc | None = None
+    elementwise: bool = False
 
 
 _RULES: dict[str, Rule] = {}
@@ -33,15 +35,16 @@ _unloaded: list[str] | None = None
 
 
 def kernel(
-    *names: str, meta: Callable[..., Any] | None, everywhere: bool = False, on_floats: np.ufunc | None = None
+    *names: str, meta: Callable[..., Any] | None, on_floats: np.ufunc | None = None, elementwise: bool = False
 ) -> Callable[[Function], Function]:
-    """A CPU kernel on numpy arrays, or with `everywhere` one for all devices. ScalarTypes are numpy's dtypes.
+    """A CPU kernel on numpy arrays. ScalarTypes are numpy's dtypes.
 
     `meta` takes the same arguments, whose arrays have no data, and returns `blank` arrays of the results' shapes and
     dtypes. It is None only where those depend on the data. `on_floats` is the numpy function that the kernel amounts to
     on float32 and float64 when its other arguments are at their defaults; calling it directly saves two frames.
+    An `elementwise` result keeps its operands' order in memory, as do those of all ops that PyTorch tags `pointwise`.
     """
-    return _adding(names, lambda function: Rule("arrays", function, meta, everywhere, on_floats=on_floats))
+    return _adding(names, lambda function: Rule("arrays", function, meta, on_floats=on_floats, elementwise=elementwise))
 
 
 def composite(*names: str) -> Callable[[Function], Function]:

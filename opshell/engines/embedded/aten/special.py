@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.tensor.dtypes import Array, NumpyType
 
 _POINTS_PER_UNIT = 256
@@ -24,6 +25,8 @@ def erfc(x: Array) -> Any:
 
 def _from_table(x: Array, function: Callable[[float], float], sign: int, reach: int, terms: int) -> Any:
     """Beyond `reach` the function is constant, as far as float64 can tell."""
+    if x.dtype.kind == "c":
+        raise OpRuntimeError(f"{function.__name__} takes real numbers, not {x.dtype}")
     scaled = np.clip(x, -reach, reach) * _POINTS_PER_UNIT
     nearest = np.rint(scaled)
     offset = (scaled - nearest) / _POINTS_PER_UNIT

@@ -40,7 +40,7 @@ def spread(grad: Array, taps: Sequence[Taps], shape: Sequence[int]) -> Array:
 
 
 def summed_into(count: int, places: Array, rows: Array) -> Array:
-    """`count` rows, each the sum of those given its place. It is `np.add.at`, which is slow on rows."""
+    """`count` rows, where row i sums the rows whose place is i. `np.add.at` does the same, but is slow on rows."""
     result = np.zeros((count, *rows.shape[1:]), rows.dtype)
     order = np.argsort(places, kind="stable")
     used, starts = np.unique(places[order], return_index=True)

@@ -20,6 +20,9 @@ from opshell.engines.embedded.tensor.tensor import Tensor
 
 Store = Callable[[Runtime, Tensor, Tensor], None]
 
+# Unless they are given a dtype, the out= forms of these compute in that of `out`. Others only convert their result.
+_ACCUMULATING = ("aten::sum", "aten::nansum", "aten::mean", "aten::prod", "aten::cumsum", "aten::cumprod")
+
 
 def from_kernel(functional_name: str, kernel: Kernel) -> Kernel:
     """A backend's kernel that runs the functional one and stores its result, all in one hop."""
@@ -80,10 +83,14 @@ def variant_route(op: Operator, functional: Operator, compute: Callable[[list[An
     targets = outs or [0]
     slots = {argument.name: index for index, argument in enumerate(arguments) if index not in outs}
     same_arguments = len(slots) == len(functional.schema.arguments)
+    dtype_slot = slots["dtype"] if outs and functional.schema.name in _ACCUMULATING else None
 
     def functional_values(values: Sequence[Any]) -> list[Any]:
         if same_arguments:
-            return list(values[: len(slots)])
+            found = list(values[: len(slots)])
+            if dtype_slot is not None and found[dtype_slot] is None:
+                found[dtype_slot] = values[outs[0]].dtype
+            return found
         # A factory's out= form has no dtype or device: it takes them from `out`.
         out = values[targets[0]]
         options = {"dtype": out.dtype, "device": out.device}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -94,7 +95,7 @@ class Conversions:
             return value
         if isinstance(value, numbers.Integral) and not (strict and isinstance(value, bool)):
             return _as(int, value)
-        return int(self._only_element(value, strict))
+        return int(self._only_element(value, strict, finite=True))
 
     def _float(self, value: Any, strict: bool) -> Any:
         if type(value) is float:
@@ -106,13 +107,16 @@ class Conversions:
             return _as(bool, value)
         return bool(self._only_element(value, strict))
 
-    def _only_element(self, value: Any, strict: bool) -> Any:
+    def _only_element(self, value: Any, strict: bool, finite: bool = False) -> Any:
         if strict or not isinstance(value, self.tensor_type):
             raise Mismatch
         tensor: Any = value
         if tensor.numel() != 1:
             raise Mismatch(by_value=True)
-        return tensor.item()
+        number = tensor.item()
+        if isinstance(number, complex) or (finite and isinstance(number, float) and not math.isfinite(number)):
+            raise Mismatch(f"it holds {number}", by_value=True)
+        return number
 
 
 def _as(python_type: type, number: Any) -> Any:

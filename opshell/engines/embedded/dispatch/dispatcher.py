@@ -85,7 +85,7 @@ class Dispatcher:
         self.own_ops_by_bare_name: dict[str, list[str]] = {}
         self.own_kernels: dict[tuple[str, str, Kernel], None] = {}  # as (op, key, kernel), oldest first
         self.namespace_owners: dict[str, KernelSource] = {"aten": _BUILT_IN}
-        self.recorders: list[list[Callable[[], None]]] = []  # each collects a way back from changes made by `Library`
+        self.recorders: list[list[Callable[[], None]]] = []  # each collects the undos of changes made by `Library`
         self._built_ins = built_ins
         self._operators: dict[str, Operator] = {}
         self._overloads: dict[str, list[str]] = {}
@@ -266,11 +266,12 @@ class Dispatcher:
 
     def _forget_packet(self, operator: Operator) -> None:
         self.packet(operator.schema.name)._forget()
-        vars(getattr(self.ops, operator.namespace)).pop(op_name(operator.full_name).name, None)
+        if (namespace := vars(self.ops).get(operator.namespace)) is not None:
+            vars(namespace).pop(op_name(operator.full_name).name, None)
 
 
 def _tell(method: Callable[[Operator], None], operator: Operator) -> None:
-    """Notify each listener. If one raises, the change stands and the other listeners are still notified."""
+    """Call one listener. An error of its becomes a warning, so the change stands and the others are still told."""
     try:
         method(operator)
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
@@ -14,7 +15,7 @@ from opshell.core.precedence import candidates
 from opshell.core.records import Origin
 from opshell.engines.embedded.dispatch.codegen import generate, parameters
 from opshell.engines.embedded.dispatch.conversion import Mismatch, describe_value
-from opshell.engines.embedded.dispatch.keyset import DispatchKeySet
+from opshell.engines.embedded.dispatch.keyset import DispatchKeySet, highest_key
 from opshell.engines.embedded.dispatch.operator import Kernel, Operator, Route
 
 # The global under which a route of a user's kernel keeps its op and key set, for `redispatch` to find on the stack.
@@ -76,8 +77,6 @@ def python_arguments(op: Operator, values: Sequence[str]) -> list[str]:
 
 
 def _is_reserved(name: str) -> bool:
-    import keyword
-
     return keyword.iskeyword(name) or name == "__debug__"
 
 
@@ -104,7 +103,7 @@ def result_checker(op: Operator, keys: int, source: KernelSource) -> Callable[[A
         try:
             return convert(result)
         except Mismatch:
-            key = next(iter(key_bits.walk(keys)), "Undefined")
+            key = highest_key(keys)
             promised = ", ".join(str(returned.type) for returned in returns)
             count = f"{len(result)} values: " if isinstance(result, tuple) and len(returns) > 1 else ""
             raise OpRuntimeError(
@@ -154,7 +153,7 @@ def redispatch(*args: Any, **named: Any) -> Any:
     if (frame := _route_frame()) is None:
         raise OpRuntimeError("redispatch() goes on with the call that a kernel serves, but no kernel is running")
     op, keys, source, with_arrays = frame.f_globals[HOP]
-    key = next(iter(key_bits.walk(keys)), "Undefined")
+    key = highest_key(keys)
     if key != "Undefined" and key not in key_bits.BACKENDS:
         return op.redispatch_values(keys & key_bits.below(key), op.signature.bind(args, named))
     route = _shadowed_route(op, key, keys, source)
@@ -173,7 +172,7 @@ def _shadowed_route(op: Operator, key: str, keys: int, source: KernelSource) -> 
         fallbacks[key] if name == "fallback" else kernels[name] for name in candidates(key, kernels, key in fallbacks)
     )
     newest_first = (kernel for stack in stacks for kernel in reversed(stack))
-    next((kernel for kernel in newest_first if kernel.source is source), None)
+    next((kernel for kernel in newest_first if kernel.source is source), None)  # skip to the running kernel
     shadowed = next(newest_first, None)
     if shadowed is None or shadowed.link is None:
         raise nothing_below(op.full_name, key)

@@ -64,6 +64,10 @@ def runtime_name(key: str | DispatchKey) -> str:
     return name
 
 
+def highest_key(bits: int) -> str:
+    return next(iter(keys.walk(bits)), "Undefined")
+
+
 class DispatchKeySet:
     __slots__ = ("_bits",)
 
@@ -90,7 +94,7 @@ class DispatchKeySet:
         return self - DispatchKeySet(key)
 
     def highestPriorityTypeId(self) -> DispatchKey:
-        return DispatchKey.__members__[next(iter(keys.walk(self._bits)), "Undefined")]
+        return DispatchKey.__members__[highest_key(self._bits)]
 
     def __or__(self, other: DispatchKeySet) -> DispatchKeySet:
         return self.from_raw_repr(self._bits | bits_in(other))

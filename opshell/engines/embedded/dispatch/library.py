@@ -11,6 +11,7 @@ from opshell.core.frames import PACKAGE_FOLDER, outside_caller
 from opshell.core.kernel_source import KernelSource, Via, located
 from opshell.core.precedence import IMPLICIT
 from opshell.core.schema import parse_schema
+from opshell.core.wording import bare_name
 from opshell.engines.embedded.dispatch.dispatcher import Dispatcher, Handle
 from opshell.engines.embedded.dispatch.kernels import python_kernel
 from opshell.engines.embedded.dispatch.keyset import DispatchKey, parse_key
@@ -61,7 +62,7 @@ class Library:
         parsed = parse_schema(schema)
         parsed = parsed.renamed(self._qualified(parsed.name))
         self._keep(self._dispatcher.define(parsed, caller_source(), tags if isinstance(tags, Sequence) else (tags,)))
-        return parsed.name.partition("::")[2]
+        return bare_name(parsed.name)
 
     def impl(
         self,

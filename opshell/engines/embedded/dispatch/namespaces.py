@@ -126,11 +126,17 @@ def choosing(operators: Sequence[Operator], exact_first: bool = False) -> Callab
             with operators[0].dispatcher.setting_up():
                 operator, by_type = _choose(operators, args, named, exact_first)
             entry = operator.entry
-            if by_type:
+            if by_type and all(map(_is_known_by_type, given)):
                 chosen[types] = entry
         return entry(*args, **named)
 
     return call
+
+
+def _is_known_by_type(value: object) -> bool:
+    """Whether a value's type, and for a list those of its members, say all that the choice of an overload needs."""
+    members = value if isinstance(value, list | tuple) else [value]
+    return not any(type(each) in (list, tuple) or type(each).__name__ == "ndarray" for each in members)
 
 
 def _choose(

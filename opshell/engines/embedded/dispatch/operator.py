@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from opshell.core import keys as key_bits
-from opshell.core.errors import OpRuntimeError
+from opshell.core.errors import OpRuntimeError, OpValueError
 from opshell.core.kernel_source import KernelSource
 from opshell.core.op_names import op_name
 from opshell.core.precedence import candidates
@@ -138,8 +138,7 @@ class Operator:
         if start < 0:
             raise OpRuntimeError(f"{self.full_name} needs {len(self.schema.arguments)} values, not {len(stack)}")
         args, named = self.signature.split(stack[start:])
-        result = self.entry(*args, **named)
-        stack[start:] = [result] if len(self.schema.returns) == 1 else result or ()
+        stack[start:] = self.schema.results_in(self.entry(*args, **named))
 
     def redispatch(self, keys: DispatchKeySet, /, *args: Any, **named: Any) -> Any:
         """Go on with a call from the highest of these keys; the thread's own keys are not added again."""
@@ -183,6 +182,8 @@ class Operator:
 
     def link(self, found: Resolution, observers: Sequence[Observer]) -> Route:
         def refuse(*values: Any) -> Any:
+            if found.key == "Undefined" and self.source.origin == "builtin" and self.signature.key_slots:
+                raise OpValueError(f"{self.full_name} needs at least one tensor")
             raise self.dispatcher.missing_kernel(self, found.key, ambiguous=found.served_from == "ambiguous")
 
         route = found.kernel.link(self, found.keys) if found.kernel and found.kernel.link else refuse

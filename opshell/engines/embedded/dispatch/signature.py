@@ -7,7 +7,6 @@ from typing import Any
 
 from opshell.core.errors import OpRuntimeError
 from opshell.core.schema import Schema, Type
-from opshell.core.schema import holds_tensors as holds_tensors
 from opshell.engines.embedded.dispatch.codegen import as_tuple, generate, parameters
 from opshell.engines.embedded.dispatch.conversion import NUMBERS, Conversions, Mismatch, describe_value
 
@@ -32,7 +31,7 @@ _READY: dict[str, frozenset[type]] = {
 
 def is_tensor(type_: Type) -> bool:
     """`Tensor` or `Tensor?`."""
-    return (type_.elements[0] if type_.kind == "Optional" else type_).kind == "Tensor"
+    return type_.without_optional.kind == "Tensor"
 
 
 def gives_keys(type_: Type) -> bool:
@@ -150,7 +149,7 @@ class Signature:
     def _checks(self, index: int, names: dict[str, Any]) -> list[str]:
         argument, value = self.schema.arguments[index], f"a{index}"
         optional = argument.type.kind == "Optional"
-        kind = (argument.type.elements[0] if optional else argument.type).kind
+        kind = argument.type.without_optional.kind
         ready = NUMBERS if kind == "Tensor" and self.takes_numbers else _READY.get(kind, frozenset())
         names[f"ready{index}"] = ready | {type(None)} if optional else ready
         cases = [(f"type({value}) is T", f"keys |= {value}._keys")] if kind == "Tensor" else []

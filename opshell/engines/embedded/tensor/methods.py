@@ -115,7 +115,10 @@ def _named_method(runtime: Runtime, name: str) -> Method:
     operators = [runtime.operator(overload) for overload in overloads if runtime.catalogue[overload].is_method]
     call = choosing(operators, exact_first=True)
     spreads_size = any(_takes_only_a_size(operator) for operator in operators)
-    keeps_one = name == "squeeze"  # it has an overload for one dimension
+    # With an overload for one number, as `hsplit` and `squeeze` have, a lone number is not a list.
+    keeps_one = any(
+        str(argument.type) in ("int", "SymInt") for op in operators for argument in op.schema.arguments[1:2]
+    )
     fields = next((_result_names(op) for op in operators if len(op.schema.returns) > 1), ())
 
     def method(self: Tensor, /, *args: Any, **named: Any) -> Any:

@@ -1,10 +1,10 @@
-"""What a comparison with PyTorch's samples cannot show: refusals, random draws, long sums and other devices."""
+"""What a comparison with PyTorch's samples cannot show: random draws, long sums and other devices."""
 
 import numpy as np
 import pytest
 
 from opshell.core.catalogue import bundled
-from opshell.core.errors import NoKernelError, OpshellError
+from opshell.core.errors import NoKernelError
 from opshell.engines.embedded.engine import EmbeddedEngine
 
 
@@ -13,67 +13,6 @@ def run():
     names = EmbeddedEngine(bundled()).names()
     names["manual_seed"](0)
     return lambda expression: eval(expression, names)
-
-
-@pytest.mark.parametrize(
-    ("call", "cause"),
-    [
-        ("ones(2, 3) + ones(4)", "broadcast"),
-        ("1 - (ones(2) > 0)", "does not take bools"),
-        ("arange(3) // 0", "divided by zero"),
-        ("arange(3) % arange(3)", "divided by zero"),
-        ("arange(3) ** -1", "negative whole power"),
-        ("arange(3).add(1, alpha=0.5)", "alpha must be a whole number"),
-        ("arange(3).div_(2)", "cannot be stored in a tensor of int64"),
-        ("ones(3).div(2, rounding_mode='up')", "'trunc' or 'floor'"),
-        ("ones(3) & ones(3)", "takes integers and bools"),
-        ("ones(3).clamp()", "a min, a max or both"),
-        ("arange(3).mean()", "floating point"),
-        ("ones(3).sum(1)", "dimension 1 is out of range"),
-        ("ones(2, 3).sum([0, -2])", "repeated"),
-        ("ones(0).max()", "no elements"),
-        ("ones(3).topk(4)", "k must be from 0 to 3"),
-        ("ones(2, 3).reshape(4, -1)", "does not fit a tensor of 6 elements"),
-        ("aten.cat([ones(2, 3), ones(2, 4)])", "may differ only in dimension 0"),
-        ("aten.stack([ones(2), ones(3)])", "same shape"),
-        ("ones(3)[[3]]", "index 3"),
-        ("ones(3, 3)[[0, 1], [0, 1, 2]]", "do not go together"),
-        ("ones(3).gather(0, tensor([-1]))", "index -1 is out of range"),
-        ("ones(3).scatter(0, tensor([0]), arange(1))", "cannot put int64 values"),
-        ("ones(3).masked_fill(ones(3), 0)", "must be a bool tensor"),
-        ("ones(3).half().masked_fill(ones(3) > 0, -1e9)", "does not fit in float16"),
-        ("aten.one_hot(tensor([3]), 2)", "index 3 is out of range"),
-        ("ones(1).expand(3).add_(1)", "share one place in memory"),
-        ("ones(3, device='meta')[ones(3, device='meta') > 0]", "depends on the data"),
-        ("aten.randint(3, 3, [1])", "no whole number"),
-        ("zeros(3).multinomial(1)", "not all zero"),
-    ],
-)
-def test_bad_arguments_get_their_cause(run, call, cause):
-    with pytest.raises(OpshellError, match=cause):
-        run(call)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        "arange(10**6)[:, None] + arange(10**6)",
-        "aten.where(ones(10**6, 1) > 0, ones(10**6), 0)",
-        "ones(1).repeat(10**13)",
-        "ones(1).repeat_interleave(tensor([10**13]))",
-        "ones(1, 10**6)[zeros(10**6).long()]",
-        "ones(1, 10**6).index_select(0, zeros(10**6).long())",
-        "aten.constant_pad_nd(ones(1), [0, 10**13])",
-        "aten.eye(10**7)",
-        "aten.linspace(0, 1, 10**13)",
-        "aten.randperm(10**13)",
-        "tensor([10**13]).bincount()",
-        "aten.cat([ones(1, 1).expand(10**6, 10**6)] * 2)",
-    ],
-)
-def test_a_result_too_large_for_the_machine_is_refused(run, call):
-    with pytest.raises(OpshellError, match="not enough memory"):
-        run(call)
 
 
 def test_long_sums_do_not_drift(run):
@@ -121,6 +60,10 @@ def test_draws_follow_their_distributions(run):
         (2, 5), abs=0.12
     )
     assert run("empty(4000).exponential_(4).mean()").item() == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_random_integer_is_not_rounded_up_to_its_bound(run):
+    assert set(run("aten.randint(256, 260, [200], dtype=bfloat16)").tolist()) == {256, 258}
 
 
 def test_a_write_may_read_what_it_overwrites(run):

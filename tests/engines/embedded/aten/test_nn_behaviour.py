@@ -1,4 +1,4 @@
-"""What a comparison with PyTorch's samples cannot show: random ops, refusals, and shapes too large to compute."""
+"""What a comparison with PyTorch's samples cannot show: random ops, and shapes too large to compute."""
 
 import math
 
@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from opshell import Session
-from opshell.core.errors import OpshellError
 from opshell.engines.embedded.aten.special import erf, erfc
 
 
@@ -59,44 +58,6 @@ def test_a_model_far_too_large_for_memory_runs_on_meta(names):
     attended = aten.scaled_dot_product_attention(features, features, features, dropout_p=0.1, is_causal=True)
     attended.sum().backward()
     assert (attended.shape, filters.grad.shape) == ((4096, 512 * 512, 512), filters.shape)
-
-
-@pytest.mark.parametrize(
-    ("call", "cause"),
-    [
-        ("ones(2, 3) @ ones(4, 5)", "3 columns meet 4 rows"),
-        ("ones(2, 3) @ ones(3, 5).double()", "one dtype, not float32 and float64"),
-        ("ones(10**6, 1) @ ones(1, 10**6)", "not enough memory"),
-        ("ones(10**6, 0) @ ones(0, 10**6)", "not enough memory"),
-        ("aten.linear(ones(2, 3), ones(5, 4), ones(5))", "3 columns meet 4 rows"),
-        ("aten.linear(ones(2, 3), ones(5, 3), ones(4))", "do not broadcast"),
-        ("aten.conv2d(ones(1, 3, 8, 8), ones(4, 2, 3, 3))", "the input has 3 channels"),
-        ("aten.conv2d(ones(1, 1, 2, 2), ones(1, 1, 3, 3))", "does not fit in 2 elements"),
-        ("aten.conv2d(ones(1, 1, 4, 4), ones(1, 1, 3, 3), stride=0)", "stride must be at least 1"),
-        ("aten.conv2d(ones(1, 1, 4, 4), ones(1, 1, 3, 3), groups=0)", "0 groups"),
-        ("aten.conv2d(ones(1, 1, 4, 4), ones(1, 1, 3, 3), padding=10**6)", "not enough memory"),
-        ("aten.conv2d(ones(1, 1, 4, 4), ones(1, 1, 3, 3), padding='full')", "'valid' or 'same'"),
-        ("aten.max_pool2d(ones(4, 4), 2)", "3 or 4 dimensions"),
-        ("aten.upsample_nearest2d(ones(1, 1, 2, 2), None, [float('nan'), 2.0])", "cannot be scaled"),
-        ("aten.layer_norm(ones(2, 3), [2])", "not the end of the shape"),
-        ("aten.batch_norm(ones(2, 3), None, None, None, None, False, 0.1, 1e-5, False)", "running_mean"),
-        ("aten.cross_entropy_loss(ones(2, 3), tensor([0, 3]))", "the target 3 is out of range"),
-        ("aten.cross_entropy_loss(ones(2, 3), tensor([0, -1]))", "the target -1 is out of range"),
-        ("aten.cross_entropy_loss(ones(2, 3), tensor([0.0, 1.0]))", "must be int64"),
-        ("aten.mse_loss(ones(2), ones(2), 7)", "reduction must be"),
-        ("aten.binary_cross_entropy(tensor([1.5]), ones(1))", "from 0 to 1"),
-        ("aten.embedding(ones(3, 2), tensor([3]))", "out of range"),
-        ("aten.embedding(ones(3, 2), tensor([-1]))", "out of range"),
-        ("aten.softmax(arange(3), 0)", "floating point"),
-        ("aten.gelu(arange(3))", "floating point"),
-        ("aten.dropout(ones(3), 1.5, True)", "from 0 to 1"),
-        ("aten.einsum('ij,jk', [ones(2, 3), ones(4, 2)])", "sizes 3 and 4"),
-        ("aten.einsum('ij->k', [ones(2, 3)])", "in an operand too"),
-    ],
-)
-def test_bad_arguments_get_their_cause(names, call, cause):
-    with pytest.raises(OpshellError, match=cause):
-        eval(call, names)
 
 
 def test_batch_norms_out_form_updates_the_running_statistics(names):

@@ -18,7 +18,8 @@ OPTIONS = {
     "logspace": {"dtypes": ("int64",)},
     "diff": {"dtypes": ("float64", "bool")},
 }
-HOLOMORPHIC = "mul div pow exp log sqrt sin tanh acosh sigmoid prod abs sgn sum var addcmul real imag view_as_real"
+TAKE_COMPLEX = """mul div pow exp log log1p sqrt sin tanh acosh sigmoid prod abs sgn sum var logsumexp addcmul real imag
+    view_as_real nn.functional.conv1d nn.functional.conv_transpose2d"""
 
 
 @pytest.mark.parametrize("name", OP_INFOS)
@@ -31,7 +32,7 @@ def test_refusals():
     assert check_refusals(*OP_INFOS, skip=lambda call: call.facts.kind == "out") > 100
 
 
-@pytest.mark.parametrize("name", HOLOMORPHIC.split())
+@pytest.mark.parametrize("name", TAKE_COMPLEX.split())
 def test_complex_numbers(name):
     check_op(name, dtypes=("complex128",))
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 from support.shell import start
 from support.twinned import assert_same_as_torch, embedded_names
@@ -65,6 +66,22 @@ def test_the_choice_of_overload_follows_values_as_well_as_types(names):
     lib.impl("f.tensor", lambda x, n: "tensor", "CPU")
     calls = [names["ops"].t.f(tensor(0), tensor(n)) for n in ([1, 2], 1, [1, 2])]
     assert calls == ["tensor", "number", "tensor"]
+
+
+@pytest.mark.parametrize(("depth", "make"), [("[]", np.array), ("[][]", lambda numbers: [numbers])])
+def test_the_choice_of_overload_looks_into_arrays_and_nested_lists_every_time(names, depth, make):
+    for kind in ("int", "float"):
+        names["lib"].define(f"f.{kind}s(Tensor x, {kind}{depth} values) -> str")
+        names["lib"].impl(f"f.{kind}s", lambda x, values, kind=kind: kind, "CPU")
+    calls = [names["ops"].t.f(names["ones"](1), make(numbers)) for numbers in ([1], [1.5], [1])]
+    assert calls == ["int", "float", "int"]
+
+
+@pytest.mark.parametrize(("type_", "number"), [("int", float("nan")), ("float", 1j)])
+def test_a_tensor_whose_number_does_not_convert_is_refused_by_name(names, type_, number):
+    names["lib"].define(f"f(Tensor x, {type_} value) -> ()")
+    with pytest.raises(OpshellError, match=f"wants {type_} for 'value', not Tensor: it holds {number}"):
+        names["ops"].t.f(names["ones"](1), names["tensor"](number))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from opshell.engines.embedded.aten.composing import as_tensor
@@ -99,8 +98,8 @@ def _of_clamped(grad: Tensor, self: Tensor, min: Any, max: Any) -> Any:
 derivative("clamp", "clamp.Tensor", self=_of_clamped)
 derivative(
     "clamp.Tensor",
-    min=lambda grad, self, min, max: grad.where((self < min) & (min < (math.inf if max is None else max)), 0),
-    max=lambda grad, self, min, max: grad.where((self > max) | (max < (-math.inf if min is None else min)), 0),
+    min=lambda grad, self, min, max: grad.where(self < min if max is None else (self < min) & (min < max), 0),
+    max=lambda grad, self, min, max: grad.where(self > max if min is None else (self > max) | (max < min), 0),
 )
 derivative("clamp_min", "clamp_min.Tensor", self=lambda grad, self, min: grad.where(self >= min, 0))
 derivative("clamp_max", "clamp_max.Tensor", self=lambda grad, self, max: grad.where(self <= max, 0))

@@ -1,4 +1,4 @@
-"""Derivatives of dropout. A coin flip's is zero."""
+"""Derivatives of dropout. That of a Bernoulli draw is zero."""
 
 from __future__ import annotations
 

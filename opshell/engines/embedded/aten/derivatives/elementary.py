@@ -27,14 +27,14 @@ holomorphic("cos", self=lambda grad, self: grad * -self.sin())
 holomorphic("tan", self=lambda grad, result: grad * (1 + result * result))
 holomorphic("sinh", self=lambda grad, self: grad * self.cosh())
 holomorphic("cosh", self=lambda grad, self: grad * self.sinh())
-holomorphic("tanh", self=lambda aten, grad, result: aten.tanh_backward(grad, result))
+derivative("tanh", self=Calling("tanh_backward", "grad result"))
 holomorphic("asin", self=lambda grad, self: grad * (1 - self * self).rsqrt())
 holomorphic("acos", self=lambda grad, self: -grad * (1 - self * self).rsqrt())
 holomorphic("atan", self=lambda grad, self: grad / (1 + self * self))
 holomorphic("asinh", self=lambda grad, self: grad * (self * self + 1).rsqrt())
 holomorphic("atanh", self=lambda grad, self: grad / (1 - self * self))
 
-holomorphic("sigmoid", self=lambda aten, grad, result: aten.sigmoid_backward(grad, result))
+derivative("sigmoid", self=Calling("sigmoid_backward", "grad result"))
 derivative("erf", self=lambda grad, self: grad * _ERF_SLOPE * (-self * self).exp())
 derivative("erfc", self=lambda grad, self: grad * -_ERF_SLOPE * (-self * self).exp())
 holomorphic(
@@ -55,7 +55,7 @@ holomorphic("acosh", self=_of_acosh)
 
 def _of_logit(grad: Tensor, self: Tensor, eps: float | None) -> Any:
     margin, outside = (0, math.nan) if eps is None or eps < 0 else (eps, 0)
-    return (grad / (self * (1 - self))).where((self >= margin) & (self <= 1 - margin), outside)
+    return (grad / (self * (1 - self))).masked_fill((self < margin) | (self > 1 - margin), outside)
 
 
 derivative("logit", self=_of_logit)
@@ -121,12 +121,12 @@ holomorphic(
 
 derivative(
     "tanh_backward",
-    grad_output=Calling("tanh_backward", "grad output"),
-    output=lambda grad, grad_output, output: grad * grad_output * (-2 * output),
+    grad_output=lambda aten, grad, output: aten.tanh_backward(grad, output.conj()),
+    output=lambda grad, grad_output, output: grad.conj() * grad_output * (-2 * output.conj()),
 )
 derivative(
     "sigmoid_backward",
-    grad_output=Calling("sigmoid_backward", "grad output"),
-    output=lambda grad, grad_output, output: grad * grad_output * (1 - 2 * output),
+    grad_output=lambda aten, grad, output: aten.sigmoid_backward(grad, output.conj()),
+    output=lambda grad, grad_output, output: grad.conj() * grad_output * (1 - 2 * output.conj()),
 )
 derivative("threshold_backward", grad_output=Calling("threshold_backward", "grad self threshold"), self=zero_gradient)

@@ -61,7 +61,10 @@ def _of_product(aten: Aten, grad: Tensor, self: Tensor, dim: int, keepdim: bool)
 
 
 def _of_running_product(grad: Tensor, self: Tensor, dim: int, result: Tensor) -> Any:
-    """Factors before the first zero can be divided out. The zero is left out instead, and later ones have no say."""
+    """A factor before the first zero is divided out of the products.
+
+    For that zero the products are computed again without it. The factors after it have the gradient 0.
+    """
     is_zero = self == 0
     zeros_so_far = is_zero.cumsum(dim)
     is_first_zero = is_zero & (zeros_so_far == 1)
@@ -109,17 +112,25 @@ derivative(
 )
 
 
-def _of_extreme(grad: Tensor, self: Tensor, dim: Dims, keepdim: bool, result: Tensor) -> Any:
+def _shared(grad: Tensor, chosen: Tensor, dim: Dims, keepdim: bool) -> Any:
     """Elements that tie share the gradient."""
+    return _restored(grad, chosen.shape, dim, keepdim) / chosen.sum(dim, True) * chosen
+
+
+def _of_extreme(grad: Tensor, self: Tensor, dim: Dims, keepdim: bool, result: Tensor) -> Any:
+    """No element equals a NaN, so as in PyTorch the gradient of all that it was chosen from is NaN."""
+    return _shared(grad, self == _restored(result, self.shape, dim, keepdim), dim, keepdim)
+
+
+def _of_extreme_or_nan(grad: Tensor, self: Tensor, dim: Dims, keepdim: bool, result: Tensor) -> Any:
     extreme = _restored(result, self.shape, dim, keepdim)
-    chosen = (self == extreme) | (self.isnan() & extreme.isnan())
-    return _restored(grad, self.shape, dim, keepdim) / chosen.sum(dim, True) * chosen
+    return _shared(grad, (self == extreme) | (self.isnan() & extreme.isnan()), dim, keepdim)
 
 
 def _of_norm(grad: Tensor, self: Tensor, p: float | None, dim: Dims, keepdim: bool, result: Tensor) -> Any:
     order = 2 if p is None else p
     if math.isinf(order):
-        return self.sgn() * _of_extreme(grad, self.abs(), dim, keepdim, result)
+        return self.sgn() * _of_extreme_or_nan(grad, self.abs(), dim, keepdim, result)
     grad, norm = (_restored(each, self.shape, dim, keepdim) for each in (grad, result))
     if order in (0, 1):
         return grad * self.sgn() * order
@@ -128,7 +139,7 @@ def _of_norm(grad: Tensor, self: Tensor, p: float | None, dim: Dims, keepdim: bo
 
 
 derivative("amax", "amin", self=_of_extreme)
-derivative("max", "min", "median", self=lambda grad, self, result: _of_extreme(grad, self, None, False, result))
+derivative("max", "min", "median", self=lambda grad, self, result: _of_extreme_or_nan(grad, self, None, False, result))
 derivative(
     "aminmax",
     self=lambda grads, self, dim, keepdim, result0, result1: (
@@ -149,7 +160,7 @@ derivative(
     "linalg_vector_norm",
     self=lambda grad, self, ord, dim, keepdim, result: _of_norm(grad, self, ord, dim, keepdim, result),
 )
-derivative(
+holomorphic(
     "logsumexp",
     self=lambda grad, self, dim, keepdim, result: (
         _restored(grad, self.shape, dim, keepdim) * (self - _restored(result, self.shape, dim, keepdim)).exp()

@@ -35,7 +35,7 @@ def convolution(
     output_padding: Sizes,
     groups: int,
 ) -> Any:
-    """Convolution is linear in its input and in its weight, so each term swaps one of them for what arrived."""
+    """Convolution is linear in its input and in its weight, so each term puts an incoming gradient in one's place."""
     as_input, as_weight, as_bias = grads
     as_input = aten.zeros_like.default(input) if as_input is None else as_input
     as_weight = aten.zeros_like.default(weight) if as_weight is None else as_weight

@@ -22,7 +22,7 @@ GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _fractional(self: Array) -> Array:
+def _floating(self: Array) -> Array:
     if self.dtype.kind != "f":
         raise OpRuntimeError(f"this activation takes floating point, not {self.dtype}", hint="convert with .float()")
     return self
@@ -42,12 +42,12 @@ def _normal_cdf(x: Array, approximate: str) -> Any:
 
 @pointwise("gelu")
 def gelu(self: Array, approximate: str) -> Any:
-    return np.multiply(self, _normal_cdf(_fractional(self), approximate), out=np.empty_like(self))
+    return np.multiply(self, _normal_cdf(_floating(self), approximate), out=np.empty_like(self))
 
 
 @pointwise("gelu_backward", operands=2)
 def gelu_backward(grad: Array, self: Array, approximate: str) -> Any:
-    cdf = _normal_cdf(_fractional(self), approximate)
+    cdf = _normal_cdf(_floating(self), approximate)
     if approximate == "tanh":
         density = 2 * cdf * (1 - cdf) * GELU_SLOPE * (1 + 3 * GELU_CUBIC * self * self)
     else:
@@ -57,7 +57,7 @@ def gelu_backward(grad: Array, self: Array, approximate: str) -> Any:
 
 @pointwise("silu")
 def silu(self: Array) -> Any:
-    return self * sigmoid(_fractional(self))
+    return self * sigmoid(_floating(self))
 
 
 @pointwise("silu_backward", operands=2)
@@ -74,7 +74,7 @@ def silu_backward_in_ops(aten: Aten, grad: Tensor, self: Tensor) -> Any:
 
 @pointwise("mish")
 def mish(self: Array) -> Any:
-    return self * np.tanh(_softplus(_fractional(self)))
+    return self * np.tanh(_softplus(_floating(self)))
 
 
 @pointwise("mish_backward", operands=2)
@@ -91,7 +91,7 @@ def mish_backward_in_ops(aten: Aten, grad: Tensor, self: Tensor) -> Any:
 
 @pointwise("elu")
 def elu(self: Array, alpha: float, scale: float, input_scale: float) -> Any:
-    return scale * np.where(_fractional(self) > 0, self, alpha * np.expm1(self * input_scale))
+    return scale * np.where(_floating(self) > 0, self, alpha * np.expm1(self * input_scale))
 
 
 def _elu_gradient_shape(grad: Array, *rest: Any) -> Array:
@@ -118,7 +118,7 @@ def celu(aten: Aten, self: Tensor, alpha: float) -> Any:
 
 @pointwise("leaky_relu")
 def leaky_relu(self: Array, negative_slope: float) -> Any:
-    return np.where(_fractional(self) > 0, self, self * negative_slope)
+    return np.where(_floating(self) > 0, self, self * negative_slope)
 
 
 @pointwise("leaky_relu_backward", operands=2)
@@ -147,7 +147,7 @@ def relu6(aten: Aten, self: Tensor) -> Any:
 
 @pointwise("hardsigmoid")
 def hardsigmoid(self: Array) -> Any:
-    return np.clip(_fractional(self) + 3, 0, 6) / 6
+    return np.clip(_floating(self) + 3, 0, 6) / 6
 
 
 @pointwise("hardsigmoid_backward", operands=2)
@@ -167,14 +167,14 @@ def hardswish_backward(grad: Array, self: Array) -> Any:
 
 @pointwise("hardshrink")
 def hardshrink(self: Array, width: float) -> Any:
-    return np.where(np.abs(_fractional(self)) <= width, 0, self)
+    return np.where(np.abs(_floating(self)) <= width, 0, self)
 
 
 @pointwise("softshrink")
 def softshrink(self: Array, width: float) -> Any:
     if width < 0:
         raise OpRuntimeError(f"softshrink's lambd cannot be negative, and is {width}")
-    return self - np.clip(_fractional(self), -width, width)
+    return self - np.clip(_floating(self), -width, width)
 
 
 @pointwise("hardshrink_backward", "softshrink_backward", operands=2)
@@ -184,7 +184,7 @@ def shrink_backward(grad: Array, self: Array, width: float) -> Any:
 
 @pointwise("softplus")
 def softplus(self: Array, beta: float, threshold: float) -> Any:
-    scaled = _fractional(self) * beta
+    scaled = _floating(self) * beta
     return np.where(scaled > threshold, self, _softplus(scaled) / beta)
 
 

@@ -10,6 +10,7 @@ from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.composing import synonym, with_number
 from opshell.engines.embedded.aten.pointwise import pointwise
 from opshell.engines.embedded.aten.rules import Aten, composite
+from opshell.engines.embedded.aten.scalars import as_element
 from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.promotion import is_integral
 from opshell.engines.embedded.tensor.tensor import Tensor
@@ -20,7 +21,7 @@ def _scaled(operand: Array, alpha: complex) -> Any:
         return alpha * operand
     if not isinstance(alpha, int):
         raise OpRuntimeError(f"alpha must be a whole number for {operand.dtype} tensors, not {alpha}")
-    return np.asarray(alpha).astype(operand.dtype) * operand
+    return as_element(alpha, operand.dtype) * operand
 
 
 @pointwise("add.Tensor", operands=2, on_floats=np.add)
@@ -95,7 +96,7 @@ def power(self: Array, exponent: Array) -> Any:
     return np.where((exponent < 0) & (abs(self) != 1), 0, self ** abs(exponent))
 
 
-@pointwise("pow.Tensor_Scalar", operands=2)
+@pointwise("pow.Tensor_Scalar", operands=2, numbers_must_fit=True)
 def power_of_number(self: Array, exponent: Array) -> Any:
     if self.dtype.kind == "i" and exponent < 0:
         raise OpRuntimeError("integers cannot be raised to a negative whole power", hint="convert with .float()")

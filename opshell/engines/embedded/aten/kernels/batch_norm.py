@@ -66,6 +66,8 @@ def native_batch_norm(
         for running, current in (running_mean, mean), (running_var, variance * count / (count - 1)):
             running[...] = (1 - momentum) * running.astype(input.dtype) + momentum * current.ravel()
     rstd = 1 / np.sqrt(variance + eps)
+    if training and not eps:
+        rstd[variance == 0] = 0  # as in PyTorch, a constant channel gives zeros
     result = scaled_and_shifted((input - mean) * rstd, weight, bias, shape)
     return (result, mean, rstd) if training else (result, np.empty(0), np.empty(0))
 

@@ -11,8 +11,9 @@ from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.composing import common_dtype
 from opshell.engines.embedded.aten.pointwise import pointwise, ufunc
 from opshell.engines.embedded.aten.rules import Aten, composite, kernel
+from opshell.engines.embedded.aten.scalars import limits_of
 from opshell.engines.embedded.tensor import dtypes
-from opshell.engines.embedded.tensor.dtypes import Array, NumpyType
+from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.geometry import broadcast_shapes
 from opshell.engines.embedded.tensor.promotion import BOOL, is_integral, result_type
 from opshell.engines.embedded.tensor.storage import blank, require_room
@@ -27,8 +28,8 @@ ufunc(np.greater_equal, "ge.Tensor", "ge.Scalar", result="own")
 ufunc(np.isnan, "isnan", result="own")
 ufunc(np.signbit, "signbit", result="own")
 
-ufunc(np.maximum, "maximum", "clamp_min", "clamp_min.Tensor")
-ufunc(np.minimum, "minimum", "clamp_max", "clamp_max.Tensor")
+ufunc(np.maximum, "maximum", "clamp_min.Tensor")
+ufunc(np.minimum, "minimum", "clamp_max.Tensor")
 ufunc(np.fmax, "fmax")
 ufunc(np.fmin, "fmin")
 
@@ -47,6 +48,8 @@ def isneginf(self: Array) -> Any:
 def isinf(aten: Aten, self: Tensor) -> Any:
     if self.dtype.category <= dtypes.INTEGRAL:
         return aten.zeros_like.default(self, dtype=dtypes.bool_)
+    if self.is_complex():
+        return self.real.isinf() | self.imag.isinf()
     return self.abs() == math.inf
 
 
@@ -54,6 +57,8 @@ def isinf(aten: Aten, self: Tensor) -> Any:
 def isfinite(aten: Aten, self: Tensor) -> Any:
     if self.dtype.category <= dtypes.INTEGRAL:
         return aten.ones_like.default(self, dtype=dtypes.bool_)
+    if self.is_complex():
+        return self.real.isfinite() & self.imag.isfinite()
     return (self == self) * (self.abs() != math.inf)
 
 
@@ -85,7 +90,7 @@ def equal(self: Array, other: Array) -> bool:
     return np.array_equal(self.astype(common, copy=False), other.astype(common, copy=False))
 
 
-@pointwise("clamp", "clamp.Tensor", operands=3)
+@pointwise("clamp", "clamp.Tensor", operands=3, numbers_must_fit=True)
 def clamp(self: Array, low: Array | None, high: Array | None) -> Any:
     if low is None and high is None:
         raise OpRuntimeError("clamp needs a min, a max or both")
@@ -93,10 +98,14 @@ def clamp(self: Array, low: Array | None, high: Array | None) -> Any:
     return raised if high is None else np.minimum(raised, high)
 
 
-def _largest(dtype: NumpyType) -> float:
-    if dtype.name == "bfloat16":  # numpy's finfo does not know it
-        return (2 - 2.0**-7) * 2.0**127
-    return float(np.finfo(dtype).max)
+@pointwise("clamp_min", operands=2, numbers_must_fit=True)
+def clamp_min(self: Array, low: Array) -> Any:
+    return np.maximum(self, low)
+
+
+@pointwise("clamp_max", operands=2, numbers_must_fit=True)
+def clamp_max(self: Array, high: Array) -> Any:
+    return np.minimum(self, high)
 
 
 @kernel("nan_to_num", meta=lambda self, *replacements: blank(self.shape, self.dtype))
@@ -104,11 +113,12 @@ def nan_to_num(self: Array, nan: float | None, posinf: float | None, neginf: flo
     result = self.copy(order="K")
     if is_integral(self.dtype):
         return result
+    lowest, largest = limits_of(self.dtype)
     for part in (result.real, result.imag) if self.dtype.kind == "c" else (result,):
         is_nan, is_above, is_below = np.isnan(part), part == math.inf, part == -math.inf
         part[is_nan] = nan or 0.0
-        part[is_above] = _largest(self.dtype) if posinf is None else posinf
-        part[is_below] = -_largest(self.dtype) if neginf is None else neginf
+        part[is_above] = largest if posinf is None else posinf
+        part[is_below] = lowest if neginf is None else neginf
     return result
 
 

@@ -14,7 +14,7 @@ from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.storage import blank
 from opshell.engines.embedded.tensor.tensor import Tensor
 
-_COMPLEX_OF = {FLOAT32: dtypes.complex64.dtype, FLOAT64: dtypes.complex128.dtype}
+COMPLEX_OF = {FLOAT32: dtypes.complex64.dtype, FLOAT64: dtypes.complex128.dtype}
 
 
 @primitive("view_as_real")
@@ -29,15 +29,15 @@ def view_as_real(runtime: Runtime, self: Tensor) -> Tensor:
 def view_as_complex(runtime: Runtime, self: Tensor) -> Tensor:
     offset, *stride = steps = self.storage_offset(), *self.stride()[:-1]
     is_paired = self.shape[-1:] == (2,) and self.stride(-1) == 1 and not any(step % 2 for step in steps)
-    if self._array.dtype not in _COMPLEX_OF or not is_paired:
+    if self._array.dtype not in COMPLEX_OF or not is_paired:
         raise OpRuntimeError("view_as_complex needs float32 or float64, in pairs that lie side by side in memory")
-    return self._view(self.shape[:-1], [step // 2 for step in stride], offset // 2, _COMPLEX_OF[self._array.dtype])
+    return self._view(self.shape[:-1], [step // 2 for step in stride], offset // 2, COMPLEX_OF[self._array.dtype])
 
 
 def _complex_shape(real: Array, imag: Array) -> Array:
-    if real.dtype != imag.dtype or real.dtype not in _COMPLEX_OF:
+    if real.dtype != imag.dtype or real.dtype not in COMPLEX_OF:
         raise OpRuntimeError(f"the parts must both be float32 or float64, not {real.dtype} and {imag.dtype}")
-    return blank(broadcast_shapes(real.shape, imag.shape), _COMPLEX_OF[real.dtype])
+    return blank(broadcast_shapes(real.shape, imag.shape), COMPLEX_OF[real.dtype])
 
 
 @kernel("complex", meta=_complex_shape)

@@ -110,9 +110,9 @@ def convolution_backward_overrideable(grad: Array, input: Array, weight: Array, 
     stride, padding, dilation, transposed, _, groups, wanted = options
     window = _window(weight, stride, padding, dilation)
     backwards = _convolved if transposed else _convolved_back
-    images, responses = (grad, input) if transposed else (input, grad)
+    images, responses = (grad, input.conj()) if transposed else (input.conj(), grad)
     return (
-        backwards(grad, weight, window, groups, input.shape[2:]) if wanted[0] else None,
+        backwards(grad, weight.conj(), window, groups, input.shape[2:]) if wanted[0] else None,
         _weight_gradient(images, responses, window, groups) if wanted[1] else None,
         grad.sum((0, *range(2, grad.ndim))) if wanted[2] else None,
     )

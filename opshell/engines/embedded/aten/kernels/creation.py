@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
-from opshell.engines.embedded.aten.kernels.memory import resize_, strides_like
+from opshell.engines.embedded.aten.kernels.memory import empty_like, resize_
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.devices import Device
-from opshell.engines.embedded.tensor.dtypes import DType, MemoryFormat, dtype_of
+from opshell.engines.embedded.tensor.dtypes import DType, dtype_of
 from opshell.engines.embedded.tensor.promotion import number_type
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
@@ -41,20 +41,6 @@ def full(aten: Aten, size: list[int], value: complex, dtype: DType | None, *opti
 @composite("scalar_tensor")
 def scalar_tensor(aten: Aten, value: complex, *options: Any) -> Any:
     return aten.fill_.Scalar(allocate(aten, [], *options), value)
-
-
-@composite("empty_like")
-def empty_like(
-    aten: Aten,
-    self: Tensor,
-    dtype: DType | None,
-    layout: object,
-    device: Device | None,
-    pin_memory: object,
-    memory_format: MemoryFormat | None,
-) -> Any:
-    stride = strides_like(self, memory_format)
-    return aten.empty_strided.default(self.shape, stride, dtype=dtype or self.dtype, device=device or self.device)
 
 
 @composite("zeros_like")
@@ -127,6 +113,8 @@ def arange_by_step(aten: Aten, start: float, end: float, step: float, dtype: DTy
 
 @primitive("arange.start_out")
 def arange_out(runtime: Runtime, start: float, end: float, step: float, out: Tensor) -> Tensor:
+    if out.dtype is dtypes.bool_ or complex in map(type, (start, end, step)):
+        raise OpRuntimeError("arange counts in real numbers, not in bools or complex numbers")
     if out.dtype is dtypes.int64 and math.isfinite(start + end + step):
         start, end, step = int(start), int(end), int(step)
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:

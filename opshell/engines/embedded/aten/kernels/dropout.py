@@ -1,4 +1,4 @@
-"""Dropout, and the coin flips behind it."""
+"""Dropout, and the Bernoulli draws that it is made of."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.checked import same_floating
-from opshell.engines.embedded.aten.kernels.memory import require_writable
+from opshell.engines.embedded.aten.kernels.random import fill_drawn
 from opshell.engines.embedded.aten.pointwise import pointwise
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
 from opshell.engines.embedded.tensor.array_kernels import QUIET
@@ -27,10 +27,7 @@ def _require_probability(p: float) -> None:
 @primitive("bernoulli_.float", everywhere=False)
 def bernoulli_(runtime: Runtime, self: Tensor, p: float, generator: object) -> Tensor:
     _require_probability(p)
-    require_writable(self)
-    if not self.is_meta:
-        self._array[...] = runtime.random.random(self.shape) < p
-    return self
+    return fill_drawn(self, lambda: runtime.random.random(self.shape) < p)
 
 
 @primitive("bernoulli_.Tensor", everywhere=False)
@@ -38,13 +35,14 @@ def bernoulli_from_tensor_(runtime: Runtime, self: Tensor, p: Tensor, generator:
     same_floating(p._array)
     if broadcast_shapes(p.shape, self.shape) != self.shape:
         raise OpRuntimeError(f"probabilities of the shape {list(p.shape)} do not fit a tensor of {list(self.shape)}")
-    require_writable(self)
-    if not self.is_meta:
+
+    def draw() -> Array:
         chances = p._array.astype(np.float64)
         _require_probability(chances.min(initial=0))
         _require_probability(chances.max(initial=0))
-        self._array[...] = runtime.random.random(self.shape) < chances
-    return self
+        return runtime.random.random(self.shape) < chances
+
+    return fill_drawn(self, draw)
 
 
 @composite("bernoulli")

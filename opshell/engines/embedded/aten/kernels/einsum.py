@@ -29,7 +29,7 @@ class Term(NamedTuple):
         dims = [dim for dim, label in enumerate(self.labels) if label not in kept]
         if not dims:
             return self
-        return Term(self.tensor.sum(dims, dtype=self.tensor.dtype), [label for label in self.labels if label in kept])
+        return Term(self.tensor.sum(dims), [label for label in self.labels if label in kept])
 
 
 def _labels(subscripts: str, ellipsis_length: int) -> list[Label]:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
+from opshell.engines.embedded.aten import special
 from opshell.engines.embedded.aten.composing import with_number
 from opshell.engines.embedded.aten.pointwise import pointwise, ufunc
 from opshell.engines.embedded.aten.rules import Aten, composite
+from opshell.engines.embedded.aten.scalars import as_element
 from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.promotion import is_integral
 from opshell.engines.embedded.tensor.tensor import Tensor
 
-for _name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "hypot", "logaddexp", "logaddexp2"):
+for _name in ("exp", "exp2", "expm1", "log", "log2", "log10", "sqrt", "hypot", "logaddexp", "logaddexp2"):
     ufunc(getattr(np, _name), _name, result="floating")
 
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
@@ -25,6 +27,16 @@ for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
 ufunc(np.arctan2, "atan2", result="floating")
 ufunc(np.copysign, "copysign.Tensor", result="floating")
 with_number("copysign.Scalar", "copysign.Tensor")
+
+
+@pointwise("log1p", result="floating", on_floats=np.log1p)
+def log1p(self: Array) -> Any:
+    if self.dtype.kind != "c":
+        return np.log1p(self)
+    # numpy adds 1 to a complex number first, which loses a small one. The quotient undoes that rounding.
+    total = 1 + self
+    small = np.where(total == 1, self, np.log(total) * (self / (total - 1)))
+    return np.where(np.abs(self) < 0.5, small, np.log(total))
 
 
 @pointwise("rsqrt", result="floating")
@@ -46,15 +58,11 @@ def logit(self: Array, eps: float | None) -> Any:
 
 @pointwise("erf", result="floating")
 def erf(self: Array) -> Any:
-    from opshell.engines.embedded.aten import special
-
     return special.erf(self)
 
 
 @pointwise("erfc", result="floating")
 def erfc(self: Array) -> Any:
-    from opshell.engines.embedded.aten import special
-
     return special.erfc(self)
 
 
@@ -106,7 +114,9 @@ def frac(self: Array) -> Any:
 
 @pointwise("sign", "sgn")
 def sign(self: Array) -> Any:
-    return self if self.dtype.kind == "b" else np.where(np.isnan(self), 0, np.sign(self))
+    if self.dtype.kind in "bc":
+        return self if self.dtype.kind == "b" else np.where(self == 0, 0, self / np.abs(self))
+    return np.where(np.isnan(self), 0, np.sign(self))
 
 
 @pointwise("heaviside", operands=2)
@@ -123,24 +133,24 @@ def lerp(self: Array, end: Array, weight: Array) -> Any:
 
 @pointwise("addcmul", operands=3)
 def addcmul(self: Array, first: Array, second: Array, value: complex) -> Any:
-    return self + np.asarray(value).astype(self.dtype) * first * second
+    return self + as_element(value, self.dtype) * first * second
 
 
 @pointwise("addcdiv", operands=3)
 def addcdiv(self: Array, first: Array, second: Array, value: complex) -> Any:
     if is_integral(self.dtype):
         raise OpRuntimeError("addcdiv does not divide integers", hint="convert with .float()")
-    return self + value * first / second
+    return self + as_element(value, self.dtype) * first / second
 
 
 @pointwise("tanh_backward", operands=2)
 def tanh_backward(grad_output: Array, output: Array) -> Any:
-    return grad_output * (1 - output * output)
+    return grad_output * (1 - output * output).conj()
 
 
 @pointwise("sigmoid_backward", operands=2)
 def sigmoid_backward(grad_output: Array, output: Array) -> Any:
-    return grad_output * (1 - output) * output
+    return grad_output * (1 - output.conj()) * output.conj()
 
 
 @pointwise("threshold_backward", operands=2)

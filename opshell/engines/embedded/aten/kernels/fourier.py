@@ -8,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
+from opshell.core.wording import listed
 from opshell.engines.embedded.aten.checked import checked
+from opshell.engines.embedded.aten.kernels.complex_parts import COMPLEX_OF
 from opshell.engines.embedded.aten.rules import Aten, composite
 from opshell.engines.embedded.tensor import dtypes
-from opshell.engines.embedded.tensor.dtypes import Array
+from opshell.engines.embedded.tensor.dtypes import Array, NumpyType
 from opshell.engines.embedded.tensor.geometry import wrap_dims
 from opshell.engines.embedded.tensor.storage import blank
 from opshell.engines.embedded.tensor.tensor import Tensor
@@ -21,13 +23,14 @@ Norm = Literal["backward", "ortho", "forward"]
 # PyTorch's `normalization` divides by 1, by the root of the size or by the size, whichever the direction.
 _FORWARD_NORMS: tuple[Norm, ...] = ("backward", "ortho", "forward")
 _INVERSE_NORMS = _FORWARD_NORMS[::-1]
-_COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
-_REAL_OF = {complex_name: name for name, complex_name in _COMPLEX_OF.items()}
+_REAL_OF = {complex_type: real_type for real_type, complex_type in COMPLEX_OF.items()}
 
 
-def _shape(self: Array, dims: list[int], normalization: int, types: dict[str, str], last: int | None = None) -> Array:
-    if self.dtype.name not in types:
-        raise OpRuntimeError(f"it takes {' or '.join(types)}, not {self.dtype}")
+def _shape(
+    self: Array, dims: list[int], normalization: int, types: dict[NumpyType, NumpyType], last: int | None = None
+) -> Array:
+    if self.dtype not in types:
+        raise OpRuntimeError(f"it takes {listed(types, 'or')}, not {self.dtype}")
     if normalization not in (0, 1, 2):
         raise OpRuntimeError(f"normalization must be 0, 1 or 2, not {normalization}")
     shape = list(self.shape)
@@ -35,11 +38,11 @@ def _shape(self: Array, dims: list[int], normalization: int, types: dict[str, st
         shape[dims[-1]] = last
     if any(shape[dim] < 1 for dim in wrap_dims(dims, self.ndim)):
         raise OpRuntimeError(f"there is nothing to transform in the dimensions {list(dims)} of {shape}")
-    return blank(shape, np.dtype(types[self.dtype.name]))
+    return blank(shape, types[self.dtype])
 
 
 def _spectrum_shape(self: Array, dims: list[int], normalization: int, onesided: bool) -> Array:
-    return _shape(self, dims, normalization, _COMPLEX_OF, self.shape[dims[-1]] // 2 + 1 if onesided else None)
+    return _shape(self, dims, normalization, COMPLEX_OF, self.shape[dims[-1]] // 2 + 1 if onesided else None)
 
 
 @checked("_fft_r2c", shapes=_spectrum_shape)
@@ -58,7 +61,7 @@ def complex_to_real(self: Array, dims: list[int], normalization: int, last_dim_s
 
 
 def _complex_shape(self: Array, dims: list[int], normalization: int, forward: bool) -> Array:
-    return _shape(self, dims, normalization, {name: name for name in _REAL_OF})
+    return _shape(self, dims, normalization, {dtype: dtype for dtype in _REAL_OF})
 
 
 @checked("_fft_c2c", shapes=_complex_shape)
@@ -97,7 +100,7 @@ def _normalization(norm: Any, names: tuple[Norm, ...]) -> int:
 
 
 def _as_complex(self: Tensor) -> Any:
-    return self.to(dtypes.BY_NAME[_COMPLEX_OF[self.dtype.name]]) if self.dtype.name in _COMPLEX_OF else self
+    return self.to(dtypes.dtype_of(COMPLEX_OF.get(self.dtype.dtype, self.dtype.dtype)))
 
 
 @composite("fft_fftn")

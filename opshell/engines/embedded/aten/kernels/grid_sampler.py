@@ -25,7 +25,7 @@ _SHARPNESS = -0.75  # the free parameter of cubic convolution, as PyTorch sets i
 class Neighbour(NamedTuple):
     """Along one axis, a pixel that each point of the grid draws on."""
 
-    position: Array
+    position: Array  # -1 outside the image
     weight: Array
     slope: Array  # of the weight, by the grid's coordinate
 
@@ -39,7 +39,7 @@ def _brought_inside(places: Array, length: int, padding: int, align_corners: boo
         edge, width = (0, length - 1) if align_corners else (-0.5, length)
         beyond_far_edge = (places - edge) % (2 * width or 1) - width
         places, slopes = edge + width - np.abs(beyond_far_edge), -np.sign(beyond_far_edge)
-    return np.clip(places, 0, length - 1), slopes * ((places > 0) & (places < length - 1))
+    return np.minimum(np.fmax(places, 0), length - 1), slopes * ((places > 0) & (places < length - 1))
 
 
 def _cubic(offset: Array, is_near: bool) -> tuple[Array, Array]:
@@ -56,7 +56,7 @@ def _neighbours(coordinates: Array, length: int, mode: int, padding: int, align_
 
     def neighbour(position: Array, weight: Any, slope: Any) -> Neighbour:
         inside = (position >= 0) & (position < length)
-        return Neighbour(np.where(inside, position, 0).astype(np.intp), weight * inside, slope * inside * scale)
+        return Neighbour(np.where(inside, position, -1).astype(np.intp), weight, slope * scale)
 
     if mode == BICUBIC:
         for step in range(-1, 3):
@@ -66,7 +66,7 @@ def _neighbours(coordinates: Array, length: int, mode: int, padding: int, align_
         return
     places, slopes = _brought_inside(places, length, padding, align_corners)
     if mode == NEAREST:
-        yield neighbour(np.rint(places), 1, 0)
+        yield neighbour(np.rint(places), np.ones_like(places), 0)
     else:
         below = np.floor(places)
         yield neighbour(below, below + 1 - places, -slopes)
@@ -74,16 +74,22 @@ def _neighbours(coordinates: Array, length: int, mode: int, padding: int, align_
 
 
 def _corners(input: Array, grid: Array, *options: Any) -> Iterator[tuple[Array, Neighbour, Neighbour]]:
-    """For each pixel around the points: its row in `_pixels`, and its neighbours along x and y."""
+    """For each pixel around the points: its row in `_pixels_and_zero`, and its neighbours along x and y."""
     n, _, height, width = input.shape
     across, down = _neighbours(grid[..., 0], width, *options), _neighbours(grid[..., 1], height, *options)
     for x, y in itertools.product(across, down):
-        yield (np.arange(n)[:, None, None] * height + y.position) * width + x.position, x, y
+        rows = (np.arange(n)[:, None, None] * height + y.position) * width + x.position
+        yield np.where((x.position < 0) | (y.position < 0), n * height * width, rows), x, y
 
 
 def _pixels(input: Array) -> Array:
     n, channels, height, width = input.shape
     return np.moveaxis(input, 1, -1).reshape(n * height * width, channels)
+
+
+def _pixels_and_zero(input: Array) -> Array:
+    """The last row stands for every pixel outside the image. A weight of 0 would let a NaN of the image through."""
+    return np.pad(_pixels(input), ((0, 1), (0, 0)))
 
 
 def _shape(input: Array, grid: Array, mode: int, padding: int, align_corners: bool) -> Array:
@@ -99,7 +105,7 @@ def _shape(input: Array, grid: Array, mode: int, padding: int, align_corners: bo
 
 @checked("grid_sampler_2d", shapes=_shape)
 def grid_sampler_2d(input: Array, grid: Array, *options: Any) -> Any:
-    pixels = _pixels(input)
+    pixels = _pixels_and_zero(input)
     terms = (pixels[rows] * (x.weight * y.weight)[..., None] for rows, x, y in _corners(input, grid, *options))
     return np.moveaxis(functools.reduce(np.add, terms), -1, 1)
 
@@ -111,14 +117,14 @@ def _gradient_shapes(grad: Array, input: Array, grid: Array, *options: Any) -> A
 
 @checked("grid_sampler_2d_backward", shapes=_gradient_shapes)
 def grid_sampler_2d_backward(grad: Array, input: Array, grid: Array, *options: Any) -> Any:
-    pixels, of_points = _pixels(input), _pixels(grad)
+    pixels, of_points = _pixels_and_zero(input), _pixels(grad)
     of_pixels, of_grid = np.zeros(pixels.shape, pixels.dtype), np.zeros(grid.shape, grid.dtype)
     for rows, x, y in _corners(input, grid, *options[:-1]):
         of_pixels += summed_into(len(pixels), rows.ravel(), of_points * (x.weight * y.weight).reshape(-1, 1))
         of_weight = (of_points * pixels[rows.ravel()]).sum(1).reshape(rows.shape)
         of_grid[..., 0] += of_weight * x.slope * y.weight
         of_grid[..., 1] += of_weight * x.weight * y.slope
-    return np.moveaxis(of_pixels.reshape(len(input), *input.shape[2:], input.shape[1]), -1, 1), of_grid
+    return np.moveaxis(of_pixels[:-1].reshape(len(input), *input.shape[2:], input.shape[1]), -1, 1), of_grid
 
 
 @composite("grid_sampler")

@@ -8,6 +8,7 @@ import numpy as np
 
 from opshell.core.errors import OpIndexError, OpRuntimeError, UnsupportedError
 from opshell.engines.embedded.aten.rules import Aten, composite, kernel
+from opshell.engines.embedded.aten.scalars import as_element
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.geometry import Shape, broadcast_shapes
@@ -64,15 +65,20 @@ def require_storable(self: Array, values: Array) -> None:
         raise OpRuntimeError(f"cannot put {values.dtype} values into a tensor of {self.dtype}", hint="use .to()")
 
 
-def _index_put_shape(self: Array, indices: Indices, values: Array, *options: bool) -> Array:
-    require_storable(self, values)
+def _index_put_shape(self: Array, indices: Indices, values: Array, accumulate: bool, unsafe: bool) -> Array:
+    # PyTorch puts one value at one mask with masked_fill_, which converts it.
+    is_fill = values.size == 1 and not accumulate and [_is_mask(each) for each in indices if each is not None] == [True]
+    if not is_fill:
+        require_storable(self, values)
     _subscript(indices)
     return self
 
 
 @kernel("_index_put_impl_", meta=_index_put_shape)
 def put_in_place(self: Array, indices: Indices, values: Array, accumulate: bool, unsafe: bool) -> Array:
-    _index_put_shape(self, indices, values)
+    _index_put_shape(self, indices, values, accumulate, unsafe)
+    if values.dtype != self.dtype:
+        values = as_element(values.reshape(()), self.dtype)
     # numpy leaves the result open where the values or a mask lie in the memory that is being written.
     values, *subscript = (_apart(part, self) for part in (values, *_subscript(indices)))
     if accumulate:
@@ -103,29 +109,10 @@ def _masked_shape(self: Array, mask: Array, *source: Any) -> Array:
     return blank(shape, self.dtype)
 
 
-def filler(value: Any, self: Array) -> Array:
-    """A number or a zero-dimensional tensor, in the dtype of the tensor that it goes into."""
-    given = np.asarray(value)
-    if given.ndim:
-        raise OpRuntimeError(f"the value must be zero-dimensional, not of the shape {list(given.shape)}")
-    if self.dtype.kind != "c" and given.dtype.kind == "c":
-        if given.imag:
-            raise OpRuntimeError(f"{value} does not fit in {self.dtype}")
-        given = given.real
-    converted = given.astype(self.dtype)
-    if self.dtype.kind in "iu":
-        overflows = not -np.iinfo(self.dtype).max - 1 <= given.item() <= np.iinfo(self.dtype).max
-    else:
-        overflows = bool(np.isinf(converted) and np.isfinite(given))
-    if overflows:
-        raise OpRuntimeError(f"{value} does not fit in {self.dtype}")
-    return converted
-
-
 @kernel("masked_fill.Scalar", "masked_fill.Tensor", meta=_masked_shape)
 def masked_fill(self: Array, mask: Array, value: Any) -> Array:
     require_room(_masked_shape(self, mask).shape, self.itemsize)
-    return np.where(mask, filler(value, self), self)
+    return np.where(mask, as_element(value, self.dtype), self)
 
 
 @kernel("masked_scatter", meta=_masked_shape)

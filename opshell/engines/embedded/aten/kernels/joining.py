@@ -117,6 +117,8 @@ def repeat_each(aten: Aten, self: Tensor, repeats: int, dim: int | None, output_
     self, dim = (self.flatten(), 0) if dim is None else (self, wrap_dim(dim, self.ndim))
     if repeats < 0:
         raise OpRuntimeError(f"an element cannot be repeated {repeats} times")
+    if output_size not in (None, repeats * self.size(dim)):
+        raise OpRuntimeError(f"output_size is {output_size}, but the repeats add up to {repeats * self.size(dim)}")
     copies = self.unsqueeze(dim + 1).expand([*self.shape[: dim + 1], repeats, *self.shape[dim + 1 :]])
     return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 

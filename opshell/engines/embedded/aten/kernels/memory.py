@@ -9,12 +9,12 @@ import numpy as np
 
 from opshell.core.errors import OpRuntimeError, UnsupportedError
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
+from opshell.engines.embedded.aten.scalars import require_fit
 from opshell.engines.embedded.tensor import dtypes
 from opshell.engines.embedded.tensor.array_kernels import QUIET
 from opshell.engines.embedded.tensor.devices import Device
 from opshell.engines.embedded.tensor.dtypes import Array, DType, MemoryFormat
 from opshell.engines.embedded.tensor.geometry import (
-    Shape,
     broadcast_shapes,
     contiguous_strides,
     dense_strides_like,
@@ -48,6 +48,16 @@ def empty_strided(
     pin_memory: object,
 ) -> Tensor:
     return runtime.allocate(size, stride, (dtype or dtypes.float32).dtype, device or runtime.cpu)
+
+
+@composite("empty_like")
+def empty_like(aten: Aten, self: Tensor, *options: Any) -> Any:
+    dtype, _layout, device, _pin_memory, memory_format = options
+    if memory_format in (None, dtypes.preserve_format):
+        stride = dense_strides_like(self.shape, self.stride())
+    else:
+        stride = contiguous_strides(self.shape, memory_format)
+    return aten.empty_strided.default(self.shape, stride, dtype=dtype or self.dtype, device=device or self.device)
 
 
 @primitive("resize_")
@@ -97,12 +107,9 @@ def _write(target: Tensor, values: Array) -> Tensor:
 
 @primitive("fill_.Scalar")
 def fill_(runtime: Runtime, self: Tensor, value: complex) -> Tensor:
-    if self.dtype.category == dtypes.INTEGRAL:
-        limits = np.iinfo(self._array.dtype)
-        # PyTorch lets the integer -1 stand for an unsigned type's largest.
-        lowest = limits.min if limits.min or isinstance(value, float) else -limits.max
-        if not lowest <= value.real <= limits.max:
-            raise OpRuntimeError(f"{value} does not fit in {self.dtype}")
+    # PyTorch lets a single 16-bit float overflow to infinity.
+    if not (self._array.size == 1 and self.itemsize == 2 and self.is_floating_point()):
+        require_fit(value, self._array.dtype)
     return _write(self, np.asarray(value))
 
 
@@ -160,12 +167,6 @@ def copy(aten: Aten, self: Tensor, src: Any, non_blocking: bool) -> Any:
     return aten.copy_.default(aten.empty_like.default(self), src, non_blocking)
 
 
-def strides_like(model: Tensor, memory_format: MemoryFormat | None) -> Shape:
-    if memory_format in (None, dtypes.preserve_format):
-        return dense_strides_like(model.shape, model.stride())
-    return contiguous_strides(model.shape, memory_format)
-
-
 @composite("clone")
 def clone(aten: Aten, self: Tensor, memory_format: MemoryFormat | None) -> Any:
     return to_copy(aten, self, None, None, None, None, False, memory_format)
@@ -177,19 +178,9 @@ def lift_fresh_copy(aten: Aten, self: Tensor) -> Any:
 
 
 @composite("_to_copy")
-def to_copy(
-    aten: Aten,
-    self: Any,
-    dtype: DType | None,
-    layout: object,
-    device: Device | None,
-    pin_memory: object,
-    non_blocking: bool,
-    memory_format: MemoryFormat | None,
-) -> Any:
-    stride = strides_like(self, memory_format)
-    result = aten.empty_strided.default(self.shape, stride, dtype=dtype or self.dtype, device=device or self.device)
-    return aten.copy_.default(result, self, non_blocking)
+def to_copy(aten: Aten, self: Tensor, *options: Any) -> Any:
+    *tensor_options, non_blocking, memory_format = options
+    return aten.copy_.default(empty_like(aten, self, *tensor_options, memory_format), self, non_blocking)
 
 
 @composite("to.dtype_layout")

@@ -10,6 +10,7 @@ import numpy as np
 from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.checked import checked, require_shape, same_floating
 from opshell.engines.embedded.aten.rules import Aten, composite, decomposition
+from opshell.engines.embedded.tensor.array_kernels import as_arrays
 from opshell.engines.embedded.tensor.dtypes import Array, NumpyType, dtype_of
 from opshell.engines.embedded.tensor.promotion import compute_type
 from opshell.engines.embedded.tensor.storage import blank
@@ -81,14 +82,10 @@ def native_layer_norm(input: Array, shape: list[int], weight: Array | None, bias
     return result, mean if input.size else np.zeros_like(mean), rstd
 
 
-def _array_of(tensor: Tensor | None) -> Array | None:
-    return None if tensor is None else tensor._array
-
-
 @decomposition("native_layer_norm")
 def layer_norm_in_ops(aten: Aten, input: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
     """Batch normalization of a single sample, with a channel for each row."""
-    statistic = _layer_shapes(input._array, shape, _array_of(weight), _array_of(bias), eps)[1]
+    statistic = _layer_shapes(input._array, shape, as_arrays(weight), as_arrays(bias), eps)[1]
     dtype = dtype_of(statistic.dtype)
     if not input.numel():
         return input.clone(), *(input.new_zeros(statistic.shape, dtype=dtype) for _ in range(2))
@@ -127,7 +124,7 @@ def layer_norm(aten: Aten, input: Tensor, shape: list[int], weight: Any, bias: A
 @composite("rms_norm")
 def rms_norm(aten: Aten, input: Tensor, shape: list[int], weight: Tensor | None, eps: float | None) -> Any:
     _leading_shape(input.shape, shape)
-    require_shape("rms_norm's weight", _array_of(weight), shape)
+    require_shape("rms_norm's weight", as_arrays(weight), shape)
     wide = compute_type(same_floating(input._array))
     values = input.to(dtype_of(wide))
     mean_square = values.pow(2).mean(list(_last_axes(shape)), True)
@@ -159,7 +156,7 @@ def native_group_norm(
 @decomposition("native_group_norm")
 def group_norm_in_ops(aten: Aten, input: Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> Any:
     n, channels, area, groups, eps = sizes_and_eps
-    statistic = _group_shapes(input._array, _array_of(weight), _array_of(bias), n, channels, area, groups)[1]
+    statistic = _group_shapes(input._array, as_arrays(weight), as_arrays(bias), n, channels, area, groups)[1]
     dtype = dtype_of(statistic.dtype)
     grouped = input.reshape([n, groups, channels // groups, area]).to(dtype_of(compute_type(input.dtype.dtype)))
     variance, mean = aten.var_mean.correction(grouped, [2, 3], correction=0, keepdim=True)

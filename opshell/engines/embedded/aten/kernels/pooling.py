@@ -24,7 +24,7 @@ Sizes = list[int]
 
 
 class Pools(NamedTuple):
-    """Along one dimension, a column for each element of the result: where it looks, and which of those places count."""
+    """The windows along one dimension, one to a column: positions in the input, and which of them count."""
 
     positions: Array
     inside: Array

@@ -13,6 +13,7 @@ import numpy as np
 from opshell.core.errors import OpRuntimeError
 from opshell.engines.embedded.aten.checked import checked, require_ndim, same_dtype
 from opshell.engines.embedded.aten.rules import Aten, composite, kernel
+from opshell.engines.embedded.aten.scalars import as_element
 from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.geometry import broadcast_shapes
 from opshell.engines.embedded.tensor.promotion import FLOAT32, FLOAT64, widened
@@ -85,11 +86,10 @@ def addbmm(self: Array, left: Array, right: Array, beta: complex, alpha: complex
 
 def _weighted_sum(self: Array, product: Array, beta: complex, alpha: complex) -> Array:
     """With a beta of 0, `self` is not read, so its NaNs do not spread."""
-    number = product.dtype.type
     if alpha != 1:
-        product *= number(alpha)
+        product *= as_element(alpha, product.dtype)
     if beta != 0:
-        product += self if beta == 1 else self * number(beta)
+        product += self if beta == 1 else self * as_element(beta, product.dtype)
     return product
 
 

@@ -2,43 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
-from opshell.engines.embedded.aten.kernels.creation import allocate, empty_like
-from opshell.engines.embedded.aten.kernels.memory import require_writable
+from opshell.engines.embedded.aten.kernels.creation import allocate
+from opshell.engines.embedded.aten.kernels.memory import empty_like, require_writable
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
+from opshell.engines.embedded.aten.scalars import limits_of
+from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 
 
-def _require_fillable(tensor: Tensor, name: str) -> None:
+def fill_drawn(tensor: Tensor, draw: Callable[[], Array]) -> Tensor:
+    """Write what `draw` gives into the tensor. Nothing is drawn for a meta tensor."""
+    require_writable(tensor)
+    if not tensor.is_meta:
+        tensor._array[...] = draw()
+    return tensor
+
+
+def rounded_below(values: Array, tensor: Tensor, low: float, high: float) -> Array:
+    """The values in the tensor's dtype. Those that rounding takes up to `high` become `low`."""
+    rounded = values.astype(tensor._array.dtype)
+    return np.where(rounded < high, rounded, low)
+
+
+def require_floating(tensor: Tensor, name: str) -> None:
     if not tensor.is_floating_point():
         raise OpRuntimeError(f"{name} fills floating point tensors, and this one is {tensor.dtype}")
-    require_writable(tensor)
 
 
 @primitive("uniform_")
 def uniform_(runtime: Runtime, self: Tensor, low: float, high: float, generator: object) -> Tensor:
-    if low > high:
-        raise OpRuntimeError(f"uniform_ cannot draw from {low} up to {high}")
-    _require_fillable(self, "uniform_")
-    if not self.is_meta:
-        values = runtime.random.uniform(low, high, self.shape).astype(self._array.dtype)
-        self._array[...] = np.where(values < high, values, low)  # rounding may have reached the open end
-    return self
+    require_floating(self, "uniform_")
+    lowest, largest = limits_of(self._array.dtype)
+    if not lowest <= low <= high <= largest or high - low > largest:
+        raise OpRuntimeError(f"uniform_ cannot draw {self.dtype} numbers from {low} up to {high}")
+    return fill_drawn(self, lambda: rounded_below(runtime.random.uniform(low, high, self.shape), self, low, high))
 
 
 @primitive("normal_")
 def normal_(runtime: Runtime, self: Tensor, mean: float, std: float, generator: object) -> Tensor:
-    if std < 0:
+    require_floating(self, "normal_")
+    if not std >= 0:
         raise OpRuntimeError(f"a standard deviation cannot be {std}")
-    _require_fillable(self, "normal_")
-    if not self.is_meta:
-        self._array[...] = runtime.random.normal(mean, std, self.shape)
-    return self
+    return fill_drawn(self, lambda: runtime.random.normal(mean, std, self.shape))
 
 
 @composite("uniform")

@@ -77,5 +77,8 @@ def pixel_unshuffle(aten: Aten, self: Tensor, factor: int) -> Any:
 
 @composite("bilinear")
 def bilinear(aten: Aten, first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    if first.shape[:-1] != second.shape[:-1] or weight.shape[1:] != first.shape[-1:] + second.shape[-1:]:
+        shapes = f"{list(first.shape)} and {list(second.shape)}"
+        raise OpRuntimeError(f"bilinear's inputs of {shapes} do not fit a weight of {list(weight.shape)}")
     result = aten.einsum("...i,oij,...j->...o", [first, weight, second])
     return result if bias is None else result + bias

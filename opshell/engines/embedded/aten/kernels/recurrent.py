@@ -11,7 +11,8 @@ from opshell.engines.embedded.aten.rules import Aten, composite
 from opshell.engines.embedded.tensor.tensor import Tensor
 
 State = list[Tensor]
-Cell = Callable[[Any, State, Any], State]  # from the input's share of the gates, the state, and the state's share
+# A cell gives the next state from the input's linear projection, the state, and the hidden state's linear projection.
+Cell = Callable[[Tensor, State, Tensor], State]
 
 
 def _plain(activation: str, from_input: Tensor, state: State, from_state: Tensor) -> State:
@@ -19,15 +20,16 @@ def _plain(activation: str, from_input: Tensor, state: State, from_state: Tensor
 
 
 def _lstm(from_input: Tensor, state: State, from_state: Tensor) -> State:
-    admit, keep, candidate, show = (from_state + from_input).chunk(4, -1)
-    memory = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return [show.sigmoid() * memory.tanh(), memory]
+    input_gate, forget_gate, candidate, output_gate = (from_state + from_input).chunk(4, -1)
+    cell_state = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+    return [output_gate.sigmoid() * cell_state.tanh(), cell_state]
 
 
 def _gru(from_input: Tensor, state: State, from_state: Tensor) -> State:
-    (reset, keep, new), (old_reset, old_keep, old) = from_input.chunk(3, -1), from_state.chunk(3, -1)
-    candidate = (new + (reset + old_reset).sigmoid() * old).tanh()
-    return [(state[0] - candidate) * (keep + old_keep).sigmoid() + candidate]
+    input_reset, input_update, input_new = from_input.chunk(3, -1)
+    hidden_reset, hidden_update, hidden_new = from_state.chunk(3, -1)
+    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    return [(state[0] - candidate) * (input_update + hidden_update).sigmoid() + candidate]
 
 
 def _step(cell: Cell, aten: Aten, input: Tensor, state: State, *weights: Tensor | None) -> State:
@@ -67,12 +69,12 @@ def _layers(
         for order in (1, -1)[:directions]:
             place = len(finals)
             weights = [*parameters[place * each : (place + 1) * each], None, None][:4]
-            state, shown = [part[place] for part in (initial if cell is _lstm else [initial])], []
+            state, hidden_states = [part[place] for part in (initial if cell is _lstm else [initial])], []
             for step in steps[::order]:
                 state = _step(cell, aten, step, state, *weights)
-                shown.append(state[0])
+                hidden_states.append(state[0])
             finals.append(state)
-            outputs.append(aten.stack(shown[::order]))
+            outputs.append(aten.stack(hidden_states[::order]))
         sequence = aten.cat(outputs, -1) if bidirectional else outputs[0]
     output = sequence.transpose(0, 1) if batch_first else sequence
     return output, *(aten.stack(parts) for parts in zip(*finals, strict=True))

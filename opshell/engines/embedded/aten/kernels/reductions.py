@@ -42,7 +42,7 @@ def _summands(self: Array, dtype: NumpyType | None) -> Array:
     return self.astype(sum_type(self.dtype) if dtype is None else dtype, copy=False)
 
 
-def _fractions(self: Array, dtype: NumpyType | None, name: str) -> Array:
+def _as_floating(self: Array, dtype: NumpyType | None, name: str) -> Array:
     values = self if dtype is None else self.astype(dtype, copy=False)
     if is_integral(values.dtype):
         raise OpRuntimeError(f"{name} needs floating point numbers, not {values.dtype}", hint="convert with .float()")
@@ -83,7 +83,7 @@ def sum_to_size(aten: Aten, self: Tensor, size: list[int]) -> Any:
 
 @reduction("mean.dim")
 def mean(self: Array, dim: Dims, keepdim: bool, dtype: NumpyType | None) -> Any:
-    values = _fractions(self, dtype, "mean")
+    values = _as_floating(self, dtype, "mean")
     total = _total(values, axes_of(self.shape, dim), keepdim)
     return (total / count_of(self.shape, dim)).astype(values.dtype, copy=False)
 
@@ -112,11 +112,11 @@ def prod_all(self: Array, dtype: NumpyType | None) -> Any:
 
 def _moments(self: Array, dim: Dims, correction: float | None, keepdim: bool) -> tuple[Any, Any]:
     """The variance and the mean, in double precision."""
-    values = _fractions(self, None, "a variance").astype(promote_types(self.dtype, FLOAT64))
+    values = _as_floating(self, None, "a variance").astype(promote_types(self.dtype, FLOAT64))
     axes, count = axes_of(self.shape, dim), count_of(self.shape, dim)
     center = values.sum(axes, keepdims=True) / count
     squares = np.square(np.abs(values - center)).sum(axes, keepdims=keepdim)
-    freedom = max(count - (1 if correction is None else correction), 0)
+    freedom = max(count - (1 if correction is None else correction), 0) if count else 0
     return squares / freedom, center.reshape(squares.shape)
 
 
@@ -158,13 +158,15 @@ for _name in ("var", "std", "var_mean", "std_mean"):
 
 @reduction("linalg_vector_norm")
 def vector_norm(self: Array, order: float, dim: Dims, keepdim: bool, dtype: NumpyType | None) -> Any:
-    values = _fractions(self, dtype, "a norm")
+    values = _as_floating(self, dtype, "a norm")
     sizes = np.abs(widened(values))
     axes = nonempty_axes(self, dim) if order < 0 or order == math.inf else axes_of(self.shape, dim)
     if math.isinf(order):
         norm = (np.max if order > 0 else np.min)(sizes, axes, keepdims=keepdim)
     elif order == 0:
         norm = _total(sizes != 0, axes, keepdim)
+    elif count_of(self.shape, dim) == 1:  # a power could overflow
+        norm = _total(sizes, axes, keepdim)
     else:
         norm = _total(sizes**order, axes, keepdim) ** (1 / order)
     return norm.astype(_real_type(values.dtype))
@@ -216,7 +218,7 @@ def logsumexp(aten: Aten, self: Tensor, dim: list[int], keepdim: bool) -> Any:
     values = self if self.dtype.category >= dtypes.FLOATING else self.float()
     if not self.numel():
         return aten.sum.dim_IntList(values.exp(), dim, keepdim).log()
-    peak = values.amax(dim, True)
+    peak = (values.real if values.is_complex() else values).amax(dim, True)
     peak = peak.masked_fill_(peak.abs() == math.inf, 0)
     total = aten.sum.dim_IntList((values - peak).exp(), dim, keepdim)
     return total.log() + peak.view(total.shape)

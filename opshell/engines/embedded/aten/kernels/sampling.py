@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
-from opshell.engines.embedded.aten.kernels.creation import allocate, empty_like
-from opshell.engines.embedded.aten.kernels.memory import require_writable, resize_
+from opshell.engines.embedded.aten.kernels.creation import allocate
+from opshell.engines.embedded.aten.kernels.memory import empty_like, resize_
+from opshell.engines.embedded.aten.kernels.random import fill_drawn, require_floating, rounded_below
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
+from opshell.engines.embedded.aten.scalars import limits_of
 from opshell.engines.embedded.tensor import dtypes
-from opshell.engines.embedded.tensor.dtypes import DType
+from opshell.engines.embedded.tensor.dtypes import Array, DType
 from opshell.engines.embedded.tensor.geometry import broadcast_shapes, contiguous_strides
 from opshell.engines.embedded.tensor.promotion import INT64
 from opshell.engines.embedded.tensor.runtime import Runtime
@@ -33,12 +35,15 @@ def random_between(runtime: Runtime, self: Tensor, low: int, high: int | None, g
     high = possible.stop if high is None else high
     if low >= high:
         raise OpRuntimeError(f"there is no whole number from {low} up to {high}")
-    if self.dtype.category <= dtypes.INTEGRAL and (low < possible.start or high > possible.stop):
+    lowest, largest = (0, 1) if self.dtype is dtypes.bool_ else limits_of(self._array.dtype)
+    if low < lowest or high - 1 > largest:
         raise OpRuntimeError(f"the numbers from {low} up to {high} do not fit in {self.dtype}")
-    require_writable(self)
-    if not self.is_meta:
-        self._array[...] = runtime.random.integers(low, min(high, 1 << 63), self.shape)
-    return self
+
+    def draw() -> Array:
+        values = runtime.random.integers(low, min(high, 1 << 63), self.shape)
+        return values if low in possible and high <= possible.stop else rounded_below(values, self, low, high)
+
+    return fill_drawn(self, draw)
 
 
 @primitive("random_.to")
@@ -85,21 +90,15 @@ def randperm(aten: Aten, n: int, dtype: DType | None, *options: Any) -> Any:
 def randperm_out(runtime: Runtime, n: int, generator: object, out: Tensor) -> Tensor:
     if n < 0 or n > _whole_numbers(out.dtype).stop:
         raise OpRuntimeError(f"a tensor of {out.dtype} cannot hold a permutation of {n} numbers")
-    if not resize_(runtime, out, [n], None).is_meta:
-        out._array[...] = runtime.random.permutation(n)
-    return out
+    return fill_drawn(resize_(runtime, out, [n], None), lambda: runtime.random.permutation(n))
 
 
 @primitive("exponential_", everywhere=False)
 def exponential_(runtime: Runtime, self: Tensor, rate: float, generator: object) -> Tensor:
-    if not self.is_floating_point() or not rate > 0:
-        raise OpRuntimeError(
-            f"exponential_ needs floating point numbers and a positive rate, not {self.dtype} and {rate}"
-        )
-    require_writable(self)
-    if not self.is_meta:
-        self._array[...] = runtime.random.exponential(1 / rate, self.shape)
-    return self
+    require_floating(self, "exponential_")
+    if not rate > 0:
+        raise OpRuntimeError(f"exponential_ needs a positive rate, not {rate}")
+    return fill_drawn(self, lambda: runtime.random.exponential(1 / rate, self.shape))
 
 
 @composite("exponential")
@@ -116,8 +115,7 @@ def normal_of_size(aten: Aten, mean: float, std: float, size: list[int], generat
 def normal(runtime: Runtime, mean: Any, std: Any, generator: object) -> Tensor:
     model = mean if isinstance(mean, Tensor) else std
     means, stds = (np.asarray(getattr(each, "_array", each)) for each in (mean, std))
-    if not model.is_floating_point():
-        raise OpRuntimeError(f"normal takes floating point tensors, not {model.dtype}")
+    require_floating(model, "normal")
     shape = broadcast_shapes(means.shape, stds.shape)
     result = runtime.allocate(shape, contiguous_strides(shape), model.dtype.dtype, model.device)
     if not result.is_meta:
@@ -141,12 +139,12 @@ def multinomial(runtime: Runtime, self: Tensor, count: int, replacement: bool, g
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any(-1).all()):
         raise OpRuntimeError("the weights must be finite, not negative, and not all zero")
     if replacement:
-        # One search serves all rows, once each row's share of the scale starts at its number.
+        # Row i's cumulative probabilities are shifted to run from i to i + 1, so that one search serves all rows.
         rows, totals = np.arange(len(weights))[:, None], weights.cumsum(-1)
         draws = rows + runtime.random.random((len(weights), count))
         found = np.searchsorted((rows + totals / totals[:, -1:]).ravel(), draws, "right") - rows * self.size(-1)
     else:
-        # A race in which each category runs at the speed of its weight.
+        # The largest of the weights, each divided by an exponential draw, is a draw in proportion to them.
         found = np.argsort(-weights / runtime.random.exponential(size=weights.shape), -1)[:, :count]
     result._array[...] = found.reshape(shape)
     return result

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from opshell.core.errors import OpIndexError, OpRuntimeError
-from opshell.engines.embedded.aten.kernels.indexing import filler, require_storable
+from opshell.engines.embedded.aten.kernels.indexing import require_storable
 from opshell.engines.embedded.aten.rules import Aten, composite, kernel
+from opshell.engines.embedded.aten.scalars import as_element
 from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.geometry import Shape, wrap_dim
 from opshell.engines.embedded.tensor.promotion import INT64, is_integral, widened
@@ -99,7 +100,7 @@ def _scattered(self: Array, dim: int, index: Array, source: Any, reduce: str | N
     if isinstance(source, np.ndarray):
         values = np.atleast_1d(source)[tuple(map(slice, _sizes(index)))].reshape(-1)
     else:
-        values = np.broadcast_to(filler(source, self), index.size)
+        values = np.broadcast_to(as_element(source, self.dtype), index.size)
     # numpy is quick at this only in one dimension.
     places = np.ravel_multi_index(_places(self, dim, index), _sizes(self)).reshape(-1)
     result, values = widened(self).flatten(), widened(values)
@@ -175,7 +176,7 @@ def _slices(self: Array, dim: int, index: Array, from_the_end: bool = False) -> 
 def index_add(self: Array, dim: int, index: Array, source: Array, alpha: complex) -> Array:
     _slices_shape(self, dim, index, source)
     result = np.atleast_1d(widened(self)).copy()
-    np.add.at(result, _slices(self, dim, index), widened(source) * filler(alpha, result))
+    np.add.at(result, _slices(self, dim, index), widened(source) * as_element(alpha, result.dtype))
     return result.astype(self.dtype, copy=False).reshape(self.shape)
 
 
@@ -196,5 +197,5 @@ def _index_fill_shape(self: Array, dim: int, index: Array, value: Any) -> Array:
 def index_fill(self: Array, dim: int, index: Array, value: Any) -> Array:
     _index_select_shape(self, dim, index)
     result = self.copy()
-    np.atleast_1d(result)[_slices(self, dim, index, from_the_end=True)] = filler(value, self)
+    np.atleast_1d(result)[_slices(self, dim, index, from_the_end=True)] = as_element(value, self.dtype)
     return result

@@ -14,6 +14,11 @@ from opshell.engines.embedded.tensor.promotion import BOOL, INT64, result_type, 
 from opshell.engines.embedded.tensor.storage import blank, require_room
 
 
+def _promoted(*operands: Any) -> list[Array]:
+    common = result_type(*operands)
+    return [widened(np.asarray(operand).astype(common, copy=False)) for operand in operands]
+
+
 def _bucket_shape(self: Any, boundaries: Array, out_int32: bool, right: bool) -> Array:
     if boundaries.ndim != 1:
         raise OpRuntimeError(f"the boundaries must have one dimension, not {boundaries.ndim}")
@@ -22,8 +27,8 @@ def _bucket_shape(self: Any, boundaries: Array, out_int32: bool, right: bool) ->
 
 @kernel("bucketize.Tensor", "bucketize.Scalar", meta=_bucket_shape)
 def bucketize(self: Any, boundaries: Array, out_int32: bool, right: bool) -> Any:
-    dtype, common = _bucket_shape(self, boundaries, out_int32, right).dtype, result_type(self, boundaries)
-    edges, values = (comparable(np.asarray(each).astype(common)) for each in (boundaries, self))
+    dtype = _bucket_shape(self, boundaries, out_int32, right).dtype
+    edges, values = map(comparable, _promoted(boundaries, self))
     return np.searchsorted(edges, values, "right" if right else "left").astype(dtype)
 
 
@@ -43,6 +48,7 @@ def searchsorted(rows: Array, self: Any, out_int32: bool, right: bool, side: str
     rows, right = rows if sorter is None else np.take_along_axis(rows, sorter, -1), right or side == "right"
     if rows.ndim == 1:
         return bucketize(self, rows, out_int32, right)
+    rows, self = map(comparable, _promoted(rows, self))
     # numpy searches one row at a time. This bisects in all of them at once.
     found, length = np.zeros(model.shape, INT64), rows.shape[-1]
     for bit in reversed(range(length.bit_length())):
@@ -54,8 +60,7 @@ def searchsorted(rows: Array, self: Any, out_int32: bool, right: bool, side: str
 
 @kernel("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor", meta=lambda x, *_: blank(np.shape(x), BOOL))
 def isin(elements: Any, candidates: Any, assume_unique: bool, invert: bool) -> Array:
-    common = result_type(elements, candidates)
-    elements, candidates = (widened(np.asarray(each).astype(common)) for each in (elements, candidates))
+    elements, candidates = _promoted(elements, candidates)
     return np.isin(elements, candidates, invert=invert)
 
 

@@ -14,6 +14,7 @@ from opshell.engines.embedded.aten.kernels.creation import allocate
 from opshell.engines.embedded.aten.kernels.memory import resize_
 from opshell.engines.embedded.aten.rules import Aten, composite, primitive
 from opshell.engines.embedded.tensor import dtypes
+from opshell.engines.embedded.tensor.dtypes import DType
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 
@@ -38,14 +39,18 @@ def eye_out(runtime: Runtime, *sizes_and_out: Any) -> Tensor:
     return result
 
 
+def _allocate_for(aten: Aten, number: complex, dtype: DType | None, *options: Any) -> Any:
+    return allocate(aten, [0], dtype or (dtypes.complex64 if isinstance(number, complex) else None), *options)
+
+
 @composite("linspace")
 def linspace(aten: Aten, start: float, end: float, steps: int, *options: Any) -> Any:
-    return aten.linspace.out(start, end, steps, out=allocate(aten, [0], *options))
+    return aten.linspace.out(start, end, steps, out=_allocate_for(aten, start + end, *options))
 
 
 @composite("logspace")
 def logspace(aten: Aten, start: float, end: float, steps: int, base: float, *options: Any) -> Any:
-    return aten.logspace.out(start, end, steps, base, out=allocate(aten, [0], *options))
+    return aten.logspace.out(start, end, steps, base, out=_allocate_for(aten, start + end, *options))
 
 
 def _number(value: Any) -> Any:
@@ -69,10 +74,12 @@ _between_tensors("logspace")
 def _spaced(runtime: Runtime, spacing: Callable[..., Any], start: float, end: float, steps: int, out: Tensor) -> Tensor:
     if steps < 0:
         raise OpRuntimeError(f"there cannot be {steps} steps")
+    if isinstance(start + end, complex) and not out.is_complex():
+        raise OpRuntimeError(f"the numbers from {start} to {end} do not fit in {out.dtype}")
     if out.numel() != steps:
         resize_(runtime, out, [steps], None)
     if not out.is_meta:
-        ends = (start, end) if out.dtype.category >= dtypes.FLOATING else (np.trunc(start), np.trunc(end))
+        ends = (start, end) if out.dtype.category >= dtypes.FLOATING or steps == 1 else np.trunc([start, end])
         with np.errstate(all="ignore"):
             out._array[...] = spacing(*ends, steps).reshape(out.shape)
     return out

@@ -1,4 +1,4 @@
-"""What goes with each view: a twin that copies it, one that writes to it in a copy, and its backward op."""
+"""The ops that go with a view: NAME_copy, NAME_scatter, which writes to that view of a copy, and NAME_backward."""
 
 from __future__ import annotations
 
