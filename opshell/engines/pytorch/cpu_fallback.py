@@ -6,6 +6,7 @@ Nothing is copied on the way in: the CPU's kernel works on the device's own memo
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from opshell.core.errors import UnsupportedError
 from opshell.core.strides import span
 from opshell.core.trees import leaves, map_leaves
 from opshell.engines.pytorch import calls, memory, private
-from opshell.engines.pytorch.device_check import check_devices
+from opshell.engines.pytorch.device_check import mixed_devices
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.device_runtime import generators
 from opshell.engines.pytorch.private import torch
@@ -28,7 +29,7 @@ REDUCING_LOSSES = {
 def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = op.name()
     if any(tensor.is_cpu for tensor in leaves((args, kwargs), torch.Tensor)):
-        check_devices(op, args, kwargs)
+        warn_of_mixed_devices(op, args, kwargs)
     if name in DEVICE_ONLY_OPS:
         return run_on_cpu(name, lambda args, kwargs: DEVICE_ONLY_OPS[name](*args, **kwargs), args, kwargs)
     if name in REDUCING_LOSSES and not kwargs["out"].dim() and args[2:3] != (0,):  # 0 is no reduction
@@ -39,6 +40,12 @@ def cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         keys = keys.add(private.DispatchKey.PythonDispatcher)
     kernel = private.dispatcher_handle(op).redispatch_boxed
     return run_on_cpu(name, lambda args, kwargs: calls.call_boxed(name, kernel, keys, args, kwargs), args, kwargs)
+
+
+def warn_of_mixed_devices(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """The call goes on, since all memory is the host's and users' scripts may count on that."""
+    if error := mixed_devices(op, args, kwargs):
+        warnings.warn(f"a real device would refuse this call: {error}", stacklevel=1)
 
 
 def run_on_cpu(op: str, kernel: Callable[[Any, Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

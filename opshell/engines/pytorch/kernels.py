@@ -14,7 +14,7 @@ from opshell.core.schema.defaults import SCALAR_TYPES
 from opshell.core.trees import map_leaves
 from opshell.engines.protocol import Kernel
 from opshell.engines.pytorch import calls, memory, printing, private, tables
-from opshell.engines.pytorch.device_check import check_devices
+from opshell.engines.pytorch.cpu_fallback import warn_of_mixed_devices
 from opshell.engines.pytorch.private import torch
 from opshell.engines.pytorch.result_contracts import contract_of
 from opshell.engines.pytorch.results import Misfit, Wrap, fit_results
@@ -173,7 +173,7 @@ class _Runner:
     def _run_on_arrays(self, arrays: _Arrays, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         array_args, array_kwargs = arrays.unwrap(args), arrays.unwrap(kwargs)
         if self._key != "CPU" and arrays.has_cpu_tensor():
-            check_devices(private.overload(self._op), args, kwargs)
+            warn_of_mixed_devices(private.overload(self._op), args, kwargs)
         returned = self._function(*array_args, **array_kwargs)
         result = self._fit(arrays.keep_aliases(returned), arrays.wrap)
         del returned, array_args, array_kwargs  # `release` would take these for arrays that the kernel has kept

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from opshell.core.trees import leaves, map_leaves
-from opshell.engines.pytorch.device_check import check_devices
+from opshell.engines.pytorch.device_check import mixed_devices
 
 _Kernel = Callable[..., Any]
 
@@ -142,6 +142,11 @@ def _device_of(args: Any, kwargs: dict[str, Any], otherwise: Any) -> Any:
     return next((found for found in devices if isinstance(found, torch.device) and found.type != "cpu"), otherwise)
 
 
+def _check_devices(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    if error := mixed_devices(op, args, kwargs):
+        raise RuntimeError(error)
+
+
 def _all_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
@@ -230,7 +235,7 @@ def _on_arrays(op: Any, kernel: _Kernel, device: str = "cpu") -> _Kernel:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = _all_arguments(op, args, kwargs)
-        check_devices(op, args, kwargs)
+        _check_devices(op, args, kwargs)
         copies = _HostCopies()
         arguments = []  # each tensor, the same on the CPU, and its array
 
@@ -261,7 +266,7 @@ def _cpu_fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run an op of another device on the CPU. The device's own memory and view ops must be there."""
     if any(result.alias_info and not result.alias_info.is_write for result in op._schema.returns):
         raise NotImplementedError(f"{op} is a view, and a copy on the CPU would lose writes: the device needs a kernel")
-    check_devices(op, args, kwargs)
+    _check_devices(op, args, kwargs)
     copies, device = _HostCopies(), _device_of(args, kwargs, "cpu")
 
     def to_cpu(value: Any) -> Any:

@@ -65,10 +65,11 @@ def test_overlapping_writes_are_refused_as_on_the_cpu():
     assert "refer to a single memory location" in after(SERVED, "x[1:].add_(x[:-1])")[0]
 
 
-def test_a_cpu_tensor_beside_the_devices_is_refused():
+def test_a_cpu_tensor_beside_the_devices_gets_a_warning():
     setup = SERVED + "impl add.Tensor toy lambda self, other, alpha: self + other"
     calls = ["x @ ones(6)", "ones(6).atan2(x)", "torch.neg(x, out=ones(6))", "x + ones(6)", "ones(6).add_(x)"]
-    assert [output for output in after(setup, *calls) if "same device" not in output] == []
+    outputs = after(setup, *(f"{call}.sum().item() > -99" for call in calls))
+    assert [each for each in outputs if "a real device would refuse" not in each or not each.endswith("True")] == []
 
 
 def test_a_number_or_an_index_may_come_from_the_cpu():
