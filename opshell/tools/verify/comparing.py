@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.core.tensor_spec import StoredCall, TensorSpec
-from opshell.core.trees import labelled, map_labelled, map_leaves
+from opshell.core.trees import labelled, leaves, map_labelled, map_leaves
 from opshell.engines.references import View
 from opshell.engines.stored_calls import make_arguments, take_call
 from opshell.engines.tensor_access import Array, TensorAccess
@@ -130,6 +130,24 @@ class Repetition:
             if is_new and earlier.is_overwritten(self._pair.op, label, self._references.view(tensor)):
                 return Difference("reused-result", f"{label} lies in the memory of the result of its previous call")
         return None
+
+    def misplaced(self, result: Any) -> Difference | None:
+        """A device's kernel that leaves its result on the CPU makes the ops after it run there, or fail."""
+        if self._pair.key.endswith("CPU"):
+            return None
+        for label, tensor in tensors_in(self._references, self._labelled(result)).items():
+            if tensor.is_cpu and not self._may_be_on_cpu(label, tensor):
+                return Difference("wrong-result", f"{label} is on the CPU, not on the kernel's device")
+        return None
+
+    def _may_be_on_cpu(self, label: str, tensor: Any) -> bool:
+        pair, copies = self._pair, self.copies
+        if self._references.cpu in leaves(copies.originals, self._references.device_type):
+            return True
+        if not pair.is_aten:
+            return any(each.is_cpu for each in copies.tensors.values())
+        is_argument = any(each is tensor for each in copies.tensors.values())
+        return is_argument or leeway.returns_to_cpu(pair.op) or self._is_open(label, copies.arguments)
 
     def _is_identical(self, result: Any, expected: Any, suspects: list[str]) -> bool:
         """The usual case, settled quickly: the one result has the same bits, and no other argument has changed."""

@@ -21,6 +21,7 @@ _ABOUT_MEMORY = re.compile(
 )
 _NOT_UNIQUE = re.compile(r"_?(linalg_)?(svd|eigh?|eigvals|qr|geqrf|lstsq|lu|lu_factor_ex|ldl_factor_ex)")
 _WORKSPACES = frozenset({"workspace", "buffer", "reserve", "reserveSpace", "offset2bag"})
+_ON_THE_CPU = re.compile(r"_to_cpu|_shape_as_tensor|_dim_arange|_pa(ck_padded|d_packed)_sequence")
 _POOL = re.compile(r"max_pool(\d)d")
 _PICKS = frozenset({"max", "min", "argmax", "argmin", "sort", "argsort", "topk", "kthvalue", "mode", "median"})
 _PICKS |= {"nanmedian", "cummax", "cummin"}
@@ -43,6 +44,12 @@ def why_incomparable(schema: Schema, is_aten: bool) -> str:
     if is_aten and any(argument.name in _WORKSPACES and not argument.is_out for argument in schema.arguments):
         return "it takes a workspace whose layout is the device's own"
     return ""
+
+
+def returns_to_cpu(op: str) -> bool:
+    """Whether it is one of the few ATen ops that give a CPU tensor on every device."""
+    namespace, name, _ = op_name(op)
+    return namespace == "aten" and _ON_THE_CPU.fullmatch(name) is not None
 
 
 def is_open(op: str, arguments: dict[str, Any], position: int) -> bool:

@@ -193,6 +193,7 @@ class Verifier:
                     repetition = Repetition(pair, self._buffers, self._access, call.arguments)
                 with nullcontext() if pair.is_aten else self._without_side_effects():
                     difference = repetition.difference(result, self._uncovering)
+            difference = difference or repetition.misplaced(result)
             difference = difference or repetition.side_effect(result, self._last_results, self._is_alone)
         except Incomparable as why:
             self._skip(pair.op, str(why))

@@ -138,6 +138,31 @@ impl --tensors f CPU,toy lambda a, b: (a.add_(1), b.mul_(2), a.stride(0))[2]
 
 
 @on_both_engines
+@pytest.mark.parametrize(
+    ("kernel", "call", "label"),
+    [
+        ("relu toy lambda x: x.cpu().relu()", "x.relu()", "result"),
+        ("max.dim toy lambda x, *a: (x.amax(*a), x.cpu().argmax(*a))", "x.max(0)", "result[1]"),
+        ("f toy lambda x: x.cpu() + 1", "f(x)", "result"),
+    ],
+)
+def test_a_result_that_is_left_on_the_cpu(engine, kernel, call, label):
+    setup = f"{DEVICE}define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x + 1\nimpl --tensors {kernel}"
+    report, _ = verified(engine, setup, call)
+    assert [f"{label} is on the CPU" in each["message"] for each in report["problems"]] == [True]
+
+
+@on_both_engines
+def test_a_result_that_is_asked_for_on_the_cpu(engine):
+    setup = f"""{DEVICE}
+define f(Tensor x, Device device) -> Tensor
+impl --tensors f CPU,toy lambda x, device: x.to(device) + 1
+"""
+    report, _ = verified(engine, setup, "f(x, ones(1).device)")
+    assert (report["problems"], report["ops"]) == ([], {"user::f": 1})
+
+
+@on_both_engines
 def test_an_in_place_kernel_that_returns_a_changed_copy(engine):
     report, _ = verified(engine, DEVICE + "impl --tensors relu_ toy lambda x: x.clamp(min=0)", "x.relu_()")
     assert "after the call, self[1, 0] is -4, not 0" in report["problems"][0]["message"]
