@@ -34,8 +34,8 @@ class CannotFake(Exception):
 class Transforms(Protocol):
     """The tensors of a call are counted in the order of `trees.leaves((args, kwargs))`."""
 
-    def load(self) -> None:
-        """Import the compiler, which takes seconds, so that forked processes find it loaded."""
+    def load(self, *, compiling: bool = True) -> None:
+        """Import the compiler for forks to find. Without `compiling`, only what fake tensors and `custom_op` use."""
 
     def has_fake_kernel(self, op: str) -> bool: ...
 

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -37,6 +38,12 @@ def problems_of_script(session, script):
         session.run(script)
     (report,) = (each for each in session.output.records if isinstance(each, CheckReport))
     return json.loads(json_text(report))["problems"]
+
+
+def with_small_sizes(session, work, *args):
+    """`work(session, *args)`, where `check` stops at sizes near 512. The larger ones take most of its time."""
+    with mock.patch("opshell.tools.check.sizes._POWERS", range(3, 10)):
+        return work(session, *args)
 
 
 def labels(problems, severity=""):

@@ -25,12 +25,13 @@ _NEEDS_DATA = (
 
 
 class PyTorchTransforms:
-    def load(self) -> None:
+    def load(self, *, compiling: bool = True) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they warn as they are imported, and a test suite may forbid warnings
-            compiler.load()
-            with contextlib.suppress(ImportError):  # `opcheck` reports it
-                importlib.import_module("torch.testing._internal.optests")
+            compiler.load(compiling)
+            if compiling:
+                with contextlib.suppress(ImportError):  # `opcheck` reports it
+                    importlib.import_module("torch.testing._internal.optests")
 
     def has_fake_kernel(self, op: str) -> bool:
         return bool(compiler.has_fake_kernel(private.overload(op)))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opshell.tools.check.report import Aspect
-from opshell.tools.check.subject import Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.trial import ORDINARY, Kind, Trial
 
 
@@ -30,9 +30,8 @@ Verdict = Fault | Tested | Skipped | Detail
 
 class Check(NamedTuple):
     aspect: Aspect
-    run: Callable[[Trial, Target], Iterator[Verdict]]  # it gives nothing for a trial or a target that is not its affair
+    run: Callable[[Trial, Target], Iterator[Verdict]]  # it gives nothing where it does not apply
     kinds: Sequence[Kind] = ORDINARY  # of the trials that it gets
     last: bool = False  # it runs after all variations, on the base trials only
     shrinks: bool = True  # it runs again on smaller calls, to find the smallest that shows a fault
     needs_backward: bool = False  # some forked processes cannot run one
-    prepare: Callable[[Subject], None] | None = None  # slow imports, made once before the fork; not with --quick

@@ -40,7 +40,7 @@ def circumstance(sample: Sample) -> str:
 def cause_of(sample: Sample, base: Sample, *, is_shrunk: bool = True) -> Cause:
     """`base` is the sample that it is a variation of."""
     tensors, before = operands(sample), operands(base)
-    sizes = _in_sizes(tensors) if is_shrunk or largest_size(sample) > largest_size(base) else ()
+    sizes = _in_sizes(tensors, before) if is_shrunk or largest_size(sample) > largest_size(base) else ()
     by_topic: dict[str, str] = {}
     for topic, text, _ in itertools.chain(
         _in_memory(tensors),
@@ -86,8 +86,14 @@ def _in_options(sample: Sample, base: Sample) -> Iterator[Cause]:
             yield Cause("option", f"{name} is {value if isinstance(value, Constant) else repr(value)}")
 
 
-def _in_sizes(tensors: dict[str, TensorSpec]) -> Iterator[Cause]:
-    label = max(tensors, key=lambda label: max(tensors[label].shape, default=0), default=None)
+def _in_sizes(tensors: dict[str, TensorSpec], before: dict[str, TensorSpec]) -> Iterator[Cause]:
+    # A later tensor that is as large as in the sample is most likely a table of a fixed size.
+    kept = {label for label in list(before)[1:] if label in tensors and tensors[label].shape == before[label].shape}
+    label = max(
+        (each for each in tensors if each not in kept),
+        key=lambda label: max(tensors[label].shape, default=0),
+        default=None,
+    )
     if label is not None and max(tensors[label].shape, default=0) >= _LARGE:
         yield Cause("size", f"{label} has the shape {list(tensors[label].shape)}")
 

@@ -55,6 +55,7 @@ class Job(NamedTuple):
     request: Request  # with this op's samples alone, and the user's own call first among them
     checks: Literal["all", "forward", "backward"] = "all"
     is_careful: bool = False  # a crash would end the user's process, so calls that may cause one are left out
+    only_search: bool = False  # once it has found a sample, a process with more imports goes on
     registrations: object = None  # what a process that was not forked must find
 
 
@@ -70,7 +71,7 @@ class State:
     bases: list[tuple[int | Sample, Target]] = field(default_factory=list)  # a real call's position, or a found one
     base_is_guess: bool = False
     was_damaged: bool = False
-    why_not: str = "it applies to none of the calls that came out right"
+    why_not: str = "no call with right results could test it"
 
 
 def check_op(watch: Watch, job: Job, state: State) -> State:
@@ -120,6 +121,8 @@ class _Checker:
         if not state.step:
             self._find_bases()
             state.step = 1
+            if self.job.only_search and state.bases:
+                return
         for step in list(self._steps())[state.step - 1 :]:
             self.watch.save(state)
             self.watch.met.clear()

@@ -15,7 +15,7 @@ from opshell.tools.check.gradient.second_order import second_order
 from opshell.tools.check.opinfo import opinfo
 from opshell.tools.check.transforms import opcheck
 from opshell.tools.check.transforms.autocast import autocast
-from opshell.tools.check.transforms.compiling import compiled, load_compiler
+from opshell.tools.check.transforms.compiling import compiled
 from opshell.tools.check.transforms.fake import fake, symbolic_sizes
 from opshell.tools.check.transforms.vmap import vmap
 from opshell.tools.check.trial import EVERY_KIND, Kind
@@ -49,7 +49,7 @@ CHECKS: tuple[Check, ...] = (
     Check("gradient", in_16_bits, ("base", "dtype", "size"), needs_backward=True),
     Check("gradient", non_finite, ("base", "ties", "hard"), needs_backward=True),
     Check("gradient", on_device, ("base", "layout", "values"), needs_backward=True),
-    Check("fake", fake, (*_SHAPES, "values", "ties", "dtype"), prepare=load_compiler),
+    Check("fake", fake, (*_SHAPES, "values", "ties", "dtype")),
     Check("vmap", vmap, ("base", "option"), shrinks=False),
     Check("gradient", second_order, last=True, shrinks=False, needs_backward=True),
     Check("fake", symbolic_sizes, last=True, shrinks=False),

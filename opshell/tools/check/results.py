@@ -47,8 +47,7 @@ def wrong_results(trial: Trial, target: Target) -> Iterator[Verdict]:
         reference = target._replace(mode="normal")
     fault = None
     if reference and (target.mode == "inference" or subject.is_compared(target)) and trial.accepted_by(reference):
-        judge = _against_reference if trial.accepted_by(target) else _failure
-        fault = judge(trial, target, reference)
+        fault = _against_reference(trial, target, reference) if trial.accepted_by(target) else _failure(trial, target)
         if trial.accepted_by(target) and (fault is None or fault.code == "wrong-dtype"):
             yield Tested()
     if fault := fault or _against_contiguous(trial, target):
@@ -108,7 +107,7 @@ def _is_new_kind(trial: Trial) -> bool:
     return trial.kind not in ORDINARY or (trial.kind == "dtype" and has_bfloat16)
 
 
-def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
+def _failure(trial: Trial, target: Target) -> Fault | None:
     """The kernel raises on a call that its reference takes."""
     subject, error = trial.subject, trial.on(target).error
     if error is None or trial.is_valid_for(target) or not subject.has_own_kernel(target.backend.key):
@@ -117,7 +116,7 @@ def _failure(trial: Trial, target: Target, reference: Target) -> Fault | None:
     kernel, other, cause = subject.kernel_name(target), subject.reference_name(target), trial.cause
     hint = f"make it compute what {other} does, or raise NotImplementedError for such calls"
     # A library's composite kernel may take sizes that do not fit each other, by accident.
-    is_doubtful = subject.is_in_library and reference.mode == "shadowed" and not (trial.given or trial.keeps_relations)
+    is_doubtful = subject.shadows_its_default and not (trial.given or trial.keeps_relations)
     is_accident = not (is_declined(subject, target, error) or trial.mild)
     if is_accident and (is_layout or (_must_take(trial, target) and not is_doubtful)):
         message = f"{kernel} fails{cause.text}, and {other} does not: {error_text(error)}"
@@ -234,7 +233,7 @@ def _tensor_difference(
     subject = trial.subject
     if found.shape != right.shape and (subject.is_aten or not by_chance):
         return Difference(f"{label} has the shape {list(found.shape)}, not {list(right.shape)}")
-    if found.device == "cpu" != target.backend.name and not subject.is_aten and _stays_on_one_device(trial):
+    if found.device == "cpu" != target.backend.name and _stays_on_one_device(trial):
         return Difference(f"{label} is on the CPU, not on {target.backend.name}")
     other_dtype = Difference(f"{label} has the dtype {found.dtype}, not {right.dtype}", "dtype")
     if not (by_chance or found.values is None or right.values is None or _is_open(trial, found.values, right.values)):
@@ -295,7 +294,7 @@ def _is_open(trial: Trial, found: Array, result: Array) -> bool:
 def _stays_on_one_device(trial: Trial) -> bool:
     takes_device = any("Device" in str(argument.type) for argument in trial.subject.schema.arguments)
     on_cpu = [each.device == "cpu" for each in operands(trial.sample).values()]
-    return bool(on_cpu) and not takes_device and not any(on_cpu)
+    return bool(on_cpu) and not takes_device and not any(on_cpu) and not leeway.returns_to_cpu(trial.subject.op)
 
 
 def _plain_difference(label: str, found: object, right: object, comparison: Comparison) -> Difference | None:

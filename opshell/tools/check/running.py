@@ -44,6 +44,7 @@ class Runner:
         # What the checks remember from one trial to the next. A crash empties these.
         self.unrepeatable: set[Target] = set()  # they give other results when a call is repeated
         self.symmetric: set[str] = set()  # the arguments that are symmetric matrices in a base sample
+        self.is_real_only = False  # its gradient is wrong for complex numbers, which it takes by accident
         self.slicing: dict[object, bool] = {}  # whether small calls treat the slices of a dimension alike
         self._turns: Counter[object] = Counter()
         self.examine: Callable[[Sample], bool | None] = lambda sample: None

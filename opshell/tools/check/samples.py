@@ -56,6 +56,11 @@ def operands(sample: Sample) -> dict[str, TensorSpec]:
     return labelled(sample, TensorSpec)
 
 
+def counts_in(sample: Sample) -> dict[str, int]:
+    """The integers that are not in tensors, by label."""
+    return {label: each for label, each in labelled(sample).items() if type(each) is int}
+
+
 def largest_size(sample: Sample) -> int:
     return max((tensor.size for tensor in operands(sample).values()), default=0)
 

@@ -32,9 +32,10 @@ class _Task:
         if not CAN_FORK:
             self.start = None
 
-    def child(self) -> Child:
+    def child(self, *, only_search: bool) -> Child:
         assert self.start is not None
-        return Child(self.start, check_op, self.job, self.state, room=self.room)
+        job = self.job._replace(only_search=only_search and self.start is self.engine)
+        return Child(self.start, check_op, job, self.state, room=self.room)
 
     def handle(self, child: Child) -> bool:
         """Take one message. Whether the child has ended."""
@@ -99,7 +100,10 @@ class _Task:
         state.findings.calls = state.findings.calls if calls is None else calls
 
 
-def run_jobs(engine: Engine, jobs: Sequence[Job], advance: Callable[[int], None]) -> list[State]:
+def run_jobs(
+    engine: Engine, jobs: Sequence[Job], advance: Callable[[int], None], late_imports: Callable[[], None] | None
+) -> list[State]:
+    """`late_imports` take seconds, so they are not made until some op has a sample."""
     tasks = [_Task(engine, job) for job in jobs]
     waiting, done = deque(tasks), 0
     running: dict[Child, _Task] = {}
@@ -108,7 +112,10 @@ def run_jobs(engine: Engine, jobs: Sequence[Job], advance: Callable[[int], None]
             while waiting and len(running) < _cores():
                 task = waiting.popleft()
                 if task.start is not None and task.state.stage != "done":
-                    running[task.child()] = task
+                    if late_imports and (task.state.bases or task.job.request.samples):
+                        late_imports()
+                        late_imports = None
+                    running[task.child(only_search=late_imports is not None)] = task
                     continue
                 if task.start is None or task.job.checks == "forward":
                     task.finish_here()

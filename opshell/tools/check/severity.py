@@ -1,4 +1,4 @@
-"""The wrong values that are only warnings: the call is made up, and the usual formula gets it wrong too."""
+"""The wrong values that are only warnings, because sound kernels disagree about them."""
 
 from __future__ import annotations
 
@@ -22,10 +22,11 @@ _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 
 def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
     if worst is None or trial.kind == "base":
-        return False
+        return worst is not None and _is_one_code_off(trial, target, worst)
     return (
         _is_numpys_doing(trial, target, worst)
         or _is_made_up_integer(trial)
+        or _is_one_code_off(trial, target, worst)
         or _may_write_twice(trial)
         or (trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst)))
     )
@@ -62,6 +63,16 @@ def _is_made_up_integer(trial: Trial) -> bool:
     before, tensors = operands(trial.runner.base or trial.sample), operands(trial.sample)
     changed = (each for label, each in tensors.items() if label in before and before[label].is_float)
     return not trial.subject.is_specified and any(each.values.dtype.kind in "iub" for each in changed)
+
+
+def _is_one_code_off(trial: Trial, target: Target, worst: Mismatch) -> bool:
+    """Whether a library's quantizer, such as one with a lookup table, rounds a few values to neighbouring codes."""
+    if not trial.subject.shadows_its_default or not isinstance(worst.expected, int):
+        return False
+    has_floats = any(each.is_float for each in operands(trial.sample).values())
+    sizes = [each.size for each in trial.on(target).arrays.values() if each.dtype.name in ("int8", "uint8")]
+    is_rare = worst.elements <= max(worst.size // 100, 1)
+    return has_floats and worst.size in sizes and is_rare and abs(worst.found - worst.expected) == 1
 
 
 def _may_write_twice(trial: Trial) -> bool:

@@ -6,7 +6,8 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -35,7 +36,7 @@ _TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  
 _MOST_DIMENSIONS = 6
 _MOST_ELEMENTS = 1 << 21  # in any argument or result
 _THIN_FROM = 1 << 19  # elements; beyond it, the other dimensions are made as small as the op allows
-_MOST_SECONDS = (2.5, 1.0)  # of CPU time, for the first size of each power, and for the others
+_WHY = "to keep the check short"
 
 
 class _Sweep:
@@ -81,23 +82,46 @@ class _Sweep:
 
 def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
     """One more than a power of two shows the most, so a slow kernel gets those sizes first, and maybe no others."""
-    sweeps, start = _sweeps(small, judge), time.process_time()
+    sweeps = _sweeps(small, judge)
     for sweep in sweeps:
         if largest_size_at(small.sample, sweep.dimension, 2 ** _POWERS[-1]) > _THIN_FROM:
             sweep.thin = _thinned(sweep, sweeps, judge)
-    for is_first, limit in zip((True, False), _MOST_SECONDS, strict=True):
-        seconds = 0.0
-        for power in _POWERS:
-            spent = time.process_time() - start
-            if spent + 2 * seconds > limit:
-                which = f"sizes above {2 ** (power - 1) + 1:,}"
-                which += "" if is_first else ", other than one more than each power of two,"
-                small.runner.remark(f"{which} were not tried, because the op is too slow")
-                return
-            for sweep in sweeps:
-                yield from (_above_power if is_first else _at_and_below_power)(sweep, judge, power)
-            seconds = time.process_time() - start - spent
-        start = time.process_time()
+    powers = list(_POWERS)
+    yield from _in_time(partial(_above_power, light=False), sweeps, judge, powers, 2.5)
+    if not (slow := powers[:]):
+        powers = list(_POWERS)
+        yield from _in_time(_at_and_below_power, sweeps, judge, powers, 1.0)
+        if powers:
+            small.runner.remark(f"above {_last(powers)}, only sizes one more than a power of two were tried, {_WHY}")
+        return
+    # Most of the time goes into gradients, so the kernels alone may get further.
+    yield from _in_time(partial(_above_power, light=True), sweeps, judge, powers, 0.5)
+    if powers != slow:
+        small.runner.remark(f"sizes above {_last(slow)} got only the checks of schema, values and bounds, {_WHY}")
+    if powers:
+        small.runner.remark(f"sizes above {_last(powers)} were not tried, {_WHY}")
+
+
+def _last(left: list[int]) -> str:
+    """The largest size that was tried before these powers."""
+    return f"{2 ** (left[0] - 1) + 1:,}"
+
+
+def _in_time(
+    trials: Callable[[_Sweep, Target, int], Iterator[Trial]],
+    sweeps: list[_Sweep],
+    judge: Target,
+    powers: list[int],
+    limit: float,
+) -> Iterator[Trial]:
+    """It takes from the list each power that it has tried, until the next would pass a limit in seconds of CPU time."""
+    start, spent, latest = time.process_time(), 0.0, 0.0
+    while powers and spent + 2 * latest <= limit:
+        power = powers.pop(0)
+        for sweep in sweeps:
+            yield from trials(sweep, judge, power)
+        latest = time.process_time() - start - spent
+        spent += latest
 
 
 def _thinned(sweep: _Sweep, sweeps: list[_Sweep], judge: Target) -> Sample:
@@ -115,10 +139,10 @@ def _is_sound(trial: Trial, judge: Target) -> bool:
     return trial.accepted_by(judge) and not trial.on(judge).strays
 
 
-def _above_power(sweep: _Sweep, judge: Target, power: int) -> Iterator[Trial]:
-    """The power itself stands in, for an op that takes only multiples of a block."""
+def _above_power(sweep: _Sweep, judge: Target, power: int, *, light: bool) -> Iterator[Trial]:
+    """An op that takes only multiples of a block gets the power itself instead."""
     for distance in (1, 0):
-        taken = yield from sweep.tried(judge, power, distance, light=False)
+        taken = yield from sweep.tried(judge, power, distance, light=light)
         if taken is not None and power in _LONG_SUMS:
             # Terms of one sign make a 16-bit sum stall. They are small enough for the sum to fit float16.
             positive = with_floats(taken.sample, lambda values: np.abs(values) / 4)

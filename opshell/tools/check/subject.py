@@ -209,6 +209,11 @@ class Subject:
         return not self.is_aten and is_from_library(self.engine.describe(self.op).source)
 
     @property
+    def shadows_its_default(self) -> bool:
+        """Whether it is a library's op whose CPU kernel is compared with the library's own composite kernel."""
+        return self.is_in_library and self.reference is not None and self.reference.mode == "shadowed"
+
+    @property
     def validates_sizes(self) -> bool:
         """Whether the reference refuses sizes that do not fit. ATen's inner ops leave that to their callers."""
         is_inner = "backward" in self.name or self.name.startswith(("_", "native_"))

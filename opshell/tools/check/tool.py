@@ -12,7 +12,6 @@ from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.protocol import Engine
 from opshell.tools.check.checker import Job
-from opshell.tools.check.checks import CHECKS
 from opshell.tools.check.report import CheckReport
 from opshell.tools.check.request import Request
 from opshell.tools.check.scheduling import run_jobs
@@ -42,9 +41,9 @@ def check(
             f"a reference function is for one op, and these are {len(ops)}", hint=f"name one, such as {ops[0]}"
         )
     jobs = [_job(engine, op, request, by_op.get(op, [])) for op in ops]
-    _prepare(engine, request, ops)
+    late_imports = _prepare(engine, request, ops)
     with progress("checking ops", len(jobs)) if progress else nullcontext(lambda done: None) as advance:
-        states = run_jobs(engine, jobs, advance)
+        states = run_jobs(engine, jobs, advance, late_imports)
     for op, state in zip(ops, states, strict=True):
         if (calls := len(by_op.get(op, ()))) > _MOST_CALLS:
             state.findings.remark(f"of its {calls:,} real calls, the {_MOST_CALLS} most frequent were made")
@@ -70,10 +69,10 @@ def _job(engine: Engine, op: str, request: Request, calls: list[StoredCall]) -> 
     return Job(op, request._replace(ops=(), samples=calls[:_MOST_CALLS], callees={op: request.callees.get(op, "")}))
 
 
-def _prepare(engine: Engine, request: Request, ops: Sequence[str]) -> None:
-    """What is imported here, each forked child has for nothing."""
+def _prepare(engine: Engine, request: Request, ops: Sequence[str]) -> Callable[[], None] | None:
+    """Import what each fork would import for itself. Returns the imports that can wait until an op has a sample."""
+    transforms = engine.tensor_access().transforms()
     if request.opinfo:
-        transforms = engine.tensor_access().transforms()
         if transforms is None:
             raise UnsupportedError("--opinfo needs --torch")
         transforms.load_opinfo()
@@ -81,10 +80,10 @@ def _prepare(engine: Engine, request: Request, ops: Sequence[str]) -> None:
     import numpy.random  # noqa: F401
 
     engine.tensor_access().before_fork()
-    for subject in (Subject(engine, op) for op in ops if op not in engine.catalogue):
-        # A custom_op imports the compiler at its first call in any case.
-        if not request.quick or subject.made_by("AutogradCPU") == "custom_op":
-            for each in CHECKS:
-                if each.prepare:
-                    each.prepare(subject)
-            return
+    if transforms is None:
+        return None
+    custom = [op for op in ops if op not in engine.catalogue]
+    # A `custom_op` imports a part of the compiler at its first call in any case.
+    if any(not request.quick or Subject(engine, op).made_by("AutogradCPU") == "custom_op" for op in custom):
+        transforms.load(compiling=False)
+    return transforms.load if custom and not request.quick else None

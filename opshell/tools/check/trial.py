@@ -14,7 +14,7 @@ from opshell.tools.check.causes import Cause, cause_of
 from opshell.tools.check.outcomes import Outcome, Seen
 from opshell.tools.check.resizing import reshaped
 from opshell.tools.check.running import Runner
-from opshell.tools.check.samples import Sample, changed, is_plain, keeps_relations, operands, plain
+from opshell.tools.check.samples import Sample, changed, counts_in, is_plain, keeps_relations, operands, plain
 from opshell.tools.check.subject import CPU, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 
@@ -114,7 +114,16 @@ class Trial:
 
     @cached_property
     def cause(self) -> Cause:
-        return cause_of(self.sample, self.runner.base or self.sample)
+        return cause_of(self.sample, self.runner.base or self.sample, is_shrunk=not self.has_tied_sizes)
+
+    @property
+    def has_tied_sizes(self) -> bool:
+        """Whether only the sizes of the real call are known to be valid, although the reference takes others.
+
+        A block size or a packed shape ties sizes together in ways that a library's composite kernel may not check.
+        """
+        runner = self.runner
+        return self.subject.shadows_its_default and runner.base_is_given and bool(counts_in(runner.base or {}))
 
     @property
     def keeps_relations(self) -> bool:

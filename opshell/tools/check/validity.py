@@ -6,7 +6,9 @@ a warning.
 
 from __future__ import annotations
 
+from opshell.core.tensor_spec import Shape
 from opshell.tools.check.isolation import Crash
+from opshell.tools.check.samples import Sample, counts_in, operands
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.fake import refusal_by_fake
 from opshell.tools.check.trial import Trial
@@ -37,7 +39,7 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
         return "the fake kernel refuses it"
     if runner.base_is_guess and fault.code not in ("meta-mismatch", "out-of-bounds"):
         return "the op needs more of its arguments than its schema says"
-    if fault.code in ("wrong-result", "crash", "out-of-bounds") and _is_tested_against_its_default(trial):
+    if fault.code in ("wrong-result", "crash", "out-of-bounds", "uninitialised") and _may_fit_only_the_composite(trial):
         return "a library's kernel may count on more than the composite kernel that it shadows does"
     if runner.base is None or trial.is_known_valid(target):
         return ""
@@ -49,8 +51,13 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
     return ""
 
 
-def _is_tested_against_its_default(trial: Trial) -> bool:
-    """Without a real call to start from, nothing says which calls the two kernels are meant to agree on."""
-    subject, runner = trial.subject, trial.runner
-    is_shadowed = subject.reference is not None and subject.reference.mode == "shadowed"
-    return subject.is_in_library and is_shadowed and not runner.base_is_given
+def _may_fit_only_the_composite(trial: Trial) -> bool:
+    """Whether a library's CPU kernel and the composite kernel that it shadows may not be meant to agree on the call."""
+    runner = trial.runner
+    if trial.has_tied_sizes and runner.base is not None:
+        return _shapes_and_counts(runner.base) != _shapes_and_counts(trial.sample)
+    return trial.subject.shadows_its_default and not runner.base_is_given
+
+
+def _shapes_and_counts(sample: Sample) -> tuple[dict[str, Shape], dict[str, int]]:
+    return {label: each.shape for label, each in operands(sample).items()}, counts_in(sample)

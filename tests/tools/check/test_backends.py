@@ -5,6 +5,9 @@ import random
 
 import pytest
 from support.checking import findings, labels, matching, on_engine, report_of
+from support.shell import start
+
+import opshell
 
 EARLIER = """
 import torch
@@ -68,3 +71,36 @@ def checked(session, script):
 def test_where_the_usual_numpy_formula_differs_on_a_made_up_call_it_is_a_warning(kernel, words):
     problems, passed = on_engine("pytorch", checked, f"impl {kernel}")
     assert passed and matching(problems, "warning[wrong-result]", words), problems
+
+
+def through_the_api(session, setup):
+    session.run(setup)
+    return [each.op for each in opshell.check("add", quick=True, raise_exception=False).ops]
+
+
+def test_an_aten_name_in_the_api_means_the_overloads_with_own_kernels():
+    setup = (
+        "backend toy\nimpl --tensors add.Scalar toy lambda self, other, alpha: (self.cpu() + other * alpha).to('toy')"
+    )
+    assert on_engine("pytorch", through_the_api, setup) == ["aten::add.Scalar"]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"), [("self", set()), ("np.resize(self.ravel('K'), self.shape)", {"error[wrong-result]"})]
+)
+def test_a_devices_copy_kernel_writes_its_destination_and_is_compared_with_copy(values, expected):
+    kernel = f"impl _copy_from toy:\n    dst[...] = {values}\n    return dst"
+    report = on_engine("pytorch", quickly, f"backend toy\n{kernel}", "_copy_from")
+    assert labels(report["problems"], "error") == expected, report["problems"]
+    assert report["ops"][0]["aspects"]["values"] == ("failed" if expected else "passed")
+
+
+def test_a_factory_is_not_asked_for_pinned_memory():
+    kernel = "impl ones toy:\n    pin_memory and 1 / 0\n    return np.ones(size, dtype or np.float32)"
+    report = quickly(start(), f"backend toy\n{kernel}", "ones")
+    assert (report["problems"], report["ops"][0]["aspects"]["values"]) == ([], "passed")
+
+
+def quickly(session, setup, what):
+    session.run(setup)
+    return report_of(session, f"--quick {what}")[0]

@@ -2,11 +2,14 @@
 
 import pytest
 from support.checked_ops import FAULTY, ONLY_FOR_OPCHECK, SOUND, script_of
-from support.checking import findings, labels, matching, on_engine
+from support.checking import findings, labels, matching, on_engine, with_small_sizes
 
 CASES = {f"{code}/{name}": (code, case) for code, cases in FAULTY.items() for name, case in cases.items()}
 # numpy has the one answer and PyTorch the other, on values that a model can reach.
 OVERFLOWING = {"aten_softmax"}
+# Large sizes can make false alarms where rounding errors add up, and where chance has many tries.
+AT_EVERY_SIZE = {"everything", "matrices", "bias", "in_float16", "random", "steps", "plain_result", "indexing"}
+AT_EVERY_SIZE |= {"aten_mm", "aten_addmm", "aten_sum"}
 
 
 def verdict(session, script, what, flags):
@@ -34,7 +37,8 @@ def test_a_fault_is_found_and_its_call_shows_it_again(engine, name):
 
 @pytest.mark.parametrize(("engine", "name"), cases([name for name in SOUND if name not in OVERFLOWING]))
 def test_a_sound_op_gets_no_error(engine, name):
-    problems, _ = on_engine(engine, verdict, *script_of("f", SOUND[name]), "")
+    work = [verdict] if name in AT_EVERY_SIZE else [with_small_sizes, verdict]
+    problems, _ = on_engine(engine, *work, *script_of("f", SOUND[name]), "")
     assert not labels(problems, "error"), problems
 
 
@@ -45,5 +49,5 @@ def test_quick_leaves_out_the_hard_values(name):
 
 @pytest.mark.parametrize("name", ONLY_FOR_OPCHECK)
 def test_what_only_pytorch_can_show(name):
-    problems, _ = on_engine("pytorch", verdict, *script_of("f", ONLY_FOR_OPCHECK[name]), "")
+    problems, _ = on_engine("pytorch", with_small_sizes, verdict, *script_of("f", ONLY_FOR_OPCHECK[name]), "")
     assert matching(problems, "error[meta-mismatch]", "the device meta"), problems

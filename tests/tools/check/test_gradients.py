@@ -2,7 +2,7 @@
 
 import pytest
 from support.checked_ops import BINARY, UNARY, op, script_of
-from support.checking import labels, on_engine, report_of
+from support.checking import labels, on_engine, report_of, with_small_sizes
 from support.shell import start
 
 SQUARE, DOUBLE = "lambda x: x * x", "lambda x: x + x"
@@ -15,7 +15,7 @@ ONLY_HALF = "assert x.dtype == np.float16; return x * x"
 def checked(case, flags="--quick"):
     """The findings about gradients by code and severity, and the report of the op."""
     script, what = script_of("f", case)
-    report, _ = report_of(start(script), f"{flags} {what}")
+    report, _ = with_small_sizes(start(script), report_of, f"{flags} {what}")
     found = [each for each in report["problems"] if any(word in each["code"] for word in ("grad", "backward"))]
     return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
 

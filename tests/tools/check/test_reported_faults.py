@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from support.checking import findings, labels, matching, on_engine, problems_of_script
-from support.reported_faults import CASES
+from support.checking import findings, labels, matching, on_engine, problems_of_script, with_small_sizes
+from support.reported_faults import CASES, SIZES
 
 FAULTS = Path(__file__).with_name("faults")
 SCRIPTS = {
@@ -37,11 +37,15 @@ def checked(session, script, what):
 
 def problems_of_case(name, faulty):
     case = CASES[name]
-    return on_engine("pytorch" if case.needs_torch else "embedded", checked, case.text(faulty=faulty), case.check)
+    work = [with_small_sizes, checked] if faulty and name not in SIZES and "shape" not in case.words else [checked]
+    return on_engine("pytorch" if case.needs_torch else "embedded", *work, case.text(faulty=faulty), case.check)
 
 
 def problems_of_file(name):
-    return on_engine("pytorch", problems_of_script, (FAULTS / f"{name}.ops").read_text())
+    """A sound script gets every size, since any may give a false alarm."""
+    is_whole = name.endswith((".sound", "bf16_accumulator"))
+    work = [problems_of_script] if is_whole else [with_small_sizes, problems_of_script]
+    return on_engine("pytorch", *work, (FAULTS / f"{name}.ops").read_text())
 
 
 @pytest.mark.parametrize("name", CASES)

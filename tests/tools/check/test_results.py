@@ -65,3 +65,12 @@ def test_a_result_that_aten_leaves_to_the_device_is_not_compared():
         "impl --tensors log_sigmoid_forward toy lambda self: (aten.log_sigmoid(self.cpu()).to('toy'), self[:0] * 1)"
     )
     assert not errors((kernel, "aten.log_sigmoid_forward(randn(3, device='toy'))"))
+
+
+@pytest.mark.parametrize(
+    "kernel", ["relu toy lambda x: x.cpu().relu()", "sum.dim_IntList toy lambda x, *a, **k: x.cpu().sum(*a, **k)"]
+)
+def test_an_aten_kernel_that_leaves_its_result_on_the_cpu(kernel):
+    session = start(f"backend toy\nimpl --tensors {kernel}")
+    problems = report_of(session, "--quick")[0]["problems"]
+    assert matching(problems, "error[wrong-result]", "result is on the CPU, not on toy"), problems

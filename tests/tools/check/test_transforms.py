@@ -137,6 +137,16 @@ f.register_autocast("cpu", float32)
 batch_first = lambda x, dim: x if dim is None else x.movedim(dim, 0)
 f.register_vmap(lambda info, dims, x, y: (batch_first(x, dims[0]) @ batch_first(y, dims[1]), 0))
 """
+# The call leaves out `a`, which a variation adds.
+OPTIONAL = """
+def total(x, a=None, b=None):
+    assert a is None or a.shape[-2:] == x.shape[-2:]
+    return x + (0 if a is None else a) > (0 if b is None else b)
+f = make("optional", total, schema="(Tensor x, Tensor? a=None, Tensor? b=None) -> Tensor")
+def rule(info, dims, *tensors):
+    return total(*map(batch_first, tensors, dims)), 0
+f.register_vmap(rule)
+"""
 BACKEND = """
 backend toy
 fallback toy cpu
@@ -161,6 +171,7 @@ def _reports():
 
     found = {name: checked(script.replace("NAME", repr(name)), call) for name, (script, call, *_) in CASES.items()}
     found |= {"sound": checked(SOUND, "f(x, y)"), "quick": checked("", "--quick f(x, y)")}
+    found["optional"] = checked(OPTIONAL, "--quick f(x, b=x + 1)")
     found["without_expecttest"] = checked(BACKEND, "--quick --opinfo tril.out")
     del sys.modules["expecttest"]
     return found | {"opinfo": checked("", "--quick --opinfo tril.out")}
@@ -192,6 +203,10 @@ def test_a_sound_op_passes_every_aspect(reports):
     assert reports["sound"]["problems"] == []
     aspects = reports["sound"]["ops"][0]["aspects"]
     assert {aspects[name] for name in ("gradient", "fake", "compile", "autocast", "vmap")} == {"passed"}
+
+
+def test_vmap_batches_an_optional_tensor_that_comes_before_a_given_one(reports):
+    assert reports["optional"]["ops"][0]["aspects"]["vmap"] == "passed", reports["optional"]["problems"]
 
 
 def test_what_was_not_run_is_skipped_with_the_reason(reports):

@@ -1,7 +1,10 @@
 """What goes wrong on a made-up call that is probably invalid is only a warning."""
 
+import pytest
 from support.checking import findings
 from support.shell import start
+
+from opshell.tools.check.subject import Subject
 
 # It takes its argument for contiguous.
 OP = """
@@ -34,3 +37,40 @@ def test_a_fault_on_the_users_own_call_is_an_error_whatever_the_fake_kernel_says
 
 def test_the_sample_is_one_that_the_fake_kernel_takes():
     assert ("wrong-result", "error") in problems("x.dtype == int32")
+
+
+PACKED = """
+define f(Tensor x, int block) -> Tensor
+impl f CompositeExplicitAutograd lambda x, block: x > 0
+impl f CPU lambda x, block: x > 0 if x.shape[-1:] == (block,) else x < 0
+"""
+
+
+@pytest.mark.parametrize(("is_library", "severity"), [(True, "warning"), (False, "error")])
+def test_a_librarys_kernel_need_not_take_every_size_that_its_composite_does(is_library, severity, monkeypatch):
+    monkeypatch.setattr(Subject, "is_in_library", is_library)
+    found, _ = findings(start(PACKED), "--quick f(randn(3, 4), 4)")
+    assert {each["severity"] for each in found if each["code"] == "wrong-result"} == {severity}
+
+
+@pytest.mark.parametrize(
+    ("is_library", "change", "severity"),
+    [
+        (True, "[0] += 1", "warning"),
+        (True, "[0] += 2", "error"),
+        (True, "[:9] += 1", "error"),
+        (False, "[0] += 1", "error"),
+    ],
+)
+def test_a_librarys_quantizer_may_round_a_few_values_to_neighbouring_codes(is_library, change, severity, monkeypatch):
+    monkeypatch.setattr(Subject, "is_in_library", is_library)
+    codes = "assert x.shape == (200,); codes = (np.tanh(x) * 100).astype(np.int8)"
+    session = start(f"""
+define f(Tensor x) -> Tensor
+impl f CompositeExplicitAutograd:
+    assert x.shape == (200,); return (x.tanh() * 100).to(int8)
+impl f CPU:
+    {codes}; codes{change}; return codes
+""")
+    found, _ = findings(session, "--quick f(randn(200))")
+    assert {each["severity"] for each in found if each["code"] == "wrong-result"} == {severity}

@@ -16,8 +16,8 @@ _LARGEST_SIZE = 2**62
 _MODULES = ("torch._dynamo.backends.debugging", "torch.export._trace", "torch._inductor.compile_fx")
 
 
-def load() -> None:
-    for name in _MODULES:
+def load(compiling: bool) -> None:
+    for name in _MODULES if compiling else ("torch._dynamo",):
         importlib.import_module(name)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,10 +64,15 @@ def requiring_grad(sample: Sample, labels: Sequence[str]) -> Sample:
 
 def weights_like(values: Array, seed: int) -> TensorSpec:
     """Odd sixteenths between -2 and 2, which are exact in every dtype. The first 32 differ from each other."""
-    random = np.random.default_rng([seed, values.size])
-    real, imaginary = ((2 * (random.permutation(max(values.size, 32))[: values.size] % 32) - 31) / 16 for _ in range(2))
-    weights = real + 1j * imaginary if values.dtype.kind == "c" else real
+    real, imaginary = _odd_numbers(values.size, seed)
+    weights = (real + 1j * imaginary if values.dtype.kind == "c" else real) / np.float32(16)
     return TensorSpec.of(weights.reshape(values.shape).astype(values.dtype))
+
+
+@lru_cache(maxsize=16)
+def _odd_numbers(count: int, seed: int) -> list[Array]:
+    random = np.random.default_rng([seed, count])
+    return [(2 * (random.permutation(max(count, 32))[:count] % 32) - 31).astype(np.int8) for _ in range(2)]
 
 
 def made_up_incoming(trial: Trial, target: Target) -> dict[str, TensorSpec]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -129,28 +129,35 @@ def in_16_bits(trial: Trial, target: Target) -> Iterator[Verdict]:
         fault = backward_fault(trial, target, backward.labels, what, hint, "16 bits")
         yield fault if trial.kind == "base" else fault._replace(severity="warning")
         yield Skipped("its backward fails in 16 bits")
-    # Gradients of one sign add up to a large sum, which shows an accumulator that is too narrow.
-    for change in (dict, all_ones) if backward.works else ():
+    # See Note [a wrong gradient is wrong nearby too].
+    if far := _too_far(trial, target, backward):
         near = trial.with_sample(jittered(trial.sample))
-        if (far := _too_far(trial, target, change)) and near.accepted_by(target) and _too_far(near, target, change):
+        if near.accepted_by(target) and _too_far(near, target, joint_backward(near, target)):
             yield far
-            return
 
 
 def _narrowest(trial: Trial) -> str:
     return min(each.dtype for each in operands(trial.sample).values() if each.dtype in _HALF_EPSILON)
 
 
-def _too_far(trial: Trial, target: Target, change: Callable[[Incoming], Incoming]) -> Fault | None:
-    first = joint_backward(trial, target)
-    labels = list(first.labels)
-    wide, exact = widest(trial, target, labels)
-    if wide is trial or not (first.works and exact.works and is_finite(trial, target)):
+def _too_far(trial: Trial, target: Target, narrow: Backward) -> Fault | None:
+    if not narrow.works or not is_finite(trial, target):
         return None
-    if not results_agree(trial, target, wide, target):
+    wide, exact = widest(trial, target, list(narrow.labels))
+    if wide is trial or not exact.works or not results_agree(trial, target, wide, target):
         return None
-    narrow = run_backward(trial, target, labels, change(first.incoming))
-    exact = run_backward(wide, target, labels, change(exact.incoming))
+    # Gradients of one sign add up to a large sum, which shows an accumulator that is too narrow.
+    return _beyond_rounding(trial, wide, target, narrow, exact) or _beyond_rounding(
+        trial,
+        wide,
+        target,
+        run_backward(trial, target, narrow.labels, all_ones(narrow.incoming)),
+        run_backward(wide, target, narrow.labels, all_ones(exact.incoming)),
+    )
+
+
+def _beyond_rounding(trial: Trial, wide: Trial, target: Target, narrow: Backward, exact: Backward) -> Fault | None:
+    labels = narrow.labels
     epsilon = _HALF_EPSILON[_narrowest(trial)]
     for label in labels:
         found, right = gradient_of(trial, label, narrow), gradient_of(trial, label, exact)

@@ -67,7 +67,7 @@ def _is_worth_trying(trial: Trial) -> bool:
     """Other floating point types are widened to the same call. Large sizes are slow, so every other power serves."""
     tensors = operands(trial.sample).values()
     if trial.kind == "mixed":
-        return any("complex" in each.dtype for each in tensors)
+        return any("complex" in each.dtype for each in tensors) and not trial.runner.is_real_only
     longest = max((size for each in tensors for size in each.shape), default=0)
     return trial.kind != "size" or longest < 256 or longest.bit_length() % 2 == 0
 
@@ -203,6 +203,7 @@ def _for_complex_only(trial: Trial, fault: Fault) -> Iterator[Verdict]:
     if trial.subject.against and reference and trial.accepted_by(reference):
         yield fault._replace(about="complex", hint=f"{fault.hint}; or refuse complex arguments", severity="warning")
     else:
+        trial.runner.is_real_only = True
         trial.runner.remark("its gradient is wrong for complex numbers, which is a finding only on a complex sample")
 
 

@@ -12,7 +12,7 @@ from opshell.tools.check.gradient.backward import gradient_difference, joint_bac
 from opshell.tools.check.gradient.formula import has_own_gradient
 from opshell.tools.check.nearby import compact, in_domain, jittered, resized
 from opshell.tools.check.outcomes import error_text
-from opshell.tools.check.subject import Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.fake import is_predicted
 from opshell.tools.check.transforms.outcomes import NEEDS_PYTORCH, array_difference, through
 from opshell.tools.check.trial import Trial
@@ -20,11 +20,6 @@ from opshell.tools.check.trial import Trial
 _MOST_SAMPLES = 3  # each takes about half a second
 _COMPILE = 'torch.compile(op, backend="aot_eager", dynamic=True, fullgraph=True)'
 _TRACING_HINT = "tracing runs it once, on tensors without data; put what needs the data into a custom op of its own"
-
-
-def load_compiler(subject: Subject) -> None:
-    if not subject.is_aten and (transforms := subject.engine.tensor_access().transforms()):
-        transforms.load()
 
 
 def why_not_traced(trial: Trial) -> str:
