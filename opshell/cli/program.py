@@ -77,9 +77,8 @@ class Program:
     def run(self) -> int:
         """Gives the exit code. An exception is printed as Python prints it."""
         process = os.getpid()
-        atexit.register(
-            gc.unfreeze
-        )  # or else Python would not finalize its objects, nor flush the files that they hold
+        # Python does not finalize frozen objects, and so would not flush the files that they hold.
+        atexit.register(gc.unfreeze)
         with watching_line_ends(), self._as_main() as namespace:
             status = self._execute(namespace)
             try:

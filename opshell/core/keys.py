@@ -69,6 +69,7 @@ def _runtime_bits() -> dict[str, int]:
 _RUNTIME_BITS = _runtime_bits()
 RUNTIME_KEYS = tuple(_RUNTIME_BITS)  # highest priority first; a call with no key at all takes Undefined
 BITS = FUNCTIONALITY_BIT | _RUNTIME_BITS
+FUNCTIONALIZE = BITS["Functionalize"]
 
 AUTOGRAD = BITS["AutogradOther"] | BITS["AutogradFunctionality"] | BITS["AutogradNestedTensor"]
 AUTOCAST = sum(bit for name, bit in FUNCTIONALITY_BIT.items() if name.startswith("Autocast"))

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from opshell.core.precedence import IMPLICIT
 from opshell.core.wording import count
 from opshell.render import drawing, json_form
 from opshell.render.lines import Line, wrap
 from opshell.tools.backend_yaml.torchgen_rules import short
 from opshell.tools.changes import Changes, CompositeChange, SignatureChange
-
-_IMPLICIT = "CompositeImplicitAutograd"
 
 
 @drawing(Changes)
@@ -74,9 +73,9 @@ def _composite_text(change: CompositeChange) -> str:
         text = f"stopped being composite ({change.old})"
     else:
         text = f"went from {change.old} to {change.new}"
-    if change.new == _IMPLICIT:
+    if change.new == IMPLICIT:
         return f"{text}: a kernel at the backend's key takes its gradient away"
-    return f"{text}: its gradient no longer comes from other ops" if change.old == _IMPLICIT else text
+    return f"{text}: its gradient no longer comes from other ops" if change.old == IMPLICIT else text
 
 
 @json_form(Changes)

@@ -100,9 +100,8 @@ class Prompt:
     def ask(self, question: str) -> str:
         """One plain line. The arrow keys bring back earlier answers."""
         self._start_on_a_fresh_line()
-        return PromptSession[str](output=self._output, color_depth=self._colours, history=self._answers).prompt(
-            question
-        )
+        session = PromptSession[str](output=self._output, color_depth=self._colours, history=self._answers)
+        return session.prompt(question)
 
     def _add_hint_window(self) -> None:
         """Show the hint right under the input. A toolbar would be at the foot of the screen, on some terminals only."""

@@ -12,6 +12,8 @@ NAMESPACE = "aten::"
 # PyTorch gives these a kernel for every backend that only raises, so they never reach a fallback.
 OVERRIDEABLE = ("aten::convolution_overrideable", "aten::convolution_backward_overrideable")
 FUSED_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
+# Unless they are given a dtype, the out= forms of these compute in that of `out`. Others only convert their result.
+ACCUMULATING = ("aten::sum", "aten::nansum", "aten::mean", "aten::prod", "aten::cumsum", "aten::cumprod")
 _LIST_COLUMNS = {"keys": 2, "runtime_keys": 3, "fallthrough_keys": 4, "tags": 5, "flags": 6}
 
 

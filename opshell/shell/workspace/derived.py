@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from opshell.core.catalogue.facts import ACCUMULATING
 from opshell.core.errors import OpRuntimeError
 from opshell.core.trees import map_leaves
 
@@ -69,6 +70,8 @@ class Deriver:
         def out(*args: Any, **kwargs: Any) -> Any:
             targets = tuple(kwargs.pop(name) for name in out_names)
             target = targets[0] if len(targets) == 1 else targets
+            if schema.name in ACCUMULATING and kwargs.get("dtype") is None:
+                kwargs["dtype"] = targets[0].dtype
             result = compute(*args, **kwargs, **{name: getattr(targets[0], name) for name in options})
             self._store(op, target, result, resize=True)
             return target if schema.returns else None

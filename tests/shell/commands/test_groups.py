@@ -18,6 +18,12 @@ def test_a_functional_kernel_serves_the_inplace_and_out_ops():
     assert session.run("aten.add.out(t, t, out=out) is out, out.tolist()") == (True, [2.0, 44.0])
 
 
+def test_a_derived_sum_adds_in_the_dtype_of_out():
+    session = start(TOY + "impl sum.dim_IntList toy lambda x, dim, keepdim, dtype: x.sum(tuple(dim), dtype)")
+    session.run("halves = full([2], 6e4, dtype=float16, device='toy')")
+    assert session.run("aten.sum.IntList_out(halves, [0], out=t[0]).item()") == 12e4
+
+
 @pytest.mark.parametrize("call", ["t.add_(ones(2, 2, device='toy'))", "ones(2, dtype=int64, device='toy').add_(t)"])
 def test_a_result_that_does_not_fit_in_place_is_refused(call):
     with pytest.raises(OpshellError, match=r"aten::add_\.Tensor"):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opshell.core.catalogue.facts import ACCUMULATING
 from opshell.core.errors import OpRuntimeError
 from opshell.core.keys import AUTOGRAD, NEEDS_GRAD
 from opshell.engines.embedded.aten.kernels.memory import require_writable, resize_
@@ -19,9 +20,6 @@ from opshell.engines.embedded.tensor.runtime import Runtime, runtime_of
 from opshell.engines.embedded.tensor.tensor import Tensor
 
 Store = Callable[[Runtime, Tensor, Tensor], None]
-
-# Unless they are given a dtype, the out= forms of these compute in that of `out`. Others only convert their result.
-_ACCUMULATING = ("aten::sum", "aten::nansum", "aten::mean", "aten::prod", "aten::cumsum", "aten::cumprod")
 
 
 def from_kernel(functional_name: str, kernel: Kernel) -> Kernel:
@@ -83,7 +81,7 @@ def variant_route(op: Operator, functional: Operator, compute: Callable[[list[An
     targets = outs or [0]
     slots = {argument.name: index for index, argument in enumerate(arguments) if index not in outs}
     same_arguments = len(slots) == len(functional.schema.arguments)
-    dtype_slot = slots["dtype"] if outs and functional.schema.name in _ACCUMULATING else None
+    dtype_slot = slots["dtype"] if outs and functional.schema.name in ACCUMULATING else None
 
     def functional_values(values: Sequence[Any]) -> list[Any]:
         if same_arguments:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError, OpTypeError
+from opshell.core.keys import FUNCTIONALIZE
 from opshell.core.trees import leaves, outline
 from opshell.engines.embedded.graph.interpreter import Interpreter, boxed_call
-from opshell.engines.embedded.graph.modes import FUNCTIONALIZE
 from opshell.engines.embedded.graph.program import Node
 from opshell.engines.embedded.graph.recording import CONSTANT_TYPES, Recorded, Recording
 from opshell.engines.embedded.graph.state import graphs_of

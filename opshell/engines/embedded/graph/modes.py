@@ -13,13 +13,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opshell.core import keys as key_bits
-from opshell.core.keys import BITS, NEEDS_GRAD
+from opshell.core.keys import FUNCTIONALIZE, NEEDS_GRAD
 from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.graph.watching import WATCHED
 from opshell.engines.embedded.tensor.dtypes import DType
 from opshell.engines.embedded.tensor.runtime import Runtime
-
-FUNCTIONALIZE = BITS["Functionalize"]
 
 
 class Mode(NamedTuple):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opshell.core.errors import OpRuntimeError
-from opshell.core.keys import NEEDS_GRAD
+from opshell.core.keys import FUNCTIONALIZE, NEEDS_GRAD
 from opshell.core.schema import Type, holds_tensors
 from opshell.core.trees import leaves, map_leaves
 from opshell.core.wording import bare_name
@@ -25,7 +25,7 @@ from opshell.engines.embedded.dispatch.conversion import Placeholder
 from opshell.engines.embedded.dispatch.operator import Operator, Route
 from opshell.engines.embedded.graph import naming
 from opshell.engines.embedded.graph.layouts import Layout, layout_of, scratch_copy, shallow_copy
-from opshell.engines.embedded.graph.modes import DEFAULT_MODE, FUNCTIONALIZE, NO_GRAD_MODE, ModeChange, current_mode
+from opshell.engines.embedded.graph.modes import DEFAULT_MODE, NO_GRAD_MODE, ModeChange, current_mode
 from opshell.engines.embedded.graph.profile import Profile, Run, Situation, situation_of
 from opshell.engines.embedded.graph.program import Assumptions, Check, Node, Program, Value, facts_of
 from opshell.engines.embedded.graph.reading import AUTOGRAD_HINT, READS_A_VALUE, SIZE_QUESTIONS, VALUE_HINT, ask

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opshell.core.errors import OpTypeError
-from opshell.core.keys import NEEDS_GRAD
+from opshell.core.keys import FUNCTIONALIZE, NEEDS_GRAD
 from opshell.core.trees import leaves
 from opshell.engines.embedded.dispatch.signature import MISSING
 from opshell.engines.embedded.graph.capture import Graph, record
 from opshell.engines.embedded.graph.entry import FastPath, can_check, write_entry
 from opshell.engines.embedded.graph.interpreter import Interpreter, outputs_of_result
 from opshell.engines.embedded.graph.layouts import layout_of
-from opshell.engines.embedded.graph.modes import FUNCTIONALIZE
 from opshell.engines.embedded.graph.native import Choice, Chooser
 from opshell.engines.embedded.graph.plan import Plan
 from opshell.engines.embedded.graph.profile import Profile, Situation, situation_of

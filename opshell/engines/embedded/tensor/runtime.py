@@ -139,9 +139,9 @@ class Runtime(Dispatcher):
             raise OpTypeError(f"dtype must be one of the session's, such as float32, not {dtype!r}") from None
         result = self.wrap(array_from(data, wanted), self.cpu)
         if self.graphs is not None and self.graphs.is_recording:
-            with KeyGuard(self.local, exclude=key_bits.BITS["Functionalize"]):
+            with KeyGuard(self.local, exclude=key_bits.FUNCTIONALIZE):
                 result = self.aten.lift_fresh_copy.default(result)  # each run of a graph makes the tensor anew
-        if self.local.included & key_bits.BITS["Functionalize"]:
+        if self.local.included & key_bits.FUNCTIONALIZE:
             result = self.aten.lift_fresh.default(result)  # that layer must hear of every new tensor
         target = self.device(device)
         return (result if target is self.cpu else result.to(target)).requires_grad_(requires_grad)

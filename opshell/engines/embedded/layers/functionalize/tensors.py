@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opshell.core.keys import AUTOCAST, AUTOGRAD, BITS, INFERENCE, NEEDS_GRAD
+from opshell.core.keys import AUTOCAST, AUTOGRAD, BITS, FUNCTIONALIZE, INFERENCE, NEEDS_GRAD
 from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.layers.functionalize.views import Step, laid_out_as
 from opshell.engines.embedded.tensor.array_kernels import map_tensors
@@ -16,7 +16,6 @@ from opshell.engines.embedded.tensor.dtypes import Array
 from opshell.engines.embedded.tensor.runtime import Runtime
 from opshell.engines.embedded.tensor.tensor import Tensor
 
-FUNCTIONALIZE = BITS["Functionalize"]
 TRACKING = AUTOGRAD | BITS["ADInplaceOrView"]
 
 

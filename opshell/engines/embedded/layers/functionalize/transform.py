@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opshell.core.errors import OpRuntimeError, OpTypeError
+from opshell.core.keys import FUNCTIONALIZE
 from opshell.engines.embedded.dispatch.threads import KeyGuard
 from opshell.engines.embedded.layers.functionalize.tensors import (
-    FUNCTIONALIZE,
     TRACKING,
     FunctionalTensor,
     Root,
