@@ -83,7 +83,8 @@ def _import(module: str) -> None:
         with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON
             import_module(module)
     except Exception as error:
-        raise UsageError(f"cannot import {module}: {type(error).__name__}: {error}") from None
+        hint = "--import takes a module's name, without .py or a folder" if os.path.isfile(module) else ""
+        raise UsageError(f"cannot import {module}: {type(error).__name__}: {error}", hint=hint) from None
 
 
 def _engine_after_program(

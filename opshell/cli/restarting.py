@@ -107,7 +107,8 @@ def _replayed(state: dict[str, Any], options: Options, output: Output | None = N
     said = f"restarted on the {'PyTorch' if options.torch else 'embedded'} engine, and replayed {outcome}"
     if outcome.failed and not state["then_prompt"]:
         raise OpshellError(said)
-    session.output.notice(said + "; `history` marks those that failed" * bool(outcome.failed))
+    failures = "; `history` marks those that failed, and the next `restart` tries them again"
+    session.output.notice(said + failures * bool(outcome.failed))
     if state["journal"]:
         with suppress(OSError):
             os.unlink(state["journal"])

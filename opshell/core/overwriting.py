@@ -32,7 +32,8 @@ def check_replaceable(path: str, *, force: bool = False, is_ours: Callable[[str]
         raise CommandError(f"cannot write {path}: it is a folder")
     if os.path.isfile(path) and not force and not _holds(is_ours, path):
         hint = "choose another name, or replace it with --force"
-        raise CommandError(f"{path} exists, and opshell did not write it", hint=hint)
+        why = "it is a file of another kind" if _holds(is_signed, path) else "opshell did not write it"
+        raise CommandError(f"{path} exists, and {why}", hint=hint)
 
 
 def checked_output_path(name: str | os.PathLike[str], *, force: bool, is_ours: Callable[[str], bool]) -> str:

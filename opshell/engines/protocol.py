@@ -88,6 +88,11 @@ class Engine(Protocol):
     def keep_thread_state(self) -> Callable[[], AbstractContextManager[None]]:
         """Gives a guard under which any thread has the keys and the grad mode that this one has now."""
 
+    def random_state(self) -> str:
+        """The state of the CPU's random generator, which `set_random_state` takes in another process too."""
+
+    def set_random_state(self, state: str) -> None: ...
+
     def define(self, schema: Schema, source: KernelSource) -> Undo:
         """Define a new op. The schema names its namespace."""
 

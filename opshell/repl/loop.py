@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-
 from opshell.repl.prompt import Prompt, PromptStreams
 from opshell.shell.session import Session
+from opshell.shell.session.bookkeeping import mention_edits
 from opshell.shell.session.recovery import Journal
 from opshell.shell.session.restoring import recoverable, restore
 from opshell.shell.session.session import next_input_number
 from opshell.shell.session.unfinished import asks_to_leave
-from opshell.shell.workspace.user_files import shown_path
 
 
 def run_repl(session: Session, *, greet: bool = True) -> None:
@@ -24,9 +22,8 @@ def run_repl(session: Session, *, greet: bool = True) -> None:
             engine = "PyTorch" if session.torch else "embedded"
             session.output.notice(f"opshell, {engine} engine. `help` lists commands, Tab completes, Ctrl-D leaves.")
             _offer_to_restore(session, prompt)
-        mentioned: dict[str, float] = {}
         while _read_and_run(session, prompt):
-            _mention_edits(session, mentioned)
+            mention_edits(session.workspace)
     except SystemExit:
         _leave(session, session.journal)
         raise
@@ -45,17 +42,6 @@ def _read_and_run(session: Session, prompt: Prompt) -> bool:
     except EOFError:
         return False
     return True
-
-
-def _mention_edits(session: Session, mentioned: dict[str, float]) -> None:
-    """Mention an edited file once for each time that it is saved. A file is read only if its time has changed."""
-    files = session.workspace.files
-    times = {path: os.path.getmtime(path) for path in files.by_path if os.path.isfile(path)}
-    touched = [path for path, time in times.items() if mentioned.get(path) != time]
-    mentioned.update(times)
-    if edited := files.edited(touched):
-        them = "it" if len(edited) == 1 else "them"
-        session.output.notice(f"{', '.join(map(shown_path, edited))} changed on disk; `reload` runs {them} again")
 
 
 def _leave(session: Session, journal: Journal) -> None:

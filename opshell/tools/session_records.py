@@ -17,6 +17,7 @@ class KernelChange(NamedTuple):
 class Reloaded(NamedTuple):
     files: tuple[str, ...]
     changes: tuple[KernelChange, ...]
+    hiding: tuple[str, ...] = ()  # the files whose kernels now hide one that was attached after they first ran
 
 
 class PastStatement(NamedTuple):

@@ -23,6 +23,7 @@ from opshell.core.wording import count
 from opshell.render.lines import Line
 from opshell.shell.commands.registry import COMMANDS, GROUPS
 from opshell.shell.session import Session
+from opshell.shell.session.bookkeeping import mention_edits
 from opshell.shell.session.recovery import Abandoned, Journal
 from opshell.shell.session.reports import report
 from opshell.shell.session.restoring import recoverable, restore
@@ -84,6 +85,7 @@ class WorkbenchApp(App[None]):
         self._keyboard = Keyboard(self, super().on_event)
         self._busy_since = 0.0
         self._was_asked = False  # by the running statement
+        self._kept_drafts: set[str] = set()
         self._given_at_start = 0  # statements that came from FILE and --load, and need no saving
         self._undo_on_exit = ExitStack()
         for theme in (DARK, LIGHT):
@@ -173,8 +175,11 @@ class WorkbenchApp(App[None]):
         self._undo_on_exit.close()
 
     def keep_drafts(self) -> None:
+        """Put the Editor's unregistered texts into the input history, each of them once."""
         for draft in self.bench.editor.drafts():
-            self.bench.console.remember(draft)
+            if draft not in self._kept_drafts:
+                self._kept_drafts.add(draft)
+                self.bench.console.remember(draft)
 
     def close_journal(self) -> bool:
         """After the screen has gone. Says whether there is unsaved work, which the journal then keeps."""
@@ -187,6 +192,7 @@ class WorkbenchApp(App[None]):
         return unsaved
 
     def on_run(self, message: Run) -> None:
+        self.keep_drafts()  # the statement may crash the process
         self.bench.console.remember(message.text)
         self.bench.console.transcript.anchor()
 
@@ -198,7 +204,9 @@ class WorkbenchApp(App[None]):
                 return False
             self.mailbox.entries.remove(entry)
             self.mailbox.put(Typed(message.text))
-            return self.session.interact(message.text)
+            went_well = self.session.interact(message.text)
+            mention_edits(self.session.workspace)
+            return went_well
 
         self._run(interact, message.then)
 

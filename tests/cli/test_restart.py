@@ -1,13 +1,20 @@
 """`restart`, and the compiled libraries that need it."""
 
+import io
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import pexpect
 import pytest
 from support.both_engines import type_in
 from support.shell import failure, opshell, start
+
+from opshell.shell.session.leaving import keep_unsaved
+from opshell.shell.session.replaying import replay
+from opshell.shell.workspace.history import Replayable
 
 KERNEL = "define f(Tensor x) -> Tensor\nimpl f CPU lambda x: x * 2\n"
 LIBRARY = """
@@ -105,6 +112,52 @@ def test_variables_that_the_replay_does_not_bring_back_are_named():
     assert "did not bring back model\n" in opshell("run", "-i", "p.py", input="kept = 1\nrestart").stderr
 
 
+def at_the_prompt(*statements):
+    """A failed statement is reported, and the session goes on, also in the process after a `restart`."""
+    child = pexpect.spawn(sys.executable, ["-m", "opshell"], env=os.environ | {"TERM": "dumb"}, encoding="utf-8")
+    for number, statement in enumerate(statements, 1):
+        child.expect_exact(f"[{number}] >>> ", timeout=120)
+        child.sendline(statement)
+    child.logfile_read = said = io.StringIO()
+    child.expect(pexpect.EOF, timeout=120)
+    return said.getvalue()
+
+
+def test_a_restart_onto_a_broken_file_loses_nothing():
+    Path("mine.py").write_text("N = 2")
+    kernel = ["from mine import N", "define f(Tensor x) -> Tensor", "impl f CPU lambda x, n=N: x * n"]
+    broken, mended = ["!echo 'N = (' > mine.py", "restart"], ["!echo 'N = 3' > mine.py", "restart"]
+    assert "tensor([3.])" in at_the_prompt(*kernel, *broken, *mended, "print(f(ones(1))); exit()")
+
+
+def test_statements_that_failed_in_a_replay_are_saved(capsys):
+    session = start()
+    replay(session, [Replayable("import not_yet_there")])
+    assert keep_unsaved(session.workspace)
+    assert "import not_yet_there\n" in Path(capsys.readouterr().out.split()[-1]).read_text()
+    session.run("save all.ops")
+    assert "1 statement failed in the last replay" in session.output.warnings[-1]
+
+
+def test_each_statement_draws_what_it_drew_before():
+    done = run("a = randn(2)\nbench randn(2)\nb = randn(2)\nprint(a, b)\nrestart\nprint(a, b)")
+    assert done.stdout.splitlines()[-1] == done.stdout.splitlines()[-2] and "other values" not in done.stderr
+
+
+def test_variables_with_other_values_are_named():
+    done = run("import os\nsame, other = ones(2), full([2], os.path.exists('flag'))\n!touch flag\nrestart")
+    assert "the replay gave other values to other\n" in done.stderr
+
+
+def test_a_reloaded_kernel_stays_on_top_of_a_typed_one():
+    module = (
+        "lib = Library('m', 'DEF')\nlib.define('f() -> int')\nlib.impl('f', lambda: 1, 'CompositeExplicitAutograd')"
+    )
+    Path("m.py").write_text(module)
+    steps = ["load m.py", "impl m::f CompositeExplicitAutograd lambda: 50", "!echo >> m.py", "reload", "restart"]
+    assert run("\n".join([*steps, "ops.m.f()"])).stdout.splitlines()[-1] == "1"
+
+
 def test_a_session_of_the_python_api_cannot_restart():
     assert "save FILE.ops" in failure(start(), "restart").hint
 
@@ -116,11 +169,18 @@ def test_restart_changes_to_pytorch():
 
 
 @pytest.mark.usefixtures("library")
-def test_restart_takes_up_a_rebuilt_library_with_the_same_random_tensors():
-    look = "print(ops.rebuilt.which(), x.tolist())"
-    done = run(f"load lib.so\nx = randn(3)\n{look}\n{REBUILD}\nrestart\n{look}", "--torch")
+def test_restart_takes_up_a_rebuilt_library_with_the_same_random_tensors_and_saved_results():
+    saving = "torch.save(ops.rebuilt.which(), 'old.pt')\nnp.save('old', ops.rebuilt.which())"
+    look = "print(ops.rebuilt.which(), x.tolist(), torch.load('old.pt'), np.load('old.npy'))"
+    done = run(f"load lib.so\nx = randn(3)\n{saving}\n{look}\n{REBUILD}\nrestart\n{look}", "--torch")
     before, after = (line.split(maxsplit=1) for line in done.stdout.splitlines())
     assert (before[0], after[0]) == ("1", "2") and before[1] == after[1]
+
+
+@pytest.mark.usefixtures("library")
+def test_a_build_that_failed_to_load_can_be_replaced():
+    Path("lib.so").write_text("not a library")
+    assert type_in("pytorch", "load lib.so", REBUILD, "load lib.so")[-1] == "loaded lib.so: 1 op in rebuilt::"
 
 
 @pytest.mark.usefixtures("library")

@@ -190,6 +190,15 @@ async def test_a_failed_edit_stays_in_the_editor_and_reaches_the_history(script)
 
 
 @piloted
+async def test_an_edit_is_on_disk_before_a_statement_can_crash(script):
+    async with workbench(script) as user:
+        await user.press("f5")
+        await user.paste(" + 12345")
+        await user.press("escape", "1", "enter")
+        assert [text[-8:] for text in load_inputs()[-2:]] == [" + 12345", "1"]
+
+
+@piloted
 async def test_the_console_completes_hints_and_remembers():
     async with workbench() as user:
         entry = user.bench.console.input

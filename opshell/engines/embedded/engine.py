@@ -93,6 +93,12 @@ class EmbeddedEngine:
         included, allowed = local.included, local.allowed
         return lambda: KeyGuard(local, included, every & ~included, allowed, every & ~allowed)
 
+    def random_state(self) -> str:
+        return self.runtime.random_state()
+
+    def set_random_state(self, state: str) -> None:
+        self.runtime.set_random_state(state)
+
     def define(self, schema: Schema, source: KernelSource) -> Undo:
         return self.runtime.define(schema, source).remove
 

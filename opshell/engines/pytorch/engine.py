@@ -13,7 +13,18 @@ from opshell.core.op_names import FALLBACK
 from opshell.core.records import OpDescription, Table
 from opshell.core.schema import Schema
 from opshell.engines.protocol import Backend, Kernel, Undo
-from opshell.engines.pytorch import calls, device, kernels, libraries, missing, printing, private, registry, tables
+from opshell.engines.pytorch import (
+    calls,
+    device,
+    kernels,
+    libraries,
+    memory,
+    missing,
+    printing,
+    private,
+    registry,
+    tables,
+)
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 from opshell.engines.pytorch.names import session_names
 from opshell.engines.pytorch.private import torch
@@ -121,6 +132,12 @@ class PyTorchEngine:
         return guard
 
     # Changing
+
+    def random_state(self) -> str:
+        return memory.bytes_of(torch.get_rng_state().untyped_storage()).tobytes().hex()
+
+    def set_random_state(self, state: str) -> None:
+        torch.set_rng_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
 
     def define(self, schema: Schema, source: KernelSource) -> Undo:
         op = schema.full_name

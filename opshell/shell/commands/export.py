@@ -58,7 +58,8 @@ def _chosen_backend(workspace: Workspace, name: str) -> Backend:
 def _export_yaml(workspace: Workspace, backend: Backend, path: str, force: bool) -> None:
     subject = subject_of(workspace, backend)
     plan = export_yaml(workspace.engine, subject)
-    if path.endswith(CUSTOM_OPS_SUFFIX):
+    is_for_custom_ops = path.endswith(CUSTOM_OPS_SUFFIX)
+    if is_for_custom_ops:
         if plan.custom is None:
             raise CommandError(f"{backend.name} has no kernels for ops outside ATen, so there is nothing for {path}")
         files = {path: plan.custom}
@@ -68,13 +69,13 @@ def _export_yaml(workspace: Workspace, backend: Backend, path: str, force: bool)
     _write(workspace, files, force, _loaded_paths(workspace, backend))
     if plan.custom:
         workspace.notice(f"wrote {next(iter(files))}: the ops outside ATen, for which torchgen's format has no room")
-    if path.endswith(CUSTOM_OPS_SUFFIX):
-        return
-
-    workspace.notice(f"wrote {path}: {count(len(plan.ops), 'op')} of {backend.name} ({backend.key})")
-    workspace.notice(subject.catalogue.notice)
+    if not is_for_custom_ops:
+        workspace.notice(f"wrote {path}: {count(len(plan.ops), 'op')} of {backend.name} ({backend.key})")
+        workspace.notice(subject.catalogue.notice)
     for warning in plan.warnings:
         workspace.warn(*warning)
+    if is_for_custom_ops:
+        return
     if plan.custom is None:
         _clear_old_custom_ops(workspace, custom_ops_path(path))
     absent = rules.lacking(rules.MEMORY_OPS | rules.VIEW_OPS, plan.ops)

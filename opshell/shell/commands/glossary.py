@@ -16,7 +16,7 @@ WORDS = {
     "first, and then redispatches to the backend's. `trace` shows them.",
     "fallthrough": "A registration that tells the dispatcher to skip a key for an op, or for all ops, and go on with "
     "the next lower one. It runs no code, so it is no hop.",
-    "inferred": "A hop that the tracer could not see and has deduced from the op's table, so it has no time.",
+    "inferred": "A hop that the tracer could not see, and has deduced from the call's arguments and the op's table.",
     "shadowed": "A kernel that would serve a key, but that a newer registration or one of higher precedence hides. "
     "It serves again when that one is removed.",
     "derived": "A kernel that opshell made from yours for another op of the same group: a backend's functional kernel "
@@ -79,6 +79,15 @@ WORDS = {
     "twin": "An op that returns the new values that a mutating op would write. `functional` makes one.",
     "dropped": "In `plan`, a node that does not run because nothing uses its results.",
     "thread": "In `why`, the keys that the running thread includes in every call or excludes from it.",
+    "aliased": "Of a recorded argument, that it shares memory with another argument of the same call.",
+    "rule": "A shape rule is a built-in kernel at Meta. It gives the shapes and dtypes of an op's results.",
+    "registered": "In `table`, the key or the alias key to which the kernel that serves a key was registered.",
+    "dtype": "A tensor is written as its dtype and shape, such as `f32[2,3]`. f, bf, i, u and c stand for float, "
+    "bfloat, int, uint and complex, and the number counts bits.",
+    "spread": "In `bench`, half the distance between the first and the third quartile of the batches' times.",
+    "replay": "Running a session's statements again in a new process, as `restart` and the recovery after a crash do.",
+    "journal": "The file to which each statement goes as you type it, so that a crashed session can be restored.",
+    "workbench": "The full-screen form of the prompt, which `opshell tui` starts.",
     "skipped": "In `why`, a key that fell through. In `check` and `verify`, what was not tested, with the reason.",
 }
 _OTHER_FORMS = {
@@ -89,6 +98,7 @@ _OTHER_FORMS = {
     "excludes": "excluded",
     "forward": "phase",
     "backward": "phase",
+    **dict.fromkeys(("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "c64", "c128"), "dtype"),
 }
 WORDS |= {form: WORDS[word] for form, word in _OTHER_FORMS.items()}
 

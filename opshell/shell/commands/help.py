@@ -58,8 +58,13 @@ _TOPICS = {
 
 
 def run(workspace: Workspace, invocation: Invocation) -> Help | Shown:
-    topic = invocation.word("TOPIC").removeprefix("%")
-    return _explain(workspace, topic) if topic else _index()
+    words = [word.removeprefix("%") for word in invocation.words("TOPIC")]
+    if len(words) < 2:
+        return _explain(workspace, words[0]) if any(words) else _index()
+    # A term on the screen, such as `fake kernel`.
+    if known := [word for word in words if word in WORDS]:
+        return Help(tuple(HelpSection(word, WORDS[word]) for word in known))
+    raise CommandError(f"there is no help on {' '.join(words)}", hint="ask for one word at a time")
 
 
 def answer(workspace: Workspace, question: str) -> Help | Shown:

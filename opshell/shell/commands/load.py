@@ -22,6 +22,7 @@ from opshell.shell.workspace.loads import loading
 from opshell.shell.workspace.state import Workspace
 from opshell.shell.workspace.user_files import UserFile, python_file_of
 from opshell.shell.workspace.user_imports import find_in, import_for_user, is_reserved
+from opshell.tools.session_records import Reloaded
 
 MAX_NESTING = 32
 _SUFFIXES = (".ops", ".py", ".yaml", ".yml", *shared_libraries.SUFFIXES)
@@ -43,7 +44,7 @@ def _is_submodule(workspace: Workspace, what: str) -> bool:
     return any(os.path.isfile(f"{stem}.py") or os.path.isdir(stem) for stem in stems)
 
 
-def run(workspace: Workspace, invocation: Invocation) -> None:
+def run(workspace: Workspace, invocation: Invocation) -> Reloaded | None:
     what, path = invocation.word("WHAT"), file_of(workspace, invocation)
     if path.lower().endswith((".yaml", ".yml")):
         from opshell.shell.commands.load_yaml import load_yaml
@@ -61,7 +62,8 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
             plugins.load_named(workspace, what)
         workspace.notice(f"loaded {what}")
     else:
-        _load_module(workspace, what, path)
+        return _load_module(workspace, what, path)
+    return None
 
 
 def load_script_or_plugin(workspace: Workspace, path: str) -> None:
@@ -149,21 +151,20 @@ def _load_shared_library(workspace: Workspace, path: str) -> None:
     workspace.notice(f"loaded {path}{_new_ops(workspace, before)}")
 
 
-def _load_module(workspace: Workspace, what: str, path: str) -> None:
+def _load_module(workspace: Workspace, what: str, path: str) -> Reloaded | None:
     files, engine = workspace.files, workspace.engine
     if os.path.isdir(path):
         path = os.path.join(path, "__init__.py")
     name = _module_name(path) if path else what
     known = os.path.realpath(path or python_file_of(name))
     if known in files.modules():
-        if known in files.edited():
-            from opshell.shell.commands.reload import reload_files
+        from opshell.shell.commands.reload import reload_files
 
-            workspace.output.record(reload_files(workspace, [known]))
-        else:
+        reloaded = reload_files(workspace, [known]) if known in files.edited() else None
+        if reloaded is None:
             _loaded_already(workspace, what)
         _bind_module(workspace, files.by_path[known].module)
-        return
+        return reloaded
     if not path and not _find_package(workspace, name):
         hint = "`plugins` lists the plugins; a file ends in .py, .ops, .yaml or .so"
         hint = did_you_mean(nearest(name, plugins.installed())) or hint
@@ -183,6 +184,7 @@ def _load_module(workspace: Workspace, what: str, path: str) -> None:
     workspace.notice(f"loaded {what}{summary}")
     if not registers and "torch" in vars(module):
         workspace.knows_of_embedded = False  # its ops went to PyTorch, which is worth saying again
+    return None
 
 
 def _import_file(workspace: Workspace, path: str, name: str) -> ModuleType:

@@ -29,7 +29,9 @@ def run(workspace: Workspace, invocation: Invocation) -> Reloaded | None:
     named = invocation.look_up("MODULE", lambda name: _files_named(workspace, name))
     paths = named[0] if named else workspace.files.edited()
     if not paths:
-        workspace.notice("no file has changed since the session ran it")
+        retry = "; `restart` tries again what failed in the last replay"
+        has_failed = any(entry.has_failed for entry in workspace.history)
+        workspace.notice("no file has changed since the session ran it" + retry * has_failed)
         return None
     return reload_files(workspace, paths)
 
@@ -52,14 +54,16 @@ def reload_files(workspace: Workspace, paths: Sequence[str]) -> Reloaded:
     for path, file in others.items():
         _run_again(workspace, path, file)
     after = kernel_changes.snapshot(engine)
-    reloaded = {file.name for file in (*chosen.values(), *others.values())}
+    reloaded, hiding = {file.name: path for path, file in (chosen | others).items()}, []
     for (op, key), old in before.items():
         new = after.get((op, key))
-        if key and new and new.place.file in reloaded and old.place.file in workspace.inputs.keys() - reloaded:
+        if key and new and new.place.file in reloaded and old.place.file in workspace.inputs.keys() - reloaded.keys():
             workspace.warn(f"the reloaded kernel of {op} at {key} hides the one from {old.place}")
+            hiding.append(shown_path(reloaded[new.place.file]))
     _warn_of_old_code(workspace, [files.by_path[path] for path in chosen])
     edited_first = dict.fromkeys((*paths, *chosen, *others))
-    return Reloaded(tuple(map(shown_path, edited_first)), kernel_changes.changes(before, after))
+    changes = kernel_changes.changes(before, after)
+    return Reloaded(tuple(map(shown_path, edited_first)), changes, tuple(dict.fromkeys(hiding)))
 
 
 def _is_plugin_of(file: UserFile, reloaded: Iterable[UserFile]) -> bool:

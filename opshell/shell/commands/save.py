@@ -35,6 +35,8 @@ def run(workspace: Workspace, invocation: Invocation) -> None:
     is_written_out = any(script.real_path == os.path.realpath(path) for script in workspace.loaded_scripts)
     script = TextFile(script_of(workspace, path, name))
     write_file(workspace, os.path.expanduser(name), script, includes_loaded=is_written_out)
+    workspace.files.saved[os.path.realpath(path)] = script.text
+    workspace.saved_statements = len(workspace.history)
     workspace.saved_registrations = typed_registrations(workspace)
     workspace.notice(f"saved {count(sum(entry.replayed for entry in workspace.history), 'statement')} to {name}")
     for warning in _obstacles(workspace, path):
@@ -46,7 +48,7 @@ def script_of(workspace: Workspace, path: str, name: str = "") -> str:
     return "\n".join([_header(workspace), *_way_to_folder(workspace, path), *_statements(workspace, path, name)]) + "\n"
 
 
-def typed_registrations(workspace: Workspace) -> set[tuple[str, str, object]]:
+def typed_registrations(workspace: Workspace) -> set[tuple[str, str, Source]]:
     """The op, key and source of each definition and kernel that stands in no file. A definition has no key."""
     engine = workspace.engine
     found: set[tuple[str, str, Source]] = {(op, "", engine.describe(op).source) for op in engine.own_ops()}
@@ -67,6 +69,11 @@ def _obstacles(workspace: Workspace, path: str) -> Iterator[tuple[str, str]]:
     history = workspace.history
     if lost := lost_changes(history):
         yield lost, ""
+    if failed := [entry for entry in history if entry.has_failed]:
+        yield (
+            f"{count(len(failed), 'statement')} failed in the last replay, first `{first_line(failed[0].text)}`",
+            "the script has them too, and may stop there; mend the cause, or delete them from it",
+        )
     for file in dict.fromkeys(entry.loaded_file for entry in history if _reads_other_text(workspace, entry, path)):
         yield (
             f"{shown_path(file)} has changed since it was loaded, so the script may fail or build another session",

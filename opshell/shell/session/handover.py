@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
+import zlib
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from opshell.core.errors import Place
 from opshell.shell.commands.save import typed_registrations
@@ -19,6 +22,7 @@ from opshell.tools.session_records import PastStatement
 
 if TYPE_CHECKING:
     from opshell.shell.session import Session
+    from opshell.shell.workspace.state import Workspace
 
 _MOST_NAMED = 10
 
@@ -33,9 +37,9 @@ def hand_over(session: Session) -> dict[str, Any]:
         "past": [(each.place.file, each.place.line, each.text, each.failed) for each in workspace.past_statements],
         "programs": [(path, *file[1:3]) for path, file in workspace.files.by_path.items() if file.kind == "program"],
         "variables": _variables(session),
+        "engine": workspace.engine.name,
         "next_input": next_input_number(),
         "is_saved": typed_registrations(workspace) <= workspace.saved_registrations,
-        "seed": workspace.engine_names["torch"].initial_seed() if workspace.is_on_pytorch else None,
         "folder": working_directory(),
         "script_file": workspace.namespace.get("__file__"),
     }
@@ -47,10 +51,10 @@ def take_over(session: Session, state: dict[str, Any]) -> Outcome:
     continue_input_numbers(state["next_input"])
     if state["script_file"]:
         workspace.namespace["__file__"] = state["script_file"]
-    if state["seed"] is not None:  # so that a rebuilt kernel meets the random tensors on which the old one failed
-        workspace.engine_names["manual_seed"](state["seed"])
-
-    outcome = replay(session, [Replayable(*step) for step in state["steps"]])
+    steps = [Replayable(*step) for step in state["steps"]]
+    if state["engine"] != workspace.engine.name:
+        steps = [step._replace(random_state="") for step in steps]
+    outcome = replay(session, steps)
 
     for file, text in state["sources"].items():
         remember_source(file, text)
@@ -68,14 +72,40 @@ def take_over(session: Session, state: dict[str, Any]) -> Outcome:
         workspace.saved_registrations = typed_registrations(workspace)
     with contextlib.suppress(OSError):
         os.chdir(state["folder"])
-    if lost := [name for name in state["variables"] if name not in workspace.namespace]:
-        names = ", ".join(lost[:_MOST_NAMED]) + ", …" * (len(lost) > _MOST_NAMED)
-        workspace.warn(
-            f"the replay did not bring back {names}", "a statement that failed or was not repeated had set them"
-        )
+    _warn_of_differences(session, state["variables"])
     return outcome
 
 
-def _variables(session: Session) -> list[str]:
-    names = map(str, session.namespace)
-    return [name for name in names if not name.startswith("_") and name not in session.workspace.engine_names]
+def _warn_of_differences(session: Session, before: dict[str, int | None]) -> None:
+    now, warn = _variables(session), session.workspace.warn
+    if lost := [name for name in before if name not in session.namespace]:
+        warn(
+            f"the replay did not bring back {_some_of(lost)}",
+            "a statement that failed or was not repeated had set them",
+        )
+    if changed := [name for name, old in before.items() if old is not None and now.get(name, old) != old]:
+        hint = "a replay computes them again, with the files and libraries as they are now"
+        warn(f"the replay gave other values to {_some_of(changed)}", hint)
+
+
+def _some_of(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + ", …" * (len(names) > _MOST_NAMED)
+
+
+def _variables(session: Session) -> dict[str, int | None]:
+    """The user's variables, with a checksum of each tensor and array."""
+    workspace = session.workspace
+    return {
+        name: _checksum(workspace, value)
+        for name, value in list(workspace.namespace.items())
+        if not str(name).startswith("_") and name not in workspace.engine_names
+    }
+
+
+def _checksum(workspace: Workspace, value: object) -> int | None:
+    with contextlib.suppress(Exception):  # a sparse tensor, or one on a device whose copy kernel is broken
+        if isinstance(value, workspace.names.Tensor) and workspace.engine.tensor_access().address(value):
+            value = workspace.engine.tensor_access().array(value)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return zlib.crc32(value.tobytes(), hash(value.shape) % 2**32)
+    return None

@@ -23,7 +23,8 @@ KEPT_SESSIONS = 50
 def keep_unsaved(workspace: Workspace) -> bool:
     """Save the session in the state folder if it has unsaved ops or kernels, and say so. False if that failed."""
     unsaved = typed_registrations(workspace) - workspace.saved_registrations
-    if not unsaved:
+    failed = sum(entry.has_failed for entry in workspace.history[workspace.saved_statements :])
+    if not (unsaved or failed):
         return True
     folder = Path(state_folder(), "unsaved")
     path = folder / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}.ops"
@@ -36,8 +37,9 @@ def keep_unsaved(workspace: Workspace) -> bool:
     for old in sorted(folder.glob("*.ops"))[:-KEPT_SESSIONS]:
         with contextlib.suppress(OSError):
             old.unlink()
-    kernels = sum(bool(key) for _, key, _ in unsaved)
+    kernels = len({(op, source.file, source.line) for op, key, source in unsaved if key})  # one may serve several keys
     what = count(kernels, "unsaved kernel") if kernels else count(len(unsaved), "unsaved op")
+    what = what if unsaved else f"{count(failed, 'statement')} that failed in a replay"
     word = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
     workspace.notice(f"the session had {what}; this brings it back:")
     print(f"opshell {'--torch ' * workspace.is_on_pytorch}run -i {word}")  # unwrapped, to be copied

@@ -42,12 +42,12 @@ class Journal:
 
     def add(self, entry: HistoryEntry) -> None:
         if entry.replayed:
-            self._write({"done": entry.replay_text(), "folder": entry.folder})
+            self._write(_line_of(entry.step))
 
     def replaying(self, steps: Sequence[Replayable], number: int) -> None:
         """Note which step of a replay comes next, so that a crash in it does not lose those after it."""
         if not number:
-            self._write({"replay": [{"done": step.text, "folder": step.folder} for step in steps]})
+            self._write({"replay": [_line_of(step) for step in steps]})
         self._write({"step": number})
 
     def close(self, keep: bool = False) -> None:
@@ -84,9 +84,12 @@ class Abandoned(NamedTuple):
     path: Path
     time: float
     engine: str
-    statements: tuple[str, ...]  # those that succeeded
+    steps: tuple[Replayable, ...]  # the statements that succeeded
     last: str  # the one that was running at the crash, if any
-    folders: tuple[str, ...] = ()  # the working directory of each statement, where it is known
+
+    @property
+    def statements(self) -> tuple[str, ...]:
+        return tuple(step.text for step in self.steps)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
@@ -121,6 +124,10 @@ def setting_aside(path: Path) -> Iterator[None]:
             hidden.rename(path)
 
 
+def _line_of(step: Replayable) -> dict[str, object]:
+    return {"done": step.text, "folder": step.folder, "random": step.random_state}
+
+
 def _read(path: Path, file: BinaryIO) -> Abandoned | None:
     lines = []
     for text in file:
@@ -132,10 +139,11 @@ def _read(path: Path, file: BinaryIO) -> Abandoned | None:
     newest = {name: value for line in lines for name, value in line.items()}
     not_reached = newest.get("replay", [])[newest.get("step", 0) + 1 :]
     done = [line for line in lines + not_reached if "done" in line]
-    statements = tuple(str(line["done"]) for line in done)
-    folders = tuple(str(line.get("folder", "")) for line in done)
+    steps = tuple(
+        Replayable(str(line["done"]), str(line.get("folder", "")), str(line.get("random", ""))) for line in done
+    )
     last = str(lines[-1].get("running", ""))
-    return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), statements, last, folders)
+    return Abandoned(path, path.stat().st_mtime, str(lines[0].get("engine")), steps, last)
 
 
 def _lock(file: BinaryIO, *, wait: bool) -> None:

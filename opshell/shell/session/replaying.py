@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, cast
 
 from opshell.core.errors import Place
 from opshell.core.frames import STANDARD_FOLDER
+from opshell.core.trees import leaves
 from opshell.core.wording import count
 from opshell.shell.commands.declarations import changing, sessions
 from opshell.shell.commands.registry import COMMANDS
 from opshell.shell.session import statements
 from opshell.shell.session.splitter import SHELL, Statement
 from opshell.shell.workspace.history import HistoryEntry, Replayable, first_line
+from opshell.shell.workspace.patching import calling_first
 from opshell.shell.workspace.user_imports import working_directory
 
 if TYPE_CHECKING:
@@ -57,8 +59,14 @@ def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
             journal.replaying(steps, number)
         with contextlib.suppress(OSError):
             os.chdir(step.folder)
+        if step.random_state:  # so that a rebuilt kernel meets the tensors on which the old one failed
+            with contextlib.suppress(ValueError, RuntimeError):  # a journal may be older than the installed PyTorch
+                session.workspace.engine.set_random_state(step.random_state)
         with _quietly(session), _refusing_outside_effects(session), session.executing_with(partial(_execute, skipped)):
-            failed += not session.interact("\n" * (step.line - 1) + step.text, step.file or None)
+            went_well = session.interact("\n" * (step.line - 1) + step.text, step.file or None)
+        if not went_well:
+            failed += 1
+            _keep_for_next_replay(session, step)
     if journal is not None:
         journal.replaying([], 0)
     _created.clear()
@@ -69,6 +77,15 @@ def replay(session: Session, steps: Sequence[Replayable]) -> Outcome:
     if working_directory() != start:
         session.output.notice(f"the working directory is {working_directory()}")
     return Outcome(len(steps), failed)
+
+
+def _keep_for_next_replay(session: Session, step: Replayable) -> None:
+    """The cause is most often a broken file or build, and the statement works again once that is mended."""
+    place = Place(step.file, step.line)
+    entry = HistoryEntry(step.text, folder=step.folder, place=place, random_state=step.random_state, has_failed=True)
+    session.workspace.history.append(entry)
+    if session.journal is not None:
+        session.journal.add(entry)
 
 
 def _execute(skipped: list[str], workspace: Workspace, statement: Statement, file: str) -> tuple[Any, HistoryEntry]:
@@ -130,18 +147,26 @@ def _refusing_outside_effects(session: Session) -> Iterator[None]:
         sys.addaudithook(_audit)  # Python cannot remove one, so only a process that replays has it
         _hook_is_added = True
     _guarded.append(session.namespace)
+    torch = sys.modules.get("torch")
     try:
-        yield
+        with calling_first(torch, "save", _audit_torch_save) if torch else contextlib.nullcontext():
+            yield
     finally:
         _guarded.pop()
 
 
+def _audit_torch_save(obj: object = None, f: object = None, *_: object, **__: object) -> None:
+    """It opens its file in C++, which Python does not audit."""
+    if isinstance(f, str | os.PathLike):
+        _audit("open", (f, "wb", os.O_WRONLY))
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _guarded or not (
-        event in _OUTSIDE_EFFECTS or (event in _FILE_EVENTS and _changes_old_file(event, arguments))
-    ):
+    if not _guarded:
         return
-    if _is_asked_by_session(sys._getframe(1)):
+    changes_file = event in _FILE_EVENTS and _changes_old_file(event, arguments)
+    path = os.path.abspath(os.fsdecode(arguments[0])) if changes_file else ""
+    if (changes_file or event in _OUTSIDE_EFFECTS) and _is_asked_by_session(sys._getframe(1), path):
         raise _OutsideEffect
 
 
@@ -159,11 +184,19 @@ def _changes_old_file(event: str, arguments: tuple[Any, ...]) -> bool:
     return replaces or _created.isdisjoint([path, *path.parents])
 
 
-def _is_asked_by_session(frame: FrameType | None) -> bool:
-    """Whether the user's own statement causes the effect. A library may run a compiler or fill a cache."""
-    while frame is not None and _is_standard(frame.f_code.co_filename):
+def _is_asked_by_session(frame: FrameType | None, path: str) -> bool:
+    """Whether the user's own statement causes the effect, or has given this path to the function that does.
+
+    Otherwise it is a library's own affair, such as running a compiler or filling a cache.
+    """
+    called = []
+    while frame is not None and frame.f_globals is not _guarded[-1]:
+        called.append(frame)
         frame = frame.f_back
-    return frame is not None and frame.f_globals is _guarded[-1]
+    if frame is None or all(_is_standard(each.f_code.co_filename) for each in called):
+        return frame is not None
+    given = leaves(list(called[-1].f_locals.values())) if path else ()
+    return any(isinstance(each, str | os.PathLike) and os.path.abspath(each) == path for each in given)
 
 
 def _is_standard(file: str) -> bool:

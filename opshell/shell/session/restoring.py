@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from opshell.core.wording import count
 from opshell.render import drawing
 from opshell.render.lines import Line, clip, wrap
 from opshell.shell.session.recovery import Abandoned, abandoned, setting_aside
-from opshell.shell.workspace.history import Replayable, first_line
+from opshell.shell.workspace.history import first_line
 
 if TYPE_CHECKING:
     from opshell.shell.session import Session
@@ -33,9 +32,8 @@ def restore(session: Session, journal: Abandoned) -> bool:
     """Replay a journal. It is deleted only if every statement succeeded, and so is in the new journal."""
     from opshell.shell.session.replaying import replay
 
-    steps = zip_longest(journal.statements, journal.folders, fillvalue="")
     with setting_aside(journal.path):
-        outcome = replay(session, [Replayable(text, folder) for text, folder in steps])
+        outcome = replay(session, journal.steps)
     if outcome.failed:
         session.output.warning(f"restored {outcome}", f"all of them are still in {journal.path}")
     else:

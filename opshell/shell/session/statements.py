@@ -16,7 +16,7 @@ from opshell.shell.session.lines import without_comments
 from opshell.shell.session.splitter import QUESTION, SHELL, Statement, command_name
 from opshell.shell.workspace import snippets
 from opshell.shell.workspace.code_reading import look_up
-from opshell.shell.workspace.history import HistoryEntry
+from opshell.shell.workspace.history import HistoryEntry, quoted
 from opshell.shell.workspace.snippets import Snippet
 from opshell.shell.workspace.user_files import script_text
 from opshell.tools.session_records import Reloaded
@@ -148,6 +148,8 @@ def _run_command(workspace: Workspace, statement: Statement, place: Place) -> tu
     if isinstance(record, Reloaded):
         redefined = (change.op for change in record.changes if not change.key and change.change != "added")
         entry = entry._replace(redefined=frozenset(redefined))
+        if record.hiding:  # a replay finds no file edited, and would leave the other kernel on top
+            entry = entry._replace(text="\n".join(f"%reload {quoted(file)}" for file in record.hiding), loaded_file="")
     return record, entry
 
 

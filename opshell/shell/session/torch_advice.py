@@ -62,7 +62,16 @@ def _pytorch_has_op(workspace: Workspace, text: str) -> bool:
     """Whether an embedded session's statement names an op that was registered with PyTorch."""
     torch = None if workspace.is_on_pytorch else sys.modules.get("torch")
     names = re.findall(r"(\w+)::(\w+)", text) + re.findall(r"\bops\.(\w+)\.(\w+)", text)
-    return torch is not None and any(hasattr(getattr(torch.ops, ns), name) for ns, name in names if ns != "aten")
+    if torch is None:
+        return False
+    named = any(hasattr(getattr(torch.ops, ns), name) for ns, name in names if ns != "aten")
+    return named or any(_torch_has_namespace(ns) for ns in re.findall(r"(\w+)::\w*[*?\[]", text))
+
+
+def _torch_has_namespace(namespace: str) -> bool:
+    from opshell.engines.pytorch import private
+
+    return any(op.startswith(f"{namespace}::") for op in private.all_op_names())
 
 
 def mention_once(workspace: Workspace, text: str) -> None:

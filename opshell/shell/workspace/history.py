@@ -19,6 +19,12 @@ class HistoryEntry(NamedTuple):
     bound: frozenset[str] = frozenset()  # the names that it bound, if it is not replayed
     place: Place = Place()  # where it was typed; empty for one that opshell made up
     redefined: frozenset[str] = frozenset()  # the ops whose schemas a `reload` changed or removed
+    random_state: str = ""  # the generator's before it, if it drew random numbers
+    has_failed: bool = False  # it succeeded once, but not in the last replay
+
+    @property
+    def step(self) -> Replayable:
+        return Replayable(self.replay_text(), self.folder, self.random_state, self.place.file, self.place.line or 1)
 
     def replay_text(self, folder: str | None = None) -> str:
         """The statement as a script in that folder needs it. With no folder, it runs from anywhere."""
@@ -36,16 +42,13 @@ class HistoryEntry(NamedTuple):
 class Replayable(NamedTuple):
     text: str
     folder: str = ""
+    random_state: str = ""
     file: str = ""  # with `line`, where it was typed, if it is to keep that place
     line: int = 1
 
 
 def replayable(history: Iterable[HistoryEntry]) -> list[Replayable]:
-    return [
-        Replayable(entry.replay_text(), entry.folder, entry.place.file, entry.place.line or 1)
-        for entry in history
-        if entry.replayed
-    ]
+    return [entry.step for entry in history if entry.replayed]
 
 
 def lost_changes(history: Iterable[HistoryEntry]) -> str:

@@ -1,4 +1,4 @@
-"""Wrapping a method for as long as a statement runs."""
+"""Wrapping a method or a module's function for as long as a statement runs."""
 
 from __future__ import annotations
 
@@ -8,20 +8,25 @@ from typing import Any
 
 
 @contextmanager
-def calling_first(owner: type, method: str, listener: Callable[..., None]) -> Iterator[None]:
-    """Give each call's arguments to the listener before the method gets them."""
-    own, original = vars(owner).get(method), getattr(owner, method)
+def calling_first(owner: object, name: str, listener: Callable[..., Callable[[], object] | None]) -> Iterator[None]:
+    """Give each call's arguments to the listener first. A function that it returns is called if the call raises."""
+    own, original = vars(owner).get(name), getattr(owner, name)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        listener(*args, **kwargs)
-        return original(*args, **kwargs)
+        on_failure = listener(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        except BaseException:
+            if on_failure is not None:
+                on_failure()
+            raise
 
     vars(wrapper)["__wrapped__"] = original
-    setattr(owner, method, wrapper)
+    setattr(owner, name, wrapper)
     try:
         yield
     finally:
         if own is None:
-            delattr(owner, method)
+            delattr(owner, name)
         else:
-            setattr(owner, method, own)
+            setattr(owner, name, own)

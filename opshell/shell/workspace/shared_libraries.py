@@ -10,7 +10,7 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 
 from opshell.core.errors import CommandError
@@ -20,6 +20,7 @@ from opshell.shell.workspace.user_imports import is_reserved, is_users_file
 SUFFIXES = (".so", ".dylib", ".dll", ".pyd")
 RESTART_HINT = "`restart` replays this session in a new process, which loads the new build"
 
+_Forget = Callable[[], object]
 _TRIAL_SECONDS = 30
 _CLASH = re.compile(
     r"Only a single TORCH_LIBRARY can be used to register the namespace (\w+)|operator \(([\w:.]+).*times"
@@ -52,28 +53,28 @@ class SharedLibraries:
         self._announced.update((path, _build_of(path)) for path in found)
         return found
 
-    def _opening(self, _: object, name: object = None, *args: object, **kwargs: object) -> None:
+    def _opening(self, _: object, name: object = None, *args: object, **kwargs: object) -> _Forget | None:
         if isinstance(name, str | os.PathLike) and os.path.dirname(name):  # a bare name is one of the system's
-            self._loading(os.path.realpath(name))
+            return self._loading(os.path.realpath(name))
+        return None
 
-    def _importing(self, _: object, spec: ModuleSpec) -> None:
-        if spec.origin and not is_reserved(spec.name):
-            self._loading(os.path.realpath(spec.origin))
+    def _importing(self, _: object, spec: ModuleSpec) -> _Forget | None:
+        return self._loading(os.path.realpath(spec.origin)) if spec.origin and not is_reserved(spec.name) else None
 
-    def _loading(self, path: str) -> None:
-        if path in self._builds or not os.path.isfile(path):
-            return
-        if not is_users_file(path):
-            if _links_to_pytorch(path):  # `pip install .` puts a new build in its place
-                self._builds[path] = _build_of(path)
-            return
-        if "torch" in sys.modules and (clash := _CLASH.search(_trial_load(path))):
+    def _loading(self, path: str) -> _Forget | None:
+        """Note the build. Gives the way to forget it, since one that fails to load is not in the process."""
+        is_users = is_users_file(path)
+        # `pip install .` puts a new build in the place of an installed one.
+        if path in self._builds or not os.path.isfile(path) or not (is_users or _links_to_pytorch(path)):
+            return None
+        if is_users and "torch" in sys.modules and (clash := _CLASH.search(_trial_load(path))):
             raise CommandError(
                 f"{os.path.basename(path)} defines {clash[1] or clash[2]}, which this process has already, "
                 "and loading it would abort the process",
                 hint="`restart` loads the new build if it replaces the old file, or if the session's code builds it",
             )
         self._builds[path] = _build_of(path)
+        return lambda: self._builds.pop(path)
 
 
 def rebuilt_message(path: str) -> str:

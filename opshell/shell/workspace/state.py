@@ -16,7 +16,7 @@ from opshell.shell.workspace.user_files import UserFiles
 
 if TYPE_CHECKING:
     from opshell.core.output import Output
-    from opshell.core.records import Origin
+    from opshell.core.records import Origin, Source
     from opshell.core.views import TraceView
     from opshell.engines.protocol import Backend, Engine, Kernel, Undo
     from opshell.shell.commands.load_yaml import Loaded
@@ -67,7 +67,8 @@ class Workspace:
         self.past_statements: list[PastStatement] = []  # failed ones too
         self.loads: dict[str, list[Load]] = {}  # by what was loaded, oldest first
         self.running_loads: list[Load] = []
-        self.saved_registrations: set[tuple[str, str, object]] = set()  # the typed ones that `save` last wrote
+        self.saved_registrations: set[tuple[str, str, Source]] = set()  # the typed ones that `save` last wrote
+        self.saved_statements = 0  # how many entries of the history it wrote
         self.history: list[HistoryEntry] = []
         self.backend: Backend | None = None
         self.loaded_yaml: dict[str, Loaded] = {}  # by the backend's key

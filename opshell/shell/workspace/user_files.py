@@ -27,6 +27,8 @@ class UserFile(NamedTuple):
 class UserFiles:
     def __init__(self, namespace: dict[str, Any], library_type: type) -> None:
         self.by_path: dict[str, UserFile] = {}  # by real path, the modules in the order in which their imports began
+        self.saved: dict[str, str] = {}  # by real path, what `save` last wrote there, which is no edit
+        self._times: dict[str, float] = {}  # by real path, when it had last been changed as `newly_edited` looked
         self.script_folders: list[str] = []  # of the running scripts and plugins, the innermost last
         self.imports = UserImports(namespace, self.script_folders)
         self.libraries = Libraries(library_type)
@@ -68,9 +70,15 @@ class UserFiles:
         for path, file in self.by_path.items():
             if (among is None or path in among) and (not file.module or file.module in sys.modules):
                 text = module_text(path) if file.module else script_text(path)
-                if text is not None and text != file.text:
+                if text is not None and text not in (file.text, self.saved.get(path)):
                     found.append(path)
         return found
+
+    def newly_edited(self) -> list[str]:
+        """Those that were saved since this was last asked. A file is read only if its time has changed."""
+        before = self._times
+        self._times = {path: os.path.getmtime(path) for path in self.by_path if os.path.isfile(path)}
+        return self.edited([path for path, time in self._times.items() if before.get(path) != time])
 
 
 def python_file_of(module: str) -> str:

@@ -303,7 +303,7 @@ class Verifier:
 
 
 def nothing_compared() -> Divergence:
-    hint = "it compares a device's kernels, replaced CPU kernels, and custom ops that have a CPU or a composite kernel"
+    hint = "it needs a device's kernel, a replaced CPU kernel, or a custom op with two kernels; `check` tests any op"
     message = "nothing was compared, since no kernel that has a reference ran"
     return Divergence("", "", NOTHING_COMPARED, "error", message, hint)
 

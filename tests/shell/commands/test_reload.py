@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.both_engines import on_both_engines, type_in
+from support.shell import start
 
 OPS = """\
 lib = Library("my", "DEF")
@@ -329,3 +330,16 @@ def test_what_only_the_first_load_of_a_script_registered_outlasts_many_more(engi
 def test_a_script_that_failed_imports_its_ops_again_once_mended(engine):
     write("k.ops", IMPORTING + "1 / 0")
     assert type_in(engine, "load k.ops", replacing("1 / 0", "", "k.ops"), "load k.ops", CALL)[-1] == "2.0"
+
+
+def test_a_command_that_watches_a_call_warns_of_an_edited_file_until_the_reload():
+    Path("edited_later.ops").write_text("x = ones(1)")
+    session = start(
+        "load edited_later.ops\n!echo '# more' >> edited_later.ops\ntrace x + x\nwhy x + x\nreload\nwhy x + x"
+    )
+    assert session.output.warnings == ["edited_later.ops has changed on disk, and its old code still runs"] * 2
+
+
+def test_a_save_over_a_loaded_script_is_no_edit():
+    start("x = ones(1)\nsave work.ops")
+    assert start("load work.ops\ny = x\nsave work.ops\nwhy x + x").output.warnings == []

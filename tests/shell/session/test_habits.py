@@ -50,9 +50,9 @@ def test_importing_torch_on_the_embedded_engine_warns_once():
 def test_an_op_that_only_pytorch_has_points_to_its_engine(torch):
     library = torch.library.Library("habits", "FRAGMENT")
     library.define("f(Tensor x) -> Tensor")
-    hint = failure(start(), "table habits::f").hint
+    hints = [failure(start(), statement).hint for statement in ("table habits::f", "check habits::*")]
     library._destroy()
-    assert hint.startswith("PyTorch has it") and "--torch" in hint
+    assert [hint.startswith("PyTorch has it") and "--torch" in hint for hint in hints] == [True, True]
 
 
 def test_a_program_in_place_of_a_subcommand_points_to_trace():
@@ -133,6 +133,10 @@ def test_a_distant_name_is_not_suggested(statement):
 )
 def test_help_knows_a_word_of_the_output(word):
     assert word.removesuffix("s") in start().run(f"help {word}").sections[0].title
+
+
+def test_help_takes_a_term_of_several_words():
+    assert [section.title for section in start().run("help fake kernel").sections] == ["fake", "kernel"]
 
 
 def test_help_knows_every_key():

@@ -89,6 +89,16 @@ def test_recovery_repeats_no_shell_command(tmp_path, monkeypatch):
     assert Path("log").read_text().split() == ["bang", "python", "script"] and len(session.output.warnings) == 2
 
 
+def test_recovery_brings_back_the_same_random_tensors():
+    crashed = start()
+    crashed.journal = Journal()
+    crashed.interact("randn(2) @ randn(3)")
+    crashed.run("x = randn(3)")
+    crashed.journal.close(keep=True)
+    session = start()
+    assert restore(session, *abandoned()) and session.run("x.tolist()") == crashed.run("x.tolist()")
+
+
 def test_the_journal_is_closed_before_it_is_deleted(monkeypatch):
     """Windows deletes no file that is open."""
     session, was_closed = start(), []

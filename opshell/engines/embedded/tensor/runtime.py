@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -56,15 +58,26 @@ class Runtime(Dispatcher):
         self.autocast_cache = threading.local()  # the weights that were cast in a thread's open autocast blocks
         self._used = {self.cpu, self.meta}
         self._on_first_use = on_first_use
+        self._first_seed = int.from_bytes(os.urandom(8), "little")
         self.token = remember(self)
 
     @cached_property
     def random(self) -> np.random.Generator:
         with self.setting_up():
-            return np.random.default_rng()
+            return np.random.default_rng(self._first_seed)
 
     def seed(self, seed: int) -> None:
         self.random = np.random.default_rng(seed % 2**64)
+
+    def random_state(self) -> str:
+        """Until something is drawn it is the seed, since importing `numpy.random` is slow."""
+        return repr(self.random.bit_generator.state if "random" in vars(self) else self._first_seed)
+
+    def set_random_state(self, state: str) -> None:
+        if state.isdigit():
+            self.seed(int(state))
+        else:
+            self.random.bit_generator.state = ast.literal_eval(state)
 
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:

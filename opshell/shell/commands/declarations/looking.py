@@ -42,7 +42,7 @@ COMMANDS = (
     Command(
         "help",
         "explain a command, a word, a key, an op or a problem's code",
-        (Parameter("TOPIC", "topic", optional=True),),
+        (Parameter("TOPIC", "topic", optional=True, repeated=True),),
         details="It also explains Python names. `help words` lists the words that opshell's output uses. `NAME?` "
         "explains a variable or an op, and `NAME??` shows a function's source.",
         example="help trace",
