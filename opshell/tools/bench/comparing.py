@@ -13,6 +13,7 @@ import numpy as np
 from opshell.core.errors import CommandError
 from opshell.core.tensor_spec import StoredCall
 from opshell.core.trees import leaves
+from opshell.engines.intercept import InterceptedCall
 from opshell.engines.protocol import Backend
 from opshell.engines.stored_calls import make_arguments, split_arguments
 from opshell.engines.tensor_access import Array, TensorAccess
@@ -29,10 +30,19 @@ _ROW_SECONDS = (0.01, 0.3)  # the least and the most, for each side
 
 
 class Rival(NamedTuple):
-    """What a kernel is compared with. Without a function, it is the op's own reference, as `verify` chooses it."""
+    """The reference that --against names. Without a function, it is the op's own, as `verify` chooses it."""
 
     name: str = "reference"
     function: Callable[..., Any] | None = None
+
+
+class _Outputs(NamedTuple):
+    """What one side computed."""
+
+    results: list[Array]
+    is_list: bool  # whether the results are the members of one list, as for `Tensor[]`
+    written: list[Array]  # the arguments that the kernel writes to, as this side left them
+    has_written: bool  # whether this side changed any of those
 
 
 def against_function(
@@ -42,15 +52,27 @@ def against_function(
     access = stopwatch.engine.tensor_access()
     tensors = leaves(arguments, access.tensor_type)
 
-    def outputs(function: Callable[[], Any]) -> list[Array]:
+    def outputs(function: Callable[[], Any], written: list[Any]) -> _Outputs:
         with ExitStack() as restoring, silenced(), keeping_random_state(access):
             for tensor in tensors:
                 restoring.callback(access.preserve(tensor))
-            result = function()
-            stopwatch.wait()
-            return _arrays(access, result) or _arrays(access, tensors)
+            return _outputs(stopwatch, function, written)
 
-    error = _max_error(outputs(call), outputs(rival))
+    declared: list[Any] = []
+
+    def note_writes(hop: InterceptedCall) -> Any:
+        declared.extend(_written(stopwatch, hop.site.op, hop.arguments))
+        return hop.run(unwatched=True)
+
+    def watched_call() -> Any:
+        with stopwatch.engine.intercept(note_writes, locate=False):
+            return call()
+
+    has_results = bool(outputs(watched_call, []).results)
+    written = [tensor for tensor in tensors if any(tensor is each for each in declared)]
+    if not written and not has_results:  # it may write through views of its arguments
+        written = tensors
+    error = _error(outputs(call, written), outputs(rival, written))
     return Against(stopwatch.measure(rival, name), error)
 
 
@@ -69,7 +91,7 @@ def on_samples(
     with keeping_random_state(stopwatch.engine.tensor_access()), silenced():
         for done, call in enumerate(calls, 1):
             try:
-                rows.append(_Contest(stopwatch, call, backend, seconds, notes).row(rival))
+                rows.append(_Comparison(stopwatch, call, backend, seconds, notes).row(rival))
             except Exception as error:
                 failure = failure or error
                 notes[f"left out ({', '.join(argument_summaries(call))}), which raises {error_text(error)}"] = None
@@ -83,8 +105,8 @@ def on_samples(
     return SampledBench(subject, backend.name, tuple(rows), tuple(notes))
 
 
-class _Contest(NamedTuple):
-    """One stored call. Each side gets tensors of its own."""
+class _Comparison(NamedTuple):
+    """The kernel and the reference on one recorded call. Each side gets tensors of its own."""
 
     stopwatch: Stopwatch
     call: StoredCall
@@ -97,11 +119,11 @@ class _Contest(NamedTuple):
         arguments = self._arguments(self.backend.name)
         args, kwargs = split_arguments(engine.schema(op), arguments)
         kernel = partial(engine.handle(op), *args, **kwargs)
-        found = self._outputs(kernel, arguments)
+        found = _outputs(self.stopwatch, kernel, _written(self.stopwatch, op, arguments))
         timing = self.stopwatch.measure(kernel, seconds=self.seconds)
         return Row(op, argument_summaries(self.call), self.call.count, timing, self._against(rival, found))
 
-    def _against(self, rival: Rival | None, found: list[Array]) -> Against | None:
+    def _against(self, rival: Rival | None, found: _Outputs) -> Against | None:
         engine, op, key = self.stopwatch.engine, self.call.op, self.backend.key
         name, function = rival or Rival()
         is_given = function is not None
@@ -121,7 +143,7 @@ class _Contest(NamedTuple):
             args, kwargs = arguments_for(function, engine.schema(op), arguments) if is_given else ([arguments], {})
             bound = partial(function, *args, **kwargs)
             try:
-                error = _max_error(found, self._outputs(bound, arguments))
+                error = _error(found, _outputs(self.stopwatch, bound, _written(self.stopwatch, op, arguments)))
             except Exception as failure:
                 if device == "cpu":
                     shown = ", ".join(argument_summaries(self.call))
@@ -136,12 +158,20 @@ class _Contest(NamedTuple):
         access = self.stopwatch.engine.tensor_access()
         return make_arguments(access, self.call.arguments, device, home=self.call.device)
 
-    def _outputs(self, function: Callable[[], Any], arguments: dict[str, Any]) -> list[Array]:
-        """The results, or if there are none, the arguments that the op writes to."""
-        engine, result = self.stopwatch.engine, function()
-        self.stopwatch.wait()
-        written = [arguments.get(each.name) for each in engine.schema(self.call.op).arguments if each.is_write]
-        return _arrays(engine.tensor_access(), result) or _arrays(engine.tensor_access(), written)
+
+def _written(stopwatch: Stopwatch, op: str, arguments: dict[str, Any]) -> list[Any]:
+    """The tensors that the op's schema marks as written."""
+    return leaves([arguments.get(each.name) for each in stopwatch.engine.schema(op).arguments if each.is_write])
+
+
+def _outputs(stopwatch: Stopwatch, function: Callable[[], Any], written: list[Any]) -> _Outputs:
+    access = stopwatch.engine.tensor_access()
+    before = _arrays(access, written)
+    result = function()
+    stopwatch.wait()
+    after = _arrays(access, written)
+    has_written = bool(written) and _max_error(before, after) > 0
+    return _Outputs(_arrays(access, result), isinstance(result, list), after, has_written)
 
 
 def _arrays(access: TensorAccess, result: Any) -> list[Array]:
@@ -153,8 +183,15 @@ def _arrays(access: TensorAccess, result: Any) -> list[Array]:
     ]
 
 
+def _error(found: _Outputs, expected: _Outputs) -> float:
+    """A reference may give only the first of an op's results, and may return what the kernel writes to an argument."""
+    if found.is_list and expected.results and len(found.results) != len(expected.results):
+        return math.inf
+    error = _max_error(found.results or found.written, expected.results or expected.written)
+    return max(error, _max_error(found.written, expected.written)) if expected.has_written else error
+
+
 def _max_error(found: Sequence[Array], expected: Sequence[Array]) -> float:
-    """A reference may give only the first of an op's results."""
     worst = 0.0 if found and expected else math.inf
     for mine, theirs in zip(found, expected, strict=False):
         if mine.shape != theirs.shape:

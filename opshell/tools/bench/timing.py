@@ -46,7 +46,7 @@ class Stopwatch:
     def measure(
         self, call: Callable[[], Any], label: str = "", *, seconds: float = 1.0, blank: Callable[[], Any] | None = None
     ) -> Timing:
-        """Time a call that has run once already, for up to `seconds`. `blank` has its overhead, and does nothing."""
+        """Time a call that has run once already, for up to `seconds`. `blank` is an empty call, to subtract."""
         overhead_ns = min(timeit.repeat(blank, number=200, repeat=5)) / 200 * 1e9 if blank else 0.0
         with silenced():
             # Most batches are too short for the scheduler to interrupt, so the median holds on a busy machine too.

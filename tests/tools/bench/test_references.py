@@ -1,6 +1,7 @@
 """`bench --against` and `bench --samples`. The times themselves are not judged."""
 
 import json
+import sys
 
 import pytest
 from support.both_engines import on_both_engines, play
@@ -46,6 +47,21 @@ def test_both_sides_of_an_in_place_call_start_from_the_same_values(engine):
     assert (
         benched(engine, "ref = lambda a, b: a.copy_(a - b)", "bench --json --against ref x.sub_(1)")["max_error"] == 0
     )
+
+
+@pytest.mark.parametrize(
+    ("results", "kernel", "reference", "error"),
+    [
+        ("()", "np.copyto(out, 3 * x)", "x * 1", 2),
+        ("Tensor", "(np.copyto(out, 3 * x), x.copy())[1]", "(out.copy_(x * 2), x)[1]", 1),
+        ("Tensor", "(np.copyto(out, 3 * x), x.copy())[1]", "x", 0),
+        ("Tensor[]", "[x.copy()]", "[x, x]", sys.float_info.max),
+    ],
+)
+def test_written_arguments_and_the_length_of_a_list_count(results, kernel, reference, error):
+    setup = f"define g(Tensor x, Tensor(a!) out) -> {results}\nimpl g CPU lambda x, out: {kernel}"
+    bench = "bench --json --against ref g(ones(1), zeros(1))"
+    assert benched("embedded", setup, f"ref = lambda x, out: {reference}", bench)["max_error"] == error
 
 
 @on_both_engines
