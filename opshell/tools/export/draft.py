@@ -53,7 +53,7 @@ class Draft:
         self.has_annotations = False
 
     def claim(self, wish: str, avoid: Collection[str] = ()) -> str:
-        """A new top-level name: the wish if it is free, and otherwise one like it that is not in `avoid`."""
+        """A new top-level name: `wish` if it is free, and otherwise one like it that is not in `avoid`."""
         name = wish = wish if wish.isidentifier() else "_" + re.sub(r"\W", "_", wish, flags=re.ASCII)
         while name in self._taken or keyword.iskeyword(name) or (name != wish and name in avoid):
             self._numbers[wish] = self._numbers.get(wish, 1) + 1
@@ -113,15 +113,15 @@ class Draft:
         """From now on, a constant that mentions this word stands after the code so far."""
         self._code_names.add(word)
 
-    def reaches(self, expression: str, target: str) -> bool:
-        """Whether an expression mentions a name, itself or through what it mentions."""
-        seen, pending = set(), _WORD.findall(expression)
+    def reached_from(self, code: str) -> set[str]:
+        """The names that the code mentions, those that their statements mention, and so on."""
+        seen, pending = set(), _WORD.findall(code)
         while pending:
             name = pending.pop()
             if name not in seen:
                 seen.add(name)
                 pending += self._mentions.get(name, ())
-        return target in seen
+        return seen
 
     def import_lines(self) -> str:
         lines = sorted(self._imports)

@@ -91,7 +91,7 @@ def write_module(
     """Raises CommandError, naming all that cannot be carried."""
     writer = _Writer(ops, kernels, engine_names, namespace, prototypes, shared=())
     module = writer.module()
-    # That a list or a dict stands in two places shows only at the second, when the first has been written.
+    # A list or a dict that is used twice needs a name, but its first use is written before the second is found.
     if shared := writer.serializer.duplicated:
         return _Writer(ops, kernels, engine_names, namespace, prototypes, shared).module()
     return module
@@ -194,9 +194,7 @@ class _Writer:
     def _define(self, op: str) -> str:
         schema, tags = self._ops[op]
         arguments = [literal(str(schema).partition("::")[2])]
-        if tags:
-            names = [f"torch.Tag.{tag.rpartition('.')[2]}" for tag in tags]
-            arguments.append(f"tags=[{', '.join(names)}]")
+        arguments += _tags_argument(tags)
         if self._is_for_device:
             return _call(self._draft.helper("_define"), [self._library(op), *arguments])
         return _call(f"{self._library(op)}.define", arguments)
@@ -206,12 +204,13 @@ class _Writer:
         return _call(f"{library}.define", [literal(str(schema.renamed(prototype_name(schema.name))))])
 
     def _define_custom_op(self, kernel: ExportedKernel) -> None:
-        schema = self._ops[kernel.op].schema
+        schema, tags = self._ops[kernel.op]
         written = ", ".join(literal(argument.name) for argument in schema.arguments if argument.is_write)
         arguments = [literal(kernel.op), self._carry(kernel)[0], f"mutates_args=[{written}]"]
         if kernel.key in keys.BACKENDS:
             arguments.append(f"device_types={literal(keys.device_name(kernel.key))}")
         arguments.append(f"schema={literal(str(schema).removeprefix(kernel.op))}")
+        arguments += _tags_argument([tag for tag in tags if not tag.endswith("pt2_compliant_tag")])  # it adds that one
         name = op_name(kernel.op).name
         variable = self._draft.claim(f"{name}_op")
         self._draft.postpone(name)
@@ -243,8 +242,9 @@ class _Writer:
         name = literal(op_name(op).unqualified)
         if _is_of_device(kernel.key):
             return _call(self._draft.helper("_override"), [self._library(op), name, *arguments])
-        # PyTorch guards the kernels that Python has registered, such as most of ATen's for Meta.
-        may_be_taken = op in self._custom_ops or (op not in self._ops and kernel.key not in keys.BACKENDS[:-1])
+        # PyTorch needs `allow_override` to replace a kernel that Python has registered, as most for Meta are.
+        is_hardware = kernel.key in keys.BACKENDS and kernel.key != "Meta"
+        may_be_taken = op in self._custom_ops or (op not in self._ops and not is_hardware)
         return _call(f"{self._library(op)}.impl", [name, *arguments, *["allow_override=True"] * may_be_taken])
 
     def _adapted(self, kernel: ExportedKernel, function: str) -> tuple[str, bool]:
@@ -255,11 +255,12 @@ class _Writer:
         if kernel.kind == "cpu fallback":
             return helper("_cpu_fallback"), False
         if kernel.kind in ("through functional", "through twin"):
-            return f"{helper('_' + kernel.kind.replace(' ', '_'))}({handle}, {overload(kernel.other_op)})", False
+            maker = helper("_through_twin" if kernel.kind == "through twin" else "_through_functional")
+            return f"{maker}({handle}, {overload(kernel.other_op)})", False
         if kernel.kind == "functional twin":
             return f"{helper('_functional_twin')}({overload(kernel.other_op)})", False
 
-        redispatches = self._draft.reaches(function, "redispatch") and self._draft.uses_helper("redispatch")
+        redispatches = "redispatch" in self._draft.reached_from(function) and self._draft.uses_helper("redispatch")
         if kernel.python_names:
             function = f"{helper('_with_python_names')}({function}, {', '.join(map(literal, kernel.python_names))})"
         if kernel.kind == "arrays":
@@ -272,11 +273,11 @@ class _Writer:
             skipped = ", skip=1" * kernel.with_keyset
             function = f"{helper('_with_defaults')}({handle}, {function}{skipped})"
         if redispatches:
-            arguments = [handle, function, self._going_on(kernel), *["with_keyset=True"] * kernel.with_keyset]
+            arguments = [handle, function, self._redispatch_target(kernel), *["with_keyset=True"] * kernel.with_keyset]
             return f"{helper('_redispatching')}({', '.join(arguments)})", True
         return function, kernel.with_keyset
 
-    def _going_on(self, kernel: ExportedKernel) -> str:
+    def _redispatch_target(self, kernel: ExportedKernel) -> str:
         """The expression for what `redispatch` does in this kernel."""
         helper, key = self._draft.helper, kernel.key
         if key in ALIASES[EXPLICIT] and kernel.op and (kernel.op not in self._ops or key == "PrivateUse1"):
@@ -293,6 +294,11 @@ class _Writer:
 def _is_of_device(key: str) -> bool:
     """Whether it is a key of a device that a project can make."""
     return key.removeprefix("Autograd").removeprefix("Autocast") in OUT_OF_TREE_KEYS
+
+
+def _tags_argument(tags: Sequence[str]) -> list[str]:
+    names = [f"torch.Tag.{tag.rpartition('.')[2]}" for tag in tags]
+    return [f"tags=[{', '.join(names)}]"] if names else []
 
 
 def _snake_case(key: str) -> str:

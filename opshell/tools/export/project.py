@@ -24,7 +24,7 @@ from opshell.tools.stubs.plan import Plan
 if TYPE_CHECKING:
     from opshell.engines.protocol import Engine
 
-# A Python kernel gets its arguments through these, so none of them can be one.
+# A Python kernel gets its arguments through these ops, so they cannot have Python kernels themselves.
 _RUNTIME_OPS = {f"aten::{name}" for name in (*project.MEMORY_AND_VIEW_OPS, "_to_copy", "copy_")}
 _NO_PROTOTYPES = f'{FIRST_LINE}\n"""The session had no Python kernels."""\n'
 

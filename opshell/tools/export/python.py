@@ -85,7 +85,7 @@ def _module_of(
         )
     module = write_module(ops, kernels, code.engine_names, code.namespace, project.prototypes if project else None)
     summary = f"{count(len(ops), 'op')} and {count(len(kernels), 'kernel')}"
-    cautions = _cautions(engine, list(serving.values()), kernels) if project is None else []
+    cautions = _warnings(engine, list(serving.values()), kernels) if project is None else []
     return SessionModule(module.text, summary, [*module.warnings, *cautions])
 
 
@@ -136,7 +136,7 @@ def _of_twin(kernel: ExportedKernel, via: Via, serving: dict[tuple[str, str], At
     return kernel._replace(kind="through twin", other_op=twins[-1]) if twins else None
 
 
-def _cautions(engine: Engine, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
+def _warnings(engine: Engine, serving: list[AttachedKernel], kernels: list[ExportedKernel]) -> list[str]:
     cautions = [caution.text for caution in without_schemas(engine)]
     if left_out := sorted({found.op for found in serving if found.source.origin == "stand-in"}):
         cautions.append(f"stand-ins are no kernels, and are left out: {op_list(left_out, limit=5)}")

@@ -70,9 +70,10 @@ def class_constants(node: ast.FunctionDef | ast.ClassDef) -> dict[str, ast.expr 
     return assigned
 
 
-def class_members(node: ast.FunctionDef | ast.ClassDef) -> set[str]:
-    """The names of the methods and classes in a class's body."""
-    return {each.name for each in node.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
+def class_members(node: ast.FunctionDef | ast.ClassDef) -> dict[str, ast.stmt]:
+    """The methods and classes in a class's body, by name."""
+    kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    return {each.name: each for each in node.body if isinstance(each, kinds)}
 
 
 def _annotations(node: ast.AST) -> Iterator[ast.expr]:

@@ -93,15 +93,14 @@ def _define(library: Any, schema: str, **options: Any) -> None:
         library.define(schema, **options)
 
 
-def _custom_op(op: str, function: _Kernel, *, schema: str, mutates_args: list[str], device_types: Any = None) -> Any:
+def _custom_op(op: str, function: _Kernel, *, schema: str, mutates_args: list[str], **options: Any) -> Any:
     """`torch.library.custom_op`, which cannot take an op that is defined already."""
     if not _is_defined(op, schema):
-        return torch.library.custom_op(
-            op, function, schema=schema, mutates_args=mutates_args, device_types=device_types
-        )
+        return torch.library.custom_op(op, function, schema=schema, mutates_args=mutates_args, **options)
     namespace, _, name = op.partition("::")
     handle = getattr(getattr(torch.ops, namespace), name).default
-    key = torch._C._dispatch_key_for_device(device_types) if device_types else "CompositeExplicitAutograd"
+    device = options.get("device_types")
+    key = torch._C._dispatch_key_for_device(device) if device else "CompositeExplicitAutograd"
     library = torch.library.Library(namespace, "IMPL")
     _override(library, name, function, key)
     if mutates_args:

@@ -11,6 +11,7 @@ import builtins
 import contextlib
 import dataclasses
 import enum
+import inspect
 import linecache
 import sys
 from collections import deque
@@ -22,7 +23,7 @@ from opshell.tools.export import imports, rewriting, sources
 from opshell.tools.export.arrays import Arrays
 from opshell.tools.export.draft import Draft
 from opshell.tools.export.handles import Handles
-from opshell.tools.export.pytorch_names import attribute
+from opshell.tools.export.pytorch_names import attribute, literal
 from opshell.tools.export.sources import CannotCarry, Definition
 from opshell.tools.export.values import Values
 
@@ -71,6 +72,7 @@ class Serializer:
         self._named: dict[int, tuple[Any, str]] = {}  # by id, with the value so that the id stays its own
         self._unfinished: list[int] = []  # the values whose expressions are being written
         self._pending: deque[tuple[str, _Variable, str]] = deque()  # each with its kernel, and its new name
+        self._open_classes: list[type] = []  # those that have a name, but whose statement is not written yet
         self._subject = ""
 
     def serialize(self, value: Any, wish: str, subject: str) -> str:
@@ -84,11 +86,42 @@ class Serializer:
         return "None"
 
     def bind_variables(self) -> None:
-        subject = self._subject
         while self._pending:
             self._subject, variable, name = self._pending.popleft()
             self._bind(variable, name)
+
+    def _bind_for_class(self, kind: type, text: str) -> None:
+        """A class's body runs at once, so what it uses is bound before it. Its instances and subclasses must wait."""
+        subject = self._subject
+        self._open_classes.append(kind)
+        while True:
+            used = self._draft.reached_from(text)
+            ready = (each for each in self._pending if each[2] in used and not self._needs_open_class(each[1].value))
+            if (found := next(ready, None)) is None:
+                break
+            self._pending = deque(each for each in self._pending if each is not found)
+            self._subject, variable, name = found
+            self._bind(variable, name)
+        self._open_classes.pop()
         self._subject = subject
+
+    def _needs_open_class(self, value: Any) -> bool:
+        """Whether the value is or holds one of the open classes, a subclass of one, or an instance."""
+        seen, pending = set(), [value]
+        while pending:
+            each = pending.pop()
+            if type(each) in _UNSHARED or id(each) in seen:
+                continue
+            seen.add(id(each))
+            if any(base in self._open_classes for base in (each if isinstance(each, type) else type(each)).__mro__):
+                return True
+            if isinstance(each, dict):
+                pending += [*each, *each.values()]
+            elif isinstance(each, list | tuple | set | frozenset):
+                pending += each
+            elif not isinstance(each, type) and _is_plain_instance(each):
+                pending += vars(each).values()
+        return False
 
     @contextlib.contextmanager
     def _noting(self, verb: str) -> Iterator[None]:
@@ -100,7 +133,7 @@ class Serializer:
     # Values
 
     def _expression(self, value: Any, wish: str = "", name: str = "") -> str:
-        """`name` is a claimed one, for a function or a class to be defined under; otherwise one like `wish` is."""
+        """A value that needs a name is defined under `name`, which is claimed already, or under one like `wish`."""
         if type(value) in _UNSHARED:
             return self._values.expression(value)
         if id(value) in self._named:
@@ -142,8 +175,19 @@ class Serializer:
             if not _is_plain_instance(value):
                 raise
             return self._instance(value, name or self._draft.claim(wish or type(value).__name__.lower()))
+        if dataclasses.is_dataclass(value):
+            fields = {field.name for field in dataclasses.fields(value)}
+            if others := {key: each for key, each in getattr(value, "__dict__", {}).items() if key not in fields}:
+                return self._with_attributes(value, expression, others, name or self._draft.claim("instance"))
         is_mutable = not isinstance(value, Hashable) or dataclasses.is_dataclass(value)
         return self._mutable(value, expression, name) if is_mutable else expression
+
+    def _with_attributes(self, value: Any, expression: str, attributes: Mapping[str, Any], name: str) -> str:
+        self._draft.add(name, f"{name} = {expression}")
+        self._named[id(value)] = (value, name)
+        for key, each in attributes.items():
+            self._assign_or_warn(name, f"vars({name})[{literal(key)}]", each, "is left out of the module")
+        return name
 
     def _mutable(self, value: Any, expression: str, name: str) -> str:
         if id(value) in self._shared:
@@ -219,7 +263,9 @@ class Serializer:
         stored = {name for each in codes for name in sources.names_in(each, "STORE_GLOBAL")}
         used = [name for each in codes for name in sources.names_in(each, "LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
         class_level = {name for each in codes for name in sources.names_in(each, "STORE_NAME")}
-        annotated = [name for name in rewriting.names_in_annotations(definition.node) if self._is_harmless(scope, name)]
+        annotated = [
+            name for name in rewriting.names_in_annotations(definition.node) if self._is_importable(scope, name)
+        ]
         self._draft.has_annotations |= rewriting.has_annotations(definition.node)
         identifiers = rewriting.identifiers(definition.node)
         renamed = {}
@@ -245,7 +291,7 @@ class Serializer:
                 self.refusals.append(f"{self._subject} imports {module}, which the module must not")
         return renamed
 
-    def _is_harmless(self, scope: _Scope, name: str) -> bool:
+    def _is_importable(self, scope: _Scope, name: str) -> bool:
         """Annotations are not evaluated, so a name in one is carried only where that is sure to work."""
         value = scope.variable(name).value
         if isinstance(value, ModuleType):
@@ -310,6 +356,8 @@ class Serializer:
             for method in methods
             for variable, cell in zip(method.__code__.co_freevars, method.__closure__ or (), strict=True)
         }
+        if not all(sources.compiles_to(definition.text, method.__code__, cells) for method in methods):
+            self.warnings.append(f"the source of the class {kind.__name__} has changed, and the module has the new one")
         scope = _Scope(methods[0].__globals__ if methods else home, cells)
         self._named[id(kind)] = (kind, name)
         own = scope.variable(kind.__name__)
@@ -317,32 +365,67 @@ class Serializer:
             self._variables.setdefault(own.identity, name)
         source = rewriting.without_nonlocal(definition, cells.keys())
         renamed = self._outer_names(definition, sources.compile_quietly(source, rewriting.LAZY_ANNOTATIONS), scope)
-        self.bind_variables()  # unlike a function's, a class's body runs at once
-        self._draft.add(name, rewriting.rewritten(definition, name, renamed, cells.keys()))
+        text = rewriting.rewritten(definition, name, renamed, cells.keys())
+        self._bind_for_class(kind, text)
+        self._draft.add(name, text)
         self._class_attributes(kind, definition, name)
         return name
 
     def _class_attributes(self, kind: type, definition: Definition, name: str) -> None:
         """Give the attributes their present values, which may have changed since the class's body ran."""
-        stated = rewriting.class_constants(definition.node)
+        stated, defined = rewriting.class_constants(definition.node), rewriting.class_members(definition.node)
         for key, value in vars(kind).items():
+            target = attribute(name, key)
             if _is_settled(kind, key, value, definition.node):
-                continue
-            try:
-                self._draft.add(name, f"{attribute(name, key)} = {self._expression(value)}")
-            except CannotCarry as reason:
-                if key not in stated:
+                for path, defaults in _computed_defaults(kind, key, definition.node).items():
+                    self._assign_or_warn(name, f"{target}.{path}", defaults, "starts anew in the module")
+            elif key in stated or key in defined or key.startswith("_"):
+                self._assign_or_warn(name, target, value, "starts anew in the module")
+            else:
+                try:
+                    self._draft.add(name, f"{target} = {self._expression(value)}")
+                except CannotCarry as reason:
                     raise CannotCarry(f"a class whose attribute `{key}` is {reason}") from None
-                self.warnings.append(f"{name}.{key} starts anew in the module, since it is {reason}")
+
+    def _assign_or_warn(self, owner: str, target: str, value: Any, otherwise: str) -> None:
+        try:
+            self._draft.add(owner, f"{target} = {self._expression(value)}")
+        except CannotCarry as reason:
+            self.warnings.append(f"{target} {otherwise}, since it is {reason}")
+
+
+def _computed_defaults(kind: type, key: str, body: ast.FunctionDef | ast.ClassDef) -> dict[str, Any]:
+    """A method's defaults, by the attribute that holds them, if the class's body might compute other ones now."""
+    member, statement = vars(kind)[key], rewriting.class_members(body).get(key)
+    function, path = getattr(member, "__func__", member), "__func__." * isinstance(member, classmethod)
+    while statement and hasattr(function, "__wrapped__"):
+        function, path = function.__wrapped__, f"{path}__wrapped__."
+    if not isinstance(function, FunctionType):
+        return {}
+    expressions: list[ast.expr | None]
+    if isinstance(statement, ast.FunctionDef):
+        expressions = [*statement.args.defaults, *statement.args.kw_defaults]
+    elif key in ("__init__", "__new__"):  # made from the fields of a dataclass or a named tuple
+        expressions = list(rewriting.class_constants(body).values())
+    else:
+        return {}
+    if not any(rewriting.identifiers(each) for each in expressions if each):
+        return {}
+    found = {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
+    return {path + name: defaults for name, defaults in found.items() if defaults}
 
 
 def _is_settled(kind: type, key: str, value: Any, body: ast.FunctionDef | ast.ClassDef) -> bool:
     """Whether defining the class gives the attribute this value again."""
-    stated, defined = rewriting.class_constants(body), rewriting.class_members(body)
-    is_pythons = key.startswith("__") or (key.startswith("_") and key not in stated)
-    if is_pythons or not key.isidentifier() or issubclass(kind, enum.Enum):
+    stated, statement = rewriting.class_constants(body), rewriting.class_members(body).get(key)
+    if not key.isidentifier() or issubclass(kind, enum.Enum):
         return True
-    if key in defined:
+    if isinstance(statement, ast.FunctionDef) and not statement.decorator_list and key not in stated:
+        return getattr(value, "__qualname__", "") == f"{kind.__qualname__}.{key}"  # else the method was replaced
+    if statement or key.startswith("__"):
+        return True
+    is_made_by_library = type(kind) is not type or issubclass(kind, tuple) or callable(value)
+    if key.startswith("_") and key not in stated and is_made_by_library:  # `_abc_impl`, `_fields`, or a private method
         return True
     if hasattr(type(value), "__get__") and not isinstance(value, FunctionType):  # a property or a field, for example
         return True
@@ -353,7 +436,8 @@ def _is_settled(kind: type, key: str, value: Any, body: ast.FunctionDef | ast.Cl
 def _own_methods(kind: type) -> list[FunctionType]:
     """The functions that the class's body defines, not those that a decorator or a base class made for it."""
     members = (getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(kind).values())
-    functions = [member for member in members if isinstance(member, FunctionType)]
+    unwrapped = (inspect.unwrap(member) for member in members if isinstance(member, FunctionType))
+    functions = [member for member in unwrapped if isinstance(member, FunctionType)]
     # `dataclass` and `NamedTuple` give theirs the class's name too, but not a file of the user's.
     files = ((function, function.__code__.co_filename) for function in functions)
     written = [function for function, file in files if file != "<string>" and not imports.is_library_code(file)]

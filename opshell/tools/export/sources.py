@@ -11,7 +11,7 @@ import re
 import sys
 import tokenize
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def function_source(code: CodeType) -> Definition:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CannotCarry("an async function")
     for text in _lambdas(lines) if code.co_name == "<lambda>" else _defs(lines):
-        if _compiles_to(text, code):
+        if compiles_to(text, code, code.co_freevars):
             return _as_def(text) if code.co_name == "<lambda>" else _definition(text)
     if code.co_filename == "<string>":  # Python 3.13 keeps the text of `-c` under the name that `eval` uses too
         raise CannotCarry("a function whose source is not known")
@@ -147,16 +147,16 @@ def _lambdas(lines: Sequence[str]) -> Iterator[str]:
             continue
 
 
-def _compiles_to(text: str, code: CodeType) -> bool:
-    """Whether the text is this code's source. A file may have been edited, and a line may hold several lambdas."""
+def compiles_to(text: str, code: CodeType, cells: Collection[str]) -> bool:
+    """Whether the text holds this code's source. A file may have been edited, and a line may hold several lambdas."""
     # `nonlocal` needs an enclosing function; a lambda in a statement of its own would be optimised away.
     statement = f"return {text}" if text.startswith("(") else text
-    if code.co_name.isidentifier() and code.co_name not in code.co_freevars:
+    if code.co_name.isidentifier() and code.co_name not in cells:
         statement = f"global {code.co_name}\n{statement}"  # it may call itself
     try:
         body = "".join(_shifted([line + "\n" for line in statement.split("\n")], "\t" if "\n\t" in text else " "))
         flags = code.co_flags & __future__.annotations.compiler_flag
-        module = compile_quietly(f"def outer({', '.join(code.co_freevars)}):\n{body}", flags)
+        module = compile_quietly(f"def outer({', '.join(cells)}):\n{body}", flags)
     except (SyntaxError, tokenize.TokenError):
         return False
     if text.startswith("(") and not isinstance(getattr(_parse(text), "value", None), ast.Lambda):

@@ -111,6 +111,8 @@ class Values:
 
     def _structure(self, value: Any) -> str | None:
         kind = type(value)
+        if kind.__name__ == "_HAS_DEFAULT_FACTORY_CLASS":  # among the defaults of a dataclass's `__init__`
+            return f"{self._draft.import_module('dataclasses')}._HAS_DEFAULT_FACTORY"
         if isinstance(value, enum.Enum):
             return self.call(self._write(kind), [value.value])
         if isinstance(value, re.Pattern):

@@ -138,7 +138,7 @@ def remember(ctx, inputs, output):
     ctx.save_for_backward(inputs[0])
 register_autograd("NS::cube", lambda ctx, grad: 3 * ctx.saved_tensors[0] ** 2 * grad, setup_context=remember)
 register_fake("NS::cube", lambda x: x.new_empty([5]))
-@custom_op("NS::triple", mutates_args=())
+@custom_op("NS::triple", mutates_args=(), tags=["pointwise" if "embedded" in "NS" else torch.Tag.pointwise])
 def triple(x: Tensor, k: float = 3.0) -> Tensor:
     return x * k
 triple.register_autograd(lambda ctx, grad: (grad * 30, None))
@@ -151,7 +151,7 @@ def fill(out: Tensor) -> None:
 """,
         """[x := tensor([2.0], requires_grad=True), ops.NS.triple(ops.NS.cube(x)).backward(ones(1)), x.grad.tolist(),
         [f(ones(1, device="meta")).shape[0] for f in (ops.NS.cube, ops.NS.triple)],
-        ops.NS.fill(z := zeros(1)), z.tolist()][1:]""",
+        "pointwise" in str(ops.NS.triple.default.tags), ops.NS.fill(z := zeros(1)), z.tolist()][1:]""",
     ),
     "shared_memory": (
         """
@@ -208,6 +208,38 @@ class Settings:
 Settings.gains.append(2.0); Settings.scale = 5.0; Settings.bias = np.ones(1)
 define NS::f(Tensor x) -> float[]
 impl NS::f CPU lambda x: [*Settings.gains, Settings().doubled, float(Settings.bias[0]), Mode.FAST.weight()]
+""",
+        "ops.NS.f(ones(1))",
+    ),
+    "changed_classes": (
+        """
+import dataclasses, functools
+K = 2.0
+def logged(method):
+    return functools.wraps(method)(lambda self: method(self))
+class Base:
+    def times(self, k=K):
+        return k * self.__hidden() * ONE.unit
+    def __hidden(self):
+        return 1.0
+    def replaced(self):
+        return 0.0
+    @classmethod
+    def made(cls, *, k=K):
+        return k
+class Derived(Base):
+    unit = 1.0
+    @logged
+    def times(self):
+        return super().times()
+@dataclasses.dataclass
+class Options:
+    gain: float = K
+    names: list = dataclasses.field(default_factory=list)
+K, ONE, options = 5.0, Derived(), Options()
+Base.replaced = lambda self: 3.0; Base._late = 4.0; options.extra = 6.0
+define NS::f(Tensor x) -> float[]
+impl NS::f CPU lambda x: [Base.made(), Derived().times(), ONE.replaced(), ONE._late, options.extra, Options().gain]
 """,
         "ops.NS.f(ones(1))",
     ),
@@ -406,6 +438,18 @@ def test_functions_from_the_users_files_are_written_out_unless_the_file_has_chan
     session.run("import linecache\nlinecache.checkcache()")
     assert "has changed" in failure(session, "export out.py").message
     assert "did not write it" in failure(start("define f() -> ()"), "export my_own_helpers.py").message
+
+
+def test_a_class_whose_file_has_changed_gets_a_warning(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source, export = tmp_path / "my_own_class.py", f"export {tmp_path / 'out.py'}"
+    text = "class Gain(dict):\n    def __of(self, x):\n        return super().get(x, 3)\n"
+    source.write_text(text)
+    session = start(f"from my_own_class import Gain\ndefine f() -> ()\nimpl f CPU lambda: Gain\n{export}")
+    assert session.output.warnings == []
+    source.write_text(text.replace("3", "40"))
+    session.run(f"import linecache\nlinecache.checkcache()\n{export}")
+    assert "class Gain has changed" in session.output.warnings[0]
 
 
 def test_the_facts_about_pytorchs_keys_hold(torch):
