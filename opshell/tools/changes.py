@@ -8,6 +8,7 @@ from opshell.core.errors import UnsupportedError
 from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
 from opshell.tools.backend_yaml.listing import claims_in
 from opshell.tools.backend_yaml.understanding import require_understood
+from opshell.tools.coverage.report import BackendOps
 from opshell.tools.stubs.plan import Kernel
 
 if TYPE_CHECKING:
@@ -37,17 +38,19 @@ class Changes(NamedTuple):
     removed: list[str]
     changed: list[SignatureChange]
     composite: list[CompositeChange]
-    needed: list[str]  # the ops that the yaml does not list, and that no composite kernel serves any longer
+    needed: list[str]  # the ops that lost their composite kernel, and that no listed kernel serves
     unknown: list[str]  # the ops that the yaml lists, and that neither version has
 
 
 def changes(old: Catalogue, new: Catalogue, doc: BackendYaml | None = None) -> Changes:
     before, after = set(old.native_names()), set(new.native_names())
     mine = symint = before | after
+    backend = BackendOps("", new, mine)
     if doc is not None:
         require_understood(doc, old, new)
         mine = {claim.op for claim, entry in claims_in(doc) if entry.is_aten}
         symint = {entry.op for entry in doc.symint}
+        backend = BackendOps.of_yaml(doc, new)
     kept = sorted(before & after)
     signatures = (_signature_change(old[op], new[op], symint=op in symint) for op in kept if op in mine)
     kinds = (CompositeChange(op, _composite_key(old[op]), _composite_key(new[op])) for op in kept)
@@ -60,7 +63,7 @@ def changes(old: Catalogue, new: Catalogue, doc: BackendYaml | None = None) -> C
         removed=sorted((before - after) & mine),
         changed=[change for change in signatures if change is not None],
         composite=[change for change in composite if change.op in mine],
-        needed=[change.op for change in composite if change.op not in mine and change.new is None],
+        needed=[change.op for change in composite if change.new is None and not backend.serves(change.op)],
         unknown=sorted(mine - before - after),
     )
 

@@ -56,6 +56,8 @@ class Editor:
         elif section.key:
             colon = self._lines.text.index(":", self._span(section.key)[1])
             self._insert(colon + 1, " []")
+        elif section.value.style != "flow":  # a bare list, which would otherwise be an empty file
+            self._insert_after(len(self._lines) - 1, ["[]"])
 
     def remove(self, section: Section, entries: Collection[ListedOp], *, as_comment: bool) -> None:
         gone = {(entry.item.line, entry.item.column) for entry in entries}

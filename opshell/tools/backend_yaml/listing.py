@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,8 +14,8 @@ from opshell.core.files import SIGNATURE
 from opshell.core.op_names import op_name
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.edit import Editor
-from opshell.tools.backend_yaml.model import BackendYaml, ListedOp, Section
-from opshell.tools.backend_yaml.reader import with_text
+from opshell.tools.backend_yaml.model import NAME_KEYS, BackendYaml, ListedOp, Section
+from opshell.tools.backend_yaml.reader import read_backend_yaml, with_text
 from opshell.tools.backend_yaml.tree import YamlError
 
 if TYPE_CHECKING:
@@ -26,14 +27,14 @@ _HEADER = re.compile(SIGNATURE + r" \(format (\d{1,9})\) for the device (\w+)\."
 
 
 class Claim(NamedTuple):
-    """That a backend has a kernel for an op, at its own key or at its autograd key."""
+    """A kernel that a backend has: its op, and whether it is at the autograd key or at the backend's own."""
 
     op: str
     autograd: bool = False
 
     @property
     def kernel_name(self) -> str:
-        """The plainest name in C++ for its kernel."""
+        """The kernel's name in C++, unless the yaml gives one."""
         return op_name(self.op).unqualified.replace(".", "_") + "_autograd" * self.autograd
 
 
@@ -59,7 +60,14 @@ def read_header(doc: BackendYaml) -> Header | None:
     return Header(int(match[1]), match[2]) if match else None
 
 
+def custom_ops_beside(doc: BackendYaml) -> BackendYaml | None:
+    """The file `STEM.custom_ops.yaml`, if there is one."""
+    path = os.path.splitext(doc.path)[0] + CUSTOM_OPS_SUFFIX
+    return read_backend_yaml(path, doc.catalogue) if os.path.isfile(path) else None
+
+
 def claims_in(doc: BackendYaml) -> Iterator[tuple[Claim, ListedOp]]:
+    """Each kernel that the file lists, with its entry."""
     for section in doc.sections:
         for entry in section.entries:
             yield from ((claim, entry) for claim in _claims_of(entry, section))
@@ -111,11 +119,17 @@ def func_item(func: str, dispatch: dict[str, str], tags: Sequence[str] = ()) -> 
 
 
 def says_more(doc: BackendYaml, entry: ListedOp) -> bool:
-    """Whether the entry has a comment, an option or another backend's kernel, which `func_item` would not write."""
+    """Whether a `- func:` entry has a comment, an option, or a kernel for another backend or layout.
+
+    opshell could not write those again, so it comments such an entry out where it would delete a plain one.
+    """
     item = entry.item
-    options = {key.text for key, _ in item.pairs()} if item.kind == "map" else set()
+    if item.kind != "map":
+        return False
+    options = {key.text for key, _ in item.pairs()} - {*NAME_KEYS, "dispatch", "tags"}
+    has_other_kernels = any(key not in entry.dispatch or key.startswith(rules.LAYOUTS) for key in entry.kernels)
     has_comment = any("#" in doc.lines[line] for line in range(item.line, item.end_line + 1))
-    return has_comment or bool(options - {"func", "dispatch", "tags"} or entry.kernels.keys() - set(entry.dispatch))
+    return bool(options) or has_other_kernels or has_comment
 
 
 def with_claims(doc: BackendYaml, claims: Collection[Claim], key: str) -> BackendYaml:
@@ -132,12 +146,20 @@ def with_claims(doc: BackendYaml, claims: Collection[Claim], key: str) -> Backen
 
 
 def with_custom_ops(doc: BackendYaml, items: Mapping[str, Sequence[str]], dropped: Collection[str]) -> str | None:
-    """A bare list with new entries for some ops, and without the old entries of others; None if none is left."""
+    """A bare list with new entries for some ops, and without the old entries of others.
+
+    None if no entry would be left, and nothing that the user has added.
+    """
     (section,) = doc.sections
     old = [entry for entry in section.entries if entry.op in items or entry.op in dropped]
-    if dropped and not items and len(old) == len(section.value.children):
-        return None
     editor = Editor(doc)
+    if dropped and not items and len(old) == len(section.value.children):
+        has_comments = "#" in doc.source.text[doc.lines.offset(1 if read_header(doc) else 0) :]
+        if not has_comments and not any(says_more(doc, entry) for entry in old):
+            return None
+        _remove(doc, editor, section, old)
+        editor.mark_empty(section)
+        return _reread(doc, editor).source.text
     if items:
         editor.add(section, list(items.values()))
     grown = _reread(doc, editor)
@@ -145,9 +167,13 @@ def with_custom_ops(doc: BackendYaml, items: Mapping[str, Sequence[str]], droppe
     was_there = {(entry.op, entry.schema, entry.dispatch) for entry in old}
     (section,) = grown.sections
     stale = [entry for entry in section.entries if (entry.op, entry.schema, entry.dispatch) in was_there]
-    for entry in stale:
-        editor.remove(section, [entry], as_comment=says_more(grown, entry))
+    _remove(grown, editor, section, stale)
     return _reread(grown, editor).source.text
+
+
+def _remove(doc: BackendYaml, editor: Editor, section: Section, entries: Sequence[ListedOp]) -> None:
+    for as_comment in (False, True):
+        editor.remove(section, [each for each in entries if says_more(doc, each) == as_comment], as_comment=as_comment)
 
 
 def _names(claims: Collection[Claim], *, autograd: bool) -> list[str]:
@@ -186,7 +212,7 @@ def _without(doc: BackendYaml, gone: set[Claim]) -> BackendYaml:
     editor = Editor(doc)
     for section in doc.sections:
         entries = [entry for entry in section.entries if gone.intersection(_claims_of(entry, section))]
-        editor.remove(section, entries, as_comment=False)
+        _remove(doc, editor, section, entries)
         emptied = entries and len(entries) == len(section.value.children) and section.value.style != "flow"
         if emptied and section.name in rules.NEVER_NULL:
             editor.mark_empty(section)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.catalogue.facts import OVERRIDEABLE
+from opshell.core.errors import OpshellError
 from opshell.core.precedence import EXPLICIT, IMPLICIT, NON_FUNCTIONAL
-from opshell.tools.backend_yaml.listing import claims_in
+from opshell.tools.backend_yaml.listing import claims_in, custom_ops_beside
 from opshell.tools.backend_yaml.torchgen_rules import group_of
 
 if TYPE_CHECKING:
@@ -52,7 +54,11 @@ class BackendOps(NamedTuple):
     @classmethod
     def of_yaml(cls, doc: BackendYaml, catalogue: Catalogue) -> BackendOps:
         """What the stubs of this file would register."""
-        claims = {claim for claim, _ in claims_in(doc)}
+        listed = list(claims_in(doc))
+        with suppress(OpshellError):  # the ops of a damaged file show as missing
+            if beside := custom_ops_beside(doc):
+                listed += [(claim, entry) for claim, entry in claims_in(beside) if not entry.is_aten]
+        claims = {claim for claim, entry in listed if entry.is_aten or entry.dispatch != (IMPLICIT,)}
         supported = {claim.op for claim in claims if not claim.autograd}
         autograd = {claim.op for claim in claims if claim.autograd}
         if not doc.use_out_as_primary:
@@ -71,6 +77,9 @@ class BackendOps(NamedTuple):
             return facts.group.functional
         return facts.group.out if facts.structured and facts.group.out in self.supported else None
 
+    def serves(self, op: str) -> bool:
+        return self.provider(op) is not None or op in self.autograd
+
     def yaml_name(self, op: str) -> str:
         """The op to list, so that this one is served."""
         facts = self.catalogue.get(op)
@@ -81,7 +90,7 @@ class BackendOps(NamedTuple):
         return facts.group.out if facts.structured else op
 
     def needs_kernel(self, op: str) -> bool:
-        """Whether an op's composite kernel only looks like one. A structured op's just calls its out= form."""
+        """Whether the op's composite kernel is no decomposition: it only raises, or only calls the out= form."""
         facts = self.catalogue.get(op)
         if facts is None or facts.is_composite_implicit:
             return False
@@ -92,9 +101,9 @@ def against_aten(ops: BackendOps, notes: Iterable[str] = ()) -> CoverageReport:
     """Sort every ATen op. One that decomposes may still lead to a missing one; only running it tells."""
     native, composite, missing = {}, {}, {}
     for op in sorted(ops.catalogue.native_names()):
-        if ops.provider(op) or op in ops.autograd:
+        if ops.serves(op):
             native[op] = Usage()
-        elif _has_no_kernel(op, ops) or _leans_on_missing_sibling(op, ops):
+        elif _has_no_kernel(op, ops) or _calls_missing_form(op, ops):
             missing[op] = Usage()
         else:
             composite[op] = Usage()
@@ -107,12 +116,9 @@ def _has_no_kernel(op: str, ops: BackendOps) -> bool:
     return COMPOSITES.isdisjoint(ops.catalogue[op].keys) or ops.needs_kernel(op)
 
 
-def _leans_on_missing_sibling(op: str, ops: BackendOps) -> bool:
+def _calls_missing_form(op: str, ops: BackendOps) -> bool:
     """Within a group, an explicit composite such as `abs` just calls the form that backends write, `abs.out`."""
     facts = ops.catalogue[op]
     if facts.group is None or facts.is_composite_implicit:
         return False
-    return any(
-        _has_no_kernel(sibling, ops) and not ops.provider(sibling) and sibling not in ops.autograd
-        for sibling in facts.group.members
-    )
+    return any(_has_no_kernel(sibling, ops) and not ops.serves(sibling) for sibling in facts.group.members)

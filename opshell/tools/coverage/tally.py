@@ -40,7 +40,7 @@ class Tally:
         self._shapes: defaultdict[str, Counter[tuple[str, ...]]] | None = defaultdict(Counter) if shapes else None
         self._thread = _Thread()
         self.notes: dict[str, None] = {}
-        self.times = 1  # how many hops each one stands for
+        self.times = 1  # how many of the program's calls the current one stands for; at 0, nothing is counted
         self.has_hops = False
 
     def watching(self) -> AbstractContextManager[object]:
@@ -72,7 +72,10 @@ class Tally:
                 usages[name] = Usage(calls + self.times, total_ns + (perf_counter_ns() - started) * self.times)
 
     def _sort(self, site: Site, within: str) -> tuple[Usages | None, str, str | None]:
-        """Where a hop counts and under which name, and what its own hops are within; None if they do not count."""
+        """The class in which a hop counts, if any, and the name under which it does.
+
+        The third value is `within` for the hops inside this one, or None if those do not count.
+        """
         op, key, _, served_from, source, _ = site
         is_composite = served_from in COMPOSITES
         origin = source.origin if source and served_from != "fallback" else None
@@ -101,7 +104,7 @@ class Tally:
         return origin == "builtin" and (site.op in OVERRIDEABLE or "overrideable" in site.op)
 
     def report(self, subject: str, notes: Iterable[str] = ()) -> CoverageReport:
-        # `abs` is no decomposition for calling `abs.out`.
+        # An op that only calls another form of itself, as `abs` calls `abs.out`, does not count as decomposed.
         reached = {member for op in (*self._native, *self._missing) for member in group_of(op, self._ops.catalogue)}
         composite = {op: usage for op, usage in self._composite.items() if op not in reached}
         builtin = {} if self._builtin is self._native else self._builtin

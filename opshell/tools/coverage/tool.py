@@ -61,7 +61,7 @@ def of_call(
 def of_samples(
     engine: Engine, request: Request, programs: Mapping[str, Samples], progress: Callable[[int], None] | None = None
 ) -> CoverageReport:
-    """`programs` are by their names."""
+    """What recorded programs need. `programs` has the samples of each under its name."""
     tally, notes, needs = _tally(engine, request), [], {}
     with _serving_missing_ops(engine, request):
         for name, samples in programs.items():
@@ -88,7 +88,7 @@ def _serving_missing_ops(engine: Engine, request: Request) -> Iterator[None]:
             if not fallbacks or fallbacks[-1].fallthrough:
                 with suppress(UnsupportedError):  # an extension has brought a fallback with its device
                     stack.callback(engine.fallback(key, kernel))
-            # A device takes the fused way only if that op has a kernel.
+            # Attention calls the fused op only on a device that has a kernel for it.
             is_listed = FUSED_ATTENTION in request.ops.supported and engine.overloads(FUSED_ATTENTION)
             if is_listed and engine.table(FUSED_ATTENTION).entries[key].served_from != key:
                 for op in (FUSED_ATTENTION, f"{FUSED_ATTENTION}_backward"):
@@ -101,7 +101,7 @@ def _replay(
 ) -> list[str]:
     """Gives a note for each way in which calls failed."""
     direct = [(call, use) for call, use in zip(samples.calls, samples.uses, strict=True) if use.direct]
-    # What a program that has a device does on the CPU, it would do there beside any device.
+    # If the program uses a device already, its calls on the CPU would stay on the CPU with any other device too.
     on_device = [(call, use) for call, use in direct if call.device != "cpu" or _asks_for_device(call)]
     causes: dict[str, str] = {}  # of each op's first failure
     with ExitStack() as stack:

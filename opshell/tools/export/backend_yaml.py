@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from opshell.core.errors import SchemaError
@@ -117,6 +117,11 @@ def export_yaml(engine: Engine, subject: Subject, *, with_all_custom_ops: bool =
     if with_all_custom_ops:
         custom |= {Claim(op) for op in engine.own_ops() if op not in in_main and _is_to_list(op, custom)}
     custom_file, warnings = _custom_ops(engine, subject, custom, given)
+    if original:
+        gone = (
+            entry for claim, entry in listing.claims_in(original) if entry.is_aten and claim not in placement.claims
+        )
+        warnings += _kept_as_comments(original, gone)
     warnings += [*without_schemas(engine), *_placement_warnings(backend, placement)]
     warnings += _new_refusals(catalogue, doc, original)
     if unknown:
@@ -145,7 +150,8 @@ def _custom_ops(
         for key, claim in ((backend.key, Claim(op)), (backend.autograd_key, Claim(op, autograd=True))):
             if claim in claims:
                 # A kernel for the device would hide the gradient of a composite op.
-                is_served_by_composite = is_composite and claim not in (*given, *before)
+                is_listed = claim in before and (claim.autograd or IMPLICIT not in before[claim].dispatch)
+                is_served_by_composite = is_composite and claim not in given and not is_listed
                 dispatch[IMPLICIT if is_served_by_composite else key] = wishes[claim] or names[claim]
         return listing.func_item(str(engine.schema(op)), dispatch, [tag.rpartition(".")[2] for tag in described.tags])
 
@@ -156,9 +162,14 @@ def _custom_ops(
     text = listing.with_custom_ops(file.doc, {op: item(op) for op in sorted(changed & ops)}, changed - ops)
     if text is None:
         return None, []
-    edited = sorted({each.op for each in before.values() if each.op in changed and listing.says_more(file.doc, each)})
-    warning = f"these entries had comments or options of yours, and are kept as comments: {op_list(edited)}"
-    return file.doc.source._replace(text=text), [Caution(warning)] if edited else []
+    old = (entry for entry in before.values() if entry.op in changed)
+    return file.doc.source._replace(text=text), _kept_as_comments(file.doc, old)
+
+
+def _kept_as_comments(doc: BackendYaml, removed: Iterable[ListedOp]) -> list[Caution]:
+    ops = sorted({entry.op for entry in removed if listing.says_more(doc, entry)})
+    text = f"these entries had comments, options or other kernels, and are kept as comments: {op_list(ops)}"
+    return [Caution(text)] if ops else []
 
 
 def _was_redefined(engine: Engine, entry: ListedOp) -> bool:

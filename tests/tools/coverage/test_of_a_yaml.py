@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from opshell.cli import main
 from opshell.core.catalogue import bundled
+from opshell.tools.backend_yaml.reader import read_backend_yaml
+from opshell.tools.coverage.report import BackendOps
 
 YAML = """
 backend: XLA
@@ -50,6 +53,13 @@ def test_the_native_ops_are_those_that_the_stubs_serve(tmp_path, capsys, lists, 
     report = json.loads(capsys.readouterr().out)
     assert set(report["native"]) == {f"aten::{op}" for op in native}
     assert not set(report["native"]) & set(report["to_write"])
+
+
+def test_the_kernels_in_the_file_of_custom_ops_count(yaml):
+    entries = (f"- func: my::{key}() -> ()\n  dispatch: {{{key}: f}}\n" for key in ("XLA", "CompositeImplicitAutograd"))
+    Path(yaml).with_suffix(".custom_ops.yaml").write_text("".join(entries))
+    ops = BackendOps.of_yaml(read_backend_yaml(yaml), bundled())
+    assert [op for op in ops.supported if op.startswith("my::")] == ["my::XLA"]
 
 
 def test_it_needs_neither_torch_nor_numpy(yaml):

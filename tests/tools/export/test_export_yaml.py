@@ -99,7 +99,8 @@ def test_other_namespaces_go_beside_it_and_come_back():
     assert start("load toy.custom_ops.yaml").workspace.backend.name == "toy"
 
     again.run("remove axpy\nremove b\nexport again.yaml")
-    assert not Path("again.custom_ops.yaml").exists()
+    assert read("again.custom_ops.yaml") == []
+    assert "tuned by hand" in Path("again.custom_ops.yaml").read_text()
     session.run("remove axpy\nexport toy.yaml")
     assert "tuned by hand" in Path("toy.custom_ops.yaml").read_text()
 
@@ -112,6 +113,39 @@ def test_an_entry_with_hand_edits_is_kept_as_a_comment_when_it_is_written_again(
     assert Path("b.custom_ops.yaml").read_text().replace("# -", "-").replace("#   ", "  ").startswith(entry)
     assert [each["dispatch"] for each in read("b.custom_ops.yaml")] == [{"XLA": "f_fast", "AutogradXLA": "f_autograd"}]
     assert "kept as comments: my::f" in session.output.warnings[-1]
+
+
+@pytest.mark.parametrize("rest", ["", "    CPU: f_cpu\n", "    SparseXLA: f_sparse"])
+def test_a_file_of_custom_ops_goes_with_its_last_op_only_if_nothing_else_is_in_it(rest):
+    Path("b.yaml").write_text(HEAD + "supported: [relu]\n")
+    custom = Path("b.custom_ops.yaml")
+    custom.write_text(f"- func: my::f(Tensor x) -> Tensor\n  dispatch:\n    XLA: f\n{rest}")
+    start("load b.yaml\nremove my::f xla\nexport b.yaml")
+    assert custom.exists() == bool(rest)
+    if rest:
+        start("load b.yaml\ndefine g() -> ()\nimpl g xla lambda: None\nexport b.yaml")
+        assert rest.strip() in custom.read_text()
+        assert [entry["func"] for entry in read(custom)] == ["user::g() -> ()"]
+
+
+def test_a_removed_ops_entry_stays_as_a_comment_if_it_has_another_backends_kernel():
+    Path("b.yaml").write_text(
+        HEAD + "supported:\n- func: abs\n  dispatch: {XLA: a, CPU: b}\n- func: sin\n- func: cos\n"
+    )
+    session = start("load b.yaml\nremove abs xla\nremove sin xla\nexport b.yaml")
+    assert (
+        Path("b.yaml").read_text() == HEAD + "supported:\n# - func: abs\n#   dispatch: {XLA: a, CPU: b}\n- func: cos\n"
+    )
+    assert session.output.warnings[-1].endswith("kept as comments: abs")
+
+
+def test_a_composite_custom_op_stays_composite_when_it_gets_an_autograd_kernel():
+    Path("b.yaml").write_text(HEAD + "supported: [relu]\n")
+    Path("b.custom_ops.yaml").write_text(
+        "- func: my::f(Tensor x) -> Tensor\n  dispatch: {CompositeImplicitAutograd: f}"
+    )
+    start("load b.yaml\nimpl my::f CompositeImplicitAutograd abs\nimpl my::f AutogradXLA abs\nexport b.yaml")
+    assert list(read("b.custom_ops.yaml")[0]["dispatch"]) == ["CompositeImplicitAutograd", "AutogradXLA"]
 
 
 @pytest.mark.parametrize("target", ["toy.yaml", "--project toy"])
