@@ -1,4 +1,4 @@
-"""The ops outside ATen that a yaml defines, as facts from which C++ can be written."""
+"""The ops outside ATen that a yaml defines, and the C++ names of their kernels."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def read_custom_ops(
 def choose_kernel_names(
     wishes: Mapping[Claim, str], catalogue: Catalogue, taken: Collection[str] = ()
 ) -> dict[Claim, str]:
-    """A C++ name for each kernel: the wish if that is free, or else the op's name, with its namespace if need be.
+    """A C++ name for each kernel: the one in `wishes` if it is free, or else the op's, with its namespace if need be.
 
     A name that two ops could have goes to neither, and one that an ATen op could have goes to no custom op. Otherwise a
     new op in the yaml could take the name of a kernel that is written already, and would run that kernel.

@@ -57,9 +57,9 @@ def _first_body(kernel: Kernel, at_autograd_key: bool, runtime_ops: Collection[s
 
 
 def _stays_on_device(op: OpFacts) -> bool:
-    """Whether PyTorch's composite kernel is the better start, if there is one.
+    """Whether the first body should call PyTorch's composite kernel, if there is one, and not the CPU fallback.
 
-    That of a functional op may call the op's out= form, which is derived from this very kernel.
+    The composite kernel of a functional op may call the op's out= form, which is derived from this very kernel.
     """
     name = op_name(op.name)
     if op.is_view or "inplace_view" in op.tags or (name.name in _NEVER_ON_COPIES and op.kind != "out"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,9 +10,8 @@ from opshell.core.errors import OpshellError
 from opshell.core.records import Problem
 from opshell.tools.backend_yaml import torchgen_rules as rules
 from opshell.tools.backend_yaml.lint import refusals
-from opshell.tools.backend_yaml.listing import CUSTOM_OPS_SUFFIX, claims_in
+from opshell.tools.backend_yaml.listing import claims_in, custom_ops_beside
 from opshell.tools.backend_yaml.model import BackendYaml
-from opshell.tools.backend_yaml.reader import read_backend_yaml
 from opshell.tools.backend_yaml.wording import op_list
 from opshell.tools.stubs import output
 from opshell.tools.stubs.output import Caution
@@ -58,9 +56,7 @@ def plan_for(
     if request.as_project:
         _require_device(plan, doc, request)
     if is_project and not output.is_first_release(request.folder):
-        beside = os.path.splitext(doc.path)[0] + CUSTOM_OPS_SUFFIX
-        if custom_doc is None and os.path.isfile(beside):
-            custom_doc = read_backend_yaml(beside, catalogue)
+        custom_doc = custom_doc or custom_ops_beside(doc)
         plan, texts = with_custom_ops(plan, [doc, custom_doc] if custom_doc else [doc], catalogue)
         warnings += map(Caution, texts)
     elif doc.custom:
@@ -71,14 +67,16 @@ def plan_for(
 
 
 def _check_vendors_file(doc: BackendYaml, catalogue: Catalogue, request: Request) -> list[Caution]:
+    """Raises if no stubs can be made from it. Otherwise it gives a warning for each part that is left out."""
     from opshell.tools.backend_yaml.understanding import left_out, require_understood
+    from opshell.tools.stubs.project import OUT_OF_TREE_KEYS
 
     require_understood(doc, catalogue)
     key = request.backend or doc.backend
     if not key or not (request.namespace or doc.cpp_namespace):
         setting, flag = ("cpp_namespace", "--cpp-namespace NAME") if key else ("backend", "--backend KEY")
         raise OpshellError(f"{doc.path} has no `{setting}`", hint=f"give {flag}", place=doc.place_of(setting))
-    if key not in rules.BACKEND_KEYS or f"Autograd{key}" not in rules.BACKEND_KEYS:
+    if key not in OUT_OF_TREE_KEYS and not {key, f"Autograd{key}"} <= rules.BACKEND_KEYS:
         hint = "a device of your own uses `--backend PrivateUse1`, whatever its name is"
         raise OpshellError(f"{key} is not the dispatch key of a device", hint=hint)
     listed = dict.fromkeys(claim.op for claim, entry in claims_in(doc) if entry.is_aten)

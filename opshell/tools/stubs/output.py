@@ -14,6 +14,8 @@ from opshell.tools.stubs.plan import Plan
 
 
 class Caution(NamedTuple):
+    """A warning for the user."""
+
     text: str
     hint: str = ""
 
@@ -77,7 +79,7 @@ def how_to_install(folder: str, plan: Plan) -> str:
 def _faults_of_first_release(folder: str) -> Iterator[Caution]:
     fallback = os.path.join(folder, "fallback.cpp")
     text = _content(fallback)
-    if b"at::native::cpu_fallback(" in text and b"running_mean" not in text:  # else the user has seen to it
+    if b"at::native::cpu_fallback(" in text and b"running_mean" not in text:  # else the user has mended it
         yield Caution(
             f"{fallback} gives wrong results: BatchNorm's running statistics are never updated, so a trained model "
             "evaluates badly, and calls that mix the CPU with the device succeed",
@@ -104,12 +106,12 @@ def _prepare_project(plan: Plan, folder: str) -> Output:
         mismatches = definitions.mismatches(plan, _users_sources(folder, skipping=project.UNWRITTEN_FILE))
     lacking = [mismatch for mismatch in mismatches if mismatch.is_lack]
     unwritten = [kernel for mismatch in lacking for kernel in mismatch.declared]
-    following = project.following_files(plan, unwritten, is_first_release=is_old)
-    for path in () if holds_project(folder) else (os.path.join(folder, name) for name in following):
+    generated = project.generated_files(plan, unwritten, is_first_release=is_old)
+    for path in () if holds_project(folder) else (os.path.join(folder, name) for name in generated):
         if os.path.lexists(path) and not _is_generated(path):
             hint = "move it away, or name another folder"
             raise OpshellError(f"a project would replace {path}, which opshell did not write", hint=hint)
-    files |= following
+    files |= generated
     warnings = []
     if names := ", ".join(mismatch.name for mismatch in lacking):
         warnings.append(

@@ -67,7 +67,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(doc: BackendYaml, catalogue: Catalogue, backend: str = "", namespace: str = "") -> Plan:
-    """The plan for the file's ATen ops, but for unknown ones. `backend` and `namespace` replace the file's settings."""
+    """The plan for the file's known ATen ops. `backend` and `namespace` replace the file's settings."""
 
     def checked(setting: str, name: str, is_from_flag: bool = False) -> str:
         return _checked(setting, name, None if is_from_flag else doc.place_of(setting))
@@ -108,8 +108,9 @@ def _registration(
     key: str, claims: Collection[Claim], doc: BackendYaml, catalogue: Catalogue, *, at_autograd_key: bool
 ) -> Registration:
     # One C++ function cannot serve both keys, so an op that a vendor lists for both is registered at the device's.
-    names = sorted(claim.op for claim in claims if claim.autograd == at_autograd_key == (Claim(claim.op) not in claims))
     listed = {claim.op for claim in claims}
+    at_backend_key = {claim.op for claim in claims if not claim.autograd}
+    names = sorted(listed - at_backend_key if at_autograd_key else at_backend_key)
     symint = {entry.op for entry in doc.symint}
     ops = [catalogue[name] for name in names]
     derived = [

@@ -71,14 +71,14 @@ def starting_files(plan: Plan, *, is_first_release: bool = False) -> dict[str, s
         values |= {mark: fill(template, **values) for mark, template in parts.items()}
     else:
         values |= {"includes": "", "hooks": "", "naming": "    name = NAME\n"}
-    files = {KERNEL_FILE: kernel_file(KERNEL_FILE, plan, plan.declarations().values(), _defined(is_first_release))}
+    files = {KERNEL_FILE: kernel_file(KERNEL_FILE, plan, plan.declarations().values(), _runtime_ops(is_first_release))}
     files |= {name: fill(name.removeprefix(f"{package}/"), **values) for name in names}
     return {name: files[name] for name in _FILES_OF_ANY_RELEASE} if is_first_release else files
 
 
-def following_files(plan: Plan, unwritten: Sequence[Kernel], *, is_first_release: bool = False) -> dict[str, str]:
-    """The files that follow the yaml, so that the project still builds after it has grown."""
-    defined, listed = _defined(is_first_release), {op.name for op in plan.backend.ops}
+def generated_files(plan: Plan, unwritten: Sequence[Kernel], *, is_first_release: bool = False) -> dict[str, str]:
+    """The files that are written again at every run, so that the project still builds after the yaml has grown."""
+    defined, listed = _runtime_ops(is_first_release), {op.name for op in plan.backend.ops}
     unlisted = [name for name in defined if f"aten::{name}" not in listed]
     lines = "".join(f'm.impl("{name}", TORCH_FN({name.replace(".", "_")}));\n' for name in unlisted)
     weak = kernel_file(UNWRITTEN_FILE, plan, unwritten, defined, prefix="__attribute__((weak))\n")
@@ -93,7 +93,7 @@ def following_files(plan: Plan, unwritten: Sequence[Kernel], *, is_first_release
     return files
 
 
-def _defined(is_first_release: bool) -> Sequence[str]:
+def _runtime_ops(is_first_release: bool) -> Sequence[str]:
     return RUNTIME_OPS if is_first_release else MEMORY_AND_VIEW_OPS
 
 

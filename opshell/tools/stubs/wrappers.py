@@ -18,11 +18,11 @@ from opshell.tools.stubs.signatures import (
     unique_name,
 )
 
-# An out= factory has no such arguments, and makes what its out tensor is.
+# A factory's out= form lacks these arguments, and takes them from its out tensor.
 _OPTIONS_OF_OUT = {"dtype": "{}.scalar_type()", "layout": "{}.layout()", "device": "{}.device()"}
 # A reduction that is given no dtype computes in that of its out tensor.
 _DTYPE_OF_OUT = "dtype || self.is_complex() || self.dtype() == {0}.dtype() ? dtype : {0}.scalar_type()"
-# PyTorch's facts ask for a device check on these, which would refuse every copy to or from the CPU.
+# native_functions.yaml asks for a device check on these, which would refuse every copy to or from the CPU.
 _BETWEEN_DEVICES = ("aten::_copy_from", "aten::_copy_from_and_resize")
 
 
@@ -45,7 +45,7 @@ def kernel_wrapper(kernel: Kernel, plan: Plan) -> str:
 
 
 def is_checked_by_meta(op: OpFacts, plan: Plan, at_autograd_key: bool) -> bool:
-    """A meta function resizes `out`, so it needs a device with `resize_`, and tensors that autograd is done with."""
+    """A meta function resizes `out`, which needs a project's `resize_` and must happen below autograd."""
     return op.structured and plan.is_project and not at_autograd_key
 
 
@@ -141,7 +141,7 @@ def _for_each(value: str, target: Argument, statement: str) -> str:
     return f"for (size_t i = 0; i < {target.name}.size(); ++i) " + statement.format(f"{value}[i]", f"{target.name}[i]")
 
 
-def _placed_tensors(op: OpFacts) -> list[str]:
+def _device_arguments(op: OpFacts) -> list[str]:
     """The arguments that say on which device a call runs: the outs, and then the positional ones."""
     tensors = [argument for argument in op.schema.arguments if holds_tensors(argument.type)]
     return [each.name for each in tensors if each.is_out] + [each.name for each in tensors if not each.kwarg_only]
@@ -161,7 +161,7 @@ def _projects_device_check(op: OpFacts, namespace: str) -> Iterator[str]:
 
 
 def _device_check(op: OpFacts) -> Iterator[str]:
-    if op.needs_device_check and op.name not in _BETWEEN_DEVICES and (names := _placed_tensors(op)):
+    if op.needs_device_check and op.name not in _BETWEEN_DEVICES and (names := _device_arguments(op)):
         yield "::std::optional<c10::Device> common_device;"
         for name in names:
             yield f'c10::impl::check_and_update_common_device(common_device, {name}, "{op.name}", "{name}");'
@@ -172,5 +172,5 @@ def _device_guard(op: OpFacts) -> Iterator[str]:
         return
     if forms.tensor_options(op.schema):
         yield "const c10::DeviceGuard device_guard(c10::device_or_default(device));"
-    elif names := _placed_tensors(op):
+    elif names := _device_arguments(op):
         yield f"const c10::OptionalDeviceGuard device_guard(at::device_of({'self' if 'self' in names else names[0]}));"

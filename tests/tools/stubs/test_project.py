@@ -161,6 +161,10 @@ def test_flags_give_what_a_vendors_file_lacks(tmp_path, capsys):
     assert "custom::acme_odd" in said
 
 
+def test_the_flag_takes_a_projects_key_that_has_no_autograd_key_in_torchgen(tmp_path):
+    assert run_on_vendors(tmp_path, "--backend", "MAIA", "--cpp-namespace", "acme") == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
