@@ -1,1 +1,1 @@
-"""Backend yaml files: reading, linting and editing them, and the C++ stubs and coverage that follow from them."""
+"""Backend yaml files: reading, linting and editing them."""

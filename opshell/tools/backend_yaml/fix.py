@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def fixed(doc: BackendYaml, catalogue: Catalogue) -> BackendYaml:
-    """The file after all safe changes. Each kind of change is read back, and left out if it did more than it meant."""
+    """The file after all safe changes. Each kind of change is read back, and dropped if it altered the meaning."""
     steps: tuple[Callable[[BackendYaml, Editor, Catalogue], None], ...] = (
         _line_up_items,
         _drop_aten_prefixes,

@@ -41,8 +41,8 @@ def op_problems(doc: BackendYaml, catalogue: Catalogue) -> Iterator[Problem]:
 
 
 def unknown_entries(doc: BackendYaml, catalogue: Catalogue) -> list[ListedOp]:
-    """The entries that claim a kernel for an ATen op which there is not."""
-    sections = [section for section in doc.sections if lists_kernels(section, catalogue)]
+    """The entries that list a kernel for an ATen op that does not exist."""
+    sections = [section for section in doc.sections if _lists_kernels(section, catalogue)]
     entries = (entry for section in sections for entry in section.entries)
     return [
         entry for entry in entries if entry.is_aten and entry.has_kernel and not rules.is_native(entry.op, catalogue)
@@ -64,7 +64,7 @@ def _first_of_each(entries: Sequence[ListedOp]) -> dict[str, ListedOp]:
     return {entry.op: entry for entry in reversed(entries)}
 
 
-def lists_kernels(section: Section, catalogue: Catalogue) -> bool:
+def _lists_kernels(section: Section, catalogue: Catalogue) -> bool:
     if section.role != "other":
         return section.role in ("supported", "autograd")
     # Under a key of unknown meaning, a list that is mostly ATen ops is taken to be one of ATen ops.

@@ -1,4 +1,4 @@
-"""Reading a yaml for a tool that counts or loads its ops, which must not pass over most of the file in silence."""
+"""How much of a yaml was understood. A tool that counts or loads its ops must say what it has left out."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def require_understood(doc: BackendYaml, *catalogues: Catalogue) -> None:
         if section.value.kind != "list" and section.value.type != "null":
             cause = f"{quoted(section.name)} is not a list"
             missed += [(doc.lines.place_of(section.value), cause)] * max(len(section.value.children) // 2, 1)
-    if understood:  # a file with nothing else gets the plainer message below
+    if understood:  # a file with only unknown keys gets the plainer message below
         missed += _under_unknown_keys(doc, catalogues)
     if len(missed) > understood:
         place, cause = min(missed)

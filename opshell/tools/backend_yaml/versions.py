@@ -23,7 +23,7 @@ class Target(NamedTuple):
     """The PyTorch version for which a file is read."""
 
     version: Version
-    is_served: bool  # False if the file does not know the user's version, and its nearest one is taken
+    is_served: bool  # False if `all_version` lacks the user's version, so that another one is taken
 
     def __str__(self) -> str:
         return "its newest version" if self.version == _NEWEST else "v{}.{}".format(*self.version)
@@ -40,7 +40,7 @@ def target_of(root: Node, pytorch_version: str) -> Target:
 
 
 def ranges_of(item: Node) -> tuple[Range, ...]:
-    """All the ranges that a list item names. None means that it holds for every version."""
+    """All the ranges that a list item names. An item that names none holds for every version."""
     return tuple(span for _, value in item.pairs() for span in ranges_in(value)) if item.kind == "map" else ()
 
 
