@@ -379,10 +379,14 @@ def _through_functional(op: Any, functional: Any) -> _Kernel:
     # A factory's out= form takes these from `out`.
     options = {"dtype", "device"} & {argument.name for argument in functional._schema.arguments}
     options -= {argument.name for argument in op._schema.arguments}
+    # A reduction that is given no dtype computes in that of `out`.
+    is_reduction = len(outs) == 1 and any(each.name == "dtype" and each.kwarg_only for each in op._schema.arguments)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         targets = tuple(kwargs.pop(name) for name in outs) or args[:1]
         target = targets if len(targets) > 1 else targets[0]
+        if is_reduction and kwargs.get("dtype") is None and not args[0].is_complex():
+            kwargs["dtype"] = targets[0].dtype
         with torch.no_grad():
             result = functional(*args, **kwargs, **{name: getattr(targets[0], name) for name in options})
             result = tuple(result) if isinstance(result, tuple) else result

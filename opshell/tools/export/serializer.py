@@ -6,12 +6,9 @@ top-level name. So functions that shared a variable still share it, and two that
 
 from __future__ import annotations
 
-import ast
 import builtins
 import contextlib
 import dataclasses
-import enum
-import inspect
 import linecache
 import sys
 from collections import deque
@@ -19,7 +16,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from opshell.tools.export import imports, rewriting, sources
+from opshell.tools.export import classes, imports, rewriting, sources
 from opshell.tools.export.arrays import Arrays
 from opshell.tools.export.draft import Draft
 from opshell.tools.export.handles import Handles
@@ -96,7 +93,11 @@ class Serializer:
         self._open_classes.append(kind)
         while True:
             used = self._draft.reached_from(text)
-            ready = (each for each in self._pending if each[2] in used and not self._needs_open_class(each[1].value))
+            ready = (
+                each
+                for each in self._pending
+                if each[2] in used and not classes.needs_any_of(self._open_classes, each[1].value)
+            )
             if (found := next(ready, None)) is None:
                 break
             self._pending = deque(each for each in self._pending if each is not found)
@@ -104,24 +105,6 @@ class Serializer:
             self._bind(variable, name)
         self._open_classes.pop()
         self._subject = subject
-
-    def _needs_open_class(self, value: Any) -> bool:
-        """Whether the value is or holds one of the open classes, a subclass of one, or an instance."""
-        seen, pending = set(), [value]
-        while pending:
-            each = pending.pop()
-            if type(each) in _UNSHARED or id(each) in seen:
-                continue
-            seen.add(id(each))
-            if any(base in self._open_classes for base in (each if isinstance(each, type) else type(each)).__mro__):
-                return True
-            if isinstance(each, dict):
-                pending += [*each, *each.values()]
-            elif isinstance(each, list | tuple | set | frozenset):
-                pending += each
-            elif not isinstance(each, type) and _is_plain_instance(each):
-                pending += vars(each).values()
-        return False
 
     @contextlib.contextmanager
     def _noting(self, verb: str) -> Iterator[None]:
@@ -172,7 +155,7 @@ class Serializer:
         try:
             expression = self._values.expression(value)
         except CannotCarry:
-            if not _is_plain_instance(value):
+            if not classes.is_plain_instance(value):
                 raise
             return self._instance(value, name or self._draft.claim(wish or type(value).__name__.lower()))
         if dataclasses.is_dataclass(value):
@@ -330,7 +313,7 @@ class Serializer:
     def _class(self, kind: type, name: str) -> str:
         if imports.is_opshells(kind.__module__) and not kind.__module__.startswith("opshell_plugins"):
             raise CannotCarry(f"the class {kind.__name__} of opshell, which the module must not import")
-        methods = _own_methods(kind)
+        methods = classes.own_methods(kind)
         if (
             not methods
             and issubclass(kind, tuple)
@@ -376,8 +359,8 @@ class Serializer:
         stated, defined = rewriting.class_constants(definition.node), rewriting.class_members(definition.node)
         for key, value in vars(kind).items():
             target = attribute(name, key)
-            if _is_settled(kind, key, value, definition.node):
-                for path, defaults in _computed_defaults(kind, key, definition.node).items():
+            if classes.is_settled(kind, key, value, definition.node):
+                for path, defaults in classes.computed_defaults(kind, key, definition.node).items():
                     self._assign_or_warn(name, f"{target}.{path}", defaults, "starts anew in the module")
             elif key in stated or key in defined or key.startswith("_"):
                 self._assign_or_warn(name, target, value, "starts anew in the module")
@@ -392,62 +375,3 @@ class Serializer:
             self._draft.add(owner, f"{target} = {self._expression(value)}")
         except CannotCarry as reason:
             self.warnings.append(f"{target} {otherwise}, since it is {reason}")
-
-
-def _computed_defaults(kind: type, key: str, body: ast.FunctionDef | ast.ClassDef) -> dict[str, Any]:
-    """A method's defaults, by the attribute that holds them, if the class's body might compute other ones now."""
-    member, statement = vars(kind)[key], rewriting.class_members(body).get(key)
-    function, path = getattr(member, "__func__", member), "__func__." * isinstance(member, classmethod)
-    while statement and hasattr(function, "__wrapped__"):
-        function, path = function.__wrapped__, f"{path}__wrapped__."
-    if not isinstance(function, FunctionType):
-        return {}
-    expressions: list[ast.expr | None]
-    if isinstance(statement, ast.FunctionDef):
-        expressions = [*statement.args.defaults, *statement.args.kw_defaults]
-    elif key in ("__init__", "__new__"):  # made from the fields of a dataclass or a named tuple
-        expressions = list(rewriting.class_constants(body).values())
-    else:
-        return {}
-    if not any(rewriting.identifiers(each) for each in expressions if each):
-        return {}
-    found = {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
-    return {path + name: defaults for name, defaults in found.items() if defaults}
-
-
-def _is_settled(kind: type, key: str, value: Any, body: ast.FunctionDef | ast.ClassDef) -> bool:
-    """Whether defining the class gives the attribute this value again."""
-    stated, statement = rewriting.class_constants(body), rewriting.class_members(body).get(key)
-    if not key.isidentifier() or issubclass(kind, enum.Enum):
-        return True
-    if isinstance(statement, ast.FunctionDef) and not statement.decorator_list and key not in stated:
-        return getattr(value, "__qualname__", "") == f"{kind.__qualname__}.{key}"  # else the method was replaced
-    if statement or key.startswith("__"):
-        return True
-    is_made_by_library = type(kind) is not type or issubclass(kind, tuple) or callable(value)
-    if key.startswith("_") and key not in stated and is_made_by_library:  # `_abc_impl`, `_fields`, or a private method
-        return True
-    if hasattr(type(value), "__get__") and not isinstance(value, FunctionType):  # a property or a field, for example
-        return True
-    initial = stated.get(key)
-    return isinstance(initial, ast.Constant) and type(initial.value) is type(value) and initial.value == value
-
-
-def _own_methods(kind: type) -> list[FunctionType]:
-    """The functions that the class's body defines, not those that a decorator or a base class made for it."""
-    members = (getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(kind).values())
-    unwrapped = (inspect.unwrap(member) for member in members if isinstance(member, FunctionType))
-    functions = [member for member in unwrapped if isinstance(member, FunctionType)]
-    # `dataclass` and `NamedTuple` give theirs the class's name too, but not a file of the user's.
-    files = ((function, function.__code__.co_filename) for function in functions)
-    written = [function for function, file in files if file != "<string>" and not imports.is_library_code(file)]
-    return [function for function in written if function.__qualname__.startswith(f"{kind.__qualname__}.")]
-
-
-def _is_plain_instance(value: Any) -> bool:
-    """Whether it is of a class of the user's, and has all its state in its attributes."""
-    classes = type(value).__mro__[:-1]
-    is_users = not any(
-        imports.is_installed(kind.__module__) or kind.__module__.startswith("opshell.") for kind in classes
-    )
-    return is_users and hasattr(value, "__dict__") and not any("__slots__" in vars(kind) for kind in classes)

@@ -382,10 +382,19 @@ def test_a_modules_device_kernels_lose_no_write_and_no_check(torch, tmp_path, pr
     assert shown in run_with_module(tmp_path, script, f"backend toy\nx = ones(3, device='toy')\n{program}")
 
 
-def test_a_factorys_out_form_takes_dtype_and_device_from_out(torch, tmp_path):
-    script = "backend toy\nimpl full toy lambda size, fill_value, dtype, **_: np.full(size, 7, dtype)"
-    program = "backend toy\nprint(aten.full.out([2], 1, out=empty(2, dtype=int32, device='toy')).tolist())"
-    assert run_with_module(tmp_path, script, program) == "[7, 7]"
+def test_a_factory_and_a_reduction_take_their_dtype_from_out(torch, tmp_path):
+    script = """
+backend toy
+impl full toy lambda size, fill_value, dtype, **_: np.full(size, 7, dtype)
+impl sum.dim_IntList toy lambda x, dim, keepdim, dtype: x.sum(tuple(dim), dtype)
+"""
+    program = """
+backend toy
+made = aten.full.out([2], 1, out=empty(2, dtype=int32, device="toy"))
+total = aten.sum.IntList_out(full([2], 6e4).half().to("toy"), [0], out=empty((), device="toy"))
+print(made.tolist(), total.item())
+"""
+    assert run_with_module(tmp_path, script, program) == "[7, 7] 120000.0"
 
 
 @pytest.mark.parametrize(
