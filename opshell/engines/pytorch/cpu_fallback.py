@@ -14,10 +14,10 @@ from opshell.core.errors import UnsupportedError
 from opshell.core.strides import span
 from opshell.core.trees import leaves, map_leaves
 from opshell.engines.pytorch import calls, memory, private
-from opshell.engines.pytorch.device_check import mixed_devices
 from opshell.engines.pytorch.device_only_ops import DEVICE_ONLY_OPS
 from opshell.engines.pytorch.device_runtime import generators
 from opshell.engines.pytorch.private import torch
+from opshell.engines.pytorch.private.device_check import mixed_devices
 
 # The CPU's out= kernels of these warn of a resized output whenever they reduce, even into a scalar.
 REDUCING_LOSSES = {

@@ -17,7 +17,7 @@ _FIXED_NAMES = {"Any": "typing", "Callable": "collections.abc", "Sequence": "col
 _FIXED_NAMES |= {"OrderedDict": "collections"}
 _HELPER_FILES = (
     ("opshell.core", "trees.py"),
-    ("opshell.engines.pytorch", "device_check.py"),
+    ("opshell.engines.pytorch", "private/device_check.py"),
     ("opshell.tools.export", "runtime.py"),
 )
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from opshell.core.trees import leaves, map_leaves
-from opshell.engines.pytorch.device_check import mixed_devices
+from opshell.engines.pytorch.private.device_check import mixed_devices
 
 _Kernel = Callable[..., Any]
 

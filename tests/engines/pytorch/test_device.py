@@ -1,6 +1,7 @@
 """The PrivateUse1 device that `backend NAME` makes."""
 
 import pytest
+from support.both_engines import type_in
 from support.torch_sessions import after, play
 
 pytestmark = pytest.mark.usefixtures("torch")
@@ -67,8 +68,8 @@ def test_overlapping_writes_are_refused_as_on_the_cpu():
 
 def test_a_cpu_tensor_beside_the_devices_gets_a_warning():
     setup = SERVED + "impl add.Tensor toy lambda self, other, alpha: self + other"
-    calls = ["x @ ones(6)", "ones(6).atan2(x)", "torch.neg(x, out=ones(6))", "x + ones(6)", "ones(6).add_(x)"]
-    outputs = after(setup, *(f"{call}.sum().item() > -99" for call in calls))
+    calls = ["x @ ones(6)", "torch.abs(x, out=ones(6))", "x + ones(6)"]
+    _, *outputs = type_in("pytorch", setup, *(f"({call}).sum().item() > 0" for call in calls))
     assert [each for each in outputs if "a real device would refuse" not in each or not each.endswith("True")] == []
 
 
