@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -36,7 +36,6 @@ _TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  
 _MOST_DIMENSIONS = 6
 _MOST_ELEMENTS = 1 << 21  # in any argument or result
 _THIN_FROM = 1 << 19  # elements; beyond it, the other dimensions are made as small as the op allows
-_WHY = "to keep the check short"
 
 
 class _Sweep:
@@ -81,57 +80,56 @@ class _Sweep:
 
 
 def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
-    """One more than a power of two shows the most, so a slow kernel gets those sizes first, and maybe no others."""
+    """A size of one more than a power of two shows the most faults, so those sizes come first and get the most time."""
     sweeps = _sweeps(small, judge)
     for sweep in sweeps:
         if largest_size_at(small.sample, sweep.dimension, 2 ** _POWERS[-1]) > _THIN_FROM:
             sweep.thin = _thinned(sweep, sweeps, judge)
-    powers = list(_POWERS)
-    yield from _in_time(partial(_above_power, light=False), sweeps, judge, powers, 2.5)
-    if not (slow := powers[:]):
-        powers = list(_POWERS)
-        yield from _in_time(_at_and_below_power, sweeps, judge, powers, 1.0)
-        if powers:
-            small.runner.remark(f"above {_last(powers)}, only sizes one more than a power of two were tried, {_WHY}")
-        return
-    # Most of the time goes into gradients, so the kernels alone may get further.
-    yield from _in_time(partial(_above_power, light=True), sweeps, judge, powers, 0.5)
-    if powers != slow:
-        small.runner.remark(f"sizes above {_last(slow)} got only the checks of schema, values and bounds, {_WHY}")
-    if powers:
-        small.runner.remark(f"sizes above {_last(powers)} were not tried, {_WHY}")
+    slow = untried = yield from _in_time(partial(_above_power, light=False), sweeps, judge, _POWERS, 2.5)
+    if slow:  # most of the time goes into gradients, so the kernels alone may get further
+        untried = yield from _in_time(partial(_above_power, light=True), sweeps, judge, slow, 0.5)
+        _remark(small, slow, "sizes above {} got only the checks of schema, values and bounds")
+        _remark(small, untried, "sizes above {} were not tried")
+    tried = [power for power in _POWERS if power not in untried]
+    left = yield from _in_time(_at_and_below_power, sweeps, judge, tried, 0.25 if slow else 1.0)
+    _remark(small, left, "above {}, only sizes one more than a power of two were tried")
 
 
-def _last(left: list[int]) -> str:
-    """The largest size that was tried before these powers."""
-    return f"{2 ** (left[0] - 1) + 1:,}"
+def _remark(small: Trial, left: Sequence[int], text: str) -> None:
+    """If some powers were left out, say so. The text gets the largest size before them."""
+    if left:
+        small.runner.remark(text.format(f"{2 ** (left[0] - 1) + 1:,}") + ", to keep the check short")
 
 
 def _in_time(
     trials: Callable[[_Sweep, Target, int], Iterator[Trial]],
     sweeps: list[_Sweep],
     judge: Target,
-    powers: list[int],
-    limit: float,
-) -> Iterator[Trial]:
-    """It takes from the list each power that it has tried, until the next would pass a limit in seconds of CPU time."""
+    powers: Sequence[int],
+    seconds: float,
+) -> Generator[Trial, None, Sequence[int]]:
+    """Gives the trials of each power until the next would exceed the CPU time, and returns the powers that are left."""
     start, spent, latest = time.process_time(), 0.0, 0.0
-    while powers and spent + 2 * latest <= limit:
-        power = powers.pop(0)
+    for position, power in enumerate(powers):
+        if spent + 2 * latest > seconds:
+            return powers[position:]
         for sweep in sweeps:
             yield from trials(sweep, judge, power)
         latest = time.process_time() - start - spent
         spent += latest
+    return ()
 
 
 def _thinned(sweep: _Sweep, sweeps: list[_Sweep], judge: Target) -> Sample:
-    sample = sweep.small.sample
-    for other in (each for each in sweeps if each.dimension.axes.isdisjoint(sweep.dimension.axes)):
-        thinner = (resized(sample, other.dimension, size, counts=other.counts) for size in (1, 2))
-        trials = (
-            sweep.small.with_sample(each).fitted(judge) for each in thinner if largest_size(each) < largest_size(sample)
-        )
-        sample = next((each.sample for each in trials if _is_sound(each, judge)), sample)
+    """The sample with its other dimensions as small as the op allows."""
+    sample, fixed = sweep.small.sample, sweep.dimension.axes
+    for other in sweeps:
+        if other.dimension.axes.isdisjoint(fixed):  # an axis that was resized twice would end up empty
+            thinner = (resized(sample, other.dimension, size, counts=other.counts) for size in (1, 2))
+            smaller = (each for each in thinner if largest_size(each) < largest_size(sample))
+            trials = (sweep.small.with_sample(each).fitted(judge) for each in smaller)
+            if found := next((each for each in trials if _is_sound(each, judge)), None):
+                sample, fixed = found.sample, fixed | other.dimension.axes
     return sample
 
 

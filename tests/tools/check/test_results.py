@@ -1,9 +1,14 @@
 """What counts as another result than the reference's."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from support.checked_ops import UNARY, aten, op, script_of
 from support.checking import labels, matching, report_of
 from support.shell import start
+
+from opshell.tools.check import sizes
 
 DROPOUT = (
     "impl --tensors NAME CPU:\n    assert x.dim() == 1 and x.dtype == float32\n    return x * (rand(len(x)) > 0.5) * "
@@ -74,3 +79,12 @@ def test_an_aten_kernel_that_leaves_its_result_on_the_cpu(kernel):
     session = start(f"backend toy\nimpl --tensors {kernel}")
     problems = report_of(session, "--quick")[0]["problems"]
     assert matching(problems, "error[wrong-result]", "result is on the CPU, not on toy"), problems
+
+
+def test_a_slow_kernel_still_gets_the_powers_of_two_themselves(monkeypatch):
+    clock = itertools.count(step=0.9)  # so that the time is up after a few sizes
+    monkeypatch.setattr(sizes, "time", SimpleNamespace(process_time=lambda: next(clock)))
+    case = op(UNARY, "assert x.ndim == 1; return (x > 0) ^ (x.size == 8)", check="NAME(randn(3))")
+    found = report(case, "lambda x: x > 0", "")
+    assert matching(found["problems"], "error[wrong-result]", r"shape \[8\]")
+    assert any("above 9, only sizes one more than a power of two" in note for note in found["ops"][0]["notes"])
