@@ -9,8 +9,8 @@ import numpy as np
 
 from opshell.core.tensor_spec import TensorSpec
 from opshell.tools.check.aspects import Skipped, Verdict
+from opshell.tools.check.difference import difference
 from opshell.tools.check.outcomes import Outcome
-from opshell.tools.check.results import difference
 from opshell.tools.check.samples import Sample, changed, fingerprint, largest_size, operands
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
@@ -143,5 +143,5 @@ def how_runs_differ(trial: Trial, target: Target, found: Outcome, expected: Outc
     if not differing(found, expected):
         return ""
     # A run in float64 would differ for the same reason, and so excuse any difference.
-    wrong = difference(trial, found, expected, target, trial.comparison(target, exact=False))
+    wrong = difference(trial, found, expected, trial.comparison(target, exact=False))
     return wrong.text if wrong else ""

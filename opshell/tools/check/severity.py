@@ -21,12 +21,13 @@ _CHOOSING = ("nan", "fmax", "fmin", "where", "mask", "copysign", "fill")
 
 
 def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
-    if worst is None or trial.kind == "base":
-        return worst is not None and _is_one_code_off(trial, target, worst)
-    return (
+    if worst is None:
+        return False
+    if _is_one_code_off(trial, target, worst):
+        return True
+    return trial.kind != "base" and (
         _is_numpys_doing(trial, target, worst)
         or _is_made_up_integer(trial)
-        or _is_one_code_off(trial, target, worst)
         or _may_write_twice(trial)
         or (trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst)))
     )
@@ -67,12 +68,12 @@ def _is_made_up_integer(trial: Trial) -> bool:
 
 def _is_one_code_off(trial: Trial, target: Target, worst: Mismatch) -> bool:
     """Whether a library's quantizer, such as one with a lookup table, rounds a few values to neighbouring codes."""
-    if not trial.subject.shadows_its_default or not isinstance(worst.expected, int):
+    if not trial.subject.shadows_its_default or not worst.is_off_by_one:
         return False
     has_floats = any(each.is_float for each in operands(trial.sample).values())
     sizes = [each.size for each in trial.on(target).arrays.values() if each.dtype.name in ("int8", "uint8")]
     is_rare = worst.elements <= max(worst.size // 100, 1)
-    return has_floats and worst.size in sizes and is_rare and abs(worst.found - worst.expected) == 1
+    return has_floats and worst.size in sizes and is_rare
 
 
 def _may_write_twice(trial: Trial) -> bool:

@@ -56,6 +56,10 @@ class Mismatch(NamedTuple):
     elements: int  # how many differ
     size: int
 
+    @property
+    def is_off_by_one(self) -> bool:
+        return isinstance(self.expected, int) and abs(self.found - self.expected) == 1
+
     def text(self, label: str) -> str:
         """`result[0, 2] is 3, not 4`"""
         return f"{element(label, self.position)} is {number(self.found)}, not {number(self.expected)}"

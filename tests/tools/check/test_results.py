@@ -88,3 +88,9 @@ def test_a_slow_kernel_still_gets_the_powers_of_two_themselves(monkeypatch):
     found = report(case, "lambda x: x > 0", "")
     assert matching(found["problems"], "error[wrong-result]", r"shape \[8\]")
     assert any("above 9, only sizes one more than a power of two" in note for note in found["ops"][0]["notes"])
+
+
+def test_a_device_op_without_a_reference_may_give_its_result_on_the_cpu():
+    session = start("backend toy\ndefine f(Tensor x) -> Tensor\nimpl --tensors f toy lambda x: (x.cpu() > 0).sum()")
+    report, passed = report_of(session, "--quick f")
+    assert passed and report["ops"][0]["calls"], report["problems"]

@@ -1,7 +1,7 @@
 """What goes wrong on a made-up call that is probably invalid is only a warning."""
 
 import pytest
-from support.checking import findings
+from support.checking import findings, matching
 from support.shell import start
 
 from opshell.tools.check.subject import Subject
@@ -74,3 +74,13 @@ impl f CPU:
 """)
     found, _ = findings(session, "--quick f(randn(200))")
     assert {each["severity"] for each in found if each["code"] == "wrong-result"} == {severity}
+
+
+def test_a_code_that_is_off_by_one_does_not_hide_a_wrong_scale(monkeypatch):
+    monkeypatch.setattr(Subject, "is_in_library", True)
+    session = start("""
+define f(Tensor x) -> (Tensor, Tensor)
+impl f CompositeExplicitAutograd lambda x: (zeros(200, dtype=int8), x * 2)
+impl f CPU lambda x: ((np.arange(200) == 0).astype(np.int8), x * 3)
+""")
+    assert matching(findings(session, "--quick f(ones(2))")[0], "error[wrong-result]", r"result\[1\]")
