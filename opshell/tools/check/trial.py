@@ -11,10 +11,11 @@ from opshell.engines.stored_calls import GAP
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS, Marks
 from opshell.tools.check.causes import Cause, cause_of
+from opshell.tools.check.choices import is_dim
 from opshell.tools.check.outcomes import Outcome, Seen
 from opshell.tools.check.resizing import reshaped
 from opshell.tools.check.running import Runner
-from opshell.tools.check.samples import Sample, changed, counts_in, is_plain, keeps_relations, operands, plain
+from opshell.tools.check.samples import Sample, changed, counts_in, is_plain, keeps_relations, name_in, operands, plain
 from opshell.tools.check.subject import CPU, Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 
@@ -122,8 +123,9 @@ class Trial:
 
         A block size or a packed shape ties sizes together in ways that a library's composite kernel may not check.
         """
-        runner = self.runner
-        return self.subject.shadows_its_default and runner.base_is_given and bool(counts_in(runner.base or {}))
+        counts = counts_in(self.runner.base or {}).items()
+        has_size = any(count > 1 and not is_dim(name_in(label)) for label, count in counts)
+        return has_size and self.subject.shadows_its_default and self.runner.base_is_given
 
     @property
     def keeps_relations(self) -> bool:

@@ -7,13 +7,16 @@ a warning.
 from __future__ import annotations
 
 from opshell.core.tensor_spec import Shape
+from opshell.tools.check import numbers
+from opshell.tools.check.difference import real_difference
 from opshell.tools.check.isolation import Crash
-from opshell.tools.check.samples import Sample, counts_in, operands
+from opshell.tools.check.samples import Sample, changed_by_label, counts_in, fingerprint, operands, plain
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.fake import refusal_by_fake
 from opshell.tools.check.trial import Trial
 
 _WRONG_FOR_ANY_CALL = ("undeclared-mutation", "undeclared-alias")
+_OF_INVALID_SIZES = ("wrong-result", "crash", "out-of-bounds", "uninitialised")
 
 
 def by_validity(fault: Fault, trial: Trial, target: Target) -> Fault:
@@ -39,8 +42,8 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
         return "the fake kernel refuses it"
     if runner.base_is_guess and fault.code not in ("meta-mismatch", "out-of-bounds"):
         return "the op needs more of its arguments than its schema says"
-    if fault.code in ("wrong-result", "crash", "out-of-bounds", "uninitialised") and _may_fit_only_the_composite(trial):
-        return "a library's kernel may count on more than the composite kernel that it shadows does"
+    if fault.code in _OF_INVALID_SIZES and _may_fit_only_the_composite(trial, target):
+        return "a library's kernel may need more of its arguments than the composite kernel that it shadows"
     if runner.base is None or trial.is_known_valid(target):
         return ""
     base = Trial(runner, runner.base, "base")
@@ -51,13 +54,26 @@ def _doubt(fault: Fault, trial: Trial, target: Target) -> str:
     return ""
 
 
-def _may_fit_only_the_composite(trial: Trial) -> bool:
-    """Whether a library's CPU kernel and the composite kernel that it shadows may not be meant to agree on the call."""
-    runner = trial.runner
-    if trial.has_tied_sizes and runner.base is not None:
-        return _shapes_and_counts(runner.base) != _shapes_and_counts(trial.sample)
-    return trial.subject.shadows_its_default and not runner.base_is_given
+def _may_fit_only_the_composite(trial: Trial, target: Target) -> bool:
+    """Whether a library's kernel and the composite kernel that it shadows may not be meant to agree at these sizes."""
+    runner, reference = trial.runner, trial.subject.reference
+    if not trial.subject.shadows_its_default or runner.base is None or reference is None:
+        return False
+    if runner.base_is_given and (not trial.has_tied_sizes or _sizes(runner.base) == _sizes(trial.sample)):
+        return False
+    # If the two agree on an ordinary call of the same sizes, then the sizes are valid and the fault is real.
+    ordinary = trial.with_sample(_in_sizes_of(trial.sample, plain(runner.base)))
+    if not ordinary.accepted_by(target) or not ordinary.is_known_valid(target) or leaves_its_tensors(ordinary, target):
+        return True
+    is_same = fingerprint(ordinary.sample) == fingerprint(trial.sample)
+    return is_same or real_difference(ordinary, target, ordinary, reference) is not None
 
 
-def _shapes_and_counts(sample: Sample) -> tuple[dict[str, Shape], dict[str, int]]:
+def _sizes(sample: Sample) -> tuple[dict[str, Shape], dict[str, int]]:
     return {label: each.shape for label, each in operands(sample).items()}, counts_in(sample)
+
+
+def _in_sizes_of(sample: Sample, base: Sample) -> Sample:
+    """The sample's shapes and options, with the base's dtypes and kind of values."""
+    before = operands(base)
+    return changed_by_label(sample, lambda label, each: numbers.resized(before.get(label, each), each.shape))

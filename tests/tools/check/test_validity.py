@@ -54,6 +54,24 @@ def test_a_librarys_kernel_need_not_take_every_size_that_its_composite_does(is_l
 
 
 @pytest.mark.parametrize(
+    ("name", "kernel", "what"),
+    [
+        ("dim", "(x > 0) ^ (x.size == 1)", "f(randn(2, 2, 3), 2)"),
+        ("block", "(x > 0) ^ (x.dtype == np.float16 and x.size < 99)", "f(randn(256), 4)"),
+        ("block", "(x.ravel('K') > 0).reshape(x.shape)", "f"),
+    ],
+)
+def test_a_librarys_fault_is_an_error_where_the_sizes_are_not_in_doubt(name, kernel, what, monkeypatch):
+    monkeypatch.setattr(Subject, "is_in_library", True)
+    session = start(f"""
+define f(Tensor x, int {name}) -> Tensor
+impl f CompositeExplicitAutograd lambda x, n: x > 0
+impl f CPU lambda x, n: {kernel}
+""")
+    assert matching(findings(session, f"--quick {what}")[0], "error[wrong-result]")
+
+
+@pytest.mark.parametrize(
     ("is_library", "change", "severity"),
     [
         (True, "[0] += 1", "warning"),
