@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from opshell.api.process import is_glob, ops_meant, process_engine
 from opshell.api.results import Result
 from opshell.core.errors import OpTypeError
+from opshell.core.op_names import op_name
 from opshell.core.records import Problem
 from opshell.core.tensor_spec import StoredCall
 from opshell.tools.check.report import CheckReport, OpReport
@@ -104,6 +105,10 @@ def _call(engine: Engine, ops: Sequence[str], args: Sequence[Any], kwargs: Mappi
     """The call of the first overload that takes the arguments. No kernel runs for it."""
     from opshell.engines.intercept import InterceptedCall
     from opshell.engines.stored_calls import take_call
+
+    if len(packets := {op_name(op).packet for op in ops}) > 1:
+        hint = f"name one, such as {min(packets)}; or record calls of each, and pass them as samples"
+        raise OpTypeError(f"args are for one op, and these are {len(packets)}", hint=hint)
 
     class Taken(Exception):
         pass

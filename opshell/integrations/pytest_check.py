@@ -13,6 +13,7 @@ import pytest
 
 from opshell.api.process import process_engine
 from opshell.core.errors import OpshellError
+from opshell.core.op_names import op_matcher
 from opshell.core.plain_data import from_data, to_data
 from opshell.core.records import Problem
 from opshell.render import plain
@@ -57,10 +58,7 @@ class SuiteCheck:
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_SENT] = to_data(_merged(self._reports, self._subject))
         elif self._reports:
-            self._report = report = _merged(self._reports, self._subject)
-            if not report.ops and report.ok:
-                message = f"nothing was checked, as the tests left no call of an op that matches {self._subject}"
-                self._report = report._replace(problems=[*report.problems, Problem("unchecked", "error", message)])
+            self._report = _with_unmatched(_merged(self._reports, self._subject), self._globs)
             if not self._report.ok:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -88,6 +86,15 @@ class SuiteCheck:
             except OpshellError as error:
                 return CheckReport(self._subject, [Problem("unchecked", "error", error.message, error.hint)], ())
         return report._replace(notes=[*samples.notes, *report.notes])
+
+
+def _with_unmatched(report: CheckReport, globs: Sequence[str]) -> CheckReport:
+    """A run must not pass if a glob was misspelled, even if the other globs matched."""
+    unmatched = [glob for glob in globs if not any(op_matcher(glob)(each.op) for each in report.ops)]
+    if not unmatched or not report.ok:
+        return report
+    message = f"the tests left no call to check of an op that matches {' or '.join(unmatched)}"
+    return report._replace(problems=[Problem("unchecked", "error", message), *report.problems])
 
 
 def _merged(reports: Sequence[CheckReport], subject: str) -> CheckReport:

@@ -1,8 +1,8 @@
-"""Merging the reports of pytest-xdist's workers."""
+"""Merging the reports of pytest-xdist's workers, and the verdict on them."""
 
 from opshell.core.records import Problem
-from opshell.integrations.pytest_check import _merged
-from opshell.tools.check.report import CheckReport
+from opshell.integrations.pytest_check import _merged, _with_unmatched
+from opshell.tools.check.report import CheckReport, OpReport
 
 
 def merged(*severities):
@@ -16,3 +16,10 @@ def test_a_fault_that_two_workers_found_counts_once():
 
 def test_one_workers_warning_does_not_hide_anothers_error():
     assert merged("warning", "error") == ["error", "warning"]
+
+
+def test_each_glob_must_match_an_op_that_was_checked():
+    report = CheckReport("", [], [OpReport("my::f", ["cpu"], 9, {}, {})])
+    assert _with_unmatched(report, ["my::*", "f"]).ok
+    (problem,) = _with_unmatched(report, ["my::*", "typo::*"]).problems
+    assert problem.severity == "error" and problem.message.endswith("matches typo::*")

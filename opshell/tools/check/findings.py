@@ -46,7 +46,8 @@ class Findings:
         if fault.severity == "warning" and any(each.message == fault.message for each in alike.values()):
             return False
         if fault.code == "out-of-bounds" and fault.about.startswith("read"):
-            is_known = ("wrong-result", identity[1], fault.about.removeprefix("read ")) in self.problems
+            result = self.problems.get(("wrong-result", identity[1], fault.about.removeprefix("read ")))
+            is_known = result is not None and (result.severity == "error" or fault.severity == "warning")
             reads = [each for about, each in alike.items() if about.startswith("read")]
             return not is_known and all(each.severity != "error" and fault.severity == "error" for each in reads)
         if fault.code == "wrong-result":

@@ -104,3 +104,13 @@ def test_a_factory_is_not_asked_for_pinned_memory():
 def quickly(session, setup, what):
     session.run(setup)
     return report_of(session, f"--quick {what}")[0]
+
+
+def with_a_glob_and_arguments(session):
+    with pytest.raises(opshell.OpshellError) as raised:
+        opshell.check("aten::co[s]*", (session.run("ones(2)"),))
+    return raised.value.message
+
+
+def test_the_api_does_not_pass_a_glob_after_checking_one_of_its_ops():
+    assert "args are for one op" in on_engine("pytorch", with_a_glob_and_arguments)

@@ -3,6 +3,10 @@
 import pytest
 from support.checked_ops import FAULTY, ONLY_FOR_OPCHECK, SOUND, script_of
 from support.checking import findings, labels, matching, on_engine, with_small_sizes
+from support.shell import start
+
+from opshell.tools.check.findings import Findings
+from opshell.tools.check.subject import CPU, Fault, Subject, Target
 
 CASES = {f"{code}/{name}": (code, case) for code, cases in FAULTY.items() for name, case in cases.items()}
 # numpy has the one answer and PyTorch the other, on values that a model can reach.
@@ -51,3 +55,10 @@ def test_quick_leaves_out_the_hard_values(name):
 def test_what_only_pytorch_can_show(name):
     problems, _ = on_engine("pytorch", with_small_sizes, verdict, *script_of("f", ONLY_FOR_OPCHECK[name]), "")
     assert matching(problems, "error[meta-mismatch]", "the device meta"), problems
+
+
+@pytest.mark.parametrize(("earlier", "is_new"), [("warning", True), ("error", False)])
+def test_only_an_error_explains_a_read_outside_a_tensor(earlier, is_new):
+    subject, found = Subject(start().workspace.engine, "aten::neg"), Findings()
+    found.add(subject, Fault("wrong-result", "size", "differs", "", severity=earlier), None, Target(CPU), "neg")
+    assert found.is_new(subject, Fault("out-of-bounds", "read size", "reads", ""), Target(CPU)) == is_new
