@@ -19,7 +19,7 @@ _MADE_UP = "; the call is made up, so if the op is not meant for it, refuse it w
 
 
 def writes(trial: Trial, target: Target) -> Iterator[Verdict]:
-    """Writes that are too many, and writes that are missing."""
+    """Writes outside a tensor, and elements of a result that are never written."""
     if not trial.accepted_by(target):
         return
     marked = trial.on(target, marks=NAN_MARKS) if _is_marked(trial, target) else trial.on(target)
@@ -61,7 +61,7 @@ def _writes_outside(trial: Trial, target: Target, strays: dict[str, str]) -> Ite
             hint = (
                 "bound each write by the tensor's own shape, strides and offset, since the memory around it is in use"
             )
-            yield _by_validity(trial, target, Fault("out-of-bounds", "write", message, hint, target.backend.key))
+            yield _warning_if_made_up(trial, target, Fault("out-of-bounds", "write", message, hint, target.backend.key))
 
 
 def _reads_outside(trial: Trial, target: Target) -> list[Fault]:
@@ -74,7 +74,7 @@ def _reads_outside(trial: Trial, target: Target) -> list[Fault]:
     )
     hint = "read by the tensor's own shape, strides and offset, and mask the last block"
     return [
-        _by_validity(
+        _warning_if_made_up(
             trial, target, Fault("out-of-bounds", f"read {trial.cause.topic}", message, hint, target.backend.key)
         )
     ]
@@ -112,7 +112,7 @@ def _only_allocates(trial: Trial, target: Target, label: str) -> bool:
 
 
 def _holds_marks(outcome: Outcome) -> bool:
-    """The unmarked run may have met memory that an earlier run marked."""
+    """Whether a result holds the marks. The unmarked run may hold them too, from memory that an earlier run marked."""
     return any(
         (np.isnan(values) if is_inexact(values.dtype.name) else values.view(f"i{values.itemsize}") == -1).any()
         for values in outcome.arrays.values()
@@ -120,12 +120,12 @@ def _holds_marks(outcome: Outcome) -> bool:
 
 
 def _stock_does_too(trial: Trial, does: Callable[[Target], object]) -> bool:
-    """Then the call is not a valid one, although PyTorch's kernel did not refuse it."""
+    """Whether PyTorch's own kernel does the same. Then the call is invalid, although that kernel did not refuse it."""
     reference = trial.subject.reference
     return trial.subject.is_aten and reference is not None and bool(does(reference))
 
 
-def _by_validity(trial: Trial, target: Target, fault: Fault) -> Fault:
+def _warning_if_made_up(trial: Trial, target: Target, fault: Fault) -> Fault:
     if trial.is_known_valid(target) or trial.keeps_relations:
         return fault
     return fault._replace(severity="warning", hint=fault.hint + _MADE_UP)

@@ -114,7 +114,7 @@ def _other_integers(subject: Subject, name: str, value: Any) -> Iterator[tuple[i
     if subject.is_aten:
         yield from ((other, True) for other in ((0, 1, 2) if name == "reduction" else (1, 2)))
         return
-    # What a custom op does with a count that does not fit its tensors is its own affair. A smaller one does fit.
+    # A count that does not fit the tensors may be invalid, so results are judged only for a slightly smaller one.
     if isinstance(value, int):
         yield (value - 1 if value > 1 else value + 1), True
     elif subject.has_reference:

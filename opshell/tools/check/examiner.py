@@ -31,9 +31,9 @@ class Examiner:
         self.runner, self.subject, self.findings, self.targets = runner, runner.subject, findings, targets
         self.checks: Sequence[Check] = CHECKS
         self.working: set[Target] = set()  # they have accepted an ordinary call
-        self.for_backend = False  # the ops are a backend's to run, but not its to answer for
+        self.for_backend = False  # a device's kernels are being checked, and its author did not define the ops
         self.is_damaged = False  # a kernel wrote outside its tensors, maybe beyond the guard zone
-        self._callee = callee
+        self.callee = callee  # how a printed call names the op
         self._shrinks: dict[object, int] = {}
 
     def examine(self, trial: Trial, checks: Sequence[Check] | None = None) -> bool | None:
@@ -182,7 +182,7 @@ class Examiner:
             self.replace(fault, sample, target)
 
     def replace(self, fault: Fault, sample: Sample | None, target: Target) -> None:
-        self.findings.add(self.subject, fault, sample, target, self._callee)
+        self.findings.add(self.subject, fault, sample, target, self.callee)
         self.runner.found.add(fault.code)
         if fault.severity == "error":
             self.runner.errors.add(fault.code)

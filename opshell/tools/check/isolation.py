@@ -48,7 +48,7 @@ class Crash(Exception):
 
 
 class Watch:
-    """A child's side of the arrangement. Without a parent, work runs unprotected."""
+    """The child's side of Note [surviving a crash]. Without a parent, work runs unprotected."""
 
     def __init__(self, engine: Engine, parent: Connection | None = None, slot: mmap.mmap | None = None) -> None:
         self.engine, self.parent, self._slot = engine, parent, slot

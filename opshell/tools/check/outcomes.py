@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
 
     @property
     def arrays(self) -> dict[str, Array]:
-        """The values of the results, and of the arguments that were written, with or without the schema's leave."""
+        """The values of the results, and of the arguments that were written, whether or not the schema says so."""
         seen = {**self.results, **self.arguments}.items()
         return {label: each.values for label, each in seen if isinstance(each, Seen) and each.values is not None}
 

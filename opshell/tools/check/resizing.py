@@ -71,7 +71,7 @@ def _shape_at(label: str, shape: Shape, dimension: Dimension, new: int) -> Shape
 
 
 def dimensions(sample: Sample, *, is_validated: bool) -> list[Dimension]:
-    """The largest first. Axes of one size part ways only if a reference `is_validated` against refuses a misfit."""
+    """The largest first. Equal axes of unlike tensors change apart only if the reference refuses sizes that misfit."""
     shapes = {label: tensor.shape for label, tensor in operands(sample).items()}
     found, sizes = [], [size for size in sizes_in(sample) if size]
     for size in reversed(sizes):

@@ -46,7 +46,7 @@ def wrong_results(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 
 def _writes_into_expanded(trial: Trial, target: Target) -> bool:
-    """That garbles the results, but the fault is the write, which has a finding of its own."""
+    """Such a write garbles the results, and is already reported as an undeclared mutation."""
     return any(operands(trial.sample)[label].layout == "expanded" for label in trial.on(target).changes)
 
 
@@ -65,7 +65,7 @@ def _against_reference(trial: Trial, target: Target, reference: Target) -> Fault
     kernel, other = subject.kernel_name(target), subject.reference_name(target)
     cause = trial.cause
     when = " in inference mode" * (target.mode == "inference") + cause.text
-    if found.part == "dtype" and _is_new_kind(trial):
+    if found.part == "dtype" and _is_unusual_input(trial):
         message = f"{kernel} gives the right values in another dtype than {other}{when}: {found.text}"
         hint = "cast the result, since the ops after it may refuse a mix of dtypes"
         about = "bfloat16" if "not bfloat16" in found.text else ""
@@ -94,8 +94,8 @@ def _sign_of_zero(trial: Trial, target: Target, reference: Target) -> Fault | No
     return None
 
 
-def _is_new_kind(trial: Trial) -> bool:
-    """numpy widens bfloat16 at every turn, so that is an error only where the user's own sample is of that type."""
+def _is_unusual_input(trial: Trial) -> bool:
+    """Whether the op may not be meant for this input. numpy widens bfloat16, so a made-up bfloat16 call counts."""
     has_bfloat16 = any(each.dtype == "bfloat16" for each in operands(trial.sample).values())
     return trial.kind not in ORDINARY or (trial.kind == "dtype" and has_bfloat16)
 
@@ -141,7 +141,7 @@ def _must_take(trial: Trial, target: Target) -> bool:
 
 
 def _against_contiguous(trial: Trial, target: Target) -> Fault | None:
-    """A view op may well look at strides."""
+    """A kernel against itself on contiguous copies. View ops are left out, since their results depend on strides."""
     subject = trial.subject
     if is_plain(trial.sample) or subject.is_aten or subject.is_view or not trial.accepted_by(target):
         return None

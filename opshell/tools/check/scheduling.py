@@ -13,8 +13,9 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 
 from opshell.engines.protocol import Engine
-from opshell.tools.check.checker import Job, State, check_op, registrations_of
+from opshell.tools.check.checker import check_op, registrations_of
 from opshell.tools.check.isolation import CAN_FORK, Child, Crash, Recipe, Watch, call_in_child, quietly
+from opshell.tools.check.job import Job, State
 from opshell.tools.check.running import keeping_random_state
 from opshell.tools.check.subject import CPU, Fault, Subject, Target
 
@@ -103,7 +104,7 @@ class _Task:
 def run_jobs(
     engine: Engine, jobs: Sequence[Job], advance: Callable[[int], None], late_imports: Callable[[], None] | None
 ) -> list[State]:
-    """`late_imports` take seconds, so they are not made until some op has a sample."""
+    """`late_imports` loads the compiler. That takes seconds, so it is not called until some op has a sample."""
     tasks = [_Task(engine, job) for job in jobs]
     waiting, done = deque(tasks), 0
     running: dict[Child, _Task] = {}

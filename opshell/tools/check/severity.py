@@ -26,7 +26,7 @@ def is_debatable(trial: Trial, target: Target, worst: Mismatch | None) -> bool:
     if _is_one_code_off(trial, target, worst):
         return True
     return trial.kind != "base" and (
-        _is_numpys_doing(trial, target, worst)
+        _computes_in_narrow_dtype(trial, target, worst)
         or _is_made_up_integer(trial)
         or _may_write_twice(trial)
         or (trial.kind == "hard" and (_is_at_end_of_range(trial, worst) or _loses_nan_by_accident(trial, worst)))
@@ -51,12 +51,12 @@ def _takes_arrays(trial: Trial, target: Target) -> bool:
     return code is not None and code.takes_arrays
 
 
-def _is_numpys_doing(trial: Trial, target: Target, worst: Mismatch) -> bool:
+def _computes_in_narrow_dtype(trial: Trial, target: Target, worst: Mismatch) -> bool:
     """numpy takes any dtype and computes in it, where PyTorch widens 16-bit floats and bytes, and conjugates."""
     if not _takes_arrays(trial, target) or trial.kind not in ("size", "hard", "mixed") or not is_new_dtype(trial):
         return False
-    unmeant = (*_HALVES, "complex64", *_BYTES * isinstance(worst.expected, float))
-    return any(each.dtype in unmeant for each in operands(trial.sample).values())
+    dtypes = (*_HALVES, "complex64", *(_BYTES if isinstance(worst.expected, float) else ()))
+    return any(each.dtype in dtypes for each in operands(trial.sample).values())
 
 
 def _is_made_up_integer(trial: Trial) -> bool:

@@ -32,7 +32,7 @@ _POWERS = range(3, 18)
 _LONG_SUMS = (9, 12, 16)  # the powers at which 16-bit dtypes are tried
 _FAR_INDICES = (8, 17)
 _OTHER_LAYOUTS: dict[int, tuple[Layout, ...]] = {6: ("transposed", "strided", "sliced", "offset"), 10: ("transposed",)}
-_TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)]}  # by rank
+_TILED = {2: [(33, 67, 129), (64, 128, 256)], 3: [(17, 35, 67), (16, 32, 64)], 4: [(9, 17, 19)]}  # by rank
 _MOST_DIMENSIONS = 6
 _MOST_ELEMENTS = 1 << 21  # in any argument or result
 _THIN_FROM = 1 << 19  # elements; beyond it, the other dimensions are made as small as the op allows
@@ -128,13 +128,9 @@ def _thinned(sweep: _Sweep, sweeps: list[_Sweep], judge: Target) -> Sample:
             thinner = (resized(sample, other.dimension, size, counts=other.counts) for size in (1, 2))
             smaller = (each for each in thinner if largest_size(each) < largest_size(sample))
             trials = (sweep.small.with_sample(each).fitted(judge) for each in smaller)
-            if found := next((each for each in trials if _is_sound(each, judge)), None):
+            if found := next((each for each in trials if each.runs_cleanly_on(judge)), None):
                 sample, fixed = found.sample, fixed | other.dimension.axes
     return sample
-
-
-def _is_sound(trial: Trial, judge: Target) -> bool:
-    return trial.accepted_by(judge) and not trial.on(judge).strays
 
 
 def _above_power(sweep: _Sweep, judge: Target, power: int, *, light: bool) -> Iterator[Trial]:
@@ -152,7 +148,7 @@ def _above_power(sweep: _Sweep, judge: Target, power: int, *, light: bool) -> It
 
 
 def _far_indices(trial: Trial, last: int) -> Iterator[Trial]:
-    """An index or a length that reaches the end of the dimension. Only a reference can say if it is one."""
+    """An index or a length that reaches the end of the dimension. Only a reference can say if it is valid."""
     subject, tensors = trial.subject, operands(trial.sample)
     if subject.validates_sizes or (not subject.is_aten and subject.has_reference):
         for label in (label for label, tensor in tensors.items() if is_index(tensor) and tensor.size):
@@ -172,11 +168,11 @@ def _sweeps(small: Trial, judge: Target) -> list[_Sweep]:
         covered = frozenset().union(*(each.dimension.axes for each in found))
         if dimension.axes <= covered:
             continue
-        for sweep in (
-            _Sweep(small, dimension, counts) for counts in (not small.subject.is_aten, small.subject.is_aten)
-        ):
+        # An integer that equals the size most likely follows it in a custom op, and does not in ATen.
+        for counts in (False, True) if small.subject.is_aten else (True, False):
+            sweep = _Sweep(small, dimension, counts)
             sizes = filter(sweep.fits, (16, 2 * dimension.size, 128))
-            if any(_is_sound(small.with_sample(sweep.at(size)).fitted(judge), judge) for size in sizes):
+            if any(small.with_sample(sweep.at(size)).fitted(judge).runs_cleanly_on(judge) for size in sizes):
                 found.append(sweep)
                 break
     return found[:_MOST_DIMENSIONS]
@@ -186,7 +182,7 @@ def all_large(small: Trial, judge: Target) -> Iterator[Trial]:
     """Tiled kernels go wrong where several dimensions have more than one tile, and a ragged last one."""
     sweeps = _sweeps(small, judge)
     rank = max((len(each.shape) for each in operands(small.sample).values()), default=0)
-    for sizes in _TILED.get(rank, [(9, 17, 19)] * (rank > 3)):
+    for sizes in _TILED.get(min(rank, 4), ()):
         sample = _grown(small, judge, sweeps, sizes, _MOST_ELEMENTS // 8)
         yield from (
             Trial(small.runner, each, "size").fitted(judge) for each in (sample, laid_out(sample, "transposed"))
@@ -199,7 +195,7 @@ def _grown(small: Trial, judge: Target, sweeps: list[_Sweep], sizes: tuple[int, 
     for sweep, size in zip(sweeps, itertools.cycle(sizes)):
         if largest_size_at(sample, sweep.dimension, size) <= most:
             grown = resized(sample, sweep.dimension, size, counts=sweep.counts)
-            sample = grown if _is_sound(small.with_sample(grown).fitted(judge), judge) else sample
+            sample = grown if small.with_sample(grown).fitted(judge).runs_cleanly_on(judge) else sample
     return sample
 
 

@@ -165,7 +165,7 @@ class Subject:
 
     @cached_property
     def reference(self) -> Target | None:
-        """Whose results are right. A CPU kernel is its own reference only in name: it is never compared with itself."""
+        """What the kernels are compared with. It may be the only kernel itself, and then `is_compared` is false."""
         if self.against is not None:
             return Target(CPU, "against")
         if not self.serves("CPU"):

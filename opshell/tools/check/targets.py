@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     targets: Sequence[Target]
     absent: Sequence[Backend]  # they have a kernel, and this machine lacks them
     unserved: Sequence[tuple[Fault, Backend]]
+    judges: Sequence[Target]  # a call is valid if one of these takes it; the reference comes first
 
 
 def plan(runner: Runner, request: Request) -> Plan:
@@ -48,7 +49,8 @@ def plan(runner: Runner, request: Request) -> Plan:
     # A composite runs the backend's kernels of other ops.
     if current and not request.device and current.key != "Meta" and targets and subject.takes_tensors:
         targets += [Target(current)] * ("Composite" in (subject.entries[current.key].served_from or ""))
-    return Plan(list(dict.fromkeys(targets)), absent, unserved)
+    judges = [subject.reference, *targets] if subject.reference else targets
+    return Plan(list(dict.fromkeys(targets)), absent, unserved, list(dict.fromkeys(judges)))
 
 
 def _is_usable(runner: Runner, backend: Backend) -> bool:

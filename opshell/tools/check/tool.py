@@ -11,7 +11,7 @@ from opshell.core.records import Problem
 from opshell.core.tensor_spec import StoredCall
 from opshell.core.wording import count
 from opshell.engines.protocol import Engine
-from opshell.tools.check.checker import Job
+from opshell.tools.check.job import Job
 from opshell.tools.check.report import CheckReport
 from opshell.tools.check.request import Request
 from opshell.tools.check.scheduling import run_jobs

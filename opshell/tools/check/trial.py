@@ -76,6 +76,10 @@ class Trial:
     def accepted_by(self, target: Target) -> bool:
         return self.on(target).error is None
 
+    def runs_cleanly_on(self, target: Target) -> bool:
+        """Whether the kernel took the call, and wrote nothing outside its tensors."""
+        return self.accepted_by(target) and not self.on(target).strays
+
     def is_valid_for(self, target: Target) -> bool:
         """Whether the kernel took the call, even if its result was then refused."""
         return self.accepted_by(target) or self.on(target).was_stopped_for_alias
@@ -85,7 +89,7 @@ class Trial:
         reference = self.subject.reference
         if self.given or reference is None or not self.subject.is_compared(target):
             return self.given
-        return self.accepted_by(reference) and not self.on(reference).strays and not self.reads_outside(reference)
+        return self.runs_cleanly_on(reference) and not self.reads_outside(reference)
 
     def with_sample(self, sample: Sample) -> Trial:
         return Trial(self.runner, sample, self.kind, mild=self.mild, light=self.light)

@@ -50,8 +50,7 @@ def small_form(base: Trial, judge: Target) -> Trial:
     """Small tensors of distinct values with both signs show more than ones and zeros do, and run faster."""
 
     def accepts(sample: Sample) -> bool:
-        trial = base.with_sample(sample).fitted(judge)
-        return trial.accepted_by(judge) and not trial.on(judge).strays
+        return base.with_sample(sample).fitted(judge).runs_cleanly_on(judge)
 
     sample = plain(base.sample)
     for _ in range(len(sizes_in(sample)) + 2):

@@ -5,8 +5,9 @@ from support.checked_ops import UNARY, op, script_of
 from support.checking import labels, report_of
 from support.shell import start
 
-from opshell.tools.check.checker import Job, State, check_op, registrations_of
+from opshell.tools.check.checker import check_op, registrations_of
 from opshell.tools.check.isolation import Watch
+from opshell.tools.check.job import Job, State
 from opshell.tools.check.request import Request
 from opshell.tools.check.scheduling import run_jobs
 
@@ -14,8 +15,14 @@ KERNEL = "define f(Tensor x) -> Tensor\nimpl f PrivateUse1 lambda x: x > 0\n"
 
 
 @pytest.mark.parametrize(("setup", "stage"), [("backend toy", "done"), ("", "unforkable")])
-def test_a_new_python_takes_the_job_only_if_it_has_the_kernels_device_too(setup, stage):
-    parent, child = (Watch(start(KERNEL + each).workspace.engine) for each in ("backend toy", setup))
+def test_a_new_python_takes_the_job_only_if_it_has_the_kernels_device_too(setup, stage, tmp_path):
+    def watch(script):
+        session = start(script)
+        session.run_file(tmp_path / "kernel.ops")
+        return Watch(session.workspace.engine)
+
+    (tmp_path / "kernel.ops").write_text(KERNEL)
+    parent, child = watch("backend toy"), watch(setup)
     job = Job("user::f", Request(quick=True), registrations=registrations_of(parent, "user::f"))
     assert check_op(child, job, State()).stage == stage
 

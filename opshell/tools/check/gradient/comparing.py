@@ -146,14 +146,12 @@ def _too_far(trial: Trial, target: Target, narrow: Backward) -> Fault | None:
     wide, exact = widest(trial, target, list(narrow.labels))
     if wide is trial or not exact.works or not results_agree(trial, target, wide, target):
         return None
+    if fault := _beyond_rounding(trial, wide, target, narrow, exact):
+        return fault
     # Gradients of one sign add up to a large sum, which shows an accumulator that is too narrow.
-    return _beyond_rounding(trial, wide, target, narrow, exact) or _beyond_rounding(
-        trial,
-        wide,
-        target,
-        run_backward(trial, target, narrow.labels, all_ones(narrow.incoming)),
-        run_backward(wide, target, narrow.labels, all_ones(exact.incoming)),
-    )
+    narrow = run_backward(trial, target, narrow.labels, all_ones(narrow.incoming))
+    exact = run_backward(wide, target, narrow.labels, all_ones(exact.incoming))
+    return _beyond_rounding(trial, wide, target, narrow, exact) if narrow.works and exact.works else None
 
 
 def _beyond_rounding(trial: Trial, wide: Trial, target: Target, narrow: Backward, exact: Backward) -> Fault | None:

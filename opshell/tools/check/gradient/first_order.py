@@ -64,7 +64,7 @@ def first_order(trial: Trial, target: Target) -> Iterator[Verdict]:
 
 
 def _is_worth_trying(trial: Trial) -> bool:
-    """Other floating point types are widened to the same call. Large sizes are slow, so every other power serves."""
+    """Of mixed dtypes only complex ones are tried, and of large sizes, which are slow, every other power of two."""
     tensors = operands(trial.sample).values()
     if trial.kind == "mixed":
         return any("complex" in each.dtype for each in tensors) and not trial.runner.is_real_only
