@@ -152,6 +152,7 @@ def _imprecision(trial: Trial, wide: Trial, target: Target) -> tuple[str, Mismat
         right = exact.get(label)
         if right is not None and right.shape == found.shape and is_float(found.dtype) and is_float(right.dtype):
             right = np.where(np.isfinite(right.astype(found.dtype)), right.astype(found.dtype), found)
-            if worst := comparison.mismatch(label, found, right):
+            # A result near zero, such as the loss of a sure prediction, may be off by a rounding of 1 in float32.
+            if (worst := comparison.mismatch(label, found, right)) and not abs(worst.found - worst.expected) < 2.0**-22:
                 return label, worst
     return None

@@ -15,7 +15,7 @@ from opshell.tools.check.isolation import Crash
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.report import Aspect
 from opshell.tools.check.running import ASPECT_LIMIT, Runner
-from opshell.tools.check.samples import LARGE, Sample, fingerprint, largest_size, operands
+from opshell.tools.check.samples import LARGE, Sample, fingerprint, largest_size, operands, shapes_in
 from opshell.tools.check.shrinking import shrunk
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.trial import Trial
@@ -135,8 +135,12 @@ class Examiner:
         is_unchecked = check.shrinks and subject.is_in_library and largest_size(trial.sample) <= LARGE
         stays_inside = is_unchecked and not leaves_its_tensors(trial.contiguous, target)
 
+        keeps_shapes = trial.has_tied_sizes and fault.severity == "error" and check.aspect in ("values", "memory")
+
         def shows_fault(sample: Sample) -> bool:
             nonlocal shown
+            if keeps_shapes and shapes_in(sample) != shapes_in(trial.sample):
+                return False
             smaller = trial.with_sample(sample).fitted(subject.reference or target)
             if subject.is_aten and not smaller.accepted_by(subject.reference or target):
                 return False

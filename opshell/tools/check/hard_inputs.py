@@ -19,6 +19,7 @@ from opshell.tools.check.samples import (
     Sample,
     cast,
     changed,
+    counts_in,
     floats_as,
     is_index,
     laid_out,
@@ -173,7 +174,8 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
     """Integer tensors may be indices, lengths, counts or offsets. Only a reference can tell what is out of range."""
     subject, sample = small.subject, small.sample
     beyond: Kind = "index" if subject.has_reference else "extreme"
-    is_specified = small.subject.is_specified
+    is_specified = subject.is_specified
+    ignored = [each for name, each in counts_in(subject.defaults | sample).items() if name.startswith("ignore")]
     for label in small.subject.only_read(_labels(sample, lambda each: is_index(each) and each.size > 0))[:MOST_TENSORS]:
         values = operands(sample)[label].values
         low, high = int(values.min()), int(values.max())
@@ -186,6 +188,7 @@ def other_indices(small: Trial, judge: Target) -> Iterator[Trial]:
         inside += [with_element(position, 0)(values) for position in (0, values.size // 2, -1)] + [
             np.zeros_like(values)
         ]
+        inside += [with_element(0, each)(values) for each in ignored]
         yield from (small.varied("index", with_values(sample, label, each)) for each in inside)
         outside = [
             with_element(0, -1)(values),

@@ -11,7 +11,7 @@ from opshell.core import trees
 from opshell.core.tensor_spec import Shape, TensorSpec
 from opshell.tools.check import numbers
 from opshell.tools.check.choices import is_dim
-from opshell.tools.check.samples import Sample, changed, changed_by_label, is_index, operands
+from opshell.tools.check.samples import Sample, changed, changed_by_label, is_index, operands, shapes_in
 
 
 class Dimension(NamedTuple):
@@ -72,7 +72,7 @@ def _shape_at(label: str, shape: Shape, dimension: Dimension, new: int) -> Shape
 
 def dimensions(sample: Sample, *, is_validated: bool) -> list[Dimension]:
     """The largest first. Equal axes of unlike tensors change apart only if the reference refuses sizes that misfit."""
-    shapes = {label: tensor.shape for label, tensor in operands(sample).items()}
+    shapes = shapes_in(sample)
     found, sizes = [], [size for size in sizes_in(sample) if size]
     for size in reversed(sizes):
         whole = _of_size(sample, size)

@@ -44,6 +44,7 @@ class Runner:
         # What the checks remember from one trial to the next. A crash empties these.
         self.unrepeatable: set[Target] = set()  # they give other results when a call is repeated
         self.symmetric: set[str] = set()  # the arguments that are symmetric matrices in a base sample
+        self.quantized: set[str] = set()  # the arguments that the op rounds to steps in an ordinary call
         self.is_real_only = False  # its gradient is wrong for complex numbers, which it takes by accident
         self.slicing: dict[object, bool] = {}  # whether small calls treat the slices of a dimension alike
         self._turns: Counter[object] = Counter()
@@ -72,11 +73,11 @@ class Runner:
     def for_op(self, op: str) -> Runner:
         return Runner(Subject(self.subject.engine, op), self.watch)
 
-    def calling(self, function: Callable[..., Any]) -> Runner:
-        """A runner that calls a function in the op's place."""
+    def calling(self, function: Callable[..., Any], *, compiles: bool = False) -> Runner:
+        """A runner that calls a function in the op's place. `torch.compile` stays off unless it `compiles`."""
         other = copy.copy(self)
         other._handle = other._on_cpu = function
-        other._around_kernel = contextlib.nullcontext  # the function may be one that is to be compiled
+        other._around_kernel = contextlib.nullcontext if compiles else self._around_kernel
         other._slowest, other._role = {}, getattr(function, "__qualname__", type(function).__name__)
         return other
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opshell.core import trees
-from opshell.core.tensor_spec import Constant, Layout, StoredCall, TensorSpec, numpy_dtype
+from opshell.core.tensor_spec import Constant, Layout, Shape, StoredCall, TensorSpec, numpy_dtype
 from opshell.engines.tensor_access import Array
 
 # By argument name; an argument that is left out takes its default. A tensor or a device without a device's name goes
@@ -54,6 +54,10 @@ def labelled(arguments: dict[str, Any], kind: type = object) -> dict[str, Any]:
 def operands(sample: Sample) -> dict[str, TensorSpec]:
     """The tensors, by label."""
     return labelled(sample, TensorSpec)
+
+
+def shapes_in(sample: Sample) -> dict[str, Shape]:
+    return {label: each.shape for label, each in operands(sample).items()}
 
 
 def counts_in(sample: Sample) -> dict[str, int]:

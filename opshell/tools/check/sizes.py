@@ -91,7 +91,8 @@ def powers_of_two(small: Trial, judge: Target) -> Iterator[Trial]:
         _remark(small, slow, "sizes above {} got only the checks of schema, values and bounds")
         _remark(small, untried, "sizes above {} were not tried")
     tried = [power for power in _POWERS if power not in untried]
-    left = yield from _in_time(_at_and_below_power, sweeps, judge, tried, 0.25 if slow else 1.0)
+    at_and_below = partial(_at_and_below_power, light=bool(slow))
+    left = yield from _in_time(at_and_below, sweeps, judge, tried, 0.25 if slow else 1.0)
     _remark(small, left, "above {}, only sizes one more than a power of two were tried")
 
 
@@ -156,8 +157,8 @@ def _far_indices(trial: Trial, last: int) -> Iterator[Trial]:
             yield Trial(trial.runner, far, "size", mild=not subject.is_specified, light=True)
 
 
-def _at_and_below_power(sweep: _Sweep, judge: Target, power: int) -> Iterator[Trial]:
-    yield from sweep.tried(judge, power, 0, light=power not in _OTHER_LAYOUTS)
+def _at_and_below_power(sweep: _Sweep, judge: Target, power: int, *, light: bool) -> Iterator[Trial]:
+    yield from sweep.tried(judge, power, 0, light=light or power not in _OTHER_LAYOUTS)
     yield from sweep.tried(judge, power, -1, light=True)
 
 

@@ -6,11 +6,10 @@ a warning.
 
 from __future__ import annotations
 
-from opshell.core.tensor_spec import Shape
 from opshell.tools.check import numbers
 from opshell.tools.check.difference import real_difference
 from opshell.tools.check.isolation import Crash
-from opshell.tools.check.samples import Sample, changed_by_label, counts_in, fingerprint, operands, plain
+from opshell.tools.check.samples import Sample, changed_by_label, counts_in, fingerprint, operands, plain, shapes_in
 from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.fake import refusal_by_fake
 from opshell.tools.check.trial import Trial
@@ -59,7 +58,8 @@ def _may_fit_only_the_composite(trial: Trial, target: Target) -> bool:
     runner, reference = trial.runner, trial.subject.reference
     if not trial.subject.shadows_its_default or runner.base is None or reference is None:
         return False
-    if runner.base_is_given and (not trial.has_tied_sizes or _sizes(runner.base) == _sizes(trial.sample)):
+    has_own_sizes = all(sizes(runner.base) == sizes(trial.sample) for sizes in (shapes_in, counts_in))
+    if runner.base_is_given and (has_own_sizes or not trial.has_tied_sizes):
         return False
     # If the two agree on an ordinary call of the same sizes, then the sizes are valid and the fault is real.
     ordinary = trial.with_sample(_in_sizes_of(trial.sample, plain(runner.base)))
@@ -67,10 +67,6 @@ def _may_fit_only_the_composite(trial: Trial, target: Target) -> bool:
         return True
     is_same = fingerprint(ordinary.sample) == fingerprint(trial.sample)
     return is_same or real_difference(ordinary, target, ordinary, reference) is not None
-
-
-def _sizes(sample: Sample) -> tuple[dict[str, Shape], dict[str, int]]:
-    return {label: each.shape for label, each in operands(sample).items()}, counts_in(sample)
 
 
 def _in_sizes_of(sample: Sample, base: Sample) -> Sample:

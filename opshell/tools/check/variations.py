@@ -25,6 +25,7 @@ from opshell.tools.check.samples import (
     largest_size,
     operands,
     plain,
+    shapes_in,
     with_floats,
 )
 from opshell.tools.check.subject import Subject, Target
@@ -168,7 +169,7 @@ def options(subject: Subject, sample: Sample) -> Iterator[Variation]:
 
 
 def _broadcasts(subject: Subject, sample: Sample, accepts: Callable[[Sample], bool]) -> Iterator[Variation]:
-    sizes = {label: operand.shape for label, operand in operands(sample).items()}
+    sizes = shapes_in(sample)
     if len(sizes) < 2:
         return
     are_alike = len(set(sizes.values())) == 1

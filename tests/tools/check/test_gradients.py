@@ -128,6 +128,11 @@ FAULTY = {
         WRONG,
         "has the second derivative",
     ),
+    "flat_at_the_sample": (
+        op(UNARY, "lambda x: np.maximum(x, 0)", backward="lambda g, x: g", check="NAME(-tensor([0.5, 0.25, 1, 2]))"),
+        WRONG,
+        "finite differences",
+    ),
     "transposed_at_a_symmetric_sample": (
         op(UNARY, DOUBLE, backward="lambda g, x: 2 * g.t() if g.shape == (2, 2) else 2 * g", check="NAME(ones(2, 2))"),
         WRONG,
@@ -176,10 +181,12 @@ def test_passes(name):
     assert report["aspects"]["gradient"] == "passed"
 
 
-def test_a_straight_through_gradient_is_not_judged():
-    found, report = checked(op(UNARY, "lambda x: np.round(x * 4) / 4", backward="lambda g, x: g", check=MATRIX))
+@pytest.mark.parametrize("scale", ["4", "127 / np.abs(x).max()", "15 / np.ptp(x, -1, keepdims=True)"])
+def test_a_straight_through_gradient_is_not_judged(scale):
+    kernel = f"scale = {scale}; return np.round(x * scale) / scale"
+    found, report = checked(op(UNARY, kernel, backward="lambda g, x: g", check=MATRIX))
     assert found == {}
-    assert "step functions" in report["skipped"]["gradient"]
+    assert any(words in report["skipped"]["gradient"] for words in ("step functions", "too uncertain"))
 
 
 def test_a_real_op_that_takes_complex_numbers_by_accident_gets_no_finding():
@@ -240,3 +247,11 @@ def test_a_gradient_that_could_not_be_judged_beside_one_that_passed_gets_a_note(
     _, report = checked(op(BINARY, kernel, backward="lambda g, x, y: (g, g)", check="NAME(randn(4), randn(4))"))
     assert report["aspects"]["gradient"] == "passed"
     assert any("tested in part: its results are step functions of y" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize(("name", "is_wrong"), [("padding_idx", False), ("row", True)])
+def test_only_the_padding_row_of_an_embedding_may_get_no_gradient(name, is_wrong):
+    kernel = f"assert x.shape == (2, 3) and {name} == 1; return x * 2"
+    backward = registered("(2 * g * tensor([[1.0], [0.0]]).to(g.dtype), None)")
+    found, _ = checked(op(f"(Tensor x, int {name}) -> Tensor", kernel, backward, check=MATRIX[:-1] + ", 1)"))
+    assert (WRONG in found) == is_wrong

@@ -94,3 +94,17 @@ def test_a_device_op_without_a_reference_may_give_its_result_on_the_cpu():
     session = start("backend toy\ndefine f(Tensor x) -> Tensor\nimpl --tensors f toy lambda x: (x.cpu() > 0).sum()")
     report, passed = report_of(session, "--quick f")
     assert passed and report["ops"][0]["calls"], report["problems"]
+
+
+def test_a_label_is_tried_that_equals_ignore_index():
+    schema, kernel = "(Tensor labels, int ignore_index) -> Tensor", "assert labels.shape == (2,); return labels >= -9"
+    reference = "lambda labels, ignore_index: (labels >= -9) | (labels == -100)"
+    found = report(op(schema, kernel, check="NAME(tensor([1, 2]), -100)"), reference, "")
+    assert any("-100" in each["call"].partition("]")[0] for each in matching(found["problems"], "error[wrong-result]"))
+
+
+@pytest.mark.parametrize(("error", "is_imprecise"), [(1e-7, False), (1e-5, True)])
+def test_a_result_near_zero_may_be_off_by_a_rounding_of_one(error, is_imprecise):
+    kernel = f"assert x.shape == (2,); return np.full_like(x, 1e-7 + {error} * (x.dtype == np.float32))"
+    found = report(op(UNARY, kernel, check="NAME(ones(2))"), flags="")
+    assert ("warning[imprecise]" in labels(found["problems"])) == is_imprecise

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
+from support.checking import on_engine, report_of
 from support.shell import Collected
 
 from opshell import Session
@@ -233,3 +234,19 @@ def test_opinfo_reports_an_invalid_call_that_is_taken(reports):
 
 def test_opinfo_names_a_missing_package(reports):
     assert "pip install expecttest" in reports["without_expecttest"]["errors"]
+
+
+COMPILED_INSIDE = """
+inner = torch.compile(lambda x: x > 0, backend=lambda graph, inputs: 1 / 0)
+define f(Tensor x) -> Tensor
+impl --tensors f CPU lambda x: inner(x)
+"""
+
+
+def of_a_kernel_that_compiles(session):
+    session.run(COMPILED_INSIDE)
+    return report_of(session, "--quick f")[0]["ops"][0]["aspects"]
+
+
+def test_a_kernel_is_not_compiled_again_for_autocast():
+    assert on_engine("pytorch", of_a_kernel_that_compiles)["autocast"] == "passed"

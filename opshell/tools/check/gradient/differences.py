@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opshell.engines.tensor_access import Array
-from opshell.tools.check.tolerance import in_double
+from opshell.tools.check.tolerance import in_double, largest
 
 Index = tuple[int, ...]
 
@@ -83,7 +83,25 @@ class Differences:
         if self._precision is _NARROW:
             return False
         small, *large = (self._moved(step) for step in (_DOUBLE_STEP if self._is_double else 2.0**-15, 2.0**-3, 1))
-        return small == 0 < max(large) or small < large[0] / 2
+        return small == 0 < max(large) or small < large[0] / 2 or self.is_quantized
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Elements are moved alone, since all terms move with the one that a quantizer takes its scale from."""
+        some = np.random.default_rng(0).choice(self._values.size, min(8, self._values.size), replace=False)
+        return any(self._climbs_steps(self._index(position)) for position in some)
+
+    def _climbs_steps(self, index: Index) -> bool:
+        """Whether the terms are flat at three levels or more as one element moves. A clamp has only two."""
+        direction, levels = np.zeros_like(self._values), []
+        direction[index] = largest(self._values)
+        for step in (0, 1 / 16, -1 / 16, 1 / 4, -1 / 4, 1 / 2, -1 / 2):
+            change = self._change(direction, step)
+            if np.array_equal(change, self._change(direction, step + 2.0**-12)):
+                levels.append(np.sum(change))
+            elif not step:
+                return False
+        return np.count_nonzero(np.diff(sorted(levels)) > largest(self._middle) / 1024) >= 2
 
     def _moved(self, step: float) -> int:
         return int(np.count_nonzero(np.nan_to_num(self._change(self._everywhere, step))))
@@ -108,8 +126,7 @@ class Differences:
         return float(np.nan_to_num(abs(slope - _along(direction, gradient)), nan=np.inf))
 
     def _floor(self, gradient: Array) -> float:
-        largest = float(np.max(np.abs(gradient), where=np.isfinite(gradient), initial=0))
-        return self._precision.relative / 50 * largest + 1e-9
+        return self._precision.relative / 50 * largest(gradient) + 1e-9
 
     def _suspects(self, gradient: Array, most: int) -> Iterator[Index]:
         """Every element of a small array. Of a larger one, the ends, the extremes, a few more, and the worst."""

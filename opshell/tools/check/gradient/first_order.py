@@ -103,6 +103,9 @@ def widest(trial: Trial, target: Target, labels: list[str]) -> tuple[Trial, Back
 
 
 def _of_argument(original: Trial, target: Target, label: str) -> Iterator[Verdict]:
+    if label in original.runner.quantized and original.kind not in ("base", "option"):
+        yield _stepwise(label)
+        return
     inside = in_domain(original, target)
     if not inside.accepted_by(target):
         return
@@ -126,6 +129,16 @@ def _of_argument(original: Trial, target: Target, label: str) -> Iterator[Verdic
         yield from _confirmed(inside, trial, target, label, backward, found)
     else:
         yield Tested() if differences.has_agreed else Skipped("finite differences were too uncertain to judge it")
+
+
+def _stepwise(label: str) -> Skipped:
+    return Skipped(f"its results are step functions of {label}, so finite differences cannot judge its gradient")
+
+
+def _is_padding_row(trial: Trial, label: str, found: Contradiction) -> bool:
+    """An embedding gives the row at `padding_idx` no gradient on purpose, as PyTorch's does."""
+    row, shape = (trial.subject.defaults | trial.sample).get("padding_idx"), operands(trial.sample)[label].shape
+    return bool(shape) and found.claimed == 0 and row in (found.position[0], found.position[0] - shape[0])
 
 
 def differences_of(trial: Trial, target: Target, label: str, backward: Backward) -> Differences | None:
@@ -168,6 +181,9 @@ def _confirmed(
     if trial.unsteady(target, reseeding=False) & backward.incoming.keys():
         yield Skipped("its results differ from run to run")
         return
+    if _is_padding_row(trial, label, found):
+        yield Skipped("the row at padding_idx gets no gradient on purpose")
+        return
     near = keeping_symmetry(trial.with_sample(jittered(trial.sample)))
     if not near.accepted_by(target):
         near = trial
@@ -176,7 +192,9 @@ def _confirmed(
     if differences is None or not _contradiction(near, label, again, differences):
         return
     if label in backward.gradients and differences.is_stepwise():
-        yield Skipped(f"its results are step functions of {label}, so finite differences cannot judge its gradient")
+        if trial.kind in ("base", "values") and differences.is_quantized:
+            trial.runner.quantized.add(label)
+        yield _stepwise(label)
         return
     # `result.sum().backward()` is what users will try, so it is the one to show, if it shows the fault.
     of_sum = run_backward(trial, target, [label], all_ones(backward.incoming))

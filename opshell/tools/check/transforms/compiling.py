@@ -84,7 +84,7 @@ def _faults(transforms: Transforms, trial: Trial, target: Target) -> Iterator[Fa
 
 def _forward(function: OpFunction, how: str, calls: Sequence[Trial], target: Target) -> Iterator[Fault]:
     for call in calls:
-        op, found, expected = call.subject.op, through(function, call).on(target), call.on(target).arrays
+        op, found, expected = call.subject.op, through(function, call, compiles=True).on(target), call.on(target).arrays
         if found.error is not None:
             if call is calls[0]:  # later calls may miss the guards of an exported program, or the fake kernel's checks
                 yield _failure(call, f"{how} fails on {op}", found.error)
@@ -103,7 +103,7 @@ def _backward(
     if not expected.works:
         return
     with transforms.compiler_settings():
-        found = run_backward(through(function, call), target, labels)
+        found = run_backward(through(function, call, compiles=True), target, labels)
     key, sample = target.backend.autograd_key, requiring_grad(call.sample, labels)
     if not found.works:
         error = found.error or RuntimeError(found.missing)

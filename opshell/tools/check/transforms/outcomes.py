@@ -13,9 +13,9 @@ from opshell.tools.check.trial import Trial
 NEEDS_PYTORCH = "it needs PyTorch: start opshell with --torch"
 
 
-def through(function: OpFunction, trial: Trial) -> Trial:
+def through(function: OpFunction, trial: Trial, *, compiles: bool = False) -> Trial:
     """The same call, of this function in the op's place."""
-    return Trial(trial.runner.calling(function), trial.sample, trial.kind)
+    return Trial(trial.runner.calling(function, compiles=compiles), trial.sample, trial.kind)
 
 
 def array_difference(
