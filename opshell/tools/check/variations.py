@@ -153,7 +153,7 @@ def _values(subject: Subject, sample: Sample) -> Iterator[Variation]:
         are_numbers = "pointwise" in subject.tags and "shift" not in subject.name and "pow" not in subject.name
         yield "values" if are_numbers or not subject.is_aten else "extreme", fresh
     yield "ties", with_floats(sample, np.round)
-    yield "ties", with_floats(sample, lambda values: np.resize([1, 0, -1, 2, 0.5], values.shape))
+    yield "ties", with_floats(sample, lambda values: np.resize([1, 1, 0, -1, 2, 0.5], values.shape))
     yield from (("extreme", with_floats(sample, change)) for change in _EXTREMES)
 
 

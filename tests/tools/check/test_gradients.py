@@ -1,5 +1,7 @@
 """The `gradient` aspect finds each kind of wrong gradient, and passes the right ones at their awkward points."""
 
+from unittest import mock
+
 import pytest
 from support.checked_ops import BINARY, UNARY, op, script_of
 from support.checking import labels, on_engine, report_of, with_small_sizes
@@ -12,12 +14,18 @@ SAME_SHAPES = "assert x.shape == y.shape; "
 ONLY_HALF = "assert x.dtype == np.float16; return x * x"
 
 
-def checked(case, flags="--quick"):
+def checked(case, flags="--quick", run=with_small_sizes):
     """The findings about gradients by code and severity, and the report of the op."""
     script, what = script_of("f", case)
-    report, _ = with_small_sizes(start(script), report_of, f"{flags} {what}")
+    report, _ = run(start(script), report_of, f"{flags} {what}")
     found = [each for each in report["problems"] if any(word in each["code"] for word in ("grad", "backward"))]
     return {(each["code"], each["severity"]): each["message"] for each in found}, report["ops"][0]
+
+
+def at_4097(session, work, *args):
+    """A sum of ones in float16 stalls at 2,048."""
+    with mock.patch("opshell.tools.check.sizes._POWERS", [12]):
+        return work(session, *args)
 
 
 def registered(backward, setup="None"):
@@ -169,7 +177,7 @@ SOUND = {
 @pytest.mark.parametrize("name", FAULTY)
 def test_finds(name):
     case, finding, words = FAULTY[name]
-    found, report = checked(case, "" if name == "long_sum_in_16_bits" else "--quick")
+    found, report = checked(case, "", at_4097) if name == "long_sum_in_16_bits" else checked(case)
     assert words in found.get(finding, ""), found
     assert report["aspects"]["gradient"] == ("passed" if finding[0] == "missing-double-backward" else "failed")
 

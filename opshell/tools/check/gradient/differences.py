@@ -101,7 +101,7 @@ class Differences:
                 levels.append(np.sum(change))
             elif not step:
                 return False
-        return np.count_nonzero(np.diff(sorted(levels)) > largest(self._middle) / 1024) >= 2
+        return int(np.sum(np.diff(sorted(levels)) > largest(self._middle) / 1024)) >= 2
 
     def _moved(self, step: float) -> int:
         return int(np.count_nonzero(np.nan_to_num(self._change(self._everywhere, step))))
