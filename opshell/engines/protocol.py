@@ -43,6 +43,9 @@ class Backend(NamedTuple):
     autograd_key: str
 
 
+CPU = Backend("cpu", "CPU", "AutogradCPU")
+
+
 class Engine(Protocol):
     """A dispatcher. A method that changes it does so whole or raises, and returns the way back."""
 

@@ -24,8 +24,8 @@ class Overview(NamedTuple):
 
 
 def overview(workspace: Workspace, last: Overview) -> Overview:
+    from opshell.engines.protocol import CPU
     from opshell.shell.commands.coverage import of_aten  # these are slow to import, and a saved trace needs none
-    from opshell.tools.check.subject import CPU
 
     engine, backend = workspace.engine, workspace.backend
     names, defined, kernels = engine.op_names(), tuple(engine.own_ops()), tuple(engine.own_kernels())

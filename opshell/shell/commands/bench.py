@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from opshell.core.errors import CommandError, Place
 from opshell.core.suggest import did_you_mean, nearest_ops
-from opshell.engines.protocol import Backend
+from opshell.engines.protocol import CPU, Backend
 from opshell.shell.commands.invocation import Invocation, Word
 from opshell.shell.workspace import snippets
 from opshell.shell.workspace.lookup import find_overloads, op_behind
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from opshell.tools.bench.comparing import Rival
 
 _GRAPH_WARM_UPS = 2  # one call may capture anew, and the next may plan
-_CPU = Backend("cpu", "CPU", "AutogradCPU")
 
 
 def run(workspace: Workspace, invocation: Invocation) -> Bench | ComparedBench | SampledBench:
@@ -99,7 +98,7 @@ def _against(workspace: Workspace, stopwatch: Stopwatch, code: Snippet, rival: R
     if len(calls) != 1:
         hint = f"write CALL as f(x, y), and {rival.name} gets x and y" if rival.function else "`verify` takes several"
         raise CommandError(f"this calls {len(calls)} ops, and --against compares only one", hint=hint)
-    backend = workspace.engine.find_backend(calls[0].device) or _CPU
+    backend = workspace.engine.find_backend(calls[0].device) or CPU
     [row] = on_samples(stopwatch, code.title, calls, backend, rival).rows
     assert row.against is not None
     return ComparedBench(Bench(code.title, (row.timing,)), row.against)
@@ -184,4 +183,4 @@ def _backend_for(workspace: Workspace, call: StoredCall) -> Backend:
     """The current backend if it serves the op, or else the device of the recording if there is one, or the CPU."""
     entries = workspace.engine.table(call.op).entries
     choices = (workspace.backend, workspace.engine.find_backend(call.device))
-    return next((each for each in choices if each and entries[each.key].served_from), _CPU)
+    return next((each for each in choices if each and entries[each.key].served_from), CPU)

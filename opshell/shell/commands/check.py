@@ -9,6 +9,7 @@ from typing import Any
 from opshell.core.errors import CommandError, UnknownOpError
 from opshell.core.op_names import op_name
 from opshell.core.records import Problem
+from opshell.engines.protocol import CPU
 from opshell.shell.commands.invocation import Invocation
 from opshell.shell.workspace.lookup import find_overloads, has_bare_name
 from opshell.shell.workspace.snippets import Snippet
@@ -17,7 +18,6 @@ from opshell.tools.check.capture import Captured, capture
 from opshell.tools.check.report import CheckReport
 from opshell.tools.check.request import Request
 from opshell.tools.check.selection import ops_matching, ops_with_kernels
-from opshell.tools.check.subject import CPU
 from opshell.tools.check.tool import check
 from opshell.tools.record.file import read_samples
 from opshell.tools.results import Failed
@@ -128,17 +128,9 @@ def _ops_named(workspace: Workspace, text: str) -> Sequence[str]:
         first, dot, _ = text.partition(".")
         if dot and first in workspace.namespace and first not in ("ops", "aten", "torch", *workspace.bound_names):
             return ()
-        return _held_by(workspace, workspace.namespace.get(text)) or find_overloads(workspace, text)
+        raise
     if len(overloads) == 1 or not overloads[0].startswith("aten::"):
         return overloads
     # Of ATen's many overloads, those with kernels of the session's are meant, or else the plain one.
     own = {each.op for each in workspace.engine.own_kernels() if each.source.origin != "derived"}
     return [op for op in overloads if op in own] or [workspace.find_op(text)]
-
-
-def _held_by(workspace: Workspace, value: object) -> Sequence[str]:
-    """The op in a variable: an overload, all overloads of a name, or what `custom_op` returned."""
-    spelled = str(getattr(value, "_opoverload", value))
-    if not callable(value) or not _OP.fullmatch(spelled):
-        return ()
-    return find_overloads(workspace, spelled)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opshell.core.kernel_source import KernelSource
-from opshell.engines.protocol import Kernel
+from opshell.engines.protocol import CPU, Kernel
 from opshell.engines.stored_calls import GAP
 from opshell.engines.tensor_access import TensorAccess
-from opshell.tools.check.subject import CPU, Subject, Target
+from opshell.tools.check.subject import Subject, Target
 
 GUARD_BYTES = 2048  # after each tensor, in the same storage
 _FACTORIES = ("aten::empty.memory_format", "aten::empty_strided")

@@ -9,11 +9,12 @@ import numpy as np
 
 from opshell.core.catalogue.forms import base_name
 from opshell.core.tensor_spec import Constant, TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.tools.check import numbers
 from opshell.tools.check.outcomes import Seen
 from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample
-from opshell.tools.check.subject import CPU, Subject, Target
+from opshell.tools.check.subject import Subject, Target
 from opshell.tools.check.trial import Trial
 
 Finder = Callable[[Runner, Target], list[Trial]]

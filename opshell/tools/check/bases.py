@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from functools import partial
 
+from opshell.engines.protocol import CPU
 from opshell.tools.check import reach
 from opshell.tools.check.examiner import Examiner
 from opshell.tools.check.job import State
@@ -14,7 +15,7 @@ from opshell.tools.check.request import Request
 from opshell.tools.check.samples import Sample, fingerprint, operands, sample_of
 from opshell.tools.check.search import NoSample, Search, plain_guess
 from opshell.tools.check.shrinking import shrunk
-from opshell.tools.check.subject import CPU, Fault, Severity, Target
+from opshell.tools.check.subject import Fault, Severity, Target
 from opshell.tools.check.targets import Plan
 from opshell.tools.check.trial import Trial
 

@@ -11,6 +11,7 @@ from functools import cache, partial
 from opshell.core import trees
 from opshell.core.errors import NoKernelError
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.tools.check import hard_inputs, sizes, variations
 from opshell.tools.check.allocations import keep_freed_memory
 from opshell.tools.check.aspects import Check
@@ -25,7 +26,7 @@ from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import LARGE, fingerprint, largest_size
 from opshell.tools.check.spelling import qualified
 from opshell.tools.check.structure import keeping_structure
-from opshell.tools.check.subject import CPU, Fault, Subject, Target, is_own
+from opshell.tools.check.subject import Fault, Subject, Target, is_own
 from opshell.tools.check.targets import Unforkable, plan
 from opshell.tools.check.trial import ORDINARY, Trial
 

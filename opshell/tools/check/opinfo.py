@@ -14,6 +14,7 @@ from opshell.core.errors import UnsupportedError
 from opshell.core.op_names import op_name
 from opshell.core.schema import Schema
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.engines.stored_calls import take_call
 from opshell.engines.transforms import Transforms
 from opshell.tools.check.aspects import Detail, Verdict
@@ -21,7 +22,7 @@ from opshell.tools.check.opinfo_table import DTYPES, Cell, OpInfoRow
 from opshell.tools.check.outcomes import Seen, error_text
 from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample, fingerprint, largest_size, sample_of
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Subject, Target
 from opshell.tools.check.trial import Trial
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from opshell.core.precedence import EXPLICIT, IMPLICIT
-from opshell.engines.protocol import Backend
-from opshell.tools.check.subject import CPU, Fault, Subject
+from opshell.engines.protocol import CPU, Backend
+from opshell.tools.check.subject import Fault, Subject
 
 
 def without_dispatch_argument(subject: Subject) -> Fault | None:

@@ -17,6 +17,7 @@ import numpy as np
 from opshell.core import trees
 from opshell.core.schema import holds_tensors
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.engines.stored_calls import GAP, Padding, make_arguments, split_arguments, storage_bytes
 from opshell.engines.tensor_access import TensorAccess
 from opshell.tools.check.against import arguments_for
@@ -24,7 +25,7 @@ from opshell.tools.check.allocations import GUARD_BYTES, Marks, marked_allocatio
 from opshell.tools.check.isolation import Crash, Server, Watch
 from opshell.tools.check.outcomes import Outcome, Seen, changes_to
 from opshell.tools.check.samples import Sample, fingerprint, labelled, largest_size, operands
-from opshell.tools.check.subject import CPU, ON_THE_CPU, Subject, Target, is_own
+from opshell.tools.check.subject import ON_THE_CPU, Subject, Target, is_own
 
 # Seconds of CPU time. A kernel's first call may compile it, and the others are judged by the slowest so far.
 _FIRST_CALL_LIMIT, _CALL_LIMIT, ASPECT_LIMIT = 20, 3, 120

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 
-from opshell.engines.protocol import Engine
+from opshell.engines.protocol import CPU, Engine
 from opshell.tools.check.checker import check_op, registrations_of
 from opshell.tools.check.isolation import CAN_FORK, Child, Crash, Recipe, Watch, call_in_child, quietly
 from opshell.tools.check.job import Job, State
 from opshell.tools.check.running import keeping_random_state
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Subject, Target
 
 _MOST_DEATHS = 8  # in one step
 _MOST_IN_SEARCH = 200

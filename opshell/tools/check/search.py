@@ -10,6 +10,7 @@ import numpy as np
 
 from opshell.core.schema import Argument, Type, holds_tensors
 from opshell.core.tensor_spec import Shape, TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.tools.check import numbers
 from opshell.tools.check.aten_samples import known_arguments
 from opshell.tools.check.choices import candidates
@@ -17,7 +18,7 @@ from opshell.tools.check.outcomes import Seen
 from opshell.tools.check.repairing import complaint, repaired
 from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample, operands, with_floats
-from opshell.tools.check.subject import CPU, Subject, Target
+from opshell.tools.check.subject import Subject, Target
 from opshell.tools.check.trial import Trial
 
 _MOST_CHOICES = 24

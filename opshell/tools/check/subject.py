@@ -13,12 +13,11 @@ from opshell.core.precedence import EXPLICIT, IMPLICIT
 from opshell.core.records import Source
 from opshell.core.schema import holds_tensors, parse_schema, returns_view
 from opshell.core.wording import bare_name, short_name
-from opshell.engines.protocol import Backend, Engine, serving_code
+from opshell.engines.protocol import CPU, Backend, Engine, serving_code
 from opshell.tools.check.samples import Sample, name_in
 
 Severity = Literal["error", "warning"]
 
-CPU = Backend("cpu", "CPU", "AutogradCPU")
 META = Backend("meta", "Meta", "AutogradMeta")
 # The CPU has no kernel for these, but computes the same under another name.
 ON_THE_CPU = {"aten::convolution_overrideable": "aten::convolution"}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opshell.engines.protocol import Backend
+from opshell.engines.protocol import CPU, Backend
 from opshell.tools.check import reach
 from opshell.tools.check.isolation import Crash
 from opshell.tools.check.numbers import made_up
 from opshell.tools.check.request import Request
 from opshell.tools.check.running import Runner
-from opshell.tools.check.subject import CPU, Fault, Target
+from opshell.tools.check.subject import Fault, Target
 
 
 class Unforkable(Exception):

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opshell.engines.protocol import CPU
 from opshell.engines.stored_calls import GAP
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.allocations import NAN_MARKS, OTHER_MARKS, Marks
@@ -16,7 +17,7 @@ from opshell.tools.check.outcomes import Outcome, Seen
 from opshell.tools.check.resizing import reshaped
 from opshell.tools.check.running import Runner
 from opshell.tools.check.samples import Sample, changed, counts_in, is_plain, keeps_relations, name_in, operands, plain
-from opshell.tools.check.subject import CPU, Target
+from opshell.tools.check.subject import Target
 from opshell.tools.check.tolerance import Comparison, same_bits
 
 # How a sample came about.

@@ -5,8 +5,9 @@ from support.checked_ops import FAULTY, ONLY_FOR_OPCHECK, SOUND, script_of
 from support.checking import findings, labels, matching, on_engine, with_small_sizes
 from support.shell import start
 
+from opshell.engines.protocol import CPU
 from opshell.tools.check.findings import Findings
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Subject, Target
 
 CASES = {f"{code}/{name}": (code, case) for code, cases in FAULTY.items() for name, case in cases.items()}
 # numpy has the one answer and PyTorch the other, on values that a model can reach.

@@ -11,13 +11,14 @@ import numpy as np
 
 from opshell.core import trees
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.causes import circumstance
 from opshell.tools.check.nearby import inexact_results
 from opshell.tools.check.outcomes import NOTHING, error_text, is_refusal
 from opshell.tools.check.running import settle
 from opshell.tools.check.samples import Sample, changed, operands
-from opshell.tools.check.subject import CPU, Fault, Subject, Target
+from opshell.tools.check.subject import Fault, Subject, Target
 from opshell.tools.check.tolerance import Comparison, in_double, is_inexact
 from opshell.tools.check.trial import Trial
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opshell.core.tensor_spec import REGULAR_LAYOUTS, TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import (
     Backward,
@@ -26,7 +27,7 @@ from opshell.tools.check.gradient.formula import formula_of, has_own_gradient, w
 from opshell.tools.check.nearby import inexact_results, is_finite, jittered
 from opshell.tools.check.outcomes import error_text, is_refusal
 from opshell.tools.check.samples import name_in, operands
-from opshell.tools.check.subject import CPU, Fault, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import element, largest, number
 from opshell.tools.check.trial import Trial
 

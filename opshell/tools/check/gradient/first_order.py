@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opshell.core.tensor_spec import TensorSpec
+from opshell.engines.protocol import CPU
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import (
@@ -38,7 +39,7 @@ from opshell.tools.check.gradient.formula import (
 from opshell.tools.check.nearby import in_domain, inexact_results, is_finite, jittered
 from opshell.tools.check.outcomes import error_text, is_refusal
 from opshell.tools.check.samples import changed, name_in, operands, with_values
-from opshell.tools.check.subject import CPU, Fault, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.tolerance import element, number, widened
 from opshell.tools.check.trial import Trial
 

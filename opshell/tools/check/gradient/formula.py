@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from opshell.engines.protocol import CPU
 from opshell.tools.check.gradient.backward import differentiable, has_library_autograd, requiring_grad, wanted, where
 from opshell.tools.check.nearby import elements, inexact_results
 from opshell.tools.check.samples import operands, with_values
-from opshell.tools.check.subject import CPU, Fault, Severity, Subject, Target, is_from_library
+from opshell.tools.check.subject import Fault, Severity, Subject, Target, is_from_library
 from opshell.tools.check.trial import Trial
 
 # `own` is the op's autograd kernel, or the ops that its composite kernel calls. `stock` came with the engine.
@@ -91,7 +92,7 @@ def missing_gradient(trial: Trial, target: Target, label: str, reason: str = "")
     else:
         message = f"{subject.op} has no autograd kernel{where(target)}, so {label} gets no gradient that can be trusted"
     if reason:  # a fallthrough in place of an autograd kernel would turn its error into a silent wrong gradient
-        hint += "; if it is only for inference, pass --ignore missing-autograd"
+        hint += "; if it is only for inference, ignore the code missing-autograd (--ignore, or ignore= in Python)"
     else:
         autograd_key = "Autograd" if backend == CPU else backend.autograd_key
         hint += f"; if it is only for inference, say so: impl {subject.short_name} {autograd_key} fallthrough"

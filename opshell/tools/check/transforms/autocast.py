@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from opshell.engines.protocol import CPU
 from opshell.engines.tensor_access import Array
 from opshell.tools.check.aspects import Skipped, Tested, Verdict
 from opshell.tools.check.gradient.backward import requiring_grad, run_backward
 from opshell.tools.check.nearby import compact, in_domain
 from opshell.tools.check.outcomes import error_text
 from opshell.tools.check.samples import MOST_TENSORS, floats_as, operands
-from opshell.tools.check.subject import CPU, Fault, Target
+from opshell.tools.check.subject import Fault, Target
 from opshell.tools.check.transforms.compiling import trainable
 from opshell.tools.check.transforms.outcomes import array_difference, through
 from opshell.tools.check.trial import Trial
