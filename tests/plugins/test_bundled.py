@@ -8,7 +8,7 @@ from pathlib import Path
 
 import opshell_plugins
 import pytest
-from support.both_engines import Scenarios, code_blocks, expect, on_both_engines, play
+from support.both_engines import Scenarios, code_blocks, expect, on_both_engines, play, type_in
 from support.shell import opshell, snapshot, start
 
 import opshell as package
@@ -108,7 +108,8 @@ def test_the_manual_shows_what_they_print():
     blocks = code_blocks("plugins.md")
     assert len(blocks) == 6
     for script, output in zip(blocks[::2], blocks[1::2], strict=True):
-        assert play("embedded", script) == [output.strip()]
+        _, shown = type_in("embedded", *script.split("\n", 1))  # the listings leave out what `load` says
+        assert shown == output.strip()
 
 
 @on_both_engines
