@@ -197,6 +197,19 @@ def test_a_straight_through_gradient_is_not_judged(scale):
     assert any(words in report["skipped"]["gradient"] for words in ("step functions", "too uncertain"))
 
 
+@pytest.mark.parametrize("kernel", ["np.sign(x)", "(x > 0).astype(x.dtype)", "np.sign(x - 0.5)"])
+def test_the_straight_through_gradient_of_one_step_is_not_judged(kernel):
+    found, report = checked(op(UNARY, f"return {kernel}", backward="lambda g, x: g", check=MATRIX))
+    assert found == {}
+    assert "step functions" in report["skipped"]["gradient"]
+
+
+@pytest.mark.parametrize("kernel", ["np.clip(8 * x, -1, 1)", "np.where(x > 0, x + 1, 0 * x)", "np.maximum(x, 0)"])
+def test_a_flat_part_is_no_excuse_for_a_wrong_gradient(kernel):
+    found, _ = checked(op(UNARY, f"return {kernel}", backward="lambda g, x: g", check=MATRIX))
+    assert ("wrong-gradient", "error") in found
+
+
 def test_a_real_op_that_takes_complex_numbers_by_accident_gets_no_finding():
     found, report = checked(op(UNARY, SQUARE, backward="lambda g, x: 2 * g * x"), "")
     assert found == {}

@@ -26,6 +26,7 @@ class _Precision(NamedTuple):
 _WIDE = _Precision((2.0**-6, 2.0**-8, 2.0**-10, 2.0**-13), 4 * 2.0**-23, 5e-4)
 _NARROW = _Precision((2.0**-1, 2.0**-3, 2.0**-5), 2.0**-7, 6e-2)
 _DOUBLE_STEP = 2.0**-20
+_BISECTIONS = 16
 
 
 class Contradiction(NamedTuple):
@@ -92,7 +93,7 @@ class Differences:
         return any(self._climbs_steps(self._index(position)) for position in some)
 
     def _climbs_steps(self, index: Index) -> bool:
-        """Whether the terms are flat at three levels or more as one element moves. A clamp has only two."""
+        """Whether the terms, as one element moves, are flat at three levels or jump between two. A clamp does not."""
         direction, levels = np.zeros_like(self._values), []
         direction[index] = largest(self._values)
         for step in (0, 1 / 16, -1 / 16, 1 / 4, -1 / 4, 1 / 2, -1 / 2):
@@ -101,7 +102,25 @@ class Differences:
                 levels.append(np.sum(change))
             elif not step:
                 return False
-        return int(np.sum(np.diff(sorted(levels)) > largest(self._middle) / 1024)) >= 2
+        if np.sum(np.diff(sorted(levels)) > largest(self._middle) / 1024) >= 2:
+            return True
+        return any(self._jumps(direction, far) for far in (math.e, -math.e))  # past zero, and never exactly on it
+
+    def _jumps(self, direction: Array, far: float) -> bool:
+        """Whether the terms are different at `far`, and bisection finds no value in between."""
+        near, level = 0.0, self._change(direction, far)
+        if not largest(level) > largest(self._middle) / 1024:
+            return False
+        for _ in range(_BISECTIONS):
+            halfway = (near + far) / 2
+            change = self._change(direction, halfway)
+            if not change.any():
+                near = halfway
+            elif np.array_equal(change, level):
+                far = halfway
+            else:
+                return False
+        return True
 
     def _moved(self, step: float) -> int:
         return int(np.count_nonzero(np.nan_to_num(self._change(self._everywhere, step))))
