@@ -82,6 +82,8 @@ class Terminal:
             return
         import termios
 
+        # A parent such as nohup may ignore it. Textual would then read the closed terminal for ever, on a whole core.
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
         modes = termios.tcgetattr(0)
         watched, held = os.pipe()
         child = os.fork()

@@ -54,6 +54,15 @@ class Terminal:
             assert time.monotonic() < deadline, f"still running:\n{self.text}"
         return self.process.wait()
 
+    def hang_up(self):
+        """Close the terminal's window, and give the exit code."""
+        self.process.ptyproc.fileobj.close()
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.process.isalive():
+            assert time.monotonic() < deadline, "still running"
+            time.sleep(0.05)
+        return self.process.exitstatus
+
     def _read(self):
         try:
             self._stream.feed(self.process.read_nonblocking(65536, timeout=0.1))

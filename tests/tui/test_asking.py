@@ -1,5 +1,6 @@
 """Running code that stops to ask, or that takes the terminal, or that crashes."""
 
+import signal
 import termios
 
 import pytest
@@ -81,6 +82,17 @@ def test_a_crash_leaves_a_usable_terminal():
     assert modes & termios.ICANON
     assert not terminal.screen.cursor.hidden
     assert "in string_at" in terminal.text
+
+
+def test_it_ends_with_its_terminal_though_its_parent_ignores_hangups():
+    handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        terminal = Terminal("tui")
+    finally:
+        signal.signal(signal.SIGHUP, handler)
+    with terminal:
+        terminal.wait_for(">>> a command or Python")
+        assert terminal.hang_up() == 128 + signal.SIGHUP
 
 
 def test_a_shell_command_an_editor_and_a_restart(tmp_path):
