@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.timing import Ratio, best_process_times
+from benchmarks.timing import Ratio, best_process_times, least_of
 
 _SMALL_OP = """
 import torch
@@ -60,7 +60,7 @@ def measure() -> list[Ratio]:
         rounds=2,
     )
     (backend,) = best_process_times(_python(_BACKEND), rounds=1)
-    giving_up = float(subprocess.run(_python(_WITHOUT_SAMPLE), check=True, capture_output=True).stdout)
+    (giving_up,) = least_of(lambda: float(subprocess.check_output(_python(_WITHOUT_SAMPLE))), rounds=3)
     memory = _peak_memory(_python(_SMALL_OP + "import opshell\nopshell.check(op, (torch.randn(4096, 4096),))"))
     return [
         Ratio("check of a small custom op, whole process", "opcheck", whole, opcheck, bar=3),

@@ -12,7 +12,7 @@ from benchmarks.timing import Ratio
 
 MODEL = "distilbert/distilgpt2"
 TEXT = "The dispatcher looks at the keys of a call's tensors, and takes the kernel of the highest one."
-ROUNDS = 11
+ROUNDS = 31
 
 
 def measure() -> list[Ratio]:

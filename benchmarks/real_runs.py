@@ -18,7 +18,7 @@ from io import StringIO
 
 from benchmarks.timing import Ratio, least_of
 
-ROUNDS, STEPS = 3, 3
+ROUNDS, STEPS = 9, 3
 DEVICE = """
 from opshell.engines.pytorch.cpu_fallback import cpu_fallback
 backend toy
