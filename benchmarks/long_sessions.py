@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from contextlib import closing, redirect_stderr
 from io import StringIO
+from statistics import fmean
 
 from benchmarks.timing import Ratio
 from opshell import Session
 
-CHANGES, COMPARED = 2000, 500
+CHANGES, COMPARED, IN_A_ROUND = 2000, 500, 25
 WAYS = {
     "new kernel": "impl f CPU lambda x, n: x + {number}",
     "new schema": "define f(Tensor x, int n={number}) -> Tensor\nimpl f CPU lambda x, n: x + n",
@@ -21,10 +22,15 @@ def measure() -> list[Ratio]:
     for engine in ("embedded", "--torch"):
         for way, script in WAYS.items():
             seconds = _times(script, torch=engine == "--torch")
-            last, first = (sum(part) / COMPARED for part in (seconds[-COMPARED:], seconds[:COMPARED]))
+            last, first = _fastest_round(seconds[-COMPARED:]), _fastest_round(seconds[:COMPARED])
             work = f"a {way} for one op, the last {COMPARED} of {CHANGES:,} times, {engine}"
             ratios.append(Ratio(work, f"the first {COMPARED}", last, first, bar=1.5))
     return ratios
+
+
+def _fastest_round(seconds: list[float]) -> float:
+    """Seconds a change. A plain mean would show in which part a full garbage collection happened to fall."""
+    return min(fmean(seconds[start : start + IN_A_ROUND]) for start in range(0, len(seconds), IN_A_ROUND))
 
 
 def _times(script: str, torch: bool) -> list[float]:

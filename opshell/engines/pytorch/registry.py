@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
-from bisect import insort
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
@@ -197,10 +197,11 @@ class Attachment(Revocable):
         stack = _stacks.setdefault(self.op, {}).setdefault(self.key, [])
         if self.op and not stack and self.key in BACKENDS and _can_get_kernel(self.op, self.key):
             covered[self.op, self.key] = private.computed_kernel(self.op, private.KEYS[self.key])
-        insort(stack, self, key=lambda attachment: attachment.serial)
+        position = bisect(stack, self.serial, key=lambda attachment: attachment.serial)
+        stack.insert(position, self)
         self.present = True
         try:
-            _reinstall(stack, stack.index(self))
+            _reinstall(stack, position)
         except BaseException:
             self.drop()
             raise
