@@ -133,6 +133,21 @@ def test_the_installed_package(outcomes, name):
     assert outcomes[name] is None, outcomes[name]
 
 
+ENDING_WITH_A_BACKWARD = """
+import os, sys, torch
+# On one core, and with a GIL that is never taken away, the autograd thread is left behind in most runs.
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+sys.setswitchinterval(100)
+x = torch.randn(4, device="toy", requires_grad=True)
+(x * x).sum().backward()
+"""
+
+
+def test_a_program_that_ends_with_a_backward_pass_does_not_abort(folder, python, project):
+    codes = [run(python, "-c", ENDING_WITH_A_BACKWARD, cwd=folder, PYTHONPATH="").returncode for _ in range(3)]
+    assert codes == [0, 0, 0]
+
+
 def test_the_tutorials_program_trains_with_the_tutorials_kernel(folder, python, project):
     (folder / "train.py").write_text(tutorial_block("python"))
     listing = tutorial_block("console").partition("$ python train.py\n")[2]
