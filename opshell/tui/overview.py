@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opshell.core.errors import OpshellError
 from opshell.core.files import TextFile
 from opshell.core.records import Problem
-from opshell.engines.protocol import Backend
+from opshell.engines.protocol import CPU, Backend
 from opshell.shell.workspace.state import Workspace
 from opshell.tools.coverage.report import CoverageReport
 
@@ -24,8 +24,7 @@ class Overview(NamedTuple):
 
 
 def overview(workspace: Workspace, last: Overview) -> Overview:
-    from opshell.engines.protocol import CPU
-    from opshell.shell.commands.coverage import of_aten  # these are slow to import, and a saved trace needs none
+    from opshell.shell.commands.coverage import of_aten  # it is slow to import, and a saved trace does without
 
     engine, backend = workspace.engine, workspace.backend
     names, defined, kernels = engine.op_names(), tuple(engine.own_ops()), tuple(engine.own_kernels())

@@ -102,14 +102,14 @@ class Differences:
                 levels.append(np.sum(change))
             elif not step:
                 return False
-        if np.sum(np.diff(sorted(levels)) > largest(self._middle) / 1024) >= 2:
+        if np.sum(np.diff(sorted(levels)) > self._least_step) >= 2:
             return True
         return any(self._jumps(direction, far) for far in (math.e, -math.e))  # past zero, and never exactly on it
 
     def _jumps(self, direction: Array, far: float) -> bool:
         """Whether the terms are different at `far`, and bisection finds no value in between."""
         near, level = 0.0, self._change(direction, far)
-        if not largest(level) > largest(self._middle) / 1024:
+        if not largest(level) > self._least_step:
             return False
         for _ in range(_BISECTIONS):
             halfway = (near + far) / 2
@@ -128,6 +128,11 @@ class Differences:
     @cached_property
     def _middle(self) -> Array:
         return self._terms_at(self._values)
+
+    @cached_property
+    def _least_step(self) -> float:
+        """Two levels of the terms that are closer than this count as one."""
+        return largest(self._middle) / 1024
 
     @cached_property
     def _everywhere(self) -> Array:
